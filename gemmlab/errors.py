@@ -1,0 +1,37 @@
+"""Refusals. Each message names the cause and, where there is one, the way out."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GemmlabError(Exception):
+    """Base of everything that gemmlab refuses."""
+
+
+class InputError(GemmlabError, ValueError):
+    """An argument, array, candidate or setting is not acceptable."""
+
+
+class FormatError(GemmlabError, ValueError):
+    """A file cannot be read or written as asked."""
+
+
+class UnsupportedError(GemmlabError):
+    """The request is well formed, but this target or machine cannot serve it."""
+
+
+class KernelError(GemmlabError):
+    """A kernel did not assemble, load or run."""
+
+
+class StudyError(GemmlabError):
+    """A study cannot be opened, resumed or stepped."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The sentence for a name that is not known: the likely spelling, then the choices."""
+    choices = list(known)
+    by_case = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(str(name).lower(), by_case, n=1)
+    hint = f" Did you mean {by_case[close[0]]!r}?" if close else ""
+    return f"Unknown {kind} {name!r}.{hint} Known: {', '.join(choices)}."

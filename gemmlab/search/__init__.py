@@ -1,0 +1,1 @@
+"""Search spaces and strategies. Nothing here knows about GEMM."""

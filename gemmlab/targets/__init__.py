@@ -1,0 +1,1 @@
+"""Targets turn a candidate into a checked score."""

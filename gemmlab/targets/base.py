@@ -1,0 +1,106 @@
+"""What a target is: the place where candidates get their scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gemmlab.errors import UnsupportedError
+from gemmlab.problem import Problem
+from gemmlab.search.space import Candidate, SearchSpace
+
+
+@dataclass(frozen=True)
+class Job:
+    """One candidate to score on one problem."""
+
+    problem: Problem
+    candidate: Candidate
+    best_us: float | None = None  # the time to beat; a clearly slower candidate is cut short
+    source: str | None = None  # a user's edit of this candidate's listing, run in its place
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One row's worth of result. `gflops` and `us` are set only where `status` is ok."""
+
+    status: str
+    gflops: float | None = None
+    us: float | None = None
+    spread: float | None = None
+    costs: Mapping[str, float] = field(default_factory=dict)
+    note: str = ""
+
+
+class Target(ABC):
+    """A device, a model, a recorded table or a user's function. Only `device` and `measure` are required."""
+
+    name: str
+    basis = "measured"
+    noisy = False  # whether a second measurement can differ, so that finalists are worth confirming
+
+    @property
+    @abstractmethod
+    def device(self) -> str:
+        """The label in the `device` column. Scores with different labels are never ranked together."""
+
+    @abstractmethod
+    def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
+        """Yield a measurement per job, in order, as each finishes. A bad candidate is a status, never an exception."""
+
+    def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
+        """Time the finalists of one problem again, alternating between them where the target can."""
+        return list(self.measure(jobs))
+
+    def build(self, jobs: Sequence[Job]) -> list[Measurement]:
+        """Write and assemble without running: each result is untimed or failed."""
+        raise UnsupportedError(f"Target {self.name!r} builds no kernels.")
+
+    def versus_vendor(self, job: Job) -> dict[str, Measurement]:
+        """Time a job ("gemmlab") and the vendor's library (under its name), alternating. Empty without one."""
+        return {}
+
+    def recipe(self) -> dict[str, Any] | None:
+        """JSON arguments with which `gl.target` makes this target again, or None if it holds a user's objects."""
+        return None
+
+    def parameters(self) -> Mapping[str, Any] | None:
+        """Each fork parameter that the target implements, with its default. None if it takes any."""
+        return None
+
+    def space(self, problems: Sequence[Problem]) -> SearchSpace:
+        """The default space for these problems. A candidate is valid if it is valid for any of them."""
+        raise UnsupportedError(f"Target {self.name!r} has no space of its own. Pass space=gl.SearchSpace(...).")
+
+    def require(self, problem: Problem) -> None:
+        """Raise UnsupportedError, naming the type, feature or size, if no candidate can solve this problem."""
+
+    def require_device(self) -> None:
+        """Raise UnsupportedError, naming what is missing, if nothing can be measured on this machine."""
+
+    def rejections(self, problem: Problem, candidate: Candidate) -> dict[str, str]:
+        """Each rule that the candidate breaks on this problem, with its arithmetic. Empty if it is valid."""
+        return {}
+
+    def identity(self, problem: Problem, candidate: Candidate) -> Hashable:
+        """Equal for two valid candidates that give the same kernel and launch."""
+        return repr(sorted(candidate.items()))
+
+    def solution(self, candidate: Candidate) -> str:
+        """The candidate's name in the `solution` column."""
+        return " ".join(f"{name}={value}" for name, value in candidate.items())
+
+    def estimate(self, problem: Problem, candidate: Candidate) -> float | None:
+        """Modelled GFLOPS of a valid candidate, or None if the target has no model."""
+        return None
+
+    def starts(self, problem: Problem) -> list[Candidate]:
+        """Valid candidates worth trying first, best first."""
+        return []
+
+    def kernel(self, problem: Problem, candidate: Candidate) -> Any:
+        """The kernel for a candidate. Writing needs no device."""
+        raise UnsupportedError(f"Target {self.name!r} gives scores only: it has no kernels to read or run.")
+
+    def close(self) -> None:
+        """Release worker processes and buffers. The target starts them again when it is next used."""
