@@ -1,0 +1,296 @@
+"""Device specs: what a benchmark ran on, detected for the host or predefined for a well-known part."""
+
+import hashlib
+import json
+import math
+import numbers
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from gemmlab.errors import InputError, unknown
+
+_ROOT = Path("/")
+_FALLBACK_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+_CPU_VENDORS = ("amd", "intel", "apple", "arm")
+# Linux names no Arm core; it gives the implementer and part numbers.
+_ARM_CORES = {"0xd08": "Cortex-A72", "0xd0b": "Cortex-A76", "0xd0c": "Neoverse-N1", "0xd40": "Neoverse-V1"}
+_ARM_CORES |= {"0xd49": "Neoverse-N2", "0xd4f": "Neoverse-V2"}
+
+
+class _Rates(Mapping[str, float]):
+    """A mapping that can be part of a frozen, hashable spec."""
+
+    def __init__(self, rates: Mapping[str, float]) -> None:
+        self._rates = dict(sorted(rates.items()))
+
+    def __getitem__(self, dtype: str) -> float:
+        return self._rates[dtype]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rates)
+
+    def __len__(self) -> int:
+        return len(self._rates)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._rates.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._rates)
+
+
+@dataclass(frozen=True)
+class Device:
+    """A CPU or GPU, the platform that hosts it, and the cores to which a run on it is pinned.
+
+    `architecture` is spelled as a target's name is: avx2, avx512, neon, sm_90a, gfx942.
+    """
+
+    name: str
+    architecture: str
+    _: KW_ONLY
+    kind: str = ""  # cpu or gpu; follows from the architecture unless given
+    vendor: str | None = None
+    tags: tuple[str, ...] = ()
+    platform: str | None = None  # such as linux-x86_64
+    cores: tuple[int, ...] = ()  # the operating system's core numbers; empty means not pinned
+    compute_units: int | None = None  # CUs, SMs or CPU cores
+    peak_gflops: Mapping[str, float] = field(default_factory=dict)  # by input type, dense, whole device
+    bandwidth_gbs: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("name", "architecture", *(n for n in ("vendor", "platform") if getattr(self, n) is not None)):
+            checked_text(f"A device's {name}", getattr(self, name))
+        if not isinstance(self.peak_gflops, Mapping):
+            raise InputError(f"peak_gflops maps a type to a rate, such as {{'f32': 900}}; got {self.peak_gflops!r}.")
+        peaks = {str(dtype): checked_rate("peak_gflops", rate) for dtype, rate in self.peak_gflops.items()}
+        tidy: dict[str, Any] = {
+            "kind": self.kind or ("gpu" if self.architecture.startswith(("gfx", "sm_")) else "cpu"),
+            "tags": checked_tags(self.tags),
+            "cores": checked_counts("cores", self.cores, least=0),
+            "peak_gflops": _Rates(peaks),
+        }
+        if tidy["kind"] not in ("cpu", "gpu"):
+            raise InputError(unknown("kind of device", self.kind, ("cpu", "gpu")))
+        if self.compute_units is not None:
+            (tidy["compute_units"],) = checked_counts("compute_units", [self.compute_units])
+        if self.bandwidth_gbs is not None:
+            tidy["bandwidth_gbs"] = checked_rate("bandwidth_gbs", self.bandwidth_gbs)
+        for name, value in tidy.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def host(cls, *, cores: Iterable[int] = (), tags: Iterable[str] = ()) -> Self:
+        """This machine's CPU. No CPU reports its peak, so that is left unknown."""
+        name, features = cpu_name(), cpu_features()
+        needs = {"avx512": {"avx512f", "avx512dq"}, "avx2": {"avx2", "fma"}, "neon": {"neon"}}
+        machine = platform.machine().lower() or "unknown"
+        return cls(
+            name,
+            next((isa for isa, flags in needs.items() if flags <= features), machine),
+            vendor=next((vendor for vendor in _CPU_VENDORS if vendor in name.lower()), None),
+            tags=checked_tags(tags),
+            platform=f"{platform.system().lower()}-{machine}",
+            cores=checked_counts("cores", cores, least=0),
+            compute_units=os.cpu_count(),
+        )
+
+    @classmethod
+    def named(cls, name: str) -> "Device":
+        """A predefined part, such as "MI300X". Letter case, spaces and dashes do not matter."""
+        for part in cls.predefined():
+            if _squeezed(part.name) == _squeezed(str(name)):
+                return part
+        raise InputError(unknown("device", name, _PARTS))
+
+    @classmethod
+    def predefined(cls) -> tuple["Device", ...]:
+        return tuple(_part(name) for name in _PARTS)
+
+    @property
+    def id(self) -> str:
+        return stable_id(self.name, self.to_dict())
+
+    def peak(self, dtype: str) -> float | None:
+        """Peak GFLOPS for an input type, or None if it is not known."""
+        family = "f8" if dtype.startswith(("f8", "bf8")) else dtype
+        return self.peak_gflops.get(dtype, self.peak_gflops.get(family))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that are set, as JSON values; `Device(**device.to_dict())` is equal to `device`."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values |= {"tags": list(self.tags), "cores": list(self.cores), "peak_gflops": dict(self.peak_gflops)}
+        return {name: value for name, value in values.items() if value}
+
+    def __str__(self) -> str:
+        return f"{self.name}[{','.join(self.tags)}]" if self.tags else self.name
+
+
+def _rates(f64: float, f32: float, half: float | None = None, eight: float | None = None) -> dict[str, float]:
+    tflops = {"f64": f64, "f32": f32, "f16": half, "bf16": half, "f8": eight}
+    return {dtype: round(1000 * rate) for dtype, rate in tflops.items() if rate}
+
+
+# Nominal dense TFLOP/s (f64, f32, 16-bit, 8-bit) and GB/s. A CPU's are cores × base clock × FLOPs per cycle.
+# The last entry recognises the part in the name that its driver reports.
+_PARTS: dict[str, tuple[str, str, int, dict[str, float], float, str]] = {
+    "MI210": ("amd", "gfx90a", 104, _rates(45.3, 45.3, 181), 1638, "mi210"),
+    "MI250X": ("amd", "gfx90a", 110, _rates(47.9, 47.9, 191.5), 1638, "mi250x"),  # one of its two dies
+    "MI300A": ("amd", "gfx942", 228, _rates(122.6, 122.6, 980.6, 1961), 5300, "mi300a"),
+    "MI300X": ("amd", "gfx942", 304, _rates(163.4, 163.4, 1307.4, 2615), 5300, "mi300x"),
+    "MI325X": ("amd", "gfx942", 304, _rates(163.4, 163.4, 1307.4, 2615), 6000, "mi325x"),
+    "MI350X": ("amd", "gfx950", 256, _rates(72.1, 144.2, 2307, 4614), 8000, "mi350x"),
+    "MI355X": ("amd", "gfx950", 256, _rates(78.6, 157.3, 2517, 5033), 8000, "mi355x"),
+    "A100-PCIe-40GB": ("nvidia", "sm_80", 108, _rates(19.5, 19.5, 312), 1555, "a100pcie40gb"),
+    "A100": ("nvidia", "sm_80", 108, _rates(19.5, 19.5, 312), 2039, "a100sxm480gb"),
+    "RTX-4090": ("nvidia", "sm_89", 128, _rates(1.3, 82.6, 165.2, 330.3), 1008, "rtx4090"),
+    "H100": ("nvidia", "sm_90a", 132, _rates(66.9, 66.9, 989.4, 1979), 3350, "h100(80gbhbm3|sxm)"),
+    "H200": ("nvidia", "sm_90a", 132, _rates(66.9, 66.9, 989.4, 1979), 4800, "nvidiah200(?!nvl)"),
+    "EPYC-7763": ("amd", "avx2", 64, _rates(2.509, 5.018), 204.8, "epyc7763"),
+    "EPYC-9654": ("amd", "avx512", 96, _rates(3.686, 7.373), 460.8, "epyc9654"),
+    "Xeon-8480+": ("intel", "avx512", 56, _rates(3.584, 7.168), 307.2, "platinum8480"),
+    "Graviton3": ("aws", "neon", 64, _rates(2.662, 5.325), 307.2, "graviton3"),
+}
+
+
+def _part(name: str) -> Device:
+    vendor, isa, units, peaks, bandwidth, _ = _PARTS[name]
+    return Device(name, isa, vendor=vendor, compute_units=units, peak_gflops=peaks, bandwidth_gbs=bandwidth)
+
+
+def recognise(label: str) -> Device | None:
+    """The predefined GPU that a table's device label names. A CPU's label says too little: it may be a few cores."""
+    for name, (*_, pattern) in _PARTS.items():
+        named = _squeezed(label) == _squeezed(name) or re.search(pattern, _squeezed(label))
+        if named and (part := _part(name)).kind == "gpu":
+            return part
+    return None
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def stable_id(name: str, content: Mapping[str, Any]) -> str:
+    """A definition's id: its name and a digest of its content, equal on every machine and in every process."""
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+    return "-".join([*re.findall(r"[a-z0-9]+", name.lower()[:40]), digest])
+
+
+def checked_text(what: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"{what} must be text that is not empty, got {value!r}.")
+    return value
+
+
+def checked_tags(tags: Any) -> tuple[str, ...]:
+    listed = tags if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags]
+    return tuple(sorted({checked_text("A tag", tag) for tag in listed}))
+
+
+def checked_rate(what: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{what} must be a finite number above zero, got {value!r}.")
+    return float(value)
+
+
+def checked_counts(what: str, values: Any, *, least: int = 1) -> tuple[int, ...]:
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    for value in listed:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+            raise InputError(f"{what} takes whole numbers from {least} up, got {value!r}.")
+    if len(set(listed)) < len(listed):
+        raise InputError(f"{what} names a number twice: {listed}.")
+    return tuple(map(int, listed))
+
+
+def permitted_cores() -> int:
+    """How many threads can run at once: the affinity mask, less whatever a container's CPU quota withholds."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # A fraction rounds down: a thread that the quota cannot feed is throttled in the middle of a timing.
+    return max(1, int(min([cores, *_quotas()])))
+
+
+def _quotas() -> Iterator[float]:
+    """The quota, in cores, of this process's control group and of each one above it."""
+    for line in _read("proc/self/cgroup").splitlines():
+        if not (entry := re.fullmatch(r"\d+:((?:.*,)?cpu(?:,.*?)?)?:/(.*)", line)):
+            continue
+        controllers, group = entry[1], Path(entry[2])
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        for mount in {controllers, "cpu"} if controllers else {""}:
+            for folder in (group, *group.parents):
+                text = " ".join(_read(Path("sys/fs/cgroup", mount, folder, name)) for name in files)
+                if quota := re.fullmatch(r"(\d+) ([1-9]\d*)", text):
+                    yield int(quota[1]) / int(quota[2])
+
+
+@cache
+def cpu_name() -> str:
+    info = _cpuinfo()
+    arm = _ARM_CORES.get(info.get("cpu part", "")) if info.get("cpu implementer") == "0x41" else None
+    name = info.get("model name") or (arm and f"Arm {arm}") or _sysctl().get("machdep.cpu.brand_string")
+    return " ".join((name or platform.processor() or platform.machine() or "unknown CPU").split())
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """The instruction-set extensions that this machine runs, in lower case and in Linux's x86 spelling, or neon."""
+    info, mac = _cpuinfo(), _sysctl()
+    lists = [info.get("flags"), info.get("features"), mac.get("machdep.cpu.features")]
+    flags = set(" ".join(filter(None, [*lists, mac.get("machdep.cpu.leaf7_features")])).lower().split())
+    flags |= {key.split(".")[-1].lower() for key, value in mac.items() if "optional" in key and value == "1"}
+    if flags & {"avx1.0", "avx1_0"}:
+        flags.add("avx")
+    if "asimd" in flags or platform.machine().lower() in ("arm64", "aarch64"):
+        flags.add("neon")
+    return frozenset(flags)
+
+
+def cache_bytes() -> dict[int, int]:
+    """The size of one data cache at levels 1, 2 and 3. A machine with no third level repeats its second."""
+    found = {}
+    for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        size, level = re.fullmatch(r"(\d+)([KM]?)", _read(folder / "size")), _read(folder / "level")
+        if size and level.isdigit() and _read(folder / "type") != "Instruction":
+            found[int(level)] = int(size[1]) << {"": 0, "K": 10, "M": 20}[size[2]]
+    for level, key in {1: "l1dcachesize", 2: "l2cachesize", 3: "l3cachesize"}.items():
+        # On Apple silicon the plain keys describe the efficiency cores.
+        if (text := _sysctl().get(f"hw.perflevel0.{key}") or _sysctl().get(f"hw.{key}", "")).isdigit():
+            found[level] = int(text)
+    found = {level: size for level, size in found.items() if size}
+    return _FALLBACK_CACHES | ({3: found[2]} if 2 in found else {}) | found
+
+
+def _read(path: str | Path) -> str:
+    try:
+        return (_ROOT / path).read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _cpuinfo() -> dict[str, str]:
+    return {key.lower(): value for key, value in _pairs(_read("proc/cpuinfo").split("\n\n")[0]).items()}
+
+
+@cache
+def _sysctl() -> dict[str, str]:
+    if sys.platform != "darwin":
+        return {}
+    try:
+        done = subprocess.run(["/usr/sbin/sysctl", "hw", "machdep.cpu"], capture_output=True, text=True, timeout=5)
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    return _pairs(done.stdout)
+
+
+def _pairs(text: str) -> dict[str, str]:
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}

@@ -1,0 +1,112 @@
+import dataclasses
+import json
+import os
+import pickle
+
+import pytest
+
+from gemmlab import device
+from gemmlab.device import Device
+from gemmlab.errors import InputError
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Builds a made-up machine of 16 cores from the files that describe it."""
+
+    def build(files, sysctl=(), processor="x86_64"):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text + "\n")
+        monkeypatch.setattr(device, "_ROOT", tmp_path)
+        monkeypatch.setattr(device, "_sysctl", lambda: dict(sysctl))
+        monkeypatch.setattr(device.platform, "machine", lambda: processor)
+        monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
+        device.cpu_name.cache_clear()
+        device.cpu_features.cache_clear()
+
+    yield build
+    device.cpu_name.cache_clear()
+    device.cpu_features.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("", {}, 16),
+        ("0::/", {"cpu.max": "max 100000"}, 16),
+        ("0::/", {"cpu.max": "250000 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "6400000 100000"}, 16),
+        ("0::/pod/app", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "800000 100000"}, 3),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+        ("3:cpuset:/\n2:cpu,cpuacct:/docker/x", {"cpu/cpu.cfs_quota_us": "400", "cpu/cpu.cfs_period_us": "100"}, 4),
+        ("2:cpuacct,cpu:/a", {"cpuacct,cpu/a/cpu.cfs_quota_us": "500", "cpuacct,cpu/a/cpu.cfs_period_us": "100"}, 5),
+    ],
+)
+def test_a_container_quota_limits_the_permitted_cores(machine, groups, files, cores):
+    machine({"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()})
+    assert device.permitted_cores() == cores
+
+
+def test_an_x86_linux_host(machine):
+    files = {"proc/cpuinfo": "model name\t: Intel(R)  Made-up\nflags\t: fpu avx2 fma\n\nflags\t: other"}
+    for index, cache in enumerate([("1", "Data", "48K"), ("1", "Instruction", "32K"), ("2", "Unified", "2M")]):
+        folder = f"sys/devices/system/cpu/cpu0/cache/index{index}"
+        files |= {f"{folder}/{name}": text for name, text in zip(("level", "type", "size"), cache, strict=True)}
+    machine(files)
+    host = Device.host(cores=[2, 3])
+    assert (host.name, host.vendor, host.architecture, host.cores) == ("Intel(R) Made-up", "intel", "avx2", (2, 3))
+    assert device.cache_bytes() == {1: 48 << 10, 2: 2 << 20, 3: 2 << 20}
+
+
+def test_an_arm_linux_host_without_cache_files(machine):
+    machine({"proc/cpuinfo": "Features\t: fp asimd\nCPU implementer\t: 0x41\nCPU part\t: 0xd40"}, processor="aarch64")
+    assert (Device.host().name, Device.host().architecture) == ("Arm Neoverse-V1", "neon")
+    assert device.cache_bytes() == {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+
+
+def test_apple_silicon_reports_its_performance_cores(machine):
+    sysctl = {"machdep.cpu.brand_string": "Apple M1", "hw.l1dcachesize": "65536", "hw.l2cachesize": "4194304"}
+    machine({}, sysctl | {"hw.perflevel0.l1dcachesize": "131072"}, "arm64")
+    assert (Device.host().vendor, Device.host().architecture) == ("apple", "neon")
+    assert device.cache_bytes()[1] == 131072
+
+
+def test_an_intel_mac_has_the_flags_that_are_switched_on(machine):
+    machine({}, {"machdep.cpu.features": "FMA AVX1.0", "hw.optional.avx2_0": "1", "hw.optional.avx512f": "0"})
+    assert {"fma", "avx"} <= device.cpu_features()
+    assert "avx512f" not in device.cpu_features()
+
+
+@pytest.mark.parametrize("spec", [Device.host(cores=[0], tags="quiet"), *Device.predefined()], ids=str)
+def test_a_spec_is_frozen_and_survives_json_and_pickle(spec):
+    for copy in (Device(**json.loads(json.dumps(spec.to_dict()))), pickle.loads(pickle.dumps(spec))):
+        assert (copy, copy.id, hash(copy)) == (spec, spec.id, hash(spec))
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        spec.name = "other"
+
+
+def test_an_id_follows_the_content_alone():
+    spec = Device("Card", "gfx942", tags=["b", "a"], peak_gflops={"f32": 1, "f16": 2})
+    assert spec.id == Device("Card", "gfx942", tags=("a", "b"), peak_gflops={"f16": 2.0, "f32": 1.0}).id
+    assert spec.id != dataclasses.replace(spec, cores=(0,)).id
+    assert spec.id == "card-55d91c8f7949"
+
+
+def test_parts_are_found_by_name_and_by_driver_label():
+    assert Device.named("mi300x").peak("bf16") == pytest.approx(304 * 2.1 * 2048, rel=1e-3)
+    assert Device.named("mi300x").peak("f8_fnuz") == Device.named("MI300X").peak("f8") > 2e6
+    assert device.recognise("NVIDIA H100 80GB HBM3").name == "H100"
+    assert device.recognise("NVIDIA H100 PCIe") is None
+    assert device.recognise("AMD EPYC 7763, 2 threads") is None
+    with pytest.raises(InputError, match="Did you mean 'MI300X'"):
+        Device.named("MI3000X")
+
+
+@pytest.mark.parametrize(
+    "bad", [{"cores": [-1]}, {"cores": [1, 1]}, {"cores": "0-3"}, {"peak_gflops": 5}, {"kind": "tpu"}, {"tags": [3]}]
+)
+def test_a_bad_field_is_refused(bad):
+    with pytest.raises(InputError):
+        Device("Card", "gfx942", **bad)
