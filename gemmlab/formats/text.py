@@ -1,0 +1,130 @@
+"""Files as text, however they were compressed or encoded, and writing that never leaves half a file."""
+
+import codecs
+import gzip
+import io
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from gemmlab.errors import FormatError, InputError
+
+PathLike = str | os.PathLike[str]
+
+_MARKS = {  # longest first, since UTF-32's mark starts with UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet workbook. Unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet workbook. Save the sheet as CSV",
+    b"SQLite format 3": "a database. Open a study with gl.Study.open",
+    b"\xfd7zXZ": "compressed with xz. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
+}
+
+# A byte that is not UTF-8 was almost always written by a Windows program in its own code page.
+codecs.register_error(
+    "gemmlab-windows",
+    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
+)
+
+
+def name_of(source: Any) -> str:
+    """What messages call a path or a file object."""
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "<stream>"
+
+
+@contextmanager
+def open_text(source: Any, *, newline: str | None = None) -> Iterator[IO[str]]:
+    """A path or a file object as decoded text. The caller's file object stays open."""
+    name = name_of(source)
+    try:
+        with ExitStack() as stack:
+            if isinstance(source, str | os.PathLike):
+                source = stack.enter_context(open(os.path.expanduser(source), "rb"))
+            elif not hasattr(source, "read"):
+                raise InputError(f"Expected a path or an open file, got {type(source).__name__}.")
+            stream = _Bytes(source)
+            if stream.head.startswith(b"\x1f\x8b"):
+                stream = _Bytes(gzip.GzipFile(fileobj=io.BufferedReader(stream)))
+            encoding = _encoding(stream.head, name)
+            errors = "gemmlab-windows" if encoding == "utf-8-sig" else "replace"
+            yield io.TextIOWrapper(io.BufferedReader(stream, 1 << 20), encoding, errors, newline)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FormatError(f"{name} is a damaged or unfinished gzip file ({error}). Copy it again.") from None
+    except UnicodeDecodeError:
+        raise FormatError(f"{name} was opened with the wrong encoding. Pass its path, or open it with 'rb'.") from None
+    except OSError as error:
+        raise FormatError(f"Cannot read {name}: {error.strerror or error}.") from None
+
+
+def read_text(source: Any, *, limit: int) -> str:
+    """All of a file that is no longer than `limit`."""
+    with open_text(source) as stream:
+        text = stream.read(limit + 1)
+    if len(text) > limit:
+        raise FormatError(f"{name_of(source)} is larger than the limit of {limit >> 20} MiB. Split it.")
+    return text
+
+
+def write_text(path: PathLike, text: str, *, overwrite: bool = False) -> None:
+    """Write UTF-8 beside `path`, compressed if that ends in .gz, and then move it into place."""
+    path = Path(path).expanduser()
+    if os.path.lexists(path) and not overwrite:
+        raise FormatError(f"{path} exists already. Choose another name, or ask to overwrite it.")
+    data = gzip.compress(text.encode(), 6) if path.suffix == ".gz" else text.encode()
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a terminal must not be replaced
+            path.write_bytes(data)
+            return
+        draft = path.resolve().with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            draft.write_bytes(data)
+            draft.replace(path.resolve())
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise FormatError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def _encoding(head: bytes, name: str) -> str:
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    for mark, what in _NOT_TEXT.items():
+        if head.startswith(mark):
+            raise FormatError(f"{name} is {what}.")
+    # Without a mark, UTF-16 shows as a zero in every other byte.
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 3 and min(even, odd) < len(head) / 20:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8-sig"
+
+
+class _Bytes(io.RawIOBase):
+    """Any readable object as bytes, with its first few on view."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.head = self._pending = self._take(4096)
+
+    def _take(self, size: int) -> bytes:
+        data = self._file.read(size)
+        return data.encode(errors="replace") if isinstance(data, str) else data
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._pending or self._take(len(buffer))
+        size = min(len(buffer), len(data))
+        buffer[:size], self._pending = data[:size], data[size:]
+        return size
