@@ -257,11 +257,11 @@ def cpu_features() -> frozenset[str]:
 
 def cache_bytes() -> dict[int, int]:
     """The size of one data cache at levels 1, 2 and 3. A machine with no third level repeats its second."""
-    found = {}
+    found: dict[int, int] = {}
     for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        size, level = re.fullmatch(r"(\d+)([KM]?)", _read(folder / "size")), _read(folder / "level")
-        if size and level.isdigit() and _read(folder / "type") != "Instruction":
-            found[int(level)] = int(size[1]) << {"": 0, "K": 10, "M": 20}[size[2]]
+        size, tier = re.fullmatch(r"(\d+)([KM]?)", _read(folder / "size")), _read(folder / "level")
+        if size and tier.isdigit() and _read(folder / "type") != "Instruction":
+            found[int(tier)] = int(size[1]) << {"": 0, "K": 10, "M": 20}[size[2]]
     for level, key in {1: "l1dcachesize", 2: "l2cachesize", 3: "l3cachesize"}.items():
         # On Apple silicon the plain keys describe the efficiency cores.
         if (text := _sysctl().get(f"hw.perflevel0.{key}") or _sysctl().get(f"hw.{key}", "")).isdigit():
