@@ -1,0 +1,147 @@
+"""A search space as Tensile's ForkParameters, in both directions."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gemmlab.errors import InputError, unknown
+from gemmlab.formats.safe_yaml import YamlError, dump_yaml, line_of, load_yaml
+from gemmlab.search.space import SearchSpace
+
+COMMON, FORK = "BenchmarkCommonParameters", "ForkParameters"
+STRATEGY, ASSIGNMENT = "TileProcessingStrategy", "WorkAssignment"
+_MODES = {"StaticGrid": 3, "DynamicWorkQueue": 4, "Hybrid": 5}
+
+
+def space_from_yaml(text: str, *, source: str = "fork parameters") -> SearchSpace:
+    """The space in a list of `- Name: [values]`, which may stand under `ForkParameters:`."""
+    block = load_yaml(text, source=source, lines=True)
+    if not (isinstance(block, dict) and {COMMON, FORK} & block.keys()):
+        return read_space({FORK: block}, source)
+    for name in block.keys() - {COMMON, FORK}:
+        raise YamlError(source, line_of(block, name), unknown("section", name, [FORK, COMMON]))
+    return read_space(block, source)
+
+
+def space_to_yaml(space: SearchSpace) -> str:
+    """The text that `space_from_yaml` reads. Validity rules are functions, and are not part of it."""
+    return dump_yaml({FORK: _entries(space.parameters, space.groups)})
+
+
+@contextmanager
+def blame(source: str, line: int | None) -> Iterator[None]:
+    """Give a line to the refusals raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise YamlError(source, line, str(error)) from None
+
+
+def entries_of(block: Mapping[str, Any], section: str, source: str) -> Iterator[tuple[Any, Any, int | None]]:
+    """The name, value and line of each entry in a list of `name: value`."""
+    entries = block.get(section)
+    listed = entries if isinstance(entries, list) else [entries]
+    for index, entry in enumerate(listed):
+        if isinstance(entry, dict):
+            yield from ((name, value, line_of(entry, name)) for name, value in entry.items())
+        elif entry is not None:
+            line = line_of(listed, index) or line_of(block, section) or 1
+            raise YamlError(source, line, f"{section} is a list of `- Name: [values]`, but holds {str(entry)[:60]!r}.")
+
+
+def read_space(block: Mapping[str, Any], source: str) -> SearchSpace:
+    """The space of one block. Forks win over common parameters, and the last repeat of a name wins."""
+    parameters: dict[str, list[Any]] = {}
+    groups: list[list[dict[str, Any]]] = []
+    spelling = None
+    for name, values, line in itertools.chain(entries_of(block, COMMON, source), entries_of(block, FORK, source)):
+        with blame(source, line):
+            if name == "Groups":
+                groups = _groups(values)
+            elif str(name).lower() in ("group", "groups"):
+                raise InputError(unknown("key", name, ["Groups"]))
+            elif name != "ProblemSizes":
+                listed = values if isinstance(values, list) else [] if values is None else [values]
+                parameters |= SearchSpace({name: listed}).parameters
+        spelling = line if name in (STRATEGY, ASSIGNMENT, "Groups") else spelling
+    with blame(source, spelling):
+        parameters, groups = _numbered(parameters, groups)
+        return SearchSpace(parameters, groups=groups)
+
+
+def write_space(block: Mapping[str, Any], space: SearchSpace) -> dict[str, Any]:
+    """A copy of a block that searches `space`, in the block's own spelling of Stream-K."""
+    parameters, groups = dict(space.parameters), space.groups
+    if STRATEGY in repr([block.get(COMMON), block.get(FORK)]):
+        parameters, groups = _named(parameters, groups)
+    common = []
+    for name, values, _ in entries_of(block, COMMON, "block"):
+        if name == "ProblemSizes":
+            common.append({name: values})
+        elif len(parameters.get(name, ())) == 1:
+            common.append({name: parameters.pop(name)})
+    return {**block, **({COMMON: common or None} if COMMON in block else {}), FORK: _entries(parameters, groups)}
+
+
+def _entries(parameters: Mapping[str, Any], groups: Sequence[Any]) -> list[dict[str, Any]]:
+    return [{name: values} for name, values in parameters.items()] + ([{"Groups": groups}] if groups else [])
+
+
+def _groups(groups: Any) -> list[list[dict[str, Any]]]:
+    if groups is not None and not (isinstance(groups, list) and all(isinstance(group, list) for group in groups)):
+        raise InputError("Groups is a list of groups, and each group a list of `Name: value` alternatives.")
+    return SearchSpace({}, groups=groups or []).groups
+
+
+def _mode(strategy: Any, assignment: Any) -> dict[str, Any]:
+    """Stream-K by number where there is one. DataParallel has none, and keeps its name."""
+    if strategy in (None, "None"):
+        return {"StreamK": 0}
+    if strategy not in ("StreamK", "DataParallel"):
+        raise InputError(unknown(STRATEGY, strategy, ["None", "StreamK", "DataParallel"]))
+    if assignment not in list(_MODES):
+        raise InputError(unknown(ASSIGNMENT, assignment, _MODES))
+    return {"StreamK": _MODES[assignment]} if strategy == "StreamK" else {STRATEGY: strategy, ASSIGNMENT: assignment}
+
+
+def _numbered(parameters: dict[str, Any], groups: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+    """Respell TileProcessingStrategy and WorkAssignment as StreamK, with as many combinations as before."""
+    strategies, assignments = parameters.get(STRATEGY, ["None"]), parameters.get(ASSIGNMENT, ["StaticGrid"])
+    if any(STRATEGY in entry or ASSIGNMENT in entry for group in groups for entry in group):
+        if len(strategies) * len(assignments) > 1:  # the halves vary apart, so no one number stands for them
+            return parameters, groups
+        groups = [[_numbered_entry(entry, strategies[0], assignments[0]) for entry in group] for group in groups]
+    if STRATEGY not in parameters:
+        return parameters, groups
+    if "StreamK" in parameters:
+        raise InputError(f"StreamK and {STRATEGY} are two spellings of one choice. Keep one of them.")
+    modes = [_mode(strategy, assignment) for assignment in assignments for strategy in strategies]
+    rest = {name: values for name, values in parameters.items() if name not in (STRATEGY, ASSIGNMENT)}
+    if all("StreamK" in mode for mode in modes):
+        return rest | {"StreamK": [mode["StreamK"] for mode in modes]}, groups
+    return rest, [*groups, modes]
+
+
+def _numbered_entry(entry: dict[str, Any], strategy: Any, assignment: Any) -> dict[str, Any]:
+    rest = {name: value for name, value in entry.items() if name not in (STRATEGY, ASSIGNMENT)}
+    return rest if rest == entry else rest | _mode(entry.get(STRATEGY, strategy), entry.get(ASSIGNMENT, assignment))
+
+
+def _named(parameters: dict[str, Any], groups: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+    """The reverse of `_numbered`. Modes 1 and 2 have no name and keep their numbers."""
+    names = {0: {STRATEGY: "None"}} | {mode: {STRATEGY: "StreamK", ASSIGNMENT: name} for name, mode in _MODES.items()}
+
+    def spell(entry: dict[str, Any]) -> dict[str, Any]:
+        if entry.get("StreamK") not in list(names):
+            return entry
+        return {name: value for name, value in entry.items() if name != "StreamK"} | names[entry["StreamK"]]
+
+    groups = [[spell(entry) for entry in group] for group in groups]
+    modes = parameters.get("StreamK", [None])
+    if any(mode not in list(names) for mode in modes):
+        return parameters, groups
+    spelt = [names[mode] for mode in modes]
+    lists = {name: list(dict.fromkeys(each[name] for each in spelt if name in each)) for name in (STRATEGY, ASSIGNMENT)}
+    rest = {name: values for name, values in parameters.items() if name != "StreamK"}
+    return rest | {name: values for name, values in lists.items() if values}, groups

@@ -1,0 +1,196 @@
+"""Every config here is made up."""
+
+import csv
+import pickle
+
+import pytest
+import yaml
+
+import gemmlab as gl
+from gemmlab.formats.safe_yaml import YamlError, load_yaml
+from gemmlab.formats.tensile_config import parse_config
+from gemmlab.formats.tensile_space import space_from_yaml, space_to_yaml
+
+CONFIG = """\
+GlobalParameters: {NumWarmups: 3}
+Mine: {kept: [1, 2]}
+BenchmarkProblems:
+- - OperationType: GEMM
+    DataType: h
+    TransposeA: True
+    TransposeB: False
+    Batched: True
+  - BenchmarkCommonParameters:
+    - KernelLanguage: [Assembly]
+    - DepthU: [8]
+    ForkParameters:
+    - DepthU: [16, 32, 64]
+    - OwnParameter: [1, 2]
+    - Groups:
+      - - MatrixInstruction: [16, 16, 16, 1, 1, 2, 2, 2, 2]
+        - {MatrixInstruction: [32, 32, 8, 1, 1, 1, 1, 2, 2], DepthU: 128}
+    CustomKernels: [by_hand]
+    BenchmarkFinalParameters:
+    - ProblemSizes:
+      - Exact: [64, 32, 2, 128]
+"""
+
+
+def edited(old, new):
+    assert old in CONFIG
+    return parse_config(CONFIG.replace(old, new))
+
+
+def with_size(size):
+    return edited("Exact: [64, 32, 2, 128]", size).searches[0].problems
+
+
+def test_a_block_is_a_search():
+    config = parse_config(CONFIG)
+    (search,) = config.searches
+    assert search.problems == [gl.Problem(64, 32, 128, 2, "f16", "TN")]
+    assert search.space.parameters == {"KernelLanguage": ["Assembly"], "DepthU": [16, 32, 64], "OwnParameter": [1, 2]}
+    assert (search.space.size, search.custom_kernels, search.operation) == (12, ["by_hand"], "GEMM")
+    assert (config.backend, config.backend_settings) == ("tensile", {})
+
+
+def test_backend():
+    config = parse_config(CONFIG + "Backend: {Name: ' Ductile ', Config: {pop_size: 10}}")
+    assert (config.backend, config.backend_settings) == ("ductile", {"pop_size": 10})
+
+
+def test_b_is_transposed_unless_told_otherwise():
+    assert edited("    TransposeB: False\n", "").searches[0].problems[0].trans == "TT"
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [
+        ("Range: [[32], [8], [1], [4]]", [(32, 8, 4)]),
+        ("Range: [[32, 100], [8], [1], [4]]", [(32, 8, 4), (64, 8, 4), (96, 8, 4)]),
+        ("Range: [[1, 2, 3], [5, 1, 6], [1], [4]]", [(1, 5, 4), (3, 5, 4), (1, 6, 4), (3, 6, 4)]),
+        ("Range: [[128, 128, 128, 1408], [1], [1], [1]]", [(m, 1, 1) for m in (128, 256, 512, 896, 1408)]),
+        ("Range: [[2, 4], [7], [1], 1]", [(2, 7, 7), (4, 7, 7)]),
+        ("Range: [[2, 4], 0, [1]]", [(2, 2, 2), (4, 4, 4)]),
+        ("Exact: [9, 9, 1, 9]\n      - Range: [[3], 0, [1], 0]", [(3, 3, 3), (9, 9, 9)]),
+        ("Exact: [0, 9, 1, 99999999999]\n      - MinStride: [1, 1, 1, 1]", [(0, 9, 99999999999)]),
+    ],
+)
+def test_sizes(size, expected):
+    assert [(p.m, p.n, p.k) for p in with_size(size)] == expected
+
+
+def test_leading_dimensions_rise_to_their_minimums():
+    (listed,) = with_size("Exact: [64, 32, 1, 128, 80, 1, 256, -1]")
+    (mapped,) = with_size("Exact: {sizes: [64, 32, 1, 128], stridesD: [1, 80, -1], stridesA: [1, 256, -1]}")
+    assert listed == mapped == gl.Problem(64, 32, 128, 1, "f16", "TN", ldd=80, lda=256)
+
+
+def test_features_are_told_apart_from_operations():
+    (search,) = edited("DataType: h", "DataType: F8\n    DestDataType: s\n    UseBias: 1\n    Sparse: 2").searches
+    (problem,) = search.problems
+    assert (problem.dtype, problem.out_dtype, problem.epilogue) == ("f8", "f32", "sparse+bias")
+    assert (search.operation, search.epilogue, search.plain_problems[0].epilogue) == ("sparse GEMM", ["bias"], "sparse")
+
+
+def test_a_contraction_is_read_as_the_gemm_of_equal_work():
+    indices = "IndexAssignmentsA: [0, 1, 3]\n    IndexAssignmentsB: [3, 2]\n    NumIndicesC: 3"
+    (search,) = edited("GEMM", f"TensorContraction\n    {indices}").searches
+    assert search.operation == "contraction"
+    assert [(p.m, p.n, p.k, p.batch) for p in search.problems] == [(64 * 32, 2, 128, 1)]
+
+
+def test_the_newest_spelling_of_stream_k_is_read_and_written():
+    spelt = "TileProcessingStrategy: [StreamK]\n    - WorkAssignment: [StaticGrid, DynamicWorkQueue, Hybrid]"
+    config = edited("OwnParameter: [1, 2]", spelt)
+    assert config.searches[0].space.parameters["StreamK"] == [3, 4, 5]
+    text = config.with_space(0, {"StreamK": [0, 4]}).to_yaml()
+    assert "WorkAssignment: [DynamicWorkQueue]" in text and "StreamK:" not in text
+    assert parse_config(text).searches[0].space.parameters["StreamK"] == [0, 4]
+
+
+def test_data_parallel_has_no_number_and_keeps_its_name():
+    space = space_from_yaml("- TileProcessingStrategy: [None, DataParallel]")
+    assert list(space) == [{"StreamK": 0}, {"TileProcessingStrategy": "DataParallel", "WorkAssignment": "StaticGrid"}]
+
+
+def test_a_narrowed_config_keeps_everything_else(tmp_path):
+    config = parse_config(CONFIG + "Backend: {Name: Ductile, Config: {weights: [{DepthU: [1, 2, 3]}]}}")
+    config.with_space(0, {"DepthU": [64, 16]}).write(path := tmp_path / "narrow.yaml")
+    narrow = gl.read_config(path)
+    assert (narrow.searches[0].space.size, config.searches[0].space.size) == (8, 12)
+    assert narrow.searches[0].problems == config.searches[0].problems
+    assert narrow.backend_settings == {"weights": [{"DepthU": [3, 1]}]}
+    assert yaml.safe_load(path.read_text())["Mine"] == {"kept": [1, 2]}
+    with pytest.raises(gl.GemmlabError, match="exists already"):
+        config.write(path)
+
+
+def test_a_space_round_trips_through_text():
+    space = parse_config(CONFIG).searches[0].space
+    assert space_from_yaml(space_to_yaml(space)).to_dict() == space.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("    ForkParameters", "    ForkParamters", 12, "Did you mean 'ForkParameters'"),
+        ("BenchmarkProblems", "BenchmarkProblem", 3, "Did you mean 'BenchmarkProblems'"),
+        ("TransposeA", "TranposeA", 6, "Did you mean 'TransposeA'"),
+        ("DataType", "Datatype", 5, "Did you mean 'DataType'"),
+        ("ProblemSizes", "ProblemSize", 20, "ProblemSizes"),
+        ("Exact", "Exakt", 21, "Did you mean 'Exact'"),
+        ("[64, 32, 2, 128]", "[64, 32, 128]", 21, "M, N, batch, K"),
+        ("Exact: [64, 32, 2, 128]", "Range: [64, 32, 2, 128]", 21, r"write \[64\]"),
+        ("Exact: [64, 32, 2, 128]", "Range: [[1, 0, 9]]", 21, "never reaches"),
+        ("Exact: [64, 32, 2, 128]", "Range: [[1, 1, 9999], [1, 1, 9999]]", 21, "limit of 1,000,000"),
+        ("Exact: [64, 32, 2, 128]", f"Range: [[1, 1, {10**30}]]", 21, "limit of 1,000,000"),
+        ("[16, 32, 64]", "[]", 13, "DepthU.*no values"),
+        ("OwnParameter", "gflops", 14, "reserved"),
+        ("OwnParameter: [1, 2]", "OwnParameter [1, 2]", 14, "list of"),
+        ("[1, 2]\n    - Groups", "[1, 2\n    - Groups", 15, "starts on line 14"),
+    ],
+)
+def test_faults_name_their_line(old, new, line, words):
+    with pytest.raises(YamlError, match=words) as caught:
+        edited(old, new)
+    assert pickle.loads(pickle.dumps(caught.value)).line == line
+
+
+def test_a_misspelt_feature_warns():
+    with pytest.warns(UserWarning, match="line 9.*Did you mean 'UseBias'"):
+        edited("Batched: True", "Batched: True\n    UseBiass: 1")
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
+TOWER = "a0: &a0 []\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (BOMB, "aliases expand"),
+        (TOWER, "nesting"),
+        ("[" * 5000, "nesting"),
+        ("&a [*a]", "inside"),
+        ("a: !!python/name:len", "not valid YAML"),
+        ("a: 2024-13-45", "put it in quotes"),
+        ("a:\n\tb: 1", "not tabs"),
+        ("a: \0", "not valid YAML"),
+    ],
+    ids=range(8),
+)
+def test_yaml_limits(text, words):
+    with pytest.raises(YamlError, match=words):
+        load_yaml(text)
+
+
+def test_real_configs(corpus):
+    with open(corpus / "tensile/expected.csv") as file:
+        expected = list(csv.DictReader(file))
+    for name in {row["file"] for row in expected}:
+        config = gl.read_config(corpus / "tensile" / name)
+        rewritten = parse_config(config.with_space(0, config.searches[0].space).to_yaml())
+        counts = [(int(row["combinations"]), int(row["distinct_mnk"])) for row in expected if row["file"] == name]
+        for each in (config, rewritten):
+            assert [(s.space.size, len({(p.m, p.n, p.k) for p in s.problems})) for s in each.searches] == counts
