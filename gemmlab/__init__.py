@@ -1,13 +1,34 @@
 """gemmlab: write, search, check and read GEMM kernels."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gemmlab import analysis as analysis
+    from gemmlab import formats as formats
+    from gemmlab import search as search
+    from gemmlab.analysis.compare import compare as compare
+    from gemmlab.analysis.cover import cover as cover
+    from gemmlab.analysis.pareto import pareto as pareto
+    from gemmlab.device import Device as Device
+    from gemmlab.errors import GemmlabError as GemmlabError
+    from gemmlab.formats.bench import read_bench as read_bench
+    from gemmlab.formats.tensile_config import read_config as read_config
+    from gemmlab.library import Library as Library
+    from gemmlab.problem import Problem as Problem
+    from gemmlab.search.space import SearchSpace as SearchSpace
+    from gemmlab.study import Study as Study
+    from gemmlab.study import tune as tune
+    from gemmlab.targets.custom import CustomTarget as CustomTarget
+    from gemmlab.targets.registry import target as target
+    from gemmlab.targets.replay import ReplayTarget as ReplayTarget
 
 __version__ = "0.1.0"
 
 # Names load on first use, so a measuring process never pays for pandas or SciPy.
 _HOMES = {
     "CustomTarget": "targets.custom",
+    "Device": "device",
     "GemmlabError": "errors",
     "Library": "library",
     "Problem": "problem",
@@ -22,10 +43,13 @@ _HOMES = {
     "target": "targets.registry",
     "tune": "study",
 }
+_PACKAGES = ("analysis", "formats", "search")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"gemmlab.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gemmlab' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"gemmlab.{_HOMES[name]}"), name)
@@ -33,4 +57,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *_HOMES, *_PACKAGES})

@@ -1,0 +1,105 @@
+"""What all figures share: colours, axes, safe text, and display in a notebook."""
+
+from __future__ import annotations
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gemmlab.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY, INK = "#A8A8A8", "#333333"
+COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, INK)
+MARKERS = "os^Dv"
+NAMED_ROWS = 24  # more problems than this cannot each have a label
+
+
+def new_figure(width: float, height: float, title: str, note: str = "") -> Figure:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise UnsupportedError("Figures need matplotlib. Install it with: pip install matplotlib") from None
+    lines = textwrap.wrap(plain(note), int(width * 15))
+    figure = Figure(figsize=(width, height + 0.15 * len(lines)), layout="constrained")
+    figure.suptitle(textwrap.fill(plain(title), int(width * 11)), x=0.01, ha="left", fontsize=11, fontweight="bold")
+    if lines:
+        figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8, color=INK)
+    # Only pyplot teaches a notebook to show figures, and pyplot keeps every one of them alive.
+    vars(figure)["_repr_png_"] = partial(_png, figure)
+    return figure
+
+
+def _png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    return buffer.getvalue()
+
+
+def panels(figure: Figure, count: int = 1, columns: int = 3, **layout: Any) -> list[Axes]:
+    columns = min(count, columns)
+    grid = list(figure.subplots(math.ceil(count / columns), columns, squeeze=False, **layout).flat)
+    for spare in grid[count:]:
+        spare.remove()
+    for axes in grid[:count]:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+        axes.grid(color="#EBEBEB", linewidth=0.7)
+        axes.set_axisbelow(True)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.label.set_fontsize(9)
+    return grid[:count]
+
+
+def empty_figure(title: str, why: str) -> Figure:
+    return new_figure(7, 0.9, title, why or "No row has a valid timing.")
+
+
+def plain(text: object, limit: int | None = None) -> str:
+    """Text that matplotlib draws as it stands. A long name loses its middle, since kernels differ at their ends."""
+    shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if limit and len(shown) > limit:
+        shown = f"{shown[: limit // 2]}…{shown[-(limit - limit // 2 - 1) :]}"
+    return shown.replace("$", r"\$")
+
+
+def legend(figure: Figure) -> None:
+    """One legend beside the panels, for everything in them that has a label."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    entries = {text: handle for pair in pairs for handle, text in pair}
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside right center", fontsize=8, frameon=False)
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """One labelled row for each name, the first on top."""
+    axes.set_yticks(range(len(names)), [plain(name, 48) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+
+
+def short_numbers(axis: Axis) -> None:
+    axis.set_major_formatter(lambda value, _: _short(value))
+
+
+def _short(value: float) -> str:
+    scale, suffix = next((step for step in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(value) >= step[0]), (1, ""))
+    return f"{value / scale:.5g}{suffix}"
+
+
+def titled(title: str, table: pd.DataFrame) -> str:
+    """The title, with the device if there is only one, and whether the numbers were measured or modelled."""
+    devices = table["device"].dropna().unique() if "device" in table else []
+    basis = " and ".join(sorted(map(str, table["basis"].dropna().unique()))) if "basis" in table else ""
+    return title + (f" on {devices[0]}" if len(devices) == 1 else "") + (f" ({basis})" if basis else "")

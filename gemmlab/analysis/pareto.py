@@ -1,0 +1,111 @@
+"""Pareto fronts: the solutions that no other beats in both speed and cost."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from gemmlab.analysis.scores import (
+    Flags,
+    Floats,
+    Ints,
+    Scores,
+    labels,
+    listed,
+    noted,
+    places,
+    plural,
+    score,
+    select,
+    warn,
+)
+from gemmlab.errors import InputError, unknown
+from gemmlab.problem import Problem
+from gemmlab.table import COST_COLUMNS
+
+OTHER = "other_gflops"
+
+
+def pareto(table: pd.DataFrame, cost: str | Problem | None = None, *, dominated: bool = False) -> pd.DataFrame:
+    """The table's rows that lie on each problem's front, cheapest first.
+
+    `cost` is a column in which less is better; by default, the first cost column that varies. It may also be
+    another problem, or its size as "MxNxK": the front then weighs speed here against `other_gflops` there.
+    `dominated=True` keeps every solution, and `on_front` tells them apart.
+
+    A table without costs has no fronts. It gives every solution with its `rank`, and a warning that says why.
+    """
+    result = fronts(score(table), cost, dominated=dominated)
+    if result.attrs["cost"] is None and len(result):
+        warn(result)
+    return result
+
+
+def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd.DataFrame:
+    if isinstance(cost, Problem) or (isinstance(cost, str) and re.fullmatch(r"\d+([xX×]\d+)+", cost.strip())):
+        name, price = OTHER, -_speed_on(scores, cost)
+    elif column := _cost_column(scores, cost):
+        name, price = column, scores.cost(column)
+    else:
+        return _ranking(scores, cost)
+
+    priced = np.flatnonzero(~np.isnan(price))
+    # Entries come fastest first and the sort is stable, so the fastest leads among those of one cost.
+    entries = priced[np.lexsort((price[priced], scores.problem[priced]))]
+    on_front = _undominated(scores.problem[entries], price[entries], scores.speed[entries])
+    kept = slice(None) if dominated else on_front
+    result = scores.rows(entries[kept])
+    if name == OTHER or result[name].isna().any():
+        result[name] = price[entries[kept]] * (-1 if name == OTHER else 1)
+    result["on_front"] = on_front[kept]
+    unpriced = len(price) - len(priced)
+    notes = [f"Left out for lack of {name}: {plural(unpriced, 'result')}."] * (unpriced > 0)
+    return noted(result, notes, cost=name)
+
+
+def _undominated(problem: Ints, price: Floats, speed: Floats) -> Flags:
+    """For points sorted by problem, price and falling speed. Equal points do not dominate each other."""
+    fastest_so_far = pd.Series(speed).groupby(problem).cummax().to_numpy()
+    opens = np.diff(problem, prepend=-1) != 0
+    improves = opens | (speed > np.roll(fastest_so_far, 1))
+    differs = opens | (speed != np.roll(speed, 1)) | (price != np.roll(price, 1))
+    return improves[differs][np.cumsum(differs) - 1]
+
+
+def _cost_column(scores: Scores, cost: object) -> str | None:
+    table = scores.table
+    if cost in ("us", "gflops"):
+        raise InputError(
+            f"{cost!r} is not a cost: on one problem, time is only the reciprocal of GFLOPS. "
+            "Name a column such as 'workspace_bytes', or another size such as '512x512x512'."
+        )
+    if cost is not None and (not isinstance(cost, str) or cost not in {*table.columns, *COST_COLUMNS}):
+        numeric = [str(name) for name in table.select_dtypes("number") if name not in (*scores.key, "gflops", "us")]
+        raise InputError(unknown("cost", cost, dict.fromkeys([*COST_COLUMNS, *numeric])))
+    values = {name: scores.cost(name) for name in (COST_COLUMNS if cost is None else [cost])}
+    known = {name: column for name, column in values.items() if not np.isnan(column).all()}
+    varying = (name for name, column in known.items() if np.nanmin(column) < np.nanmax(column))
+    return next(varying, next(iter(known), None))
+
+
+def _speed_on(scores: Scores, other: Problem | str) -> Floats:
+    """Each entry's GFLOPS on another problem, on the same device."""
+    chosen, place = np.flatnonzero(select(scores.problems, other)), places(scores.problems)
+    if len(set(place[chosen])) < len(chosen):
+        alike = listed(labels(scores.problems.iloc[chosen]))
+        raise InputError(f"{other} fits several problems: {alike}. Pass a gl.Problem with the fields that differ.")
+    pair = place[scores.problem] * len(scores.table) + scores.solution
+    there = np.isin(scores.problem, chosen)
+    return pd.Series(scores.speed[there], index=pair[there]).reindex(pair).to_numpy()
+
+
+def _ranking(scores: Scores, cost: str | None) -> pd.DataFrame:
+    result = scores.rows(np.arange(len(scores.row)))
+    result["rank"] = pd.Series(scores.speed).groupby(scores.problem).rank("min", ascending=False).to_numpy(dtype=int)
+    result["on_front"] = result["rank"] == 1
+    lack = f"no {cost}" if cost else f"no cost column ({', '.join(COST_COLUMNS)})"
+    why = (
+        f"This is a ranking, not a front: the table has {lack}, and time is only the reciprocal of GFLOPS. "
+        "For a front, pass cost= a numeric column or another size."
+    )
+    return noted(result, [why if len(result) else "No row has a valid timing."], cost=None)

@@ -1,0 +1,278 @@
+"""From rows to scores: one rate for each solution on each problem. Every analysis starts here."""
+
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gemmlab.errors import InputError
+from gemmlab.problem import Problem
+from gemmlab.table import COMPUTE_UNITS, SOLUTION_INDEX, problem_key
+
+Ints = NDArray[np.intp]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+SIZES = ("m", "n", "k")
+PLACE = ("device", COMPUTE_UNITS, "basis")  # rows that differ in these are never ranked together
+IDENTITY = ("solution", SOLUTION_INDEX)
+
+
+class AnalysisWarning(UserWarning):
+    """The answer is not quite to the question that was asked."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One entry for each solution that solved a problem: problems in order of appearance, fastest first in each.
+
+    An entry stands for a real row, the median of the solution's repeats, so it can be traced to the table.
+    """
+
+    table: pd.DataFrame
+    key: list[str]
+    row_problem: Ints  # of every row of the table
+    row_pair: Ints  # equal for the repeats of one solution on one problem
+    row: Ints  # from here on, of every entry
+    problem: Ints
+    solution: Ints
+    speed: Floats  # GFLOPS, or calls a second on a problem that has no sizes
+    noise: Floats  # relative; zero where the table says nothing about it
+
+    @cached_property
+    def problems(self) -> pd.DataFrame:
+        """The key of every problem, solved or not; the index is the problem's number."""
+        return self.table[self.key].iloc[first_of(self.row_problem)].reset_index(drop=True)
+
+    @cached_property
+    def winner(self) -> Ints:
+        """Each problem's fastest entry, or -1 if nothing solved it."""
+        return self.leaders(np.ones(len(self.row), dtype=bool))
+
+    @cached_property
+    def relative(self) -> Floats:
+        """Each entry's share of the winner's speed."""
+        return self.speed / self.speed[self.winner[self.problem]]
+
+    def leaders(self, eligible: Flags) -> Ints:
+        """Each problem's fastest eligible entry, or -1."""
+        entries, leaders = np.flatnonzero(eligible), np.full(len(self.problems), -1, dtype=np.intp)
+        entries = entries[starts(self.problem[entries])]
+        leaders[self.problem[entries]] = entries
+        return leaders
+
+    def values(self, name: str) -> Floats:
+        """Each entry's "gflops" or "us", or NaN."""
+        values = floats(self.table, name)[self.row]
+        return np.where(np.isfinite(values) & (values > 0), values, np.nan)
+
+    def seconds(self, entries: Ints) -> Floats:
+        """How long a call takes at some entries; zero where an entry is -1 or the table cannot tell."""
+        sizes = np.prod([floats(self.problems, name) for name in SIZES], axis=0)
+        flops = 2 * sizes * np.nan_to_num(floats(self.problems, "batch"), nan=1)
+        us = self.values("us")
+        us = np.where(np.isnan(us), flops[self.problem] / self.values("gflops") / 1e3, us)
+        return np.nan_to_num(np.append(us, 0)[entries]) / 1e6
+
+    def cost(self, name: str) -> Floats:
+        """Each entry's cost. A second timing need not repeat it, so any row of the solution on the problem serves."""
+        values = floats(self.table, name)
+        anywhere, known = np.full(len(values), np.nan), ~np.isnan(values)
+        anywhere[self.row_pair[known]] = values[known]
+        return np.where(known[self.row], values[self.row], anywhere[self.row_pair[self.row]])
+
+    def rows(self, entries: Ints | Flags) -> pd.DataFrame:
+        """The table's rows behind some entries, under the table's own index."""
+        return self.table.iloc[self.row[entries]].copy()
+
+    def column(self, name: str, entries: Ints) -> pd.Series:
+        """One column at some entries, empty where an entry is -1 or the table lacks the column."""
+        if name not in self.table:
+            return pd.Series(np.nan, index=range(len(entries)))
+        rows = np.append(self.row, -1)[entries]
+        values = self.table[name].iloc[rows].reset_index(drop=True)
+        return (values.astype(object) if values.dtype == "category" else values).where(rows >= 0)
+
+
+def score(table: pd.DataFrame) -> Scores:
+    table = checked(table)
+    key = problem_key(table) + ["basis"] * ("basis" in table)
+    problem, solution = codes(table, key), _solutions(table)
+    pair = _combine(problem, solution)
+    confirmation = flags(table, "confirmation")
+    speed = _speeds(table, problem)
+
+    # One wrong answer condemns every timing of that solution on that problem, as does a crash when it is confirmed.
+    condemned = has_status(table, "wrong") | (confirmation & has_status(table, "failed", "timeout"))
+    usable = ~np.isnan(speed) & ~any_in(pair, condemned)[pair]
+    usable &= confirmation | ~any_in(pair, usable & confirmation)[pair]
+
+    rows = np.flatnonzero(usable)
+    rows = rows[np.lexsort((speed[rows], pair[rows]))]
+    first = starts(pair[rows])
+    repeats = np.diff(first, append=len(rows))
+    # Of two middle repeats take the faster, since disturbances only ever slow a kernel.
+    median, quartile = rows[first + repeats // 2], (repeats - 1) // 4
+    scatter = (speed[rows[first + repeats - 1 - quartile]] - speed[rows[first + quartile]]) / speed[median]
+    noise = np.fmax(scatter, floats(table, "spread")[median])
+
+    order = np.lexsort((median, -speed[median], problem[median]))
+    row = median[order]
+    return Scores(table, key, problem, pair, row, problem[row], solution[row], speed[row], noise[order])
+
+
+def checked(table: Any) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame):
+        kind = type(table).__name__
+        raise InputError(f"Expected a results table, got {kind}. Pass what gl.read_bench or study.results gives.")
+    if "gflops" not in table and "us" not in table:
+        raise InputError("The table has neither a 'gflops' nor a 'us' column. Read the file with gl.read_bench.")
+    if not table.columns.is_unique:
+        raise InputError(f"The table has two columns named {table.columns[table.columns.duplicated()][0]!r}.")
+    return table
+
+
+def _solutions(table: pd.DataFrame) -> Ints:
+    """Number the solutions. Rows that name none cannot be repeats of each other."""
+    names = [name for name in IDENTITY if name in table]
+    nameless = table[names].isna().all(axis=1).to_numpy()
+    return _combine(codes(table, names), np.cumsum(nameless) * nameless)
+
+
+def _speeds(table: pd.DataFrame, problem: Ints) -> Floats:
+    """Each row's speed, or NaN if it has none to trust. All rows of a problem use one unit."""
+    ok = has_status(table, "ok")
+    gflops, us = (np.where(ok & np.isfinite(x), x, np.nan) for x in (floats(table, "gflops"), floats(table, "us")))
+    rated = any_in(problem, gflops > 0)[problem]
+    return np.where(rated, np.where(gflops > 0, gflops, np.nan), 1e6 / np.where(us > 0, us, np.nan))
+
+
+def codes(table: pd.DataFrame, columns: Iterable[str]) -> Ints:
+    """Number the distinct combinations of some columns in order of appearance. Empty cells equal each other."""
+    numbered, count = np.zeros(len(table), dtype=np.intp), 1
+    for name in columns:
+        values, distinct = pd.factorize(table[name])
+        if count * (len(distinct) + 1) >= 1 << 62:
+            numbered, count = pd.factorize(numbered)[0], len(table)
+        numbered, count = numbered * (len(distinct) + 1) + values + 1, count * (len(distinct) + 1)
+    return pd.factorize(numbered)[0]
+
+
+def _combine(left: Ints, right: Ints) -> Ints:
+    return pd.factorize(left * (right.max(initial=0) + 1) + right)[0]
+
+
+def starts(grouped: Ints) -> Ints:
+    """Where each run of equal numbers begins."""
+    return np.flatnonzero(np.diff(grouped, prepend=-1))
+
+
+def first_of(numbered: Ints) -> Ints:
+    """Where each number first appears, for numbers given in order of appearance."""
+    return starts(np.maximum.accumulate(numbered))
+
+
+def any_in(group: Ints, marked: Flags) -> Flags:
+    """For each group, whether any of its members is marked."""
+    return np.bincount(group[marked], minlength=group.max(initial=-1) + 1) > 0
+
+
+def floats(table: pd.DataFrame, name: str) -> Floats:
+    if name not in table:
+        return np.full(len(table), np.nan)
+    try:
+        return pd.to_numeric(table[name]).to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Column {name!r} must hold numbers: {error}.") from None
+
+
+def flags(table: pd.DataFrame, name: str) -> Flags:
+    if name not in table:
+        return np.zeros(len(table), dtype=bool)
+    return table[name].eq(True).to_numpy(dtype=bool, na_value=False)
+
+
+def has_status(table: pd.DataFrame, *statuses: str) -> Flags:
+    if "status" not in table:
+        return np.full(len(table), "ok" in statuses)
+    return table["status"].isin(statuses).to_numpy(dtype=bool)
+
+
+def places(problems: pd.DataFrame) -> Ints:
+    return codes(problems, [name for name in PLACE if name in problems])
+
+
+def select(problems: pd.DataFrame, wanted: Problem | str) -> Flags:
+    """Which problems are the wanted one. Text gives only sizes, and a field that the table lacks matches anything."""
+    if not isinstance(wanted, Problem | str):
+        raise InputError(f"A problem is a gl.Problem or a size such as '512x384x1024', got {wanted!r}.")
+    if isinstance(wanted, str):
+        fields = dict(list(Problem.parse(wanted).to_dict().items())[: len(wanted.lower().replace("×", "x").split("x"))])
+    else:
+        fields = wanted.to_dict()
+    found = np.ones(len(problems), dtype=bool)
+    for name, value in fields.items():
+        column = problems[name] if name in problems else pd.Series(np.nan, index=problems.index)
+        same = column.astype(object).where(column.notna(), None).eq(value).to_numpy(dtype=bool)
+        found &= same if name in SIZES else same | column.isna().to_numpy()
+    if not found.any():
+        raise InputError(
+            f"The table has no problem {wanted}. It has {listed(labels(problems.head(6)), len(problems))}."
+        )
+    return found
+
+
+def labels(problems: pd.DataFrame) -> list[str]:
+    """A short name for each problem: its sizes, and whatever else tells it from the others."""
+    telling = [name for name in problem_key(problems) if name not in SIZES and problems[name].nunique(dropna=False) > 1]
+    telling += ["basis"] * ("basis" in problems and problems["basis"].nunique() > 1)
+    minor = [name for name in telling if name.startswith("ld") or name == COMPUTE_UNITS]
+    major = [name for name in telling if name not in minor]
+    records = problems.to_dict("records")
+    short = [_label(record, major) for record in records]
+    clashes = pd.Series(short).duplicated(keep=False)
+    return [_label(r, major + minor) if clash else text for r, text, clash in zip(records, short, clashes, strict=True)]
+
+
+def _label(record: Mapping[str, Any], names: Sequence[str]) -> str:
+    known = {name: shown(value) for name, value in record.items() if not pd.isna(value)}
+    bare = ("dtype", "trans", "epilogue", "device", "basis", "problem_detail")
+    words = ["×".join(known[name] for name in SIZES)] if known.keys() >= set(SIZES) else []
+    words += [known[name] if name in bare else f"{name}={known[name]}" for name in names if name in known]
+    return " ".join(word for word in words if word != "batch=1") or known.get("problem_detail", "no sizes")
+
+
+def shown(value: Any) -> str:
+    """A cell as text. An empty cell elsewhere in its column turns a whole number into a float."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def listed(words: Sequence[str], total: int | None = None) -> str:
+    more = (len(words) if total is None else total) - len(words[:4])
+    return (", ".join(words[:4]) or "none") + f" and {more} more" * (more > 0)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def whole(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number from 1 up, got {value!r}.")
+    return int(value)
+
+
+def noted(result: pd.DataFrame, notes: Iterable[str], **facts: Any) -> pd.DataFrame:
+    """Attach what a reader of the result should know, as `attrs["note"]`."""
+    result.attrs = {"readings": result.attrs.get("readings", ()), **facts, "note": " ".join(filter(None, notes))}
+    return result
+
+
+def warn(result: pd.DataFrame) -> None:
+    warnings.warn(result.attrs["note"], AnalysisWarning, stacklevel=3)
