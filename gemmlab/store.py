@@ -1,0 +1,273 @@
+"""A study's history in one SQLite file.
+
+The file uses a rollback journal, not a write-ahead log: it works on network disks, and between two
+commits it is complete by itself, even after a kill.
+"""
+
+import fcntl
+import json
+import os
+import sqlite3
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gemmlab.errors import InputError, StudyError
+from gemmlab.studies.history import Entry, History, Row
+from gemmlab.table import STATUSES
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"GEMM")
+FACTS: tuple[str, ...] = (
+    "problems",
+    "devices",
+    "basis",
+    "target",
+    "spaces",
+    "functions",
+    "backend",
+    "seed",
+    "settings",
+    "told",
+)
+FACTS += ("description", "meanings", "state", "injected", "champions", "log", "statistics", "stopped")
+_BUSY_SECONDS = 60  # a reader and the writer take turns
+_SMALLEST_FILE = 512  # one page; SQLite would take some shorter files for empty ones
+
+_SCHEMA = (
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    "CREATE TABLE generations (id INTEGER PRIMARY KEY, proposals TEXT NOT NULL)",
+    "CREATE TABLE entries (id INTEGER PRIMARY KEY, solution TEXT NOT NULL, candidate TEXT NOT NULL, source TEXT)",
+    """CREATE TABLE measurements (id INTEGER PRIMARY KEY, entry INTEGER NOT NULL, task INTEGER NOT NULL,
+        generation INTEGER, heat INTEGER NOT NULL, status TEXT NOT NULL, gflops REAL, us REAL, spread REAL,
+        costs TEXT NOT NULL, note TEXT NOT NULL)""",
+)
+
+_held: set[Path] = set()  # a POSIX lock keeps other processes out, but not this one's other threads
+_held_guard = threading.Lock()
+
+
+class Store:
+    """Reads a history, and appends whatever a history has that the file lacks."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+            raise InputError(f"path names a study file, such as 'run.gemmlab'; got {path!r}.")
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        self._connection: sqlite3.Connection | None = None
+        self._author = uuid.uuid4().hex
+        self._seen: str | None = None  # the revision that `read` gave
+        self._saved: dict[Any, Any] = {}  # the facts and generations that the file is known to hold
+
+    def read(self) -> History | None:
+        """The history as last committed, or None where there is no file or an empty one."""
+        with self._explained("read"):
+            if not self._exists():
+                return None
+            with closing(self._connect("rw")) as connection:
+                connection.execute("BEGIN")
+                if not self._has_tables(connection):
+                    return None
+                if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                    raise self._damaged("its pages do not add up")
+                tables = {
+                    table: connection.execute(f"SELECT * FROM {table}").fetchall()
+                    for table in ("facts", "generations", "entries", "measurements")
+                }
+        try:
+            history = _parse(tables)
+            self._seen = json.dumps(history.facts.pop("revision"))
+        except (ValueError, TypeError, KeyError) as error:
+            raise self._damaged(str(error)) from error
+        self._saved = dict([*history.facts.items(), *enumerate(history.generations)])
+        return history
+
+    def changed(self) -> bool:
+        """Whether someone else has written since this store last read or wrote."""
+        with self._explained("read"):
+            if not self._exists():
+                return False
+            with closing(self._connect("rw")) as connection:
+                if not self._has_tables(connection):
+                    return False
+                found = connection.execute("SELECT value FROM facts WHERE name = 'revision'").fetchone()
+        return found is None or (found[0] != self._seen and self._author not in found[0])
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer, or raise StudyError."""
+        with _locked(self.path):
+            try:
+                yield
+            finally:
+                if self._connection:
+                    self._connection.close()
+                    self._connection = None
+
+    def save(self, history: History) -> None:
+        """Commit what is new, all or nothing. After a failure the next save makes up for it."""
+        with self._explained("write"):
+            if self._connection is None:
+                self._exists()
+                self._connection = self._connect("rwc")
+            with self._connection as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                if not self._has_tables(connection):
+                    self._saved = {}
+                    for statement in _SCHEMA:
+                        connection.execute(statement)
+                written = self._append(connection, history)
+        self._saved |= written
+
+    def _append(self, connection: sqlite3.Connection, history: History) -> dict[Any, Any]:
+        entries, rows, generations = (
+            connection.execute(f"SELECT coalesce(max(id) + 1, 0) FROM {table}").fetchone()[0]
+            for table in ("entries", "measurements", "generations")
+        )
+        facts = {name: v for name, v in history.facts.items() if self._saved.get(name, self) is not v}
+        last = max(generations - 1, 0)  # an unfinished generation can still be edited
+        texts = {i: text for i, text in enumerate(history.generations[last:], last) if self._saved.get(i) is not text}
+        new_entries = [
+            (i, entry.solution, _json(entry.candidate), entry.source)
+            for i, entry in enumerate(history.entries[entries:], entries)
+        ]
+        new_rows = [(i, *row[:-2], _json(row.costs), row.note) for i, row in enumerate(history.rows[rows:], rows)]
+        if facts or texts or new_entries or new_rows:
+            stamped = facts | {"revision": f"{self._author} {uuid.uuid4().hex}"}
+            connection.executemany("REPLACE INTO facts VALUES (?, ?)", [(k, _json(v)) for k, v in stamped.items()])
+            connection.executemany("REPLACE INTO generations VALUES (?, ?)", texts.items())
+            connection.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", new_entries)
+            connection.executemany(f"INSERT INTO measurements VALUES (?{', ?' * len(Row._fields)})", new_rows)
+        return dict([*facts.items(), *texts.items()])
+
+    def _exists(self) -> bool:
+        if not self.path.exists():
+            return False
+        if not self.path.is_file():
+            raise StudyError(f"{self.path} is not a file. Name a study file, such as 'run.gemmlab'.")
+        if 0 < self.path.stat().st_size < _SMALLEST_FILE:
+            raise self._damaged("it is too short")
+        return True
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        # A reader asks for write access too, to undo a commit that a kill cut short. It does without if refused.
+        uri = f"{self.path.as_uri()}?mode={mode}"
+        return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+
+    def _has_tables(self, connection: sqlite3.Connection) -> bool:
+        application, version, schema = (
+            connection.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("application_id", "user_version", "schema_version")
+        )
+        if (application, version, schema) == (0, 0, 0):
+            return False
+        if application != APPLICATION_ID:
+            raise StudyError(f"{self.path} is a database, but not a gemmlab study. Choose another path.")
+        if version > FORMAT:
+            raise StudyError(
+                f"{self.path} has study format {version}, which is newer than this gemmlab reads ({FORMAT}). "
+                "Upgrade gemmlab to open it."
+            )
+        return True
+
+    def _damaged(self, cause: str) -> StudyError:
+        return StudyError(
+            f"{self.path} is damaged or is not a gemmlab study: {cause}. "
+            "It was left as it is. Restore a copy, or choose another path."
+        )
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+            broken = code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+            if broken and not isinstance(error, OSError):
+                raise self._damaged(str(error)) from error
+            way_out = " Nothing measured is lost: free some space or allow writing, then step again."
+            raise StudyError(f"Cannot {verb} {self.path}: {error}.{way_out * (verb == 'write')}") from error
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _parse(tables: dict[str, list[Any]]) -> History:
+    """Raises ValueError, TypeError or KeyError where the tables are not those of a study."""
+    for table in ("generations", "entries", "measurements"):
+        if tables[table] and tables[table][-1][0] != len(tables[table]) - 1:
+            raise ValueError(f"some of its {table} are missing")
+    facts = {name: json.loads(value) for name, value in tables["facts"]}
+    if missing := [name for name in FACTS if name not in facts]:
+        raise ValueError(f"it does not record its {missing[0]}")
+    entries, rows = tables["entries"], tables["measurements"]
+    candidates, costs = _dicts([entry[2] for entry in entries]), _dicts([row[9] for row in rows])
+    history = History(
+        facts,
+        [Entry(entry[1], candidate, entry[3]) for entry, candidate in zip(entries, candidates, strict=True)],
+        [Row._make((*row[1:9], cost, row[10])) for row, cost in zip(rows, costs, strict=True)],
+        [text for _, text in tables["generations"]],
+    )
+    known_entries, known_tasks = range(len(entries)), range(len(history.tasks))
+    for index, row in enumerate(history.rows):
+        timed = isinstance(row.gflops, float) and isinstance(row.us, float)
+        sound = row.entry in known_entries and row.task in known_tasks and row.status in STATUSES
+        if not sound or timed != (row.status == "ok"):
+            raise ValueError(f"measurement {index} makes no sense")
+    if len(history.generations) - facts["told"] not in (0, 1):
+        raise ValueError("some of its generations are missing")
+    return history
+
+
+def _dicts(texts: list[str]) -> list[dict[str, Any]]:
+    values = json.loads(f"[{','.join(texts)}]")  # one call is several times faster than one for each row
+    if not all(isinstance(value, dict) for value in values):
+        raise ValueError("a candidate or its costs cannot be read")
+    return values
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Lock a file beside the study's. The system lifts the lock when the process dies, so it never goes stale."""
+    lock = path.with_name(path.name + "-lock")
+    with _held_guard:
+        descriptor = None if lock in _held else _acquire(lock, path)
+        if descriptor is None:
+            raise StudyError(
+                f"{path} is in use: another run is writing to it. "
+                "Wait for that run, read it with Study.open, or choose another path."
+            )
+        _held.add(lock)
+    try:
+        yield
+    finally:
+        with _held_guard:
+            with suppress(OSError):
+                lock.unlink()
+            os.close(descriptor)
+            _held.discard(lock)
+
+
+def _acquire(lock: Path, path: Path) -> int | None:
+    while True:
+        try:
+            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise StudyError(f"Cannot write {path}: {error.strerror}. Choose a folder that you can write.") from error
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os.close(descriptor)
+            if isinstance(error, BlockingIOError | PermissionError):
+                return None
+            raise StudyError(f"Cannot lock {path}: {error.strerror}. Choose a disk that has file locks.") from error
+        with suppress(FileNotFoundError):  # the last holder may have removed the file that we opened
+            if os.path.samestat(os.fstat(descriptor), lock.stat()):
+                return descriptor
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The parts of a study. `gemmlab.study` joins them."""

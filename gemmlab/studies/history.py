@@ -1,0 +1,160 @@
+"""All that a study has done. It only grows, so another thread may read it while the study runs."""
+
+import json
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from gemmlab.errors import InputError
+from gemmlab.problem import Problem
+from gemmlab.search.backend import Outcome, Proposal
+from gemmlab.search.genes import Candidate, key, plain
+
+
+class Task(NamedTuple):
+    """One ranking: a problem on one kind of device."""
+
+    problem: Problem
+    device: str
+
+
+class Entry(NamedTuple):
+    """A named candidate. With `source` it is a custom kernel: the user's edit of that candidate's listing."""
+
+    solution: str
+    candidate: Candidate
+    source: str | None = None
+
+
+class Row(NamedTuple):
+    """One measurement. `entry` and `task` are positions in the history's lists."""
+
+    entry: int
+    task: int
+    generation: int | None
+    heat: int  # 0 in the search, then 1, 2, … for each time that the task's finalists were confirmed
+    status: str
+    gflops: float | None
+    us: float | None
+    spread: float | None
+    costs: Mapping[str, float]
+    note: str
+
+
+@dataclass
+class History:
+    """`facts` holds JSON values, each replaced and never edited. A generation is its proposals, as JSON text."""
+
+    facts: dict[str, Any]
+    entries: list[Entry] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    generations: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._by_key: dict[Hashable, int] = {}
+        self._by_name: dict[str, int] = {}
+        self._first: dict[int, dict[int, Row]] = {}
+        self._best_us: dict[int, float] = {}
+        self._entries_indexed = self._rows_indexed = 0
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        return [Problem(**fields) for fields in self.facts["problems"]]
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        return [Task(problem, device) for problem in self.problems for device in self.facts["devices"]]
+
+    @property
+    def measured(self) -> int:
+        """Distinct candidates so far: what a budget counts."""
+        self._index_rows()
+        return len(self._first)
+
+    @property
+    def pending(self) -> bool:
+        """Whether the last generation still waits for some of its scores."""
+        return bool(self.facts["told"] < len(self.generations))
+
+    def find(self, candidate: Candidate) -> int | None:
+        self._index_entries()
+        return self._by_key.get(key(candidate))
+
+    def named(self, solution: str) -> int | None:
+        self._index_entries()
+        return self._by_name.get(solution)
+
+    def enter(self, candidate: Candidate, name: str, source: str | None = None) -> int:
+        """Add an entry. Where a target gives two candidates one name, the later gets a number."""
+        unique, repeat = name, 1
+        while self.named(unique) is not None:
+            repeat += 1
+            unique = f"{name}#{repeat}"
+        self.entries.append(Entry(unique, plain(candidate, "candidate"), source))
+        return len(self.entries) - 1
+
+    def scored(self, entry: int | None) -> Mapping[int, Row]:
+        """An entry's rows from the search, by task."""
+        self._index_rows()
+        return {} if entry is None else self._first.get(entry, {})
+
+    def complete(self, candidate: Candidate) -> bool:
+        return len(self.scored(self.find(candidate))) == len(self.tasks)
+
+    def best_us(self, task: int) -> float | None:
+        self._index_rows()
+        return self._best_us.get(task)
+
+    def proposals(self, generation: int) -> list[Proposal]:
+        return [
+            Proposal(**fields | {name: tuple(fields[name]) for name in ("parents", "mutated") if name in fields})
+            for fields in json.loads(self.generations[generation])
+        ]
+
+    def outcomes(self, generation: int) -> list[Outcome]:
+        """What a backend is told about the candidates of a generation that have all their rows."""
+        outcomes = []
+        for proposal in self.proposals(generation):
+            scored = self.scored(self.find(proposal.candidate))
+            if len(scored) == len(self.tasks):
+                rows = [scored[task] for task in range(len(self.tasks))]
+                outcomes.append(Outcome(proposal.candidate, tuple(map(_score, rows)), tuple(r.costs for r in rows)))
+        return outcomes
+
+    # The indexes catch up on demand, so opening a file builds none, and Ctrl-C cannot leave one behind its list.
+    def _index_entries(self) -> None:
+        for index in range(self._entries_indexed, len(self.entries)):
+            entry = self.entries[index]
+            self._by_name[entry.solution] = index
+            if entry.source is None:
+                self._by_key[key(entry.candidate)] = index
+            self._entries_indexed = index + 1
+
+    def _index_rows(self) -> None:
+        for index in range(self._rows_indexed, len(self.rows)):
+            row = self.rows[index]
+            if not row.heat:
+                self._first.setdefault(row.entry, {})[row.task] = row
+                if row.us is not None and row.us < self._best_us.get(row.task, math.inf):
+                    self._best_us[row.task] = row.us
+            self._rows_indexed = index + 1
+
+
+def generation_text(proposals: Iterable[Proposal]) -> str:
+    """A generation as it is stored. A proposal's empty fields are left out."""
+    stories = [{name: v for name, v in vars(proposal).items() if v or name == "candidate"} for proposal in proposals]
+    try:
+        return json.dumps(stories, separators=(",", ":"), allow_nan=False, default=lambda v: plain(v, "proposal"))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The backend's proposals cannot be stored: {error}") from error
+
+
+def _score(row: Row) -> float | None:
+    if row.status == "skipped":
+        return None
+    if row.status != "ok":
+        return math.nan
+    # A problem with K = 0 has no arithmetic, and is ranked by time alone.
+    return row.gflops or (1 / row.us if row.us else 0.0)

@@ -1,0 +1,192 @@
+"""What a study does: step, run, confirm, and measure or build on demand."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count, islice
+from typing import Any
+
+from gemmlab.errors import InputError, unknown
+from gemmlab.search.genes import freeze, plain
+from gemmlab.search.space import Candidate, SearchSpace
+from gemmlab.studies.confirming import confirm
+from gemmlab.studies.context import check_names
+from gemmlab.studies.history import History
+from gemmlab.studies.limits import Limits
+from gemmlab.studies.measuring import row_of
+from gemmlab.studies.progress import progress_bar
+from gemmlab.studies.session import Session
+from gemmlab.studies.setup import make_backend
+from gemmlab.targets.base import Job
+
+_STALL = 100  # generations in a row with nothing new, after which a backend has nothing more to say
+_MOST_BUILT = 100_000
+
+
+def step(session: Session, limits: Limits) -> int | None:
+    """The number of the generation that was worked on, or None if the search is over."""
+    with session.changing():
+        history = session.setup.history
+        stepped = _generation(session, limits)
+        history.facts["stopped"] = "finished" if not stepped else "stop" if history.pending else None
+        return len(history.generations) - 1 if stepped else None
+
+
+def run(session: Session, limits: Limits, show: bool | None) -> None:
+    try:
+        with session.changing(), progress_bar(session.setup.history, limits, show) as redraw:
+
+            def watch() -> None:
+                redraw()
+                if limits.watch:
+                    limits.watch()
+
+            session.bench()
+            facts = session.setup.facts
+            facts["stopped"] = "stop"  # what the file says if the run is killed
+            facts["stopped"] = _search(session, replace(limits, watch=watch))
+            _conclude(session, limits)
+    finally:
+        session.close()
+
+
+def conclude(session: Session, limits: Limits) -> None:
+    with session.changing():
+        _conclude(session, limits)
+
+
+def inject(session: Session, candidate: Candidate) -> None:
+    with session.changing():
+        search, history = session.search(), session.setup.history
+        candidate = _member(_as_candidate(candidate), search.context.space)
+        if (entry := history.find(candidate)) is not None and history.scored(entry):
+            raise InputError(f"That candidate is already measured, as {history.entries[entry].solution!r}.")
+        search.inject(candidate)
+        history.facts["stopped"] = None
+
+
+def measure_one(session: Session, candidate: Candidate, source: str | None, name: str | None) -> int:
+    """The entry that was measured. The backend hears of a candidate of its space with the next generation."""
+    candidate = _as_candidate(candidate)
+    with session.changing():
+        bench, history, generation = session.bench(), session.setup.history, None
+        check_names(list(candidate), bench.target)
+        broken = [bench.target.rejections(problem, candidate) for problem in history.problems]
+        if all(broken):
+            raise InputError(f"The candidate suits no problem of this study. {_sentences(broken[0])}")
+        if source is not None or name is not None:
+            entry = _custom_entry(session, candidate, source, name)
+        else:
+            if not history.scored(history.find(candidate)) and candidate in session.search().context.space:
+                session.search().inject(candidate)
+                generation = history.facts["told"]
+            entry = bench.entry(candidate)
+        bench.measure([entry], generation, Limits(), cut=False)
+        return entry
+
+
+def build(session: Session, limits: Limits) -> History:
+    """A history of its own, with an untimed or failed row for each kernel."""
+    with session.changing():
+        target, study = session.setup.target, session.setup.history
+        built = History(study.facts | {"devices": study.facts["devices"][:1]})
+        pools = [{"pool": settings["pool"]} for settings in study.facts["settings"] if "pool" in settings]
+        context = session.search().context
+        if limits.budget is None and not pools and context.space.census(limit=2000).valid > _MOST_BUILT:
+            raise InputError(f"The space has over {_MOST_BUILT:,} kernels. Narrow it, or give a budget.")
+        backend = make_backend("exhaustive", context, pools[-1] if pools else {})
+        proposals = islice((proposal for batch in iter(backend.propose, []) for proposal in batch), limits.budget)
+        while chunk := list(islice(proposals, 64)):
+            jobs = {
+                (entry, task): Job(problem, proposal.candidate)
+                for proposal in chunk
+                for entry in [built.enter(proposal.candidate, target.solution(proposal.candidate))]
+                for task, problem in enumerate(built.problems)
+                if not target.rejections(problem, proposal.candidate)
+            }
+            results = zip(jobs, target.build(list(jobs.values())), strict=True)
+            built.rows += [row_of(entry, task, None, result) for (entry, task), result in results]
+        return built
+
+
+def _generation(session: Session, limits: Limits) -> bool:
+    search, bench, history = session.search(), session.bench(), session.setup.history
+    if not search.open_generation():
+        return False
+    session.save()
+    number = len(history.generations) - 1
+    bench.measure(bench.within_budget((p.candidate for p in history.proposals(number)), limits), number, limits)
+    search.close_generation()
+    return True
+
+
+def _search(session: Session, limits: Limits) -> str:
+    """Step until a limit is met, and say which."""
+    bench, history, stalled = session.bench(), session.setup.history, 0
+    while stalled < _STALL:
+        if limits.spent(history.measured) and not history.pending:
+            return "budget"
+        if bench.out_of_time(limits):
+            return "stop" if limits.stopped else "seconds"
+        rows = len(history.rows)
+        if not _generation(session, limits):
+            break
+        if history.pending and not bench.out_of_time(limits):
+            return "budget"
+        stalled = stalled + 1 if len(history.rows) == rows else 0
+    return "finished"
+
+
+def _conclude(session: Session, limits: Limits) -> None:
+    if limits.stopped:
+        return
+    champions = session.setup.facts["champions"] = session.search().champions()
+    if session.setup.target.noisy:
+        confirm(session.bench(), champions, limits)
+
+
+def _custom_entry(session: Session, candidate: Candidate, source: Any, name: Any) -> int:
+    history = session.setup.history
+    if not isinstance(source, str) or not source.strip():
+        raise InputError("A custom kernel needs source=, the text of your edited listing.")
+    if name is None:
+        name = next(name for n in count(1) if history.named(name := f"custom{n}") is None)
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise InputError(f"A custom kernel's name is one line of text, got {name!r}.")
+    # Refused by a target that has no listings, which would otherwise time the candidate under the user's name.
+    target = session.setup.target
+    target.kernel(next(p for p in history.problems if not target.rejections(p, candidate)), candidate)
+    if (entry := history.named(name)) is None:
+        return history.enter(candidate, name, source)
+    if history.entries[entry][1:] != (candidate, source):
+        raise InputError(f"The study already has another solution named {name!r}. Choose a new name.")
+    return entry
+
+
+def _as_candidate(candidate: Any) -> Candidate:
+    if not isinstance(candidate, Mapping):
+        raise InputError(f"A candidate is a dict of parameter values, got {candidate!r}.")
+    # A space of one checks the names and the values.
+    return plain(SearchSpace({name: [value] for name, value in candidate.items()}).sample(1)[0], "candidate")
+
+
+def _member(candidate: Candidate, space: SearchSpace) -> Candidate:
+    """The candidate as the space spells it. A parameter that has one value may be left out."""
+    values = space.genes.values
+    candidate = {name: listed[0] for name, listed in space.parameters.items() if len(values[name]) == 1} | candidate
+    for name, value in candidate.items():
+        if name not in values:
+            raise InputError(unknown("parameter", name, values))
+        if freeze(value) not in map(freeze, values[name]):
+            raise InputError(f"{name}={value!r} is outside the space, which has {values[name]}. Widen it first.")
+    if (genome := space.genes.encode(candidate)) is None:
+        missing = [name for name in space.parameters if name not in candidate]
+        cause = f"it lacks {', '.join(missing)}" if missing else "it matches no alternative of a group"
+        raise InputError(f"The candidate is not in the space: {cause}.")
+    candidate = space.genes.decode(genome)
+    if broken := space.rejections(candidate):
+        raise InputError(f"The candidate is not valid. {_sentences(broken)}")
+    return candidate
+
+
+def _sentences(broken: Mapping[str, str]) -> str:
+    return " ".join(f"{rule}: {sentence.rstrip('.')}." for rule, sentence in broken.items())

@@ -1,0 +1,207 @@
+"""A study's working parts, and the right to change it: one thread at a time, and one process for each file."""
+
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
+
+from gemmlab.errors import StudyError, UnsupportedError
+from gemmlab.problem import Problem
+from gemmlab.search.backend import Backend
+from gemmlab.search.space import SearchSpace
+from gemmlab.store import Store
+from gemmlab.studies import setup as facts
+from gemmlab.studies.history import History
+from gemmlab.studies.measuring import Bench
+from gemmlab.studies.search import Search
+from gemmlab.studies.settings import read_history, resolve
+from gemmlab.studies.setup import Setup
+from gemmlab.targets.base import Target
+from gemmlab.targets.cluster import Cluster, Local
+
+
+class Session:
+    def __init__(self, setup: Setup, store: Store | None, client: Any, site: Local | Cluster | None = None) -> None:
+        self.setup, self.store, self.client = setup, store, client
+        self._site = site
+        self._search: Search | None = None
+        self._bench: Bench | None = None
+        self._offered: dict[str, Any] = {}  # settings given on reopening, which take effect with the first change
+        self._busy = threading.Lock()
+
+    @classmethod
+    def start(
+        cls,
+        problems: Problem | Iterable[Problem],
+        target: Target | str,
+        space: SearchSpace | None,
+        backend: str | type[Backend] | None,
+        seed: int | None,
+        path: str | os.PathLike[str] | None,
+        settings: Mapping[str, Any] | None,
+        client: Any,
+    ) -> Self:
+        """Begin a study, or resume the one at `path`. Nothing is written until all of it has been accepted."""
+        problems, named, target = facts.as_problems(problems), isinstance(target, str), facts.as_target(target)
+        for problem in problems:
+            target.require(problem)
+        space = target.space(problems) if space is None else facts.as_space(space)
+        site = Local(target) if client is None else Cluster(target, client)
+        devices, store = site.devices(), None if path is None else Store(path)
+        with store.writing() if store else ExitStack():
+            if store and (history := store.read()):
+                facts.require_problems(history, problems, store.path)
+                facts.require_devices(history, devices, target.basis, store.path)
+                facts.require_space(history, space, store.path)
+            else:
+                history = History(facts.new_facts(problems, target, devices, space))
+            session = cls(Setup(history), store, client, site)
+            session.setup.given_target, session.setup.given_space = target, space
+            session._choose(backend, seed, resolve(settings, devices))
+            session.search()
+            session.save()
+        if named:  # nobody else holds this target, so nobody else would close it
+            weakref.finalize(session, target.close)
+        return session
+
+    @classmethod
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        target: Target | str | None,
+        space: SearchSpace | None,
+        backend: type[Backend] | None,
+        settings: Mapping[str, Any] | None,
+        client: Any,
+    ) -> Self:
+        store = Store(path)
+        history = read_history(store)
+        session = cls(Setup(history), store, client)
+        if target is not None:
+            target = session.setup.given_target = facts.as_target(target)
+            with suppress(UnsupportedError):  # it is checked again before anything is measured
+                if client is None and history.facts["target"] is None:
+                    facts.require_devices(history, [target.device], target.basis, store.path)
+        if space is not None:
+            facts.require_space(history, facts.as_space(space), store.path)
+            session.setup.given_space = space
+        if backend is not None and facts.backend_name(backend).startswith("class "):
+            session.setup.given_backend = backend
+        session._offered = resolve(settings, history.facts["devices"])
+        return session
+
+    def restarted(self) -> Self:
+        old = self.setup
+        setup = Setup(History(old.facts | facts.blank_search()))
+        setup.given_target, setup.given_space, setup.given_backend = old.target, old.given_space, old.given_backend
+        setup.given_settings = list(old.given_settings)
+        session = type(self)(setup, None, self.client, self._site)
+        session._offered = self._offered
+        return session
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Hold the right to change the study, and save on the way out, whatever happens."""
+        if not self._busy.acquire(blocking=False):
+            raise StudyError("The study is running. Stop it, or wait for the step to end, and then change it.")
+        try:
+            with self.store.writing() if self.store else ExitStack():
+                self._catch_up()
+                try:
+                    self._offer(self._offered)
+                    yield
+                except BaseException:
+                    self._search = None  # the backend may have been cut short halfway through a call
+                    with suppress(StudyError):
+                        self.save()
+                    raise
+                self.save()
+        finally:
+            self._busy.release()
+
+    def search(self) -> Search:
+        if self._search is None:
+            self._search = Search(self.setup)
+        return self._search
+
+    def bench(self) -> Bench:
+        """Refused unless the devices at hand are those of the study."""
+        history, target = self.setup.history, self.setup.target
+        if self._site is None:
+            self._site = Local(target) if self.client is None else Cluster(target, self.client)
+        if self._bench is None:
+            self._site.require()
+            facts.require_devices(history, self._site.devices(), target.basis, self.store.path if self.store else None)
+            self._bench = Bench(history, target, self._site, self.store)
+        return self._bench
+
+    def save(self) -> None:
+        if self.store:
+            self.store.save(self.setup.history)
+
+    def configure(self, settings: Mapping[str, Any]) -> None:
+        with self.changing():
+            self.search().configure(resolve(settings, self.setup.facts["devices"]))
+
+    def edit_space(self, space: SearchSpace) -> None:
+        with self.changing():
+            self.search().retarget(facts.as_space(space))
+            self.setup.facts["stopped"] = None
+
+    def refresh(self) -> bool:
+        if not self._busy.acquire(blocking=False):
+            return False
+        try:
+            return self._catch_up()
+        finally:
+            self._busy.release()
+
+    def close(self) -> None:
+        if self._site and not self._busy.locked():
+            self._site.close()
+
+    def _catch_up(self) -> bool:
+        if not (self.store and self.store.changed()):
+            return False
+        history, old = read_history(self.store), self.setup.history
+        facts.require_problems(history, old.problems, self.store.path)  # the file may have been replaced
+        facts.require_devices(history, old.facts["devices"], old.facts["basis"], self.store.path)
+        self.setup.history, self._search, self._bench = history, None, None
+        return True
+
+    def _choose(self, backend: str | type[Backend] | None, seed: int | None, settings: dict[str, Any]) -> None:
+        """What is not given stays as it was. Another backend or seed takes over what has been measured."""
+        setup, history = self.setup, self.setup.history
+        name = setup.facts["backend"] if backend is None else facts.backend_name(backend)
+        seed = setup.facts["seed"] if seed is None else facts.as_count("seed", seed)
+        setup.given_backend = backend if isinstance(backend, type) else None
+        if history.generations and (name, seed) != (setup.facts["backend"], setup.facts["seed"]):
+            was = f"{setup.facts['backend']} with seed {setup.facts['seed']}"
+            warnings.warn(f"This study began as {was}. It continues as {name} with seed {seed}.", stacklevel=4)
+            setup.facts["state"] = None
+        elif not history.generations:
+            setup.facts["state"] = {}
+        if name != setup.facts["backend"] or (settings and not history.generations):
+            setup.facts["settings"] = [facts.storable(settings)]
+        setup.facts.update(backend=name, seed=seed)
+        self._offer(settings)
+
+    def _offer(self, settings: dict[str, Any]) -> None:
+        """Settings that the study has had before only bring back the user's objects. New ones are a change."""
+        self._offered = {}
+        if not settings:
+            return
+        known = self.setup.facts["settings"]
+        if facts.storable(settings) in known:
+            self.setup.given_settings.append(settings)
+            return
+        self.setup.add_settings(settings)
+        self._search = None
+        try:
+            self.search()
+        except BaseException:
+            self.setup.facts["settings"] = known
+            raise

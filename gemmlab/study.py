@@ -1,0 +1,332 @@
+"""A study: one search, with its history."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from gemmlab.analysis.pareto import pareto
+from gemmlab.errors import InputError, StudyError, unknown
+from gemmlab.problem import Problem
+from gemmlab.search.backend import Backend, Proposal
+from gemmlab.search.genes import plain
+from gemmlab.search.space import Candidate, SearchSpace
+from gemmlab.studies import progress, ranking, running
+from gemmlab.studies.history import History, Row
+from gemmlab.studies.limits import DEFAULT_SECONDS, Limits
+from gemmlab.studies.session import Session
+from gemmlab.studies.tables import in_proposal_order, results_table
+from gemmlab.targets.base import Target
+
+if TYPE_CHECKING:
+    from gemmlab.library import Library
+
+__all__ = ["Generation", "Study", "tune"]
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """One generation's candidates, each with its ancestry."""
+
+    number: int
+    proposals: list[Proposal]
+    solutions: list[str | None]  # each proposal's name in the results; None until it is measured
+    finished: bool
+
+
+class Study:
+    """A search for the fastest candidate on each problem.
+
+    The defaults are the CPU, the target's own space, the `guided` backend and seed 0. `settings` go to the
+    backend. With `path`, every measurement is saved as it is made, and an existing study there is resumed.
+    With a Dask `client`, its workers measure. Any thread may read a study while one thread steps it.
+    """
+
+    def __init__(
+        self,
+        problems: Problem | Iterable[Problem],
+        *,
+        target: Target | str = "cpu",
+        space: SearchSpace | None = None,
+        backend: str | type[Backend] | None = None,
+        seed: int | None = None,
+        path: PathLike | None = None,
+        settings: Mapping[str, Any] | None = None,
+        client: Any = None,
+    ) -> None:
+        self._session = Session.start(problems, target, space, backend, seed, path, settings, client)
+
+    @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        target: Target | str | None = None,
+        space: SearchSpace | None = None,
+        *,
+        backend: type[Backend] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        client: Any = None,
+    ) -> Self:
+        """Read a saved study, even during a run. To step it, pass again whatever held your own functions."""
+        return cls._of(Session.open(path, target, space, backend, settings, client))
+
+    def restarted(self) -> Self:
+        """A new study, with no file and nothing measured, set up as this one is now."""
+        return self._of(self._session.restarted())
+
+    def step(self, *, stop: threading.Event | None = None, watch: Callable[[], object] | None = None) -> pd.DataFrame:
+        """Measure one generation, or the rest of an unfinished one, and return its rows. Empty once the search is over.
+
+        Setting `stop` ends it after the measurement in flight. `watch()` is called after each candidate.
+        """
+        number = running.step(self._session, Limits(stop=stop, watch=watch))
+        return self._table([] if number is None else [row for row in self._rows() if row.generation == number])
+
+    def run(
+        self,
+        budget: int | None = None,
+        seconds: float | None = None,
+        *,
+        progress: bool | None = None,
+        stop: threading.Event | None = None,
+        watch: Callable[[], object] | None = None,
+    ) -> Self:
+        """Search until the whole study has `budget` candidates or this call has taken `seconds`, then confirm.
+
+        With neither, it ends within 10 s a problem. By default the progress bar shows in terminals and notebooks.
+        """
+        return self._run(Limits(budget, seconds, stop, watch), progress)
+
+    def confirm(self, *, stop: threading.Event | None = None) -> pd.DataFrame:
+        """Time the finalists again, as `run` does at its end, and return `best()`."""
+        running.conclude(self._session, Limits(stop=stop))
+        return self.best()
+
+    def measure(self, candidate: Candidate, *, source: str | None = None, name: str | None = None) -> pd.DataFrame:
+        """Measure one candidate now, even outside the space, and return its rows. None is measured twice.
+
+        With `source`, your edit of that candidate's listing is checked and timed in its place, under `name`.
+        """
+        entry = running.measure_one(self._session, candidate, source, name)
+        return self._table([row for row in self._rows() if row.entry == entry])
+
+    def build(self, budget: int | None = None) -> pd.DataFrame:
+        """Write and assemble the space's first `budget` kernels, or the pool's, and run none. Nothing is recorded."""
+        built = running.build(self._session, Limits(budget))
+        return results_table(built, in_proposal_order(built.rows))
+
+    def inject(self, candidate: Candidate) -> None:
+        """Add a candidate of the space to the generation that is measured next."""
+        running.inject(self._session, candidate)
+
+    def configure(self, **settings: Any) -> None:
+        """Change the backend's settings, from its next proposal on."""
+        self._session.configure(settings)
+
+    @property
+    def space(self) -> SearchSpace:
+        """Set it to narrow or widen the search. What was measured is kept."""
+        return self._session.setup.space
+
+    @space.setter
+    def space(self, space: SearchSpace) -> None:
+        self._session.edit_space(space)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The backend's settings now in force, defaults included. `configure` changes them."""
+        return self._session.search().backend.settings()
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(self._history.problems)
+
+    @property
+    def target(self) -> Target:
+        return self._session.setup.target
+
+    @property
+    def path(self) -> Path | None:
+        return self._session.store.path if self._session.store else None
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """The devices and their description, the basis, the backend, its seed and each change of its settings."""
+        names = ("devices", "description", "basis", "backend", "seed", "settings")
+        return plain({name: self._history.facts[name] for name in names}, "about")
+
+    @property
+    def measured(self) -> int:
+        """Distinct candidates so far: what a budget counts."""
+        return self._history.measured
+
+    @property
+    def stopped(self) -> str | None:
+        """Why the search last ended: "budget", "finished", "seconds" or "stop". None after an ordinary step."""
+        return self._history.facts["stopped"]
+
+    @property
+    def partial(self) -> bool:
+        """Whether a time limit or a stop cut the search short."""
+        return self.stopped in ("seconds", "stop")
+
+    @property
+    def generations(self) -> int:
+        """How many have been proposed. The last may be unfinished."""
+        return len(self._history.generations)
+
+    def generation(self, number: int = -1) -> Generation:
+        """A generation's proposals. They are numbered from 0, and -1 is the latest."""
+        history = self._history
+        numbers = range(len(history.generations))
+        if number not in range(-len(numbers), len(numbers)):
+            raise InputError(f"There is no generation {number!r}: the study has {len(numbers)}, numbered from 0.")
+        number = numbers[int(number)]
+        proposals = history.proposals(number)
+        entries = [history.find(proposal.candidate) for proposal in proposals]
+        names = [history.entries[e].solution if e is not None and history.scored(e) else None for e in entries]
+        return Generation(number, proposals, names, finished=number < history.facts["told"])
+
+    def log(self) -> list[str]:
+        """The lines that the backend has logged."""
+        return list(self._history.facts["log"])
+
+    def statistics(self) -> pd.DataFrame:
+        """The backend's own figures, one row for each finished generation. Empty if it keeps none."""
+        return pd.DataFrame(self._history.facts["statistics"])
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """Every measurement. The table is a copy, which is yours to edit."""
+        return self._table(self._rows())
+
+    def best(self) -> pd.DataFrame:
+        """The winner on each problem and device. One on which nothing ran correctly has no row."""
+        return self._table(ranking.winners(self._history.rows[:]))
+
+    def champions(self) -> pd.DataFrame:
+        """The rows of the backend's own choice at the last confirmation, less any that failed one."""
+        rows = self._history.rows[:]
+        chosen = set(self._history.facts["champions"]) - {row.entry for row in rows if row.heat and row.status != "ok"}
+        return self._table([row for row in self._standings() if row.entry in chosen])
+
+    def pareto(self, cost: str | Problem | None = None, *, dominated: bool = False) -> pd.DataFrame:
+        """On each problem and device, the candidates that no other beats in both GFLOPS and `cost`."""
+        return pareto(self._table(self._standings()), cost, dominated=dominated)
+
+    def candidate(self, solution: str) -> Candidate:
+        """The exact candidate behind a name in the `solution` column."""
+        return plain(self._history.entries[self._entry(solution)].candidate, "candidate")
+
+    def source(self, solution: str) -> str | None:
+        """A custom kernel's listing, or None for a generated kernel."""
+        return self._history.entries[self._entry(solution)].source
+
+    def library(self, *, device: str | None = None) -> "Library":
+        """The winners, ready to multiply. A study of several devices needs `device`."""
+        from gemmlab.library import Library
+
+        history = self._history
+        devices = history.facts["devices"]
+        if device is None and len(devices) > 1:
+            raise InputError(f"This study has a winner for each device. Pass device=, one of: {', '.join(devices)}.")
+        if device is not None and device not in devices:
+            raise InputError(unknown("device", device, devices))
+        tasks = [index for index, task in enumerate(history.tasks) if device in (None, task.device)]
+        won = {row.task: history.entries[row.entry] for row in ranking.winners(history.rows[:]) if row.task in tasks}
+        if not won:
+            raise StudyError(f"There is no winner to make a library of. {progress.why_no_winner(history, tasks[0])}")
+        winners = {history.tasks[task].problem: self.candidate(entry.solution) for task, entry in won.items()}
+        sources = {history.tasks[task].problem: entry.source for task, entry in won.items() if entry.source}
+        return Library(self.target, winners, sources=sources)
+
+    def refresh(self) -> bool:
+        """Read whatever another run has added to the file. Returns whether there was anything."""
+        return self._session.refresh()
+
+    def close(self) -> None:
+        """Release the target's processes and buffers, as `run` does. The study can still be read and stepped."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __str__(self) -> str:
+        return progress.summary(self._history)
+
+    def __repr__(self) -> str:
+        return f"<Study: {self}>"
+
+    @classmethod
+    def _of(cls, session: Session) -> Self:
+        study = cls.__new__(cls)
+        study._session = session
+        return study
+
+    @property
+    def _history(self) -> History:
+        return self._session.setup.history
+
+    def _run(self, limits: Limits, show: bool | None) -> Self:
+        asked = limits.seconds
+        if limits.budget is None and asked is None:
+            limits = replace(limits, seconds=DEFAULT_SECONDS * len(self._history.problems))
+        running.run(self._session, limits, show)
+        if asked is not None and self.stopped == "seconds":
+            count = progress.counted(self.measured, "candidate")
+            warnings.warn(
+                f"The search is partial: it reached its time limit of {asked:g} s with {count}.", stacklevel=3
+            )
+        history = self._history
+        lost = {row.task for row in history.rows} - {row.task for row in ranking.winners(history.rows)}
+        if lost:
+            others = f" ({progress.counted(len(lost) - 1, 'other problem')} too)" if len(lost) > 1 else ""
+            warnings.warn(progress.why_no_winner(history, min(lost)) + others, stacklevel=3)
+        return self
+
+    def _rows(self) -> list[Row]:
+        return in_proposal_order(self._history.rows[:])
+
+    def _standings(self) -> list[Row]:
+        return [row for rows in ranking.by_task(self._history.rows[:]).values() for row in ranking.standings(rows)]
+
+    def _table(self, rows: list[Row]) -> pd.DataFrame:
+        return results_table(self._history, rows)
+
+    def _entry(self, solution: str) -> int:
+        entry = self._history.named(solution) if isinstance(solution, str) else None
+        if entry is None:
+            raise InputError(f"This study has no solution {solution!r}. Take a name from study.results['solution'].")
+        return entry
+
+
+def tune(
+    problems: Problem | Iterable[Problem],
+    *,
+    target: Target | str = "cpu",
+    space: SearchSpace | None = None,
+    backend: str | type[Backend] | None = None,
+    seed: int | None = None,
+    path: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    client: Any = None,
+    budget: int | None = None,
+    seconds: float | None = None,
+    progress: bool | None = None,
+) -> Study:
+    """Build a `Study` and run it. Setting up counts towards `seconds`."""
+    limits = Limits(budget, seconds)
+    study = Study(
+        problems, target=target, space=space, backend=backend, seed=seed, path=path, settings=settings, client=client
+    )
+    return study._run(limits, progress)
