@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from gemmlab.device import Device as Device
     from gemmlab.errors import GemmlabError as GemmlabError
     from gemmlab.formats.bench import read_bench as read_bench
+    from gemmlab.formats.definitions import read_definition as read_definition
+    from gemmlab.formats.definitions import read_workload as read_workload
+    from gemmlab.formats.definitions import write_definition as write_definition
     from gemmlab.formats.tensile_config import read_config as read_config
     from gemmlab.library import Library as Library
     from gemmlab.problem import Problem as Problem
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from gemmlab.targets.custom import CustomTarget as CustomTarget
     from gemmlab.targets.registry import target as target
     from gemmlab.targets.replay import ReplayTarget as ReplayTarget
+    from gemmlab.workload import Run as Run
+    from gemmlab.workload import Workload as Workload
 
 __version__ = "0.1.0"
 
@@ -33,15 +38,20 @@ _HOMES = {
     "Library": "library",
     "Problem": "problem",
     "ReplayTarget": "targets.replay",
+    "Run": "workload",
     "SearchSpace": "search.space",
     "Study": "study",
+    "Workload": "workload",
     "compare": "analysis.compare",
     "cover": "analysis.cover",
     "pareto": "analysis.pareto",
     "read_bench": "formats.bench",
     "read_config": "formats.tensile_config",
+    "read_definition": "formats.definitions",
+    "read_workload": "formats.definitions",
     "target": "targets.registry",
     "tune": "study",
+    "write_definition": "formats.definitions",
 }
 _PACKAGES = ("analysis", "formats", "search")
 __all__ = list(_HOMES)

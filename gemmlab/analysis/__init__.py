@@ -1,6 +1,29 @@
 """Questions about a results table, each with a figure. They serve a study's table and a file's alike."""
 
+from gemmlab.analysis.compare import compare, regressions
+from gemmlab.analysis.cover import cover
+from gemmlab.analysis.figures.causes import plot_importance, plot_roofline
 from gemmlab.analysis.figures.fronts import plot_pareto
+from gemmlab.analysis.figures.rankings import plot_compare, plot_cover, plot_winners
+from gemmlab.analysis.importance import importance
 from gemmlab.analysis.pareto import pareto
+from gemmlab.analysis.report import summary
+from gemmlab.analysis.roofline import roofline
+from gemmlab.analysis.winners import winners
 
-__all__ = ["pareto", "plot_pareto"]
+__all__ = [
+    "compare",
+    "cover",
+    "importance",
+    "pareto",
+    "plot_compare",
+    "plot_cover",
+    "plot_importance",
+    "plot_pareto",
+    "plot_roofline",
+    "plot_winners",
+    "regressions",
+    "roofline",
+    "summary",
+    "winners",
+]

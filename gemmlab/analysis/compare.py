@@ -135,7 +135,7 @@ def _keys(old: pd.DataFrame, new: pd.DataFrame, left: Ints, right: Ints, ignored
     first, second = (
         both.reindex(rows).reset_index(drop=True) for rows in (left, np.where(right < 0, -1, right + len(old)))
     )
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for name in names:
         if name in ignored:
             columns |= {f"{name}_before": first[name], f"{name}_after": second[name]}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.scores import Floats, Ints, Scores, first_of, noted, score
+from gemmlab.analysis.scores import Floats, Ints, Scores, basis_of, first_of, noted, score
 from gemmlab.errors import InputError, unknown
 from gemmlab.table import parameter_columns
 
@@ -42,7 +42,7 @@ def importance(table: pd.DataFrame, *, parameters: Iterable[str] | None = None) 
         "No parameter varies among the valid solutions of any one problem." * result.empty,
         "A parameter with another value in every solution has no importance." * bool(result["importance"].isna().any()),
     ]
-    return noted(result, notes)
+    return noted(result, notes, basis=basis_of(table))
 
 
 def _checked(table: pd.DataFrame, parameters: Iterable[str]) -> list[str]:

@@ -80,7 +80,7 @@ def call_counts(scores: Scores, log: pd.DataFrame | None = None) -> Floats | Non
         raise InputError(f"The log of calls and the table have no problem in common. {mismatch(left, right, place)[1]}")
     lent = np.bincount(takers[pairs["right"]], weights=counts[lenders[pairs["left"]]], minlength=len(own))
     total = np.nan_to_num(own) + lent
-    return total if total[scores.winner >= 0].any() else None
+    return total if total[scores.winner >= 0].any() or not len(scores.row) else None
 
 
 def _own_counts(scores: Scores) -> Floats:

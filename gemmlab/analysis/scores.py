@@ -204,6 +204,12 @@ def has_status(table: pd.DataFrame, *statuses: str) -> Flags:
     return table["status"].isin(statuses).to_numpy(dtype=bool)
 
 
+def basis_of(table: pd.DataFrame) -> str:
+    """Whether the numbers were measured or modelled, or both; on either side, for a comparison."""
+    names = [name for name in ("basis", "basis_before", "basis_after") if name in table]
+    return " and ".join(sorted({str(basis) for name in names for basis in table[name].dropna().unique()}))
+
+
 def places(problems: pd.DataFrame) -> Ints:
     return codes(problems, [name for name in PLACE if name in problems])
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gemmlab.errors import UnsupportedError
+from gemmlab.analysis.scores import basis_of
+from gemmlab.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,6 +63,16 @@ def panels(figure: Figure, count: int = 1, columns: int = 3, **layout: Any) -> l
     return grid[:count]
 
 
+def style(number: int) -> tuple[str, str]:
+    """A series' colour and marker. Either tells neighbours apart, and together they tell 35 series apart."""
+    return COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
+
+
+def require(result: pd.DataFrame, column: str, source: str) -> None:
+    if not isinstance(result, pd.DataFrame) or column not in result:
+        raise InputError(f"This figure draws what {source} gives. Call that on the table first.")
+
+
 def empty_figure(title: str, why: str) -> Figure:
     return new_figure(7, 0.9, title, why or "No row has a valid timing.")
 
@@ -93,6 +104,15 @@ def short_numbers(axis: Axis) -> None:
     axis.set_major_formatter(lambda value, _: _short(value))
 
 
+def log_ticks(axis: Axis) -> None:
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axis.set_minor_formatter(NullFormatter())
+    short_numbers(axis)
+
+
 def _short(value: float) -> str:
     scale, suffix = next((step for step in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(value) >= step[0]), (1, ""))
     return f"{value / scale:.5g}{suffix}"
@@ -101,5 +121,5 @@ def _short(value: float) -> str:
 def titled(title: str, table: pd.DataFrame) -> str:
     """The title, with the device if there is only one, and whether the numbers were measured or modelled."""
     devices = table["device"].dropna().unique() if "device" in table else []
-    basis = " and ".join(sorted(map(str, table["basis"].dropna().unique()))) if "basis" in table else ""
+    basis = basis_of(table)
     return title + (f" on {devices[0]}" if len(devices) == 1 else "") + (f" ({basis})" if basis else "")

@@ -1,0 +1,96 @@
+"""Tables and comparisons as a few lines of text, for a terminal."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from gemmlab.analysis.compare import VERDICTS
+from gemmlab.analysis.matching import call_counts
+from gemmlab.analysis.scores import Scores, labels, listed, plural, score, whole
+from gemmlab.analysis.winners import winners_of
+
+
+def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
+    """What a results table holds and who wins, or the outcome of a `gl.compare`, with at most `rows` problems."""
+    compared = isinstance(table, pd.DataFrame) and {"verdict", "speedup"} <= set(table.columns)
+    lines = _comparison(table, whole("rows", rows)) if compared else _results(score(table), whole("rows", rows))
+    # A file's text must not reach the terminal as control codes.
+    return "\n".join("".join(c if c.isprintable() else " " for c in line).rstrip() for line in lines).strip()
+
+
+def _results(scores: Scores, rows: int) -> list[str]:
+    table, best = scores.table, winners_of(scores)
+    counts = [plural(len(table), "row"), plural(len(scores.problems), "problem")]
+    counts += [plural(solutions, "solution")] if (solutions := table.get("solution", pd.Series()).nunique()) else []
+    lines = [", ".join(counts)]
+    for name in ("status", "device", "dtype", "basis"):
+        if name in table and len(tally := table[name].value_counts().loc[lambda count: count > 0]):
+            words = [f"{value} {count:,}" if len(tally) > 1 else str(value) for value, count in tally.items()]
+            lines.append(f"{name + ':':8}{', '.join(words) if name == 'status' else listed(words)}")
+    if best.empty:
+        return [*lines, "", "No row has a valid timing.", *_untimed(scores, rows)]
+
+    if (gain := best.attrs["gain"]) is not None:
+        improved = f"{int((best['gain'] > 1).sum()):,} of {plural(int(best['gain'].notna().sum()), 'problem')}"
+        lines.append(f"gain:   {gain:.3f}× over the first choice ({_mean(best)}); faster on {improved}")
+    order = next(name for name in ("calls", "gflops", "us") if name in best and best[name].notna().any())
+    top = best.sort_values(order, ascending=order == "us", kind="stable").head(rows)
+    columns = {"GFLOPS": "gflops", "µs": "us", "gain": "gain", "calls": "calls", "winner": "solution"}
+    lines += ["", *_grid(top, columns, len(best))]
+    if unsolved := len(scores.problems) - len(best):
+        lines += ["", f"Without a valid timing: {plural(unsolved, 'problem')}."]
+    return lines
+
+
+def _untimed(scores: Scores, rows: int) -> list[str]:
+    problems = scores.problems.assign(calls=call_counts(scores))
+    top = problems.sort_values("calls", ascending=False, kind="stable").head(rows)
+    return ["", *_grid(top, {"calls": "calls"}, len(problems))] if len(top) else []
+
+
+def _comparison(result: pd.DataFrame, rows: int) -> list[str]:
+    tally = result["verdict"].value_counts()
+    lines = [f"{plural(len(result), 'row')}: {', '.join(f'{tally[v]:,} {v}' for v in VERDICTS if v in tally)}"]
+    if (speedup := result.attrs.get("speedup")) is not None:
+        lines.append(f"speedup: {speedup:.3f}× ({_mean(result)})")
+    changed = result[~result["verdict"].isin(["same", "untimed"])]
+    urgency = changed["verdict"].map(VERDICTS.index)
+    top = changed.assign(
+        urgency=urgency, size=changed["speedup"].where(lambda ratio: ratio < 1, 1 / changed["speedup"])
+    )
+    top = top.sort_values(["urgency", "size"]).head(rows)
+    unit, name = ("GFLOPS", "gflops") if result["gflops_before"].notna().any() else ("µs", "us")
+    columns = {f"{unit} {side}": f"{name}_{side}" for side in ("before", "after")}
+    columns |= {name: name for name in ("speedup", "noise", "verdict", "solution_index", "solution")}
+    lines += ["", *_grid(top, columns, len(changed))] if len(top) else []
+    return [*lines, "", result.attrs.get("note", "")]
+
+
+def _mean(result: pd.DataFrame) -> str:
+    return "total time, by call count" if result.attrs.get("weighted") else "geometric mean"
+
+
+def _grid(top: pd.DataFrame, columns: Mapping[str, str], total: int) -> list[str]:
+    padded = [_pad(["problem", *labels(top)], "<")]
+    for heading, name in columns.items():
+        if name in top and top[name].notna().any():
+            numeric = pd.api.types.is_numeric_dtype(top[name])
+            padded.append(_pad([heading, *(_cell(name, value) for value in top[name])], ">" if numeric else "<"))
+    more = [f"… and {total - len(top):,} more"] * (total > len(top))
+    return ["  ".join(cells) for cells in zip(*padded, strict=True)] + more
+
+
+def _cell(name: str, value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, str):
+        return value if len(value) <= 60 else f"{value[:38]}…{value[-21:]}"
+    formats = {"gain": "{:.3f}×", "speedup": "{:.3f}×", "noise": "{:.1%}", "calls": "{:,.0f}", "solution_index": "{}"}
+    return formats.get(name, "{:,.1f}" if value >= 100 else "{:.4g}").format(value)
+
+
+def _pad(cells: Iterable[str], align: str) -> list[str]:
+    cells = list(cells)
+    width = max(map(len, cells))
+    return [f"{cell:{align}{width}}" for cell in cells]

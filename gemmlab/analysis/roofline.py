@@ -1,0 +1,79 @@
+"""Each problem's best rate against what the device's arithmetic and memory allow."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gemmlab.analysis.scores import SIZES, listed, noted, plural, score
+from gemmlab.device import Device, recognise
+from gemmlab.errors import InputError
+from gemmlab.table import COMPUTE_UNITS
+
+_COLUMNS = ["intensity", "peak_gflops", "bandwidth_gbs"]
+
+
+def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.DataFrame:
+    """Each problem's winning row, with its `intensity` in FLOPs a byte and, where the device is known, its roof.
+
+    Intensity counts each matrix once, the least that can move. `roof_gflops` is the lower of the peak rate and
+    intensity × bandwidth, `bound` says which, and `efficiency` is the share of it reached.
+    `device` is a Device or a predefined part's name; by default the table's own labels are looked up.
+    """
+    scores = score(table)
+    spec = device if device is None or isinstance(device, Device) else Device.named(device)
+    best = scores.winner[scores.winner >= 0]
+    result = scores.rows(best)
+    result["gflops"] = scores.values("gflops")[best]
+    records = scores.problems.iloc[scores.problem[best]].to_dict("records")
+    problems = [{name: value for name, value in record.items() if not pd.isna(value)} for record in records]
+    labels = {problem.get("device") for problem in problems}
+    if spec and len(labels) > 1:
+        raise InputError(f"The table has several devices: {listed(sorted(map(str, labels)))}. Select one's rows.")
+    specs = {label: spec or recognise(str(label)) for label in labels}
+
+    figures = [(_intensity(problem), *_limits(problem, specs[problem.get("device")])) for problem in problems]
+    result[_COLUMNS] = np.array(figures, dtype=float).reshape(-1, len(_COLUMNS))
+    result = result[result["intensity"].notna() & result["gflops"].notna()].copy()
+    memory = result["intensity"] * result["bandwidth_gbs"]
+    result["roof_gflops"] = roof = np.minimum(memory, result["peak_gflops"])
+    result["efficiency"] = result["gflops"] / roof
+    result["bound"] = pd.Series(np.where(memory < result["peak_gflops"], "memory", "compute"), result.index, object)
+    result["bound"] = result["bound"].where(roof.notna())
+
+    left_out, roofless = len(scores.problems) - len(result), int(roof.isna().sum())
+    notes = [
+        f"Left out for lack of a valid timing, sizes or a type: {plural(left_out, 'problem')}." * (left_out > 0),
+        f"No roof is known for {plural(roofless, 'problem')}: pass device= with a peak for the type and a bandwidth."
+        * (roofless > 0),
+        "A rate lies above its roof: the data stayed in cache, or this is not the device's spec."
+        * bool((result["efficiency"] > 1).any()),
+    ]
+    return noted(result, notes)
+
+
+def _intensity(problem: Mapping[str, Any]) -> float:
+    if not problem.keys() >= {*SIZES, "dtype"}:
+        return np.nan
+    m, n, k = (float(problem[name]) for name in SIZES)
+    a, _, b = str(problem["dtype"]).partition("/")
+    passes = 2 if problem.get("beta") else 1  # C is read as well as D written
+    moved = m * k * _bytes(a) + k * n * _bytes(b or a) + passes * m * n * _bytes(str(problem.get("out_dtype", a)))
+    return (8 if re.fullmatch(r"c\d+", a) else 2) * m * n * k / moved if m * n * k else np.nan
+
+
+def _bytes(dtype: str) -> float:
+    """A type's name gives its bits; a complex type's gives those of one half."""
+    bits = re.match(r"(c|[xbt]?f|u?i|fp|float|u?int)(\d+)", dtype)
+    return int(bits[2]) / (4 if bits[1] == "c" else 8) if bits else np.nan
+
+
+def _limits(problem: Mapping[str, Any], spec: Device | None) -> tuple[float, float]:
+    if spec is None:
+        return np.nan, np.nan
+    dtype = re.sub(r"^c(?=\d)", "f", str(problem.get("dtype")))
+    # A partition of a GPU has a share of its compute units, but which share of its bandwidth is not known.
+    share = min(problem.get(COMPUTE_UNITS, np.inf) / spec.compute_units, 1) if spec.compute_units else 1
+    return (spec.peak(dtype) or np.nan) * share, spec.bandwidth_gbs or np.nan
