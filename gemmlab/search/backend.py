@@ -16,8 +16,8 @@ class Proposal:
     origin: str = "random"  # for example random, start, child, pool, injected
     parents: tuple[Candidate, ...] = ()
     crossover: str | None = None  # the operator's name
-    inherited: Mapping[str, int] = field(default_factory=dict)  # gene -> index into `parents`
-    mutated: tuple[str, ...] = ()
+    inherited: Mapping[str, int] = field(default_factory=dict)  # parameter -> index into `parents`
+    mutated: tuple[str, ...] = ()  # parameters whose value is not the one that the crossover gave
 
 
 @dataclass(frozen=True)
@@ -79,3 +79,15 @@ class Backend(ABC):
     def champions(self) -> list[Candidate]:
         """Candidates that the study must verify at the end, besides the fastest on each task."""
         return []
+
+    def log(self) -> list[str]:
+        """The search's own account of itself, one line to an entry."""
+        return []
+
+    def statistics(self) -> list[dict[str, float]]:
+        """The figures behind the log, one dict to a finished generation."""
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting now in force, defaults included, as `configure` takes them."""
+        return {}

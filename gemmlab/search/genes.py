@@ -113,6 +113,18 @@ class Genes:
         whole = readings.get(frozenset(wanted))
         return None if whole is None else tuple([whole[index] for index in self._varying])
 
+    def nearest(self, candidate: Mapping[str, Any]) -> Genome:
+        """The candidate's genome or, if it lies outside the lists, the closest choice for each gene."""
+        genome = self.encode(candidate)
+        return tuple(_closest(choices, candidate) for choices in self.choices) if genome is None else genome
+
+    def neighbours(self, genome: Genome, reach: int) -> Iterator[Genome]:
+        """The genomes that differ in one gene, by at most `reach` places in its list."""
+        for gene, (choice, length) in enumerate(zip(genome, self.lengths, strict=True)):
+            for other in range(max(0, choice - reach), min(length, choice + reach + 1)):
+                if other != choice:
+                    yield (*genome[:gene], other, *genome[gene + 1 :])
+
     def at(self, position: int) -> Genome:
         """The genome at a position in the enumeration, with the first gene varying fastest."""
         genome = []
@@ -155,6 +167,18 @@ class _Layer:
             choice = self._tables[shape, visible].get(tuple([wanted.get(name, ...) for name in visible]))
             if choice is not None:
                 yield shape, choice
+
+
+def _closest(choices: Sequence[Candidate], candidate: Mapping[str, Any]) -> int:
+    gaps = [sum(_gap(value, candidate.get(name)) for name, value in choice.items()) for choice in choices]
+    return gaps.index(min(gaps))
+
+
+def _gap(a: Any, b: Any) -> float:
+    """0 for equal values and 1 for unrelated ones. Numbers are nearer the closer their ratio is to 1."""
+    if isinstance(a, int | float) and isinstance(b, int | float) and a != b:
+        return abs(a - b) / (abs(a) + abs(b))
+    return float(freeze(a) != freeze(b))
 
 
 def _copy(value: Any) -> Any:

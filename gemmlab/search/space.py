@@ -18,6 +18,7 @@ __all__ = ["Candidate", "Census", "SearchSpace", "key"]
 MAX_VALUES = 100_000  # in one list or group
 EXHAUST_BELOW = 250_000  # combinations; sampling walks a smaller space to its end before it gives up
 PATIENCE = 100_000  # invalid draws in a row after which sampling gives up on a larger one
+ENUMERATE_BELOW = 100_000_000  # combinations; a larger space is walked in order only while it yields
 _KEEP: Any = object()
 
 
@@ -93,7 +94,21 @@ class SearchSpace:
 
     def __iter__(self) -> Iterator[Candidate]:
         """The distinct valid candidates, lazily, in Tensile's order: the first parameter fastest, groups slowest."""
-        return filter(self.is_valid, self._distinct(map(self.genes.at, range(self.genes.size))))
+        misses = 0
+        for candidate in self._distinct(map(self.genes.at, range(self.genes.size))):
+            misses = 0 if self.is_valid(candidate) else misses + 1
+            if not misses:
+                yield candidate
+            elif misses > EXHAUST_BELOW and self.genes.size > ENUMERATE_BELOW:
+                raise InputError(
+                    f"Cannot walk this space in order: it has {self.size:,} combinations, and {EXHAUST_BELOW:,} in a "
+                    "row were invalid. Narrow it, or sample it with the 'guided' or 'random' backend."
+                )
+
+    @property
+    def is_small(self) -> bool:
+        """Whether sampling looks at every combination before it gives up."""
+        return self.genes.size <= EXHAUST_BELOW
 
     def sample(self, count: int, seed: int = 0) -> list[Candidate]:
         """Distinct valid candidates, drawn uniformly. Fewer than `count` if the space has no more."""
@@ -109,10 +124,10 @@ class SearchSpace:
             if tally.add(self.rejections(candidate)):
                 misses = 0
                 yield candidate
-            elif (misses := misses + 1) >= PATIENCE and self.genes.size > EXHAUST_BELOW:
+            elif (misses := misses + 1) >= PATIENCE and not self.is_small:
                 break
         if not tally.valid:
-            raise InputError(tally.nothing_valid(self.size, whole=self.genes.size <= EXHAUST_BELOW))
+            raise InputError(tally.nothing_valid(self.size, whole=self.is_small))
 
     def census(self, limit: int = 20_000, seed: int = 0) -> Census:
         """Count the valid candidates: exactly up to `limit` combinations, and from a sample of that many beyond."""

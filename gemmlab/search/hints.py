@@ -1,0 +1,72 @@
+"""What is known of a candidate before it is measured: the target's estimate, and an earlier study's scores."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from gemmlab.errors import InputError
+from gemmlab.search.backend import Context
+from gemmlab.search.features import describe
+from gemmlab.search.genes import Candidate, key
+from gemmlab.search.history import relative
+from gemmlab.search.surrogate import Forecast, Process
+from gemmlab.search.tasks import borrow, closeness, informative
+
+MAX_CACHED = 2_000_000  # estimates of one candidate on one task
+PRIOR_ROWS = 160
+
+
+class Prior:
+    """An earlier study's scores, carried over to this study's tasks from the nearest of its own."""
+
+    def __init__(self, records: Sequence[Mapping[str, Any]], tasks: Sequence[Sequence[float]]) -> None:
+        rows: dict[Hashable, int] = {}
+        columns: dict[tuple[float, ...], int] = {}
+        cells = [
+            (rows.setdefault(key(r["candidate"]), len(rows)), columns.setdefault(tuple(r["task"]), len(columns)))
+            for r in records
+        ]
+        if any(len(task) != len(tasks[0]) for task in columns):
+            raise InputError(f"Each task in prior needs {len(tasks[0])} coordinates, as this search's tasks have.")
+        self.candidates = list({row: r["candidate"] for (row, _), r in zip(cells, records, strict=True)}.values())
+        scores, tried = np.full((2, len(rows), len(columns)), np.nan)
+        for cell, record in zip(cells, records, strict=True):
+            tried[cell], scores[cell] = 0.0, np.nan if record["score"] is None else record["score"]
+        shares = np.fmax(relative(scores), tried)  # a failure counts as 0
+        self.shares = borrow(shares, closeness(list(columns), tasks))
+
+    def predict(self, candidates: Sequence[Candidate], tasks: Sequence[int]) -> np.ndarray:
+        rows = informative(self.shares[:, tasks], PRIOR_ROWS, Random(0))
+        x, relevance = describe([*(self.candidates[row] for row in rows), *candidates])
+        known = self.shares[np.ix_(rows, tasks)]
+        centre, scale = known.mean(axis=0), known.std(axis=0) + 1e-6
+        y = (known - centre) / scale
+        return centre + scale * Forecast(Process(x[: len(rows)], y, relevance), x[len(rows) :]).mean(y)
+
+
+class Hints:
+    """Forecasts that cost no measurement. The surrogate learns how far to trust each."""
+
+    def __init__(self, context: Context, prior: Sequence[Mapping[str, Any]] | None = None) -> None:
+        self._context, self._records = context, prior
+        self._estimates: dict[Hashable, np.ndarray] = {}
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        return Prior(self._records, self._context.tasks) if self._records else None
+
+    def estimates(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """Candidates by tasks, with NaN where the target has no estimate."""
+        if len(self._estimates) * len(self._context.tasks) > MAX_CACHED:
+            self._estimates.clear()
+        if self._context.estimate is None or not candidates:
+            return np.full((len(candidates), len(self._context.tasks)), np.nan)
+        rows = []
+        for candidate in candidates:
+            if (name := key(candidate)) not in self._estimates:
+                self._estimates[name] = np.array(self._context.estimate(candidate), dtype=float)
+            rows.append(self._estimates[name])
+        return np.where(np.isfinite(rows), rows, np.nan)

@@ -1,0 +1,108 @@
+"""Everything that a search has been told. Opening a study only appends here; the rest is worked out when needed."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from gemmlab.errors import InputError
+from gemmlab.search.backend import Context, Outcome, Proposal
+from gemmlab.search.genes import Candidate, Genome, key
+from gemmlab.search.operators import Member
+
+NEAR_TIE = 0.04  # two timings of one kernel differ by about 2%, so one this close to the fastest may be faster
+RUNNERS_UP = 2
+
+
+class History:
+    """Outcomes in the order told, as seen from one context. A row is an outcome's place in that order."""
+
+    def __init__(self, context: Context, outcomes: Sequence[Outcome] = ()) -> None:
+        self.context = context
+        self.outcomes = list(outcomes)
+        self._scores = np.empty((0, len(context.tasks)))
+        self._applies = np.empty((0, len(context.tasks)), bool)
+        self._identities: dict[Hashable, Hashable] = {}
+        self._genomes: dict[int, Genome] = {}
+        self._rows: dict[Hashable, int] = {}
+        self._experiments: set[Hashable] = set()
+        self._indexed = 0
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def add(self, outcomes: Sequence[Outcome]) -> None:
+        for outcome in outcomes:
+            if len(outcome.scores) != len(self.context.tasks):
+                raise InputError(f"An outcome has {len(outcome.scores)} scores for {len(self.context.tasks)} tasks.")
+        self.outcomes += outcomes
+
+    def row(self, candidate: Candidate) -> int | None:
+        self._index()
+        return self._rows.get(key(candidate))
+
+    def is_new(self, candidate: Candidate) -> bool:
+        """Whether neither this valid candidate nor another that is the same experiment has been measured."""
+        return self.row(candidate) is None and self.identity(candidate) not in self._experiments
+
+    def unseen(self, proposals: Iterable[Proposal]) -> Iterator[Proposal]:
+        """The proposals that are new, and new to each other."""
+        taken = set()
+        for proposal in proposals:
+            if self.is_new(proposal.candidate) and (identity := self.identity(proposal.candidate)) not in taken:
+                taken.add(identity)
+                yield proposal
+
+    def identity(self, candidate: Candidate) -> Hashable:
+        name = key(candidate)
+        if self.context.identity is None:
+            return name
+        if name not in self._identities:
+            self._identities[name] = self.context.identity(candidate)
+        return self._identities[name]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Rows by tasks, with NaN wherever there is no score."""
+        self._tabulate()
+        return self._scores
+
+    @property
+    def applies(self) -> np.ndarray:
+        """Rows by tasks: whether the candidate was tried there, successfully or not."""
+        self._tabulate()
+        return self._applies
+
+    def member(self, row: int, fitness: float) -> Member:
+        """A row as a parent. One that an edit has left outside the space breeds as its nearest genome."""
+        candidate = self.outcomes[row].candidate
+        if row not in self._genomes:
+            self._genomes[row] = self.context.space.genes.nearest(candidate)
+        return Member(candidate, self._genomes[row], float(fitness), int(row))
+
+    def finalists(self, merit: np.ndarray) -> list[Candidate]:
+        """For each column of `merit`, its best row and the near-ties that a lucky timing may have beaten."""
+        order = np.argsort(-merit, axis=0, kind="stable")[: 1 + RUNNERS_UP]
+        top = np.take_along_axis(merit, order, axis=0)
+        rows = order[top >= top[:1] * (1 - NEAR_TIE)]
+        return [self.outcomes[row].candidate for row in dict.fromkeys(rows.tolist())]
+
+    def _tabulate(self) -> None:
+        if added := [outcome.scores for outcome in self.outcomes[len(self._scores) :]]:
+            scores = np.array(added, dtype=float)
+            self._scores = np.vstack([self._scores, np.where(np.isfinite(scores), scores, np.nan)])
+            self._applies = np.vstack([self._applies, [[score is not None for score in row] for row in added]])
+
+    def _index(self) -> None:
+        while self._indexed < len(self.outcomes):
+            outcome = self.outcomes[self._indexed]
+            self._rows.setdefault(key(outcome.candidate), self._indexed)
+            if any(score is not None for score in outcome.scores):  # only a valid candidate has an identity
+                self._experiments.add(self.identity(outcome.candidate))
+            self._indexed += 1
+
+
+def relative(scores: np.ndarray) -> np.ndarray:
+    """Each score as a fraction of its column's best. A column with negative scores is first raised to start at 0."""
+    raised = scores - np.fmin.reduce(scores, axis=0, initial=0.0)
+    best = np.fmax.reduce(raised, axis=0, initial=0.0)
+    return raised / np.where(best > 0, best, 1.0)
