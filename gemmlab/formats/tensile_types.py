@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gemmlab.formats.dtypes import input_type
 from gemmlab.problem import Problem
 from gemmlab.table import OPERATION_FEATURES
 
 # In the order of the integer codes that logic files use.
 LETTERS = {
-    **{"S": "f32", "D": "f64", "C": "c32", "Z": "c64", "H": "f16", "4XI8": "i8x4", "I": "i32", "B": "bf16"},
+    **{"S": "f32", "D": "f64", "C": "cf32", "Z": "cf64", "H": "f16", "4XI8": "i8x4", "I": "i32", "B": "bf16"},
     **{"I8": "i8", "I64": "i64", "X": "xf32"},
     **{"F8N": "f8_fnuz", "B8N": "bf8_fnuz", "F8B8N": "f8_fnuz/bf8_fnuz", "B8F8N": "bf8_fnuz/f8_fnuz"},
     **{"F8": "f8", "B8": "bf8", "F8B8": "f8/bf8", "B8F8": "bf8/f8"},
@@ -44,11 +45,6 @@ def type_of(value: Any) -> str:
     return (LETTERS | _WORDS).get(name.upper(), name.lower())
 
 
-def input_type(a: str, b: str) -> str:
-    """One name for the types of A and B."""
-    return a if a == b else f"{a.partition('/')[0]}/{b.rpartition('/')[2]}"
-
-
 def is_on(value: Any) -> bool:
     return str(value).strip().lower() not in ("", "0", "0.0", "false", "none", "no", "off", "[]")
 
@@ -67,7 +63,7 @@ class ProblemType:
     def of(cls, keys: Mapping[str, Any]) -> "ProblemType":
         keys = {name: value for name, value in keys.items() if value is not None}
         common = keys["DataType"]
-        dtype = input_type(*(type_of(keys.get(f"DataType{side}", common)) for side in "AB"))
+        dtype = str(input_type(*(type_of(keys.get(f"DataType{side}", common)) for side in "AB")))
         if dtype == "f32" and type_of(keys.get("F32XdlMathOp", 0)) == "xf32":
             dtype = "xf32"
         trans = "".join(_letter(keys, side) for side in "AB")

@@ -1,0 +1,131 @@
+"""From a reader's columns to the results table: one set of types, one rule for status, and rates both ways."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gemmlab import table as names
+from gemmlab.formats.sheet import distinct, each
+from gemmlab.formats.tensile_names import fork_parameters
+
+TEXT = pd.Series(["text"]).dtype  # whichever type this pandas gives to text
+_COUNTS = {"m", "n", "k", "batch", "lda", "ldb", "ldc", "ldd", "calls", names.SOLUTION_INDEX, names.COMPUTE_UNITS}
+_FLOATS = {"gflops", "us", "beta", "spread"}
+_ORDER = (
+    *(*names.FIXED_COLUMNS, *names.OPTIONAL_PROBLEM_COLUMNS),
+    *(*names.FILE_COLUMNS, *names.DETAIL_COLUMNS, *names.COST_COLUMNS),
+)
+
+
+def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any]) -> pd.DataFrame:
+    """A reader's frames as one table. They need only the columns that the file gives."""
+    table = _tidy(stack([_settle(frame, defaults) for frame in frames] or [_settle(pd.DataFrame(), {})]))
+    if "MacroTile0" in table:  # the file states its parameters, and its names may be stale
+        return table
+    decoded = _decoded(table["solution"], taken=table.columns)
+    return pd.concat([table, decoded], axis=1) if len(decoded.columns) else table
+
+
+def combine(tables: Sequence[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
+    """The tables of several files as one, in which each row names its file."""
+    if len(tables) == 1:
+        return tables[0][1]
+    named = [table if names.SOURCE_FILE in table else table.assign(**{names.SOURCE_FILE: f}) for f, table in tables]
+    return _tidy(stack(named))
+
+
+def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+    kept = [name for name in table.columns if name in names.FIXED_COLUMNS or table[name].notna().any()]
+    order = [name for name in _ORDER if name in kept] + [name for name in kept if name not in _ORDER]
+    return pd.DataFrame({name: typed(name, table[name]) for name in order}, copy=False)
+
+
+def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """One frame under another. Whole numbers and booleans keep their kind where some frames lack their column."""
+    frames = [frame for frame in frames if len(frame)] or frames[:1]
+    if len(frames) == 1:
+        return frames[0].reset_index(drop=True)
+    everywhere = set.intersection(*(set(frame.columns) for frame in frames))
+    nullable = {"int64": "Int64", "int32": "Int32", "bool": "boolean"}
+    widened = []
+    for frame in frames:
+        kinds = {name: nullable.get(kind.name) for name, kind in frame.dtypes.items() if name not in everywhere}
+        widened.append(frame.astype(wider) if (wider := {n: kind for n, kind in kinds.items() if kind}) else frame)
+    return pd.concat(widened, ignore_index=True)
+
+
+def typed(name: str, column: pd.Series) -> pd.Series:
+    """The plainest type that holds a column."""
+    gaps = column.isna()
+    if name in _FLOATS:
+        return column.astype(float)
+    if name in (names.WINNER, names.FIRST_CHOICE):
+        return column.astype("boolean").fillna(False).astype(bool)
+    kind = "integer" if name in _COUNTS else pd.api.types.infer_dtype(column, skipna=True)
+    if kind == "integer":
+        try:
+            return column.astype("Int64" if gaps.any() else "int64")
+        except (OverflowError, TypeError):
+            return column
+    if kind == "boolean":
+        return column.astype("boolean" if gaps.any() else bool)
+    if kind == "string" or gaps.all():
+        return column.astype(TEXT)
+    return column.astype(float) if kind in ("floating", "mixed-integer-float") else column.where(~gaps, None)
+
+
+def flops(frame: Mapping[str, Any]) -> Any:
+    """Operations in each row's problem. A complex multiply-add takes four real ones."""
+    complex_ = each(lambda dtype: str(dtype).startswith("cf"), np.asarray(frame["dtype"], object)).astype(bool)
+    m, n, k, batch = (np.asarray(frame[name], float) for name in ("m", "n", "k", "batch"))
+    return np.where(complex_, 8, 2) * m * n * k * batch
+
+
+def _settle(frame: pd.DataFrame, defaults: Mapping[str, Any]) -> pd.DataFrame:
+    """Fill in the fixed columns. A row is ok only if its timing is a finite, positive number."""
+    columns = {
+        name: frame[name].array if name in frame else np.full(len(frame), np.nan) for name in names.FIXED_COLUMNS
+    }
+    columns |= {name: frame[name].array for name in frame.columns}
+    for name, value in {"basis": "measured", **defaults}.items():
+        given = np.asarray(columns.get(name, np.full(len(frame), None)), object)
+        columns[name] = np.where(pd.isna(given), np.array(value, object), given)
+    sized = ~pd.isna(columns["m"])
+    columns["batch"] = np.where(pd.isna(columns["batch"]) & sized, 1.0, np.asarray(columns["batch"], float))
+
+    work = flops(columns) / 1e3
+    gflops, us = np.asarray(columns["gflops"], float), np.asarray(columns["us"], float)
+    spoilt = np.isinf(gflops) | np.isinf(us) | (us <= 0) | (gflops < 0) | ((gflops == 0) & (work != 0))
+    with np.errstate(all="ignore"):
+        gflops, us = np.where(np.isnan(gflops), work / us, gflops), np.where(np.isnan(us), work / gflops, us)
+    status = np.asarray(columns["status"], object)
+    ok = pd.isna(status) | (status == "ok")
+    timed = ok & ~spoilt & (np.isfinite(gflops) | np.isfinite(us))
+    columns["status"] = np.where(ok, np.array(["untimed", "ok"], object)[timed.astype(int)], status)
+    columns["gflops"], columns["us"] = np.where(timed, gflops, np.nan), np.where(timed, us, np.nan)
+
+    if names.COMPUTE_UNITS in columns and (units := np.asarray(columns[names.COMPUTE_UNITS], float) > 0).any():
+        counts = np.where(units, np.asarray(columns[names.COMPUTE_UNITS], float), 0).tolist()
+        columns["device"] = each(_device, np.where(pd.isna(columns["device"]), None, columns["device"]), counts)
+    return pd.DataFrame(columns, copy=False)
+
+
+def _device(name: str | None, units: float) -> str | None:
+    """Parts of one architecture differ in compute units, so the label carries the count."""
+    if not units or (name and "CUs" in name):
+        return name
+    return f"{name} ({units:.0f} CUs)" if name else f"{units:.0f} CUs"
+
+
+def _decoded(solutions: pd.Series, taken: pd.Index) -> pd.DataFrame:
+    found, places = distinct(np.asarray(solutions.array, object))
+    rows = [fork_parameters(name) if isinstance(name, str) else {} for name in found]
+    if not any(rows):
+        return pd.DataFrame()
+    frame = pd.DataFrame(rows, dtype=object)
+    frame = pd.DataFrame({name: typed(name, frame[name]) for name in frame.columns if name not in taken})
+    # A name can hold a hundred parameters, and a million rows of them must fit in memory.
+    narrow = {name: kind.name.replace("64", "32") for name, kind in frame.dtypes.items() if kind.kind == "i"}
+    return frame.astype(narrow).copy().take(places).reset_index(drop=True)

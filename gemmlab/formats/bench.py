@@ -1,0 +1,77 @@
+"""`read_bench`: benchmark files of any known format, as one results table."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gemmlab.errors import FormatError, InputError
+from gemmlab.formats.assemble import assemble, combine
+from gemmlab.formats.detect import detect, known_formats
+from gemmlab.formats.report import Report, attach, warn_of
+from gemmlab.formats.source import Options, Source
+from gemmlab.formats.text import name_of, open_text
+
+
+def read_bench(
+    *sources: Any,
+    columns: Mapping[str, str] | None = None,
+    unit: str | None = None,
+    row_major: bool | None = None,
+    decimal: str | None = None,
+    defaults: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """The results table of paths, folders or open files, or of a list of them. The content tells each one's format.
+
+    `columns` maps our names to those of a CSV that is not recognised, as in `{"m": "Rows", "ms": "Elapsed"}`.
+    `unit` is that of a Triton report which states none. `row_major` overrules a CSV's usual order of m and n.
+    `decimal` is "." or ",", for numbers that could be either. `defaults` fills what a file leaves out, such as
+    `{"dtype": "f16", "device": "MI300X"}`. Lines that cannot be used give a warning, and are in `attrs["unused"]`.
+    """
+    options = Options(columns, unit, row_major, decimal, {} if defaults is None else defaults)
+    tables, reports = [], []
+    for source, named in _files(sources):
+        reports.append(report := Report(name_of(source)))
+        try:
+            tables.append((report.file, _read(source, report, options)))
+        except FormatError as error:
+            if named:
+                raise
+            # A folder holds other things too. Each is listed, and spoils none of the rest.
+            reports[-1] = Report(report.file)
+            reports[-1].leave_out(None, str(error).removeprefix(report.file).lstrip(":, ").partition("\n")[0])
+    if not tables:
+        reasons = "".join(f"\n  {report.unused[0]}" for report in reports[:10])
+        raise FormatError(f"Found no benchmark file in {', '.join(map(str, sources))}.{reasons}\n{known_formats()}")
+    table = attach(combine(tables), reports)
+    warn_of(table, reports)
+    return table
+
+
+def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
+    """Each file, and whether the caller named it or it was only found in a folder."""
+    if not (sources := list(sources)):
+        raise InputError("There is no file to read. Pass a path, a folder or an open file, or a list of them.")
+    for source in sources:
+        if isinstance(source, str) and "\n" in source:
+            raise InputError("That is text, not a path. Pass io.StringIO(text).")
+        if isinstance(source, str | os.PathLike) and os.path.isdir(folder := Path(source).expanduser()):
+            for path in sorted(folder.rglob("*")):
+                if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
+                    yield path, False
+        elif isinstance(source, Iterable) and not isinstance(source, str | bytes | pd.DataFrame | Mapping):
+            yield from [(source, True)] if hasattr(source, "read") else _files(source)
+        else:
+            yield source, True
+
+
+def _read(file: Any, report: Report, options: Options) -> pd.DataFrame:
+    with open_text(file) as stream:
+        source = Source(stream, report, options)
+        table = assemble(detect(source).read(source), options.defaults)
+    if table.empty and not report.overhead:
+        reasons = "".join(f"\n  {each}" for each in report.unused[:5])
+        raise source.error(f"it has the format {report.format!r}, but no usable row.{reasons}")
+    return table

@@ -1,0 +1,85 @@
+"""What a reader made of a file, kept in the table's `attrs`."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+MAX_LISTED = 10_000  # unused lines, and overhead records, in one file; the rest are only counted
+
+
+class ReadWarning(UserWarning):
+    """Part of a file was left out, or had to be interpreted."""
+
+
+class Unused(NamedTuple):
+    file: str
+    line: int | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.reason}" if self.line else f"{self.file}: {self.reason}"
+
+
+class _Shared(tuple[Any, ...]):
+    """pandas deep-copies `attrs` in every operation. This is not copied, however long it is."""
+
+    def __deepcopy__(self, memo: Any) -> "_Shared":
+        return self
+
+
+@dataclass
+class Report:
+    file: str
+    format: str = ""
+    unused: list[Unused] = field(default_factory=list)
+    unused_count: int = 0
+    notes: dict[str, bool] = field(default_factory=dict)  # each with whether it deserves a warning
+    versions: dict[str, str] = field(default_factory=dict)
+    overhead: list[dict[str, Any]] = field(default_factory=list)
+    readings: dict[str, None] = field(default_factory=dict)  # extra columns that are not fork parameters
+
+    def leave_out(self, line: int | None, reason: str, text: str = "") -> None:
+        self.unused_count += 1
+        if len(self.unused) < MAX_LISTED:
+            self.unused.append(Unused(self.file, line, f"{reason}: {text.strip()[:60]!r}" if text else reason))
+
+    def note(self, text: str, *, warn: bool = False) -> None:
+        self.notes[f"{self.file}: {text}"] = warn
+
+
+def attach(table: pd.DataFrame, reports: Sequence[Report]) -> pd.DataFrame:
+    read = [report for report in reports if report.format]
+    table.attrs = {
+        "files": _Shared(report.file for report in read),
+        "formats": _Shared(report.format for report in read),
+        "unused": _Shared(each for report in reports for each in sorted(report.unused, key=lambda u: u.line or 0)),
+        "unused_count": sum(report.unused_count for report in reports),
+        "notes": _Shared(note for report in reports for note in report.notes),
+        "versions": _Shared(dict.fromkeys(pair for report in reports for pair in report.versions.items())),
+        "overhead": _Shared(record for report in reports for record in report.overhead),
+        "readings": _Shared({name: None for report in reports for name in report.readings if name in table}),
+    }
+    return table
+
+
+def warn_of(table: pd.DataFrame, reports: Sequence[Report]) -> None:
+    lines = [note for report in reports for note, warn in report.notes.items() if warn] + _left_out(table, 5)
+    if lines:
+        warnings.warn("\n".join(lines), ReadWarning, stacklevel=3)
+
+
+def describe(table: pd.DataFrame, *, limit: int = 20) -> str:
+    """What was read and what was left out, a line each."""
+    attrs = table.attrs
+    lines = [f"{file}: {form}" for file, form in zip(attrs.get("files", ()), attrs.get("formats", ()), strict=True)]
+    return "\n".join([*lines, *attrs.get("notes", ()), *_left_out(table, limit)])
+
+
+def _left_out(table: pd.DataFrame, limit: int) -> list[str]:
+    if not (count := table.attrs.get("unused_count", 0)):
+        return []
+    rest = [f"  and {count - limit:,} more: see table.attrs['unused']"] if count > limit else []
+    return [f"Could not use ({count:,}):", *(f"  {each}" for each in table.attrs["unused"][:limit]), *rest]

@@ -1,0 +1,209 @@
+"""Rows of text under a header, converted a column at a time. A cell that will not convert costs only its row."""
+
+import math
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gemmlab.formats.dialect import split
+from gemmlab.formats.report import Report
+from gemmlab.formats.source import Source
+from gemmlab.table import RESERVED_COLUMNS
+
+Cells = NDArray[np.object_]
+Floats = NDArray[np.float64]
+
+MAX_CELLS = 1_000_000  # held as text at one time
+_EMPTY = frozenset({"", "-", "n/a", "na", "#n/a", "null", "<na>"})
+_OFF = frozenset({"0", "0.0", "false", "no", "none", "f", "n"})
+
+
+def key_of(name: str) -> str:
+    """A column's name, whatever its letter case and spacing."""
+    return re.sub(r"[\s-]+", "_", name.strip(' \t"\ufeff\u00a0').lower())
+
+
+def trimmed(cells: list[str], keep: int = 0) -> list[str]:
+    """Without the empty cells with which a spreadsheet pads a row."""
+    end = len(cells)
+    while end > keep and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
+
+
+def distinct(values: Iterable[Hashable]) -> tuple[list[Any], NDArray[np.intp]]:
+    """The distinct values, and the place of each value among them."""
+    values = list(values)
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return list(places), np.fromiter(map(places.__getitem__, values), np.intp, len(values))
+
+
+def each(function: Callable[..., Any], *columns: Iterable[Any]) -> Cells:
+    """`function` of every row, computed once for rows that are alike."""
+    rows, places = distinct(zip(*columns, strict=True) if len(columns) > 1 else columns[0])
+    results = (function(*row) if len(columns) > 1 else function(row) for row in rows)
+    return np.fromiter(results, object, len(rows))[places]
+
+
+def clean(cell: str) -> str | None:
+    cell = cell.strip()
+    return None if cell.lower() in _EMPTY else cell
+
+
+def is_set(cell: str | None) -> bool:
+    return cell is not None and cell.lower() not in _OFF
+
+
+def value_of(cell: str | None) -> Any:
+    """A cell as the number or boolean that it spells, or else as text."""
+    if cell is None or "_" in cell:
+        return cell
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    try:
+        number = float(cell)
+    except ValueError:
+        return cell
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def to_floats(cells: Cells, nan: float = math.nan) -> tuple[Floats, NDArray[np.bool_]]:
+    """Numbers, and where there is other text. An empty cell is NaN, and a written NaN becomes `nan`."""
+    try:
+        numbers = cells.astype(float)
+        return np.where(np.isnan(numbers), nan, numbers), np.zeros(cells.shape, bool)
+    except ValueError:
+        parsed = each(lambda cell: _to_float(cell, nan), cells.ravel()).reshape(cells.shape)
+        bad = parsed == None  # noqa: E711
+        return np.where(bad, math.nan, parsed).astype(float), bad
+
+
+def _to_float(cell: str, nan: float) -> float | None:
+    if clean(cell) is None:
+        return math.nan
+    try:
+        return nan if "nan" in cell.lower()[:6] else float(cell)  # Windows writes -nan(ind)
+    except ValueError:
+        return None
+
+
+def parameter_name(name: str) -> str:
+    return f"param_{name}" if name in RESERVED_COLUMNS else name
+
+
+class Sheet:
+    """Methods take a column's possible keys, and use the first that is there. An absent column reads as empty."""
+
+    def __init__(self, names: Sequence[str], cells: Any, lines: Sequence[int], report: Report) -> None:
+        self.names = [name.strip() for name in names]
+        self.keys = [key_of(name) for name in names]
+        self.cells: Cells = np.array(cells, dtype=object).reshape(len(lines), len(names))
+        self.lines, self.report = lines, report
+        self.faults: dict[int, str] = {}  # by row
+        self._places = {key: place for place, key in reversed(list(enumerate(self.keys)))}
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._places
+
+    def place(self, *keys: str | int) -> int | None:
+        places = (key if isinstance(key, int) else self._places.get(key) for key in keys)
+        return next((place for place in places if place is not None), None)
+
+    def text(self, *keys: str | int) -> Cells:
+        place = self.place(*keys)
+        return np.full(len(self), None) if place is None else each(clean, self.cells[:, place])
+
+    def apply(self, function: Callable[..., Any], *keys: str) -> Cells:
+        """`function` of the text in several columns."""
+        places = [self.place(key) for key in keys]
+        present = [self.cells[:, place].tolist() for place in places if place is not None]
+
+        def call(*cells: str) -> Any:
+            given = iter(cells)
+            return function(*(None if place is None else clean(next(given)) for place in places))
+
+        return each(call, *present) if present else each(lambda _: call(), [None] * len(self))
+
+    def values(self, *keys: str | int) -> Cells:
+        return each(value_of, self.text(*keys))
+
+    def numbers(self, *keys: str | int, strict: bool = True, nan: float = math.nan) -> Floats:
+        if (place := self.place(*keys)) is None:
+            return np.full(len(self), math.nan)
+        numbers, bad = to_floats(self.cells[:, place], nan)
+        self.reject(bad & strict, "is not a number", place)
+        return numbers
+
+    def timing(self, *keys: str | int) -> Floats:
+        """A time or a rate. A written NaN is a failed measurement, which an empty cell is not, so it becomes inf."""
+        return self.numbers(*keys, nan=math.inf)
+
+    def counts(self, *keys: str | int, required: bool = False, default: float = math.nan) -> Floats:
+        if (place := self.place(*keys)) is None:
+            return np.full(len(self), default)
+        numbers = self.numbers(place)
+        whole = (numbers >= 0) & (numbers < 2**53) & (numbers == np.floor(numbers))
+        self.reject(~whole & (required | ~np.isnan(numbers)), "is not a size or count", place)
+        return np.where(whole, numbers, default)
+
+    def others(self, used: Iterable[str]) -> dict[str, int]:
+        """The place of each named column that is not among `used`."""
+        skipped = {"", "unnamed:_0", *used}
+        return {self.names[at]: at for at, key in enumerate(self.keys) if key not in skipped}
+
+    def readings(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        """Mark extra columns as not being fork parameters."""
+        named = {parameter_name(name): values for name, values in columns.items()}
+        self.report.readings.update(dict.fromkeys(named))
+        return named
+
+    def reject(self, rows: Any, reason: str, place: int | None = None) -> None:
+        for row in np.flatnonzero(rows).tolist():
+            cell = "" if place is None else f"{self.names[place]} {self.cells[row, place].strip()[:40]!r} "
+            self.faults.setdefault(row, cell + reason)
+
+    def kept(self) -> NDArray[np.intp]:
+        """The rows that were not rejected. The others go into the report."""
+        for row, reason in self.faults.items():
+            self.report.leave_out(self.lines[row], reason)
+        return np.delete(np.arange(len(self)), list(self.faults))
+
+    def frame(self, columns: Mapping[str, Any]) -> pd.DataFrame:
+        frame = pd.DataFrame(dict(columns), index=pd.RangeIndex(len(self)))
+        return frame.take(self.kept()) if self.faults else frame
+
+
+def sheets(source: Source, is_header: Callable[[list[str]], bool]) -> Iterator[Sheet]:
+    """A file's table in pieces. Title rows are passed over, and a header may come again or change."""
+    names: list[str] = []
+    rows: list[list[str]] = []
+    lines: list[int] = []
+    titles = 0
+    for number, line in enumerate(source.lines(), 1):
+        if not line.strip(', \t"\x1a'):
+            continue
+        cells = split(line)
+        header = not any(cell.strip().isdigit() for cell in cells[:16]) and is_header(list(map(key_of, cells)))
+        if rows and (header or len(rows) * len(names) > MAX_CELLS):
+            yield Sheet(names, rows, lines, source.report)
+            rows, lines = [], []
+        if header:
+            if titles and not names:
+                source.report.note(f"passed over {titles:,} line(s) above the header on line {number}.")
+            names = trimmed(cells)
+        elif not names:
+            titles += 1
+        elif len(cells := trimmed(cells, len(names))) == len(names):
+            rows.append(cells)
+            lines.append(number)
+        else:
+            source.report.leave_out(number, f"{len(cells)} values under {len(names)} names", line)
+    if rows:
+        yield Sheet(names, rows, lines, source.report)

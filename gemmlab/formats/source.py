@@ -1,0 +1,98 @@
+"""One open benchmark file, with what the caller said about it."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from gemmlab.errors import FormatError, InputError, unknown
+from gemmlab.formats import dialect
+from gemmlab.formats.report import Report
+from gemmlab.problem import Problem
+from gemmlab.table import COMPUTE_UNITS, COST_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, SOLUTION_INDEX
+
+MAX_BYTES = 16 << 30  # of text, after unpacking
+MAX_LINE = 64 << 20
+MAX_DOCUMENT = 512 << 20  # JSON and YAML, which are parsed whole
+_CHUNK = 1 << 18
+
+UNITS = {  # each with the table's column, and the factor that leads there
+    **{"gflops": ("gflops", 1.0), "tflops": ("gflops", 1e3), "mflops": ("gflops", 1e-3)},
+    **{"us": ("us", 1.0), "ns": ("us", 1e-3), "ms": ("us", 1e3), "seconds": ("us", 1e6)},
+}
+_PROBLEM = (*PROBLEM_COLUMNS, *OPTIONAL_PROBLEM_COLUMNS)
+_FILLED = (*_PROBLEM, "device", "solution")
+MAPPED = (*_FILLED, *UNITS, "status", "calls", "spread", SOLUTION_INDEX, COMPUTE_UNITS, *COST_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `read_bench` that bear on each file."""
+
+    columns: Mapping[str, str] | None = None
+    unit: str | None = None
+    row_major: bool | None = None
+    decimal: str | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.unit is not None and str(self.unit).lower() not in UNITS:
+            raise InputError(unknown("unit", self.unit, UNITS))
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal is '.' or ',', got {self.decimal!r}.")
+        for argument, given, known in (("columns", self.columns or {}, MAPPED), ("defaults", self.defaults, _FILLED)):
+            if not isinstance(given, Mapping):
+                raise InputError(f"{argument} is a dict whose keys are among {', '.join(known)}; got {given!r}.")
+            for name in given.keys() - set(known):
+                raise InputError(unknown(f"key of {argument}", name, known))
+        problem = {name: value for name, value in self.defaults.items() if name in _PROBLEM}
+        checked = Problem(**{"m": 1, "n": 1, "k": 1} | problem).to_dict()
+        object.__setattr__(self, "defaults", {name: checked.get(name, value) for name, value in self.defaults.items()})
+
+
+class Source:
+    def __init__(self, stream: IO[str], report: Report, options: Options) -> None:
+        self.name, self.report, self.options = report.file, report, options
+        self.delimiter = ","
+        self.unterminated = False  # whether the last line lacked its newline; known once all lines are read
+        self._stream = stream
+        self.head = stream.read(_CHUNK).lstrip("\ufeff")
+
+    def look_further(self) -> bool:
+        """Lengthen the head, for results that follow a long build log. False when there is no more to see."""
+        more = self._stream.read(8 * len(self.head)) if len(self.head) < MAX_LINE else ""
+        self.head += more
+        return bool(more)
+
+    def lines(self) -> Iterator[str]:
+        """Every line, with commas between cells and points in numbers. Call it once."""
+        lines = self.raw_lines()
+        if dialect.is_plain(self.head, self.delimiter):
+            return lines
+        decimal = self.options.decimal or dialect.decimal_mark(self.head.split("\n"), self.delimiter)
+        return dialect.respell(lines, self.delimiter, decimal, self.name)
+
+    def raw_lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self._batches())
+
+    def text(self) -> str:
+        text = self.head + self._stream.read(MAX_DOCUMENT)
+        if len(text) > MAX_DOCUMENT:
+            raise self.error(f"it is larger than the limit of {MAX_DOCUMENT >> 20} MiB for JSON and YAML. Split it.")
+        return text
+
+    def error(self, reason: str) -> FormatError:
+        return FormatError(f"{self.name}: {reason}")
+
+    def _batches(self) -> Iterator[list[str]]:
+        chunk, rest, size = self.head, "", 0
+        while chunk:
+            lines = chunk.split("\n")
+            lines[0] = rest + lines[0]
+            rest, size = lines.pop(), size + len(chunk)
+            if size > MAX_BYTES or len(rest) > MAX_LINE:
+                raise self.error(f"it passes the limit of {MAX_BYTES >> 30} GiB, or {MAX_LINE >> 20} MiB in one line.")
+            yield lines
+            chunk = self._stream.read(_CHUNK)
+        self.unterminated = bool(rest)
+        yield [rest] if rest else []
