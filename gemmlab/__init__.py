@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gemmlab.study import Study as Study
     from gemmlab.study import tune as tune
     from gemmlab.targets.custom import CustomTarget as CustomTarget
+    from gemmlab.targets.hipblaslt_bench import run_bench as run_bench
     from gemmlab.targets.registry import target as target
     from gemmlab.targets.replay import ReplayTarget as ReplayTarget
     from gemmlab.workload import Run as Run
@@ -49,6 +50,7 @@ _HOMES = {
     "read_config": "formats.tensile_config",
     "read_definition": "formats.definitions",
     "read_workload": "formats.definitions",
+    "run_bench": "targets.hipblaslt_bench",
     "target": "targets.registry",
     "tune": "study",
     "write_definition": "formats.definitions",
