@@ -229,23 +229,27 @@ class Study:
         """A custom kernel's listing, or None for a generated kernel."""
         return self._history.entries[self._entry(solution)].source
 
-    def library(self, *, device: str | None = None) -> "Library":
-        """The winners, ready to multiply. A study of several devices needs `device`."""
-        from gemmlab.library import Library
-
+    def winners(self, *, device: str | None = None) -> dict[Problem, str]:
+        """The winning solution's name on each problem that has one. A study of several devices needs `device`."""
         history = self._history
         devices = history.facts["devices"]
         if device is None and len(devices) > 1:
             raise InputError(f"This study has a winner for each device. Pass device=, one of: {', '.join(devices)}.")
         if device is not None and device not in devices:
             raise InputError(unknown("device", device, devices))
-        tasks = [index for index, task in enumerate(history.tasks) if device in (None, task.device)]
-        won = {row.task: history.entries[row.entry] for row in ranking.winners(history.rows[:]) if row.task in tasks}
-        if not won:
-            raise StudyError(f"There is no winner to make a library of. {progress.why_no_winner(history, tasks[0])}")
-        winners = {history.tasks[task].problem: self.candidate(entry.solution) for task, entry in won.items()}
-        sources = {history.tasks[task].problem: entry.source for task, entry in won.items() if entry.source}
-        return Library(self.target, winners, sources=sources)
+        won = {history.tasks[row.task]: history.entries[row.entry] for row in ranking.winners(history.rows[:])}
+        return {task.problem: entry.solution for task, entry in won.items() if device in (None, task.device)}
+
+    def library(self, *, device: str | None = None) -> "Library":
+        """The winners, ready to multiply. A study of several devices needs `device`."""
+        from gemmlab.library import Library
+
+        if not (winners := self.winners(device=device)):
+            task = next(index for index, task in enumerate(self._history.tasks) if device in (None, task.device))
+            raise StudyError(f"There is no winner to make a library of. {progress.why_no_winner(self._history, task)}")
+        candidates = {problem: self.candidate(solution) for problem, solution in winners.items()}
+        sources = {problem: source for problem, solution in winners.items() if (source := self.source(solution))}
+        return Library(self.target, candidates, sources=sources)
 
     def refresh(self) -> bool:
         """Read whatever another run has added to the file. Returns whether there was anything."""

@@ -1,10 +1,11 @@
 """Backend settings that name a library or an earlier study, turned into the plain lists that backends take."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gemmlab.errors import InputError, StudyError
+from gemmlab.search.space import Candidate, key
 from gemmlab.store import Store
 from gemmlab.studies import ranking
 from gemmlab.studies.context import coordinates
@@ -15,14 +16,22 @@ def resolve(settings: Mapping[str, Any] | None, devices: Sequence[str]) -> dict[
     if not isinstance(settings, Mapping | None) or not all(isinstance(name, str) for name in settings or {}):
         raise InputError(f"settings maps names to values, such as {{'pop_size': 32}}; got {settings!r}.")
     resolved = dict(settings or {})
-    if hasattr(pool := resolved.get("pool"), "winners"):
-        resolved["pool"] = list(pool.winners.values())  # type: ignore[union-attr]
-    prior = resolved.get("prior")
-    if isinstance(prior, str | os.PathLike):
-        resolved["prior"] = _scores(read_history(Store(prior)), devices)
-    elif isinstance(history := getattr(prior, "_history", None), History):
+    if history := _earlier(resolved.get("prior")):
         resolved["prior"] = _scores(history, devices)
+    if history := _earlier(pool := resolved.get("pool")):
+        resolved["pool"] = _distinct(history.entries[row.entry].candidate for row in ranking.winners(history.rows[:]))
+    elif isinstance(winners := getattr(pool, "winners", None), Mapping):  # a library
+        resolved["pool"] = _distinct(winners.values())
     return resolved
+
+
+def _earlier(study: Any) -> History | None:
+    """The history of a study that is given as itself or by its path."""
+    return read_history(Store(study)) if isinstance(study, str | os.PathLike) else getattr(study, "_history", None)
+
+
+def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return list({key(candidate): candidate for candidate in candidates}.values())
 
 
 def read_history(store: Store) -> History:

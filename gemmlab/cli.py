@@ -1,0 +1,40 @@
+"""The command `gemmlab`: a thin layer over the package, in which a refusal is one message."""
+
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gemmlab import __version__
+from gemmlab.commands.terminal import note
+from gemmlab.errors import GemmlabError
+
+COMMANDS = ("lab", "tune", "emit")  # each is the function of that name in its module of gemmlab.commands
+REFUSED, INTERRUPTED = 2, 130  # exit codes; as with diff, 1 is an answer: a comparison found a regression
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"gemmlab.commands.{name}"), name) if name in COMMANDS else None
+
+    def invoke(self, context: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")
+            try:
+                return super().invoke(context)
+            except GemmlabError as error:
+                note(f"Error: {error}")
+                context.exit(REFUSED)
+            except KeyboardInterrupt:
+                note("Interrupted.")
+                context.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="gemmlab")
+def main() -> None:
+    """Write, search, check and read GEMM kernels."""

@@ -1,0 +1,92 @@
+"""`gemmlab emit`: a kernel's assembly."""
+
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gemmlab.commands.options import assignments, chosen_target, given, overwrite_option, target_options
+from gemmlab.errors import InputError, StudyError
+from gemmlab.formats.text import write_text
+from gemmlab.problem import Problem
+
+if TYPE_CHECKING:
+    from gemmlab.study import Study
+    from gemmlab.targets.base import Target
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[SIZE] [NAME=VALUE]...")
+@target_options
+@click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target.")
+@click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner.")
+@click.option("--output", "-o", metavar="FILE", help="Write to a file.")
+@overwrite_option
+def emit(
+    words: tuple[str, ...],
+    target: str | None,
+    threads: int | None,
+    dtype: str | None,
+    trans: str | None,
+    path: str | None,
+    solution: str | None,
+    output: str | None,
+    overwrite: bool,
+) -> None:
+    """Print a kernel's assembly. It needs no device.
+
+    SIZE is column-major MxNxK or MxNxKxBATCH (default 512x512x512). Each NAME=VALUE sets a fork parameter, and
+    the others are the target's first guess: gemmlab emit 512x512x512 StreamK=3 DepthU=128
+    """
+    sizes, changes = [word for word in words if "=" not in word], assignments([word for word in words if "=" in word])
+    problems = [Problem.parse(size, **given(dtype=dtype, trans=trans)) for size in sizes or ["512x512x512"]]
+    if len(problems) > 1:
+        raise InputError(f"A kernel is for one size, and {len(sizes)} are given. Give one.")
+    if path is None:
+        if solution is not None:
+            raise InputError("--solution names a row of a study. Add --study FILE.")
+        source = _first_guess(chosen_target(target, threads), problems[0], changes)
+    else:
+        from gemmlab.study import Study
+
+        study = Study.open(path, chosen_target(target, threads) if target or threads else None)
+        wanted = {name: getattr(problems[0], name) for name in given(dtype=dtype, trans=trans)}
+        wanted |= {name: getattr(problems[0], name) for name in ("m", "n", "k", "batch") if sizes}
+        source = _from_study(study, _only_problem(study, wanted), solution, changes)
+    text = source.rstrip("\n") + "\n"
+    if output is None:
+        click.echo(text, nl=False)
+    else:
+        write_text(output, text, overwrite=overwrite)
+
+
+def _first_guess(target: "Target", problem: Problem, changes: dict[str, Any]) -> str:
+    """Of the target's starts, and then of its space, the first that stays valid with the changes."""
+    from gemmlab.studies.context import check_names
+
+    check_names(list(changes), target)
+    target.require(problem)
+    starts = target.starts(problem)
+    guesses = (guess | changes for guess in chain(starts, target.space([problem]).sample(50)))
+    first = next(guesses)
+    valid = (guess for guess in chain([first], guesses) if not target.rejections(problem, guess))
+    return str(target.kernel(problem, next(valid, first)).source)  # the target explains a rejection
+
+
+def _only_problem(study: "Study", wanted: dict[str, Any]) -> Problem:
+    matches = [problem for problem in study.problems if wanted.items() <= problem.to_dict().items()]
+    if len(matches) != 1:
+        fault = (
+            "several problems like that" if matches and wanted else "several problems" if matches else "no such size"
+        )
+        raise InputError(f"{study.path} has {fault}. Name one of: {', '.join(map(str, study.problems[:20]))}.")
+    return matches[0]
+
+
+def _from_study(study: "Study", problem: Problem, solution: str | None, changes: dict[str, Any]) -> str:
+    solution = solution or study.winners().get(problem)
+    if solution is None:
+        raise StudyError(f"{study.path} has no winner on {problem} yet. Tune it first, or give --solution.")
+    if (custom := study.source(solution)) and changes:
+        raise InputError(f"{solution} is an edited listing, so its parameters cannot be changed.")
+    return custom or str(study.target.kernel(problem, study.candidate(solution) | changes).source)

@@ -1,0 +1,108 @@
+"""A Tensile config's blocks, cut down to what a target implements."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.formats.tensile_config import Config, Search
+from gemmlab.formats.tensile_names import PARAMETERS
+from gemmlab.problem import Problem
+from gemmlab.search.space import SearchSpace, key
+from gemmlab.targets.base import Target
+
+# Tensile has these too, but its solution names do not abbreviate them.
+_TENSILE = (*PARAMETERS, "MatrixInstruction", "MacroTile", "TileProcessingStrategy", "WorkAssignment")
+
+
+@dataclass
+class Block:
+    """The arguments of one study. Without a space it is the target's own."""
+
+    title: str
+    problems: list[Problem]
+    space: SearchSpace | None = None
+    backend: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)  # why some of the problems asked for, or all, are missing
+
+
+def accepted(title: str, problems: list[Problem], target: Target) -> Block:
+    """A block of the problems that the target can solve, with each reason for refusing one."""
+    block = Block(title, [])
+    for problem in dict.fromkeys(problems):
+        try:
+            target.require(problem)
+            block.problems.append(problem)
+        except UnsupportedError as error:
+            block.refusals.append(str(error))
+    block.refusals = list(dict.fromkeys(block.refusals))
+    return block
+
+
+def blocks_of(config: Config, target: Target) -> list[Block]:
+    """One for each search of the config. A misspelt parameter raises InputError, before any has run."""
+    blocks = []
+    for number, search in enumerate(config.searches, 1):
+        title = f"{config.source}, block {number}{f' (line {search.line})' if search.line else ''}"
+        _check_spelling(title, _unknown(search, target), target)
+        block = accepted(title, search.plain_problems, target)
+        if search.operation != "GEMM" and not block.problems:
+            block.refusals = [f"Target {target.name!r} does not implement {search.operation}."]
+        elif not search.problems:
+            block.refusals = ["It has no ProblemSizes."]
+        block.space = _without(search.space, _unknown(search, target))
+        block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
+        blocks.append(block)
+    return blocks
+
+
+def left_out(config: Config, target: Target) -> dict[str, list[str]]:
+    """What the file asks for and the target does not implement, by kind, each name once."""
+    found = {
+        "parameters": [name for search in config.searches for name in _unknown(search, target)],
+        "epilogue features": [name for search in config.searches for name in search.epilogue],
+        "custom kernels": [name for search in config.searches for name in search.custom_kernels],
+        "sections": [name for name in ("GlobalParameters", "LibraryLogic") if config.document.get(name)],
+    }
+    return {kind: list(dict.fromkeys(names)) for kind, names in found.items() if names}
+
+
+def _unknown(search: Search, target: Target) -> list[str]:
+    known = target.parameters()
+    return [] if known is None else [name for name in search.space.genes.values if name not in known]
+
+
+def _check_spelling(title: str, names: Collection[str], target: Target) -> None:
+    """Tensile has more parameters than we know of, so only a near miss of the target's own is an error."""
+    ours = {name.lower(): name for name in target.parameters() or ()}
+    for name in names:
+        if name in _TENSILE:
+            continue
+        close = get_close_matches(name.lower(), [*ours, *map(str.lower, _TENSILE)], n=1, cutoff=0.8)
+        if close and close[0] in ours:
+            raise InputError(f"{title}: unknown parameter {name!r}. Did you mean {ours[close[0]]!r}?")
+
+
+def _without(space: SearchSpace, names: Collection[str]) -> SearchSpace:
+    def cut(entry: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in entry.items() if name not in names}
+
+    groups = [list({key(entry): entry for entry in map(cut, group)}.values()) for group in space.groups]
+    return SearchSpace(cut(space.parameters), groups=[group for group in groups if any(group)])
+
+
+def _settings(settings: Mapping[str, Any], whole: SearchSpace, kept: SearchSpace) -> dict[str, Any]:
+    """The backend's settings, less the weights of genes that were cut."""
+    before, after = ({**s.parameters, **{f"group_{i}": g for i, g in enumerate(s.groups)}} for s in (whole, kept))
+    gone = {name for name in before if before[name] != after.get(name)}
+
+    def cut(value: Any, weights: bool = False) -> Any:
+        if isinstance(value, list):
+            return [cut(item, weights) for item in value]
+        if not isinstance(value, dict):
+            return value
+        return {name: cut(item, name == "weights") for name, item in value.items() if not (weights and name in gone)}
+
+    return cut(dict(settings))
