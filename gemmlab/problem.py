@@ -7,6 +7,8 @@ import re
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Self
 
+import numpy as np
+
 from gemmlab.errors import InputError
 
 ELEMENT_BYTES = {"f64": 8, "f32": 4, "f16": 2, "bf16": 2}
@@ -55,17 +57,21 @@ class Problem:
     @classmethod
     def of(cls, x: Any, w: Any) -> Self:
         """The problem behind `x @ w`. A row-major product is the column-major product wᵀ·xᵀ, so m and n swap."""
-        from gemmlab.arrays import product_of
-
-        return cls(**product_of(x, w))
+        shape = product_shape(x, w)
+        rows, columns = (x.shape[-2] if x.ndim > 1 else 1), (w.shape[-1] if w.ndim > 1 else 1)
+        batch = math.prod(shape[: len(shape) - (x.ndim > 1) - (w.ndim > 1)])
+        (trans_a, lda), (trans_b, ldb) = _storage(w), _storage(x)
+        if w.ndim <= 2 and batch != 1:  # one weight for the whole batch: the rows of x are simply stacked
+            rows, batch, trans_b, ldb = rows * batch, 1, "N", ldb if trans_b == "N" else None
+        return cls(columns, rows, x.shape[-1], batch, x.dtype, trans_a + trans_b, lda=lda, ldb=ldb)
 
     @classmethod
     def parse(cls, size: str, **rest: Any) -> Self:
         """Read `MxNxK` or `MxNxKxBATCH`."""
         if not re.fullmatch(r"\d{1,18}([x×]\d{1,18}){2,3}", size.strip().lower()):
             raise InputError(f"Cannot read {size!r} as a size. Write MxNxK or MxNxKxBATCH, such as 512x384x1024.")
-        sizes = zip(("m", "n", "k", "batch"), map(int, re.findall(r"\d+", size)), strict=False)
-        return cls(**rest | dict(sizes))
+        rest.update(zip(("m", "n", "k", "batch"), map(int, re.findall(r"\d+", size)), strict=False))
+        return cls(**rest)
 
     @property
     def flops(self) -> int:
@@ -98,6 +104,39 @@ def type_name(dtype: Any) -> str:
     if dtype is None or not name:
         raise InputError(f"A data type is a name such as 'f32', got {dtype!r}.")
     return _SHORT_NAMES.get(name, name)
+
+
+def element_strides(array: Any) -> tuple[float, ...]:
+    """The strides of a NumPy, CuPy or PyTorch array, in elements."""
+    return array.stride() if hasattr(array, "stride") else tuple(stride / array.itemsize for stride in array.strides)
+
+
+def product_shape(x: Any, w: Any) -> tuple[int, ...]:
+    """The shape of `x @ w`, or an error that says why there is no such product."""
+    for name, array in ("x", x), ("w", w):
+        if not hasattr(array, "dtype") or not getattr(array, "ndim", 0):
+            raise InputError(f"{name} must be an array of at least one dimension, got {type(array).__name__}.")
+    if type_name(x.dtype) != type_name(w.dtype):
+        raise InputError(f"x is {x.dtype} and w is {w.dtype}. Convert one of them: a kernel multiplies one type.")
+    refusal = f"Cannot multiply shapes {tuple(x.shape)} and {tuple(w.shape)}"
+    if x.shape[-1] != (depth := w.shape[-min(w.ndim, 2)]):
+        raise InputError(f"{refusal}: x has {x.shape[-1]} columns and w has {depth} rows.")
+    try:
+        batch = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+    except ValueError:
+        raise InputError(f"{refusal}: their batch dimensions do not broadcast.") from None
+    return (*batch, *x.shape[-2:-1], *(w.shape[-1:] if w.ndim > 1 else ()))
+
+
+def _storage(array: Any) -> tuple[str, int | None]:
+    """The letter and leading dimension under which an array's transpose is a column-major operand, where it lies."""
+    if array.ndim > 1:
+        strides = element_strides(array)
+        for letter, fast, slow in ("N", -1, -2), ("T", -2, -1):
+            length, count, leading = array.shape[fast], array.shape[slow], strides[slow]
+            if (strides[fast] == 1 or length == 1) and (count == 1 or (leading >= length and leading % 1 == 0)):
+                return letter, int(leading) if count > 1 and leading > length > 0 else None
+    return "N", None
 
 
 def _count(name: str, value: Any) -> int:

@@ -64,6 +64,10 @@ class Target(ABC):
         """JSON arguments with which `gl.target` makes this target again, or None if it holds a user's objects."""
         return None
 
+    def describe(self) -> dict[str, Any] | None:
+        """The device's spec as JSON, for a study to record."""
+        return None
+
     def parameters(self) -> Mapping[str, Any] | None:
         """Each fork parameter that the target implements, with its default. None if it takes any."""
         return None

@@ -1,0 +1,1 @@
+"""The CPU writer: Goto's blocked GEMM as the tile body, in x86-64 assembly."""

@@ -1,0 +1,246 @@
+"""From a candidate to a plan: the CPU's fork parameters, what follows from them, and the rules that they must obey."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
+from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
+from gemmlab.problem import ELEMENT_BYTES, Problem
+
+LINE = 64  # bytes in a cache line
+
+
+class Isa(NamedTuple):
+    name: str
+    vector_bytes: int
+    registers: int
+    features: frozenset[str]
+
+
+AVX2 = Isa("avx2", 32, 16, frozenset({"avx2", "fma"}))
+AVX512 = Isa("avx512", 64, 32, frozenset({"avx2", "fma", "avx512f", "avx512vl"}))
+
+FORKS = declare(
+    Fork(
+        "VectorAxis", "VA", "M", ("M", "K"),
+        "What a vector runs along. M: outer products of A's columns and broadcasts of B. "
+        "K: dot products, which suit operands stored along K and waste no lanes on a ragged M.",
+    ),
+    Fork(
+        "ThreadTile0", "TTM", 2, (1, 2, 3, 4, 5, 6, 8),
+        "The register tile's height in accumulators: vectors of rows for VectorAxis M, single rows for K.",
+        range(1, 17),
+    ),
+    Fork("ThreadTile1", "TTN", 4, (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14), "The register tile's columns.", range(1, 31)),
+    Fork(
+        "MacroTile0", "MTM", 0, (0,),
+        "Rows in a tile, the unit that workers share out. It is rounded up to whole register tiles; 0 is all of M.",
+        ANY_SIZE,
+    ),
+    Fork("MacroTile1", "MTN", 0, (0,), "Columns in a tile, likewise; 0 is all of N.", ANY_SIZE),
+    Fork(
+        "BlockM", "BM", 128, (1, 64, 96, 128, 192, 256, 384, 512, 1024, 0),
+        "Rows of A that stay in cache while all of the tile's columns pass (Goto's MC). "
+        "It is rounded up to whole register tiles; 0 is the whole tile.",
+        ANY_SIZE,
+    ),
+    Fork(
+        "DepthU", "DU", 256, (8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096),
+        "K per iteration (Goto's KC). D is read and written once in each, and Stream-K cuts between them.",
+        range(1, 2**31),
+    ),
+    Fork("Unroll", "U", 4, (1, 2, 4, 8), "Steps along K in one trip of the main loop.", range(1, 33)),
+    Fork(
+        "PackA", "PA", 1, (0, 1, 2),
+        "0: read A where it lies. 1: copy each block into aligned, contiguous panels first. "
+        "2: make that copy while multiplying the first columns, unless it needs a transpose.",
+    ),
+    Fork("PackB", "PB", 0, (0, 1), "0: read B where it lies. 1: copy each iteration's rows into panels first."),
+    Fork("PrefetchA", "PFA", 0, (0, 4, 8, 16, 32), "Prefetch A this many steps ahead along K.", range(1025)),
+    Fork("PrefetchB", "PFB", 0, (0, 16, 64), "Prefetch B this many steps ahead along K.", range(1025)),
+    Fork(
+        "PrefetchNextA", "PFNA", 0, (0, 1, 2, 4),
+        "Where A is read in place, prefetch the rows that are this many register tiles further down.",
+        range(65),
+    ),
+    Fork("PrefetchNextB", "PFNB", 0, (0, 1), "Prefetch the columns of B this many register tiles on.", range(65)),
+    Fork("PrefetchC", "PFC", 0, (0, 1), "Prefetch the register tile's part of D before its main loop."),
+    SCHEDULE_FORKS,
+)  # fmt: skip
+
+
+class View(NamedTuple):
+    """How an operand lies in memory, as byte strides. Its free axis is M for A, and N for B."""
+
+    free: int
+    k: int
+    panel: int  # from one register tile's rows or columns to the next
+    along_k: bool  # whether K, rather than the free axis, is contiguous
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that shapes a kernel. Sizes are clamped to the problem, so equal plans mean equal kernels."""
+
+    isa: Isa
+    problem: Problem
+    threads: int
+    dot: bool  # VectorAxis K
+    mr: int  # the register tile, in elements
+    nr: int
+    tile_m: int
+    tile_n: int
+    block_m: int
+    depth: int
+    unroll: int
+    pack_a: int
+    pack_b: int
+    prefetch_a: int
+    prefetch_b: int
+    prefetch_next_a: int
+    prefetch_next_b: int
+    prefetch_c: int
+    schedule: Schedule
+
+    @classmethod
+    def of(cls, isa: Isa, problem: Problem, values: Mapping[str, Any], threads: int) -> Self:
+        m, n, k = problem.m, problem.n, problem.k
+        dot, lanes = values["VectorAxis"] == "K", isa.vector_bytes // ELEMENT_BYTES[problem.dtype]
+        rows, step = (1, lanes) if dot else (lanes, 1)
+        mr, nr = min(values["ThreadTile0"], ceil_div(m, rows)) * rows, min(values["ThreadTile1"], n)
+        tile_m = min(round_up(values["MacroTile0"] or m, mr), m)
+        tile_n = min(round_up(values["MacroTile1"] or n, nr), n)
+        depth = max(min(values["DepthU"], k), 1)
+        pack_a = min(values["PackA"], 2 if dot == (problem.trans[0] != "N") else 1)
+        tiles = ceil_div(m, tile_m), ceil_div(n, tile_n), problem.batch
+        return cls(
+            isa, problem, threads, dot, mr, nr, tile_m, tile_n,
+            block_m=min(round_up(values["BlockM"] or tile_m, mr), tile_m),
+            depth=depth,
+            unroll=min(values["Unroll"], ceil_div(depth, step)),
+            pack_a=pack_a,
+            pack_b=values["PackB"],
+            prefetch_a=values["PrefetchA"],
+            prefetch_b=values["PrefetchB"],
+            prefetch_next_a=values["PrefetchNextA"] if pack_a != 1 and m > mr else 0,
+            prefetch_next_b=values["PrefetchNextB"] if n > nr else 0,
+            prefetch_c=values["PrefetchC"],
+            schedule=Schedule.of(tiles, ceil_div(k, depth), values, threads),
+        )  # fmt: skip
+
+    @property
+    def element(self) -> int:
+        return ELEMENT_BYTES[self.problem.dtype]
+
+    @property
+    def lanes(self) -> int:
+        return self.isa.vector_bytes // self.element
+
+    @property
+    def height(self) -> int:
+        """Accumulators in a column of the register tile."""
+        return self.mr if self.dot else self.mr // self.lanes
+
+    @property
+    def registers(self) -> int:
+        """The accumulators, a column of A and one value of B."""
+        return self.height * self.nr + self.height + 1
+
+    @property
+    def a(self) -> View:
+        return self._in_place("a", self.problem.trans[0] != "N", self.mr)
+
+    @property
+    def b(self) -> View:
+        return self._in_place("b", self.problem.trans[1] == "N", self.nr)
+
+    @property
+    def packed_a(self) -> View:
+        return self._packed(self.dot, self.mr)
+
+    @property
+    def packed_b(self) -> View:
+        """Broadcasts can read either layout, so for outer products B keeps its own and is never transposed."""
+        return self._packed(self.dot or self.b.along_k, self.nr)
+
+    def _in_place(self, matrix: str, along_k: bool, width: int) -> View:
+        leading = self.problem.stored(matrix)[2] * self.element
+        free, k = (leading, self.element) if along_k else (self.element, leading)
+        return View(free, k, width * free, along_k)
+
+    def _packed(self, along_k: bool, width: int) -> View:
+        if along_k:
+            row = odd_lines(self.depth * self.element)
+            return View(row, self.element, width * row, True)
+        # Packing stores whole vectors, so a panel ends with room for one to run over.
+        step = width * self.element
+        return View(self.element, step, odd_lines(self.depth * step + LINE), False)
+
+    @property
+    def packed_a_bytes(self) -> int:
+        return ceil_div(self.block_m, self.mr) * self.packed_a.panel if self.pack_a else 0
+
+    @property
+    def scratch_bytes(self) -> int:
+        """One thread's packing buffers: A's, then B's."""
+        return self.packed_a_bytes + (ceil_div(self.tile_n, self.nr) * self.packed_b.panel if self.pack_b else 0)
+
+    @property
+    def slot_stride(self) -> int:
+        """Bytes between the columns of a workspace slot."""
+        return odd_lines(self.tile_m * self.element)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.schedule.slots * self.tile_n * self.slot_stride
+
+    @property
+    def reach(self) -> int:
+        """The largest displacement from a pointer that the writer may need."""
+        steps = (self.unroll + max(self.prefetch_a, self.prefetch_b)) * (self.lanes if self.dot else 1) + 3 * self.lanes
+        operands = ((self.a, self.prefetch_next_a), (self.b, self.prefetch_next_b))
+        rows, columns = min(self.mr, self.problem.m), self.nr
+        return max(
+            (width + ahead * width) * view.free + min(steps, self.problem.k) * view.k
+            for (view, ahead), width in zip(operands, (rows, columns), strict=True)
+        )
+
+
+def odd_lines(size: int) -> int:
+    """Round up to an odd number of cache lines: such a stride visits every cache set before it repeats one."""
+    return (ceil_div(size, LINE) | 1) * LINE
+
+
+def _contiguous(plan: Plan) -> str | None:
+    if not plan.pack_a and plan.a.along_k != plan.dot:
+        return f"A is stored {plan.problem.trans[0]}, not along the vectors, so it needs PackA"
+    if not plan.pack_b and plan.dot and not plan.b.along_k:
+        return "B is stored T, not along the vectors, so it needs PackB"
+    return None
+
+
+RULES: tuple[Rule[Plan], ...] = (
+    Rule(
+        "registers",
+        "The accumulators, a column of A and a value of B must all be in vector registers.",
+        lambda plan: at_most(plan.registers, plan.isa.registers, "vector registers"),
+    ),
+    Rule("contiguous vectors", "A vector load reads neighbours; otherwise packing must transpose first.", _contiguous),
+    Rule(
+        "dot rows",
+        "A column of dot products is summed into one vector.",
+        lambda plan: at_most(plan.mr, plan.lanes, "lanes") if plan.dot else None,
+    ),
+    Rule(
+        "scratch",
+        "A thread's packed panels are limited to 32 MiB, beyond which no cache holds them.",
+        lambda plan: at_most(plan.scratch_bytes, 32 << 20, "bytes of packing space"),
+    ),
+    Rule(
+        "displacement",
+        "Strides are written into addresses, whose displacement has 32 bits.",
+        lambda plan: at_most(plan.reach, 2**31 - 1, "bytes of displacement"),
+    ),
+    *SCHEDULE_RULES,
+)

@@ -1,0 +1,167 @@
+"""The register tile: a few rows and columns of D, summed over one iteration's K without leaving the registers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gemmlab.kernels.cpu.avx import Avx
+from gemmlab.kernels.cpu.plan import LINE, Plan, View
+from gemmlab.kernels.cpu.x86 import at
+
+ONE = {4: 0x3F800000, 8: 0x3FF0000000000000}  # 1.0 as f32 and as f64
+Column = Sequence[tuple[int, int]]  # down one column of D: each vector's register and lanes
+
+
+@dataclass
+class RegisterTile:
+    """It starts at the registers `a_tile`, `b_tile` and `d_tile`, and runs for the variable `depth`."""
+
+    vectors: Avx
+    plan: Plan
+    rows: int
+    columns: int
+    depths: set[int]
+    packs_a: bool = False  # read A in place, and leave a copy at `a_copy` for the columns that follow
+
+    def __post_init__(self) -> None:
+        plan = self.plan
+        self.ops, self.code = self.vectors.ops, self.vectors.code
+        self.a_in_place = self.packs_a or not plan.pack_a
+        self.a = plan.a if self.a_in_place else plan.packed_a
+        self.b = plan.packed_b if plan.pack_b else plan.b
+        self.step = plan.lanes if plan.dot else 1  # K per step
+        self.first_rows = range(0, self.rows, 1 if plan.dot else plan.lanes)
+        # Registers: a column of A, then one or two for B, then the accumulators column by column.
+        height = len(self.first_rows)
+        self.b_registers = range(height, min(height + 2, plan.isa.registers - height * self.columns))
+        first = self.b_registers.stop
+        self.sums = [range(first + j * height, first + (j + 1) * height) for j in range(self.columns)]
+        self.a_k, self.b_k = self.ops.register("a_k", "rsi"), self.ops.register("b_k", "rdi")
+
+    def write(self) -> None:
+        ops, v, plan = self.ops, self.vectors, self.plan
+        names = f"{v.name(self.sums[0][0])} to {v.name(self.sums[-1][-1])}"
+        note = f"{self.rows}×{self.columns} of D, summed in {names}."
+        with self.code.section("Register tile", note, ("VectorAxis", "ThreadTile0", "ThreadTile1")):
+            if plan.prefetch_c:
+                self._prefetch_d()
+            for register in (register for column in self.sums for register in column):
+                v.zero(register)
+            left = ops.register("k_left", "rcx")
+            ops.move(self.a_k, "a_tile")
+            ops.move(self.b_k, "b_tile")
+            if self.packs_a:
+                ops.move(ops.register("copy_k", "r15"), "a_copy")
+            ops.move(left, "depth")
+            if not plan.dot:
+                v.set_mask(self.rows % plan.lanes or plan.lanes)
+            ops.strips("MainLoop", left, self.depths, plan.unroll * self.step, self._trip)
+            with self.code.section("Epilogue", "D = scale·sums + keep·D."):
+                update(v, self._finished_columns())
+
+    def _trip(self, depth: int) -> None:
+        whole = depth == self.plan.unroll * self.step
+        steps = [(k, min(self.step, depth - k)) for k in range(0, depth, self.step)]
+        prefetches = self._prefetches(depth) if whole else []
+        with self.code.section("Main loop" if whole else "Tail of K", forks=("Unroll",)):
+            for index, (k, lanes) in enumerate(steps):
+                self._multiply(k, lanes)
+                for fork, address in prefetches[index :: len(steps)]:
+                    self.code("prefetcht1" if "Next" in fork else "prefetcht0", address, forks=(fork,))
+            if whole:
+                self.ops.compute(self.a_k, self.a_k, "+", depth * self.a.k)
+                self.ops.compute(self.b_k, self.b_k, "+", depth * self.b.k)
+                if self.packs_a:
+                    self.ops.compute("copy_k", "copy_k", "+", depth * self.plan.packed_a.k)
+
+    def _multiply(self, k: int, k_lanes: int) -> None:
+        """One step: load a column of A, then multiply it by each value of B."""
+        v, plan = self.vectors, self.plan
+        if plan.dot:
+            v.set_mask(k_lanes)
+        for register, row in enumerate(self.first_rows):
+            # Panels are padded with zeros, so only A in place needs a mask along M.
+            lanes = k_lanes if plan.dot else min(plan.lanes, self.rows - row) if self.a_in_place else plan.lanes
+            v.load(register, at(self.a_k, row * self.a.free + k * self.a.k), lanes, f"A[{row}, k+{k}]")
+            if self.packs_a:
+                copy = at("copy_k", row * plan.packed_a.free + k * plan.packed_a.k)
+                v.store_over(copy, register, note="pack it on the way")
+        for column, sums in enumerate(self.sums):
+            address, note = at(self.b_k, column * self.b.free + k * self.b.k), f"B[k+{k}, {column}]"
+            b = self.b_registers[column % len(self.b_registers)]
+            if plan.dot:
+                v.load(b, address, k_lanes, note)
+            elif len(sums) == 1 and v.has_masks:
+                v.fma_broadcast(sums[0], 0, address, note)
+                continue
+            else:
+                v.broadcast(b, address, note)
+            for a, total in enumerate(sums):
+                v.fma(total, a, b)
+
+    def _prefetches(self, depth: int) -> list[tuple[str, str]]:
+        """The lines that this trip reads, moved on along K or to a later register tile."""
+        plan, a, b = self.plan, self.a, self.b
+        a_lines, b_lines = _lines(a, self.rows, depth), _lines(b, self.columns, depth)
+        streams = (
+            ("PrefetchA", self.a_k, a_lines, plan.prefetch_a * self.step * a.k),
+            ("PrefetchB", self.b_k, b_lines, plan.prefetch_b * self.step * b.k),
+            ("PrefetchNextA", self.a_k, a_lines, plan.prefetch_next_a * a.panel * self.a_in_place),
+            ("PrefetchNextB", self.b_k, b_lines, plan.prefetch_next_b * b.panel),
+        )
+        return [
+            (fork, at(pointer, line + ahead))
+            for fork, pointer, lines, ahead in streams
+            for line in lines
+            if 0 < ahead < 2**31 - line  # only a hint, so one that is out of reach is left out
+        ]
+
+    def _prefetch_d(self) -> None:
+        size = self.rows * self.plan.element
+        with self.code.section("Prefetch D", "It arrives while the main loop runs.", ("PrefetchC",)):
+            self.code("mov", "rax", "d_tile")
+            for _ in range(self.columns):
+                for offset in (*range(0, size - 1, LINE), size - 1):  # unaligned, it ends in one more line
+                    self.code("prefetchw", at("rax", offset))
+                self.code("add", "rax", "d_stride")
+
+    def _finished_columns(self) -> list[Column]:
+        if not self.plan.dot:
+            lanes = [min(self.plan.lanes, self.rows - row) for row in self.first_rows]
+            return [list(zip(column, lanes, strict=True)) for column in self.sums]
+        for column in self.sums:
+            self.vectors.sum_lanes(column, spare=0)
+        return [[(column[0], self.rows)] for column in self.sums]
+
+
+def update(v: Avx, columns: Sequence[Column]) -> None:
+    """D = scale·sums + keep·D at `d_tile`, with registers 0 and 1 as spares. If `keep` is 0, D is not read."""
+    ops, code = v.ops, v.code
+    v.set_mask(columns[0][-1][1])
+    with ops.when("scale", "!=", ONE[v.element], "Scaled"):
+        v.broadcast(0, ops.address("scale"))
+        for column in columns:
+            for register, _ in column:
+                v.scale(register, 0)
+    with ops.when("keep", "!=", 0, "Overwrite"):
+        v.broadcast(0, ops.address("keep"))
+        code("mov", "rax", "d_tile")
+        for column in columns:
+            for row, (register, lanes) in enumerate(column):
+                v.load(1, at("rax", row * v.bytes), lanes)
+                v.fma(register, 0, 1)
+            code("add", "rax", "d_stride")
+    code("mov", "rax", "d_tile")
+    for column in columns:
+        for row, (register, lanes) in enumerate(column):
+            v.store(at("rax", row * v.bytes), register, lanes, spare=1)
+        code("add", "rax", "d_stride")
+
+
+def _lines(view: View, width: int, depth: int) -> list[int]:
+    """An offset in each cache line of a `width`×`depth` patch."""
+    offsets = sorted(free * view.free + k * view.k for free in range(width) for k in range(depth))
+    lines = offsets[:1]
+    for offset in offsets:
+        if offset >= lines[-1] + LINE:
+            lines.append(offset)
+    return lines

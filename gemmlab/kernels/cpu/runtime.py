@@ -1,0 +1,165 @@
+"""The CPU's dispatcher, in assembly: it does for threads what a GPU's front end does for multiprocessors.
+
+A launch offers its workers to a pool. Every thread, the caller included, claims the highest one that is left.
+An owner waits only for higher workers, which have all been claimed, so a launch ends on any number of threads.
+"""
+
+from gemmlab.kernels.cpu.x86 import X86
+from gemmlab.kernels.listing import Listing
+
+# A launch block is these 64-bit words, and then a description of each of the three arrays.
+LAUNCH_FIELDS = (
+    "a", "b", "d", "alpha", "beta", "workspace", "flags", "scratch", "trace", "dynamic", "sched_yield",
+    "kernel", "workers", "pool", "array_type", "sem_wait", "sem_post", "semaphore",
+)  # fmt: skip
+MAX_DIMENSIONS = 4
+ARRAY_FIELDS = ("dtype", "ndim", "span", *(f"{kind}{i}" for kind in ("shape", "stride") for i in range(MAX_DIMENSIONS)))
+BLOCK_FIELDS = (*LAUNCH_FIELDS, *(f"{array}_{name}" for array in "abd" for name in ARRAY_FIELDS))
+
+# A pool is a block too. Its flags are:
+POOL_FLAGS = BUSY, JOB, UNCLAIMED, FINISHED, ASLEEP = range(5)
+SPINS_BEFORE_SLEEP = 8192  # a few hundred microseconds: waking a thread costs about a tenth of that
+
+# Byte offsets in NumPy's PyArrayObject, which are part of its stable ABI.
+TYPE, DATA, NDIM, SHAPE, STRIDES, DTYPE, ARRAY_FLAGS = 8, 16, 24, 32, 40, 56, 64
+WRITEABLE = 0x400
+
+
+def write_runtime() -> Listing:
+    ops = X86(Listing("runtime", __doc__ or ""), BLOCK_FIELDS)
+    for write in _work, _serve, _share, _run, _run_arrays:
+        write(ops)
+    with ops.function("gemmlab_clock"):
+        ops.clock()
+    return ops.code
+
+
+def _local(name: str) -> str:
+    return f"Local_{name}"
+
+
+def _entry(ops: X86, name: str) -> None:
+    """A label beside an exported function, for calls from within this file."""
+    ops.code.directive(".p2align 6")
+    ops.code.label(_local(name))
+
+
+def _work(ops: X86) -> None:
+    """work(pool, thread): run workers until none is left to claim."""
+    worker, job, kernel = map(ops.variable, ("worker", "job", "kernel"))
+    _entry(ops, "work")
+    with ops.function("gemmlab_work", "thread"):
+        again = ops.code.label("Claim")
+        ops.fetch_add(worker, UNCLAIMED, -1)
+        with ops.when(worker, ">", 0, "NoneLeft"):
+            ops.compute(worker, worker, "-", 1)
+            ops.acquire(job, JOB, "the launch cannot end, nor the job change, while we hold a claim")
+            ops.load(kernel, job, 8 * LAUNCH_FIELDS.index("kernel"))
+            ops.call(kernel, job, worker, "thread")
+            ops.fetch_add(ops.variable("seen"), FINISHED, 1)
+            ops.branch(again, worker, ">", 0)
+
+
+def _serve(ops: X86) -> None:
+    """serve(pool, thread): a pool thread's whole life."""
+    patience, seen = ops.variable("patience"), ops.variable("seen")
+    with ops.function("gemmlab_serve", "thread"):
+        awake, work = ops.code.label("Awake"), ops.code.new_label("Work")
+        ops.move(patience, SPINS_BEFORE_SLEEP)
+        poll = ops.code.label("Poll")
+        ops.acquire(seen, UNCLAIMED)
+        ops.branch(work, seen, ">", 0)
+        ops.pause()
+        ops.compute(patience, patience, "-", 1)
+        ops.branch(poll, patience, ">", 0)
+        ops.fetch_add(seen, ASLEEP, 1)
+        ops.acquire(seen, UNCLAIMED, "a launch that began just now did not count us as asleep")
+        with ops.when(seen, "<=", 0, "Woken"):
+            ops.call(ops.field("sem_wait"), ops.field("semaphore"))
+        ops.code.place(work)
+        ops.call(_local("work"), "launch", "thread")
+        ops.jump(awake)
+
+
+def _share(ops: X86) -> None:
+    """share(pool, launch, workers): run a launch on the pool. Returns 0, having done nothing, if it is in use."""
+    seen, asleep, shared = map(ops.variable, ("seen", "asleep", "shared"))
+    _entry(ops, "share")
+    with ops.function("gemmlab_share", "job", "workers"):
+        ops.move(shared, 0)
+        ops.fetch_add(seen, BUSY, 1)
+        with ops.when(seen, "==", 0, "PoolInUse"):
+            ops.release(JOB, "job")
+            ops.release(FINISHED, 0)
+            ops.release(UNCLAIMED, "workers")
+            ops.fetch_add(asleep, ASLEEP, 0, "atomic, so that it is read after the offer is visible")
+            ops.compute(asleep, asleep, "min", "workers")
+            with ops.when(asleep, ">", 0, "AllAwake"):
+                wake = ops.code.label("Wake")
+                ops.fetch_add(seen, ASLEEP, -1)
+                ops.call(ops.field("sem_post"), ops.field("semaphore"))
+                ops.compute(asleep, asleep, "-", 1)
+                ops.branch(wake, asleep, ">", 0)
+            ops.call(_local("work"), "launch", 0)
+            ops.spin(FINISHED, "workers", "have the others finished?")
+            ops.release(BUSY, 0)
+            ops.move(shared, 1)
+        ops.result(shared)
+
+
+def _run(ops: X86) -> None:
+    """run(launch): on its pool if it has one and that is free, and otherwise on this thread alone."""
+    worker = ops.variable("worker")
+    _entry(ops, "run")
+    with ops.function("gemmlab_run"):
+        done = ops.code.new_label("Ran")
+        with ops.when(ops.field("pool"), "!=", 0, "Alone"):
+            ops.call(_local("share"), ops.field("pool"), "launch", ops.field("workers"))
+            ops.branch(done, "rax", "!=", 0)
+        ops.move(worker, ops.field("workers"))
+        again = ops.code.label("NextWorker")
+        ops.compute(worker, worker, "-", 1)
+        ops.call(ops.field("kernel"), "launch", worker, 0)
+        ops.branch(again, worker, ">", 0)
+        ops.code.place(done)
+
+
+def _run_arrays(ops: X86) -> None:
+    """run_arrays(launch, a, b, d): run on three NumPy arrays if they are laid out as described. Returns whether it did.
+
+    In Python these checks would take as long as a 48×48×48 product.
+    """
+    value, ran, refused = ops.variable("value"), ops.variable("ran"), ops.code.new_label("Refused")
+    with ops.function("gemmlab_run_arrays", "a_array", "b_array", "d_array"):
+        ops.move(ran, 0)
+        for array in "abd":
+            _check_array(ops, array, refused)
+        ops.load(value, "d_array", ARRAY_FLAGS)
+        ops.compute(value, value, "&", WRITEABLE)
+        ops.branch(refused, value, "==", 0)
+        for array in "ab":
+            ops.compute(value, ops.field(array), "+", ops.field(f"{array}_span"))
+            with ops.when(ops.field("d"), "<", value, "Apart"):
+                ops.compute(value, ops.field("d"), "+", ops.field("d_span"))
+                ops.branch(refused, ops.field(array), "<", value, "the output overlaps this input")
+        ops.call(_local("run"), "launch")
+        ops.move(ran, 1)
+        ops.code.place(refused)
+        ops.result(ran)
+
+
+def _check_array(ops: X86, array: str, refused: str) -> None:
+    value, pointer, checked = ops.variable("value"), f"{array}_array", ops.code.new_label("ArrayChecked")
+    for offset, field in (TYPE, "array_type"), (DTYPE, f"{array}_dtype"), (NDIM, f"{array}_ndim"):
+        ops.load(value, pointer, offset)
+        if offset == NDIM:
+            ops.compute(value, value, "&", 0xFFFF, "it is a C int")
+        ops.branch(refused, value, "!=", ops.field(field))
+    for index in range(MAX_DIMENSIONS):
+        ops.branch(checked, ops.field(f"{array}_ndim"), "==", index)
+        for offset, kind in (SHAPE, "shape"), (STRIDES, "stride"):
+            ops.load(value, pointer, offset)
+            ops.load(value, value, 8 * index)
+            ops.branch(refused, value, "!=", ops.field(f"{array}_{kind}{index}"))
+    ops.code.place(checked)
+    ops.load(ops.field(array), pointer, DATA)

@@ -1,0 +1,217 @@
+"""The CPU kernel: the persistent loop around a tile body of four loops, from the outside in:
+
+    iterations of DepthU    pack B
+      blocks of BlockM      pack A, which then stays in the L2 cache
+        columns of register tiles
+          register tiles down the block
+
+Sizes and strides are constants, so the hot loops test for no edge: each ragged shape has its own code.
+"""
+
+from gemmlab.kernels.cpu.avx import Avx
+from gemmlab.kernels.cpu.packing import Packer
+from gemmlab.kernels.cpu.plan import Plan
+from gemmlab.kernels.cpu.register_tile import ONE, RegisterTile, update
+from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS
+from gemmlab.kernels.cpu.x86 import X86, at
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.persistent import PersistentLoop
+from gemmlab.kernels.scalars import Value
+from gemmlab.kernels.tile import TileBody, WorkItem
+
+HOT_REGISTERS = {
+    "a_tile": "r8", "b_tile": "r9", "d_tile": "r10", "d_column": "r11", "d_stride": "rbx",
+    "rows_left": "r12", "columns_left": "r13", "a_copy": "r14",
+}  # fmt: skip
+
+
+def write(plan: Plan, *, traced: bool = False) -> Listing:
+    note = f"D = alpha·op(A)·op(B) + beta·D for {plan.problem}, column-major, in {plan.isa.name}.\n"
+    code = Listing("gemm", note + f"void gemm(launch, worker, thread) is called for {plan.schedule.workers} worker(s).")
+    ops = X86(code, LAUNCH_FIELDS)
+    vectors = Avx(ops, plan)
+    with ops.function("gemm", "worker", "thread"):
+        if plan.schedule.mode == 5:
+            ops.move(ops.variable("dynamic"), ops.field("dynamic"))
+        body = BlockedTile(vectors, plan)
+        PersistentLoop(ops, plan.schedule, body, traced=traced).write()
+        vectors.finish()
+    vectors.constants()
+    return code
+
+
+def pieces(totals: set[int], size: int) -> set[int]:
+    """The sizes that occur when any of `totals` is cut into pieces of `size`."""
+    return {piece for total in totals for piece in (min(total, size), total % size or min(total, size))}
+
+
+class BlockedTile(TileBody):
+    """Sums live in memory between iterations: in D, or in the item's slot. So `save` and `store` have nothing to do."""
+
+    def __init__(self, vectors: Avx, plan: Plan) -> None:
+        self.vectors, self.ops, self.code, self.plan = vectors, vectors.ops, vectors.code, plan
+        self.rows, self.columns = pieces({plan.problem.m}, plan.tile_m), pieces({plan.problem.n}, plan.tile_n)
+        self.blocks, self.depths = pieces(self.rows, plan.block_m), pieces({plan.problem.k}, plan.depth)
+        for name, physical in HOT_REGISTERS.items():
+            self.ops.register(name, physical)
+        for name in ("rows", "columns", "depth", "scale", "keep", "d_matrix"):
+            self.ops.variable(name)
+        if plan.scratch_bytes:
+            with self.code.section("Packing buffers", "Each thread has its own.", ("PackA", "PackB")):
+                a_panels = self._offset("a_panels", self.ops.field("scratch"), ("thread", plan.scratch_bytes))
+                self.ops.compute(self.ops.variable("b_panels"), a_panels, "+", plan.packed_a_bytes)
+
+    def _offset(self, name: str, base: Value, *terms: tuple[str, int]) -> str:
+        """Set a variable to `base` plus each index times its stride."""
+        ops, to = self.ops, self.ops.variable(name)
+        ops.move(to, base)
+        for index, stride in terms:
+            if stride:
+                ops.compute("rcx", index, "*", stride)
+                ops.compute(to, to, "+", "rcx")
+        return to
+
+    def _batch_stride(self, matrix: str) -> int:
+        _, columns, leading = self.plan.problem.stored(matrix)
+        return columns * leading * self.plan.element * (self.plan.problem.batch > 1)
+
+    def _clamp(self, to: str, total: int, index: str, size: int, note: str) -> None:
+        self.ops.compute(to, index, "*", size)
+        self.ops.compute(to, total, "-", to)
+        self.ops.compute(to, to, "min", size, note)
+
+    def compute(self, item: WorkItem) -> None:
+        ops, plan = self.ops, self.plan
+        self._locate(item)
+        with self.code.section("Iterations", f"Each covers up to {plan.depth} of K.", ("DepthU",)):
+            current = ops.variable("current")
+            ops.move(current, item.begin)
+            again = self.code.label("IterationLoop")
+            self._clamp("depth", plan.problem.k, current, plan.depth, "the last may be short")
+            if plan.pack_b:
+                with self.code.section("Pack B", forks=("PackB",)):
+                    packer = Packer(self.vectors, plan.b, plan.packed_b, plan.nr, self.columns, self.depths)
+                    packer.pack("b_origin", "b_panels", "columns", "depth")
+            self._blocks()
+            ops.move("keep", ONE[plan.element], "later iterations add to what this one wrote")
+            ops.compute("a_origin", "a_origin", "+", plan.depth * plan.a.k)
+            ops.compute("b_origin", "b_origin", "+", plan.depth * plan.b.k)
+            ops.compute(current, current, "+", 1)
+            ops.branch(again, current, "<", item.end)
+
+    def _locate(self, item: WorkItem) -> None:
+        ops, plan, problem = self.ops, self.plan, self.plan.problem
+        note = f"Where this {plan.tile_m}×{plan.tile_n} tile's operands begin."
+        with self.code.section("Tile addresses", note, ("MacroTile0", "MacroTile1")):
+            self._clamp("rows", problem.m, item.tile_m, plan.tile_m, "fewer at the edge of D")
+            self._clamp("columns", problem.n, item.tile_n, plan.tile_n, "fewer at the edge of D")
+            for name, view, tile, size in (
+                ("a", plan.a, item.tile_m, plan.tile_m),
+                ("b", plan.b, item.tile_n, plan.tile_n),
+            ):
+                terms = (tile, size * view.free), (item.begin, plan.depth * view.k)
+                self._offset(f"{name}_origin", ops.field(name), *terms, (item.batch, self._batch_stride(name)))
+            terms = (item.tile_m, plan.tile_m * plan.element), (item.tile_n, plan.tile_n * self._d_stride)
+            self._offset("d_matrix", ops.field("d"), *terms, (item.batch, self._batch_stride("d")))
+            self.restart(item)
+            if plan.schedule.slots:
+                with ops.when(item.slot, ">=", 0, "DestinationKnown", "a partial tile goes to its slot, unscaled"):
+                    self._slot("d_origin", item.slot)
+                    ops.move("d_stride", plan.slot_stride)
+                    ops.move("scale", ONE[plan.element])
+                    ops.move("keep", 0)
+
+    @property
+    def _d_stride(self) -> int:
+        return self.plan.problem.stored("d")[2] * self.plan.element
+
+    def _slot(self, name: str, slot: str) -> str:
+        return self._offset(name, self.ops.field("workspace"), (slot, self.plan.tile_n * self.plan.slot_stride))
+
+    def _blocks(self) -> None:
+        ops, plan = self.ops, self.plan
+        a_block, d_block, rest, block = map(ops.variable, ("a_block", "d_block", "tile_rows_left", "block_rows"))
+        with self.code.section("Blocks", f"Each covers up to {plan.block_m} rows.", ("BlockM",)):
+            ops.move(a_block, "a_origin")
+            ops.move(d_block, "d_origin")
+            ops.move(rest, "rows")
+            again = self.code.label("BlockLoop")
+            ops.compute(block, rest, "min", plan.block_m)
+            if plan.pack_a == 1:
+                with self.code.section("Pack A", forks=("PackA",)):
+                    packer = Packer(self.vectors, plan.a, plan.packed_a, plan.mr, self.blocks, self.depths)
+                    packer.pack(a_block, "a_panels", block, "depth")
+            self._sweep_columns()
+            ops.compute(a_block, a_block, "+", plan.block_m * plan.a.free)
+            ops.compute(d_block, d_block, "+", plan.block_m * plan.element)
+            ops.compute(rest, rest, "-", block)
+            ops.branch(again, rest, ">", 0)
+
+    def _sweep_columns(self) -> None:
+        ops, plan, columns = self.ops, self.plan, self.columns
+        ops.move("b_tile", "b_panels" if plan.pack_b else "b_origin")
+        ops.move("d_column", "d_block")
+        ops.move("columns_left", "columns")
+        if plan.pack_a == 2:
+            with self.code.section("Pack A", "The first columns pack A as they multiply it.", ("PackA",)):
+                width = ops.variable("first_columns")
+                ops.compute(width, "columns", "min", plan.nr)
+                ops.cases("Packed", width, {min(n, plan.nr) for n in columns}, lambda n: self._column(n, packs_a=True))
+                ops.compute("columns_left", "columns_left", "-", width)
+            columns = {max(n - plan.nr, 0) for n in columns}
+        ops.strips("ColumnLoop", "columns_left", columns, plan.nr, self._column)
+
+    def _column(self, columns: int, *, packs_a: bool = False) -> None:
+        ops, plan = self.ops, self.plan
+        in_place = packs_a or not plan.pack_a
+
+        def register_tile(rows: int) -> None:
+            RegisterTile(self.vectors, plan, rows, columns, self.depths, packs_a).write()
+            ops.compute("a_tile", "a_tile", "+", (plan.a if in_place else plan.packed_a).panel, "on down the block")
+            ops.compute("d_tile", "d_tile", "+", plan.mr * plan.element)
+            if packs_a:
+                ops.compute("a_copy", "a_copy", "+", plan.packed_a.panel)
+
+        ops.move("a_tile", "a_block" if in_place else "a_panels")
+        if packs_a:
+            ops.move("a_copy", "a_panels")
+        ops.move("d_tile", "d_column")
+        ops.move("rows_left", "block_rows")
+        ops.strips("RowLoop", "rows_left", self.blocks, plan.mr, register_tile)
+        ops.compute("b_tile", "b_tile", "+", (plan.packed_b if plan.pack_b else plan.b).panel, "the next columns")
+        ops.compute("rcx", "d_stride", "*", plan.nr)
+        ops.compute("d_column", "d_column", "+", "rcx")
+
+    def restart(self, item: WorkItem) -> None:
+        ops = self.ops
+        ops.move(ops.variable("d_origin"), "d_matrix")
+        ops.move("d_stride", self._d_stride)
+        ops.move("scale", ops.field("alpha"))
+        ops.move("keep", ops.field("beta"))
+
+    def add(self, item: WorkItem, slot: str) -> None:
+        ops, v, plan = self.ops, self.vectors, self.plan
+
+        def strip(rows: int) -> None:
+            column = [(2 + i, min(plan.lanes, rows - row)) for i, row in enumerate(range(0, rows, plan.lanes))]
+            v.set_mask(column[-1][1])
+            for index, (register, lanes) in enumerate(column):
+                v.load(register, at("a_tile", index * v.bytes), lanes)
+            update(v, [column])
+            ops.compute("a_tile", "a_tile", "+", rows * plan.element)
+            ops.compute("d_tile", "d_tile", "+", rows * plan.element)
+
+        with self.code.section("Add a slot", "D = alpha·slot + keep·D, a column at a time."):
+            source = self._slot("slot_column", slot)
+            ops.move("d_column", "d_matrix")
+            ops.move("columns_left", "columns")
+            again = self.code.label("SlotColumnLoop")
+            ops.move("a_tile", source)
+            ops.move("d_tile", "d_column")
+            ops.move("rows_left", "rows")
+            ops.strips("SlotRowLoop", "rows_left", self.rows, 4 * plan.lanes, strip)
+            ops.compute(source, source, "+", plan.slot_stride)
+            ops.compute("d_column", "d_column", "+", self._d_stride)
+            ops.compute("columns_left", "columns_left", "-", 1)
+            ops.branch(again, "columns_left", ">", 0)
+            ops.move("keep", ONE[plan.element])

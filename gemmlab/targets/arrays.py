@@ -1,0 +1,72 @@
+"""NumPy arrays in the layout that a kernel addresses."""
+
+from typing import Any
+
+import numpy as np
+
+from gemmlab.errors import InputError
+from gemmlab.problem import ARRAY_TYPES, Problem
+from gemmlab.targets.kernel import lies_as_stored, logical_shape, stored_elements, stored_strides
+
+
+def numpy_type(dtype: str) -> np.dtype:
+    if dtype == "bf16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(ARRAY_TYPES[dtype])
+
+
+def host_view(name: str, array: Any) -> np.ndarray:
+    try:
+        return np.asarray(array)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"{name} must be an array in the host's memory, for this target: {error}") from None
+
+
+def stored_view(memory: np.ndarray, problem: Problem, matrix: str) -> np.ndarray:
+    """The logical op(A), op(B) or D, batch first, in flat memory."""
+    strides = [stride * memory.itemsize for stride in stored_strides(problem, matrix)]
+    return np.ndarray(logical_shape(problem, matrix), memory.dtype, memory, strides=strides)
+
+
+def stored_array(problem: Problem, matrix: str, random: np.random.Generator | None = None) -> np.ndarray:
+    """A new matrix: uninitialised, or uniform between −1 and 1."""
+    array = stored_view(np.empty(stored_elements(problem, matrix), numpy_type(problem.dtype)), problem, matrix)
+    if random:
+        randomise(array, random)
+    return array
+
+
+def randomise(array: np.ndarray, random: np.random.Generator) -> None:
+    """In memory order and a piece at a time, so that a large matrix is never held twice."""
+    pieces: Any = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], ["writeonly"], buffersize=1 << 16)
+    with pieces:
+        for piece in pieces:
+            piece[...] = random.uniform(-1, 1, len(piece))
+
+
+def stored_copy(array: np.ndarray, problem: Problem, matrix: str, *, fill: bool = True) -> np.ndarray:
+    """The array itself if the kernel can use it where it lies, and otherwise a copy."""
+    if lies_as_stored(array, problem, matrix):
+        return array
+    copy = stored_array(problem, matrix)
+    if fill:
+        copy[...] = array
+    return copy
+
+
+def require_apart(out: np.ndarray, **inputs: np.ndarray) -> None:
+    if not out.flags.writeable:
+        raise InputError("out is read-only.")
+    for name, array in inputs.items():
+        try:
+            shared = np.shares_memory(out, array, max_work=10_000)  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            shared = True
+        if shared:
+            raise overlap(name)
+
+
+def overlap(name: str) -> InputError:
+    return InputError(f"out overlaps the input {name}, which would be overwritten while it is read. Pass another out.")

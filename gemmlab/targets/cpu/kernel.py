@@ -1,0 +1,117 @@
+"""A CPU kernel that can be called on NumPy arrays."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.kernels.cpu import writer
+from gemmlab.kernels.cpu.plan import Plan
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.trace import read_trace, trace_shape
+from gemmlab.search.space import Candidate
+from gemmlab.targets.arrays import host_view, require_apart, stored_array, stored_copy
+from gemmlab.targets.cpu.assemble import SharedObject, assemble, code_bytes
+from gemmlab.targets.cpu.launch import Launch, runtime
+from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TRACE_WARM_UPS = 3
+
+
+class CpuKernel(Kernel):
+    suffix = ".S"
+    plan: Plan
+
+    def __init__(
+        self, candidate: Candidate, plan: Plan, source: str | None, cores: Sequence[int], require: Callable[[], None]
+    ) -> None:
+        super().__init__(plan.problem, candidate, plan, source)
+        self._cores, self._require_device, self._thread = cores, require, threading.local()
+
+    def write(self, *, traced: bool = False) -> Listing:
+        return writer.write(self.plan, traced=traced)
+
+    @cached_property
+    def binary(self) -> bytes:
+        return assemble(self.source)
+
+    @property
+    def resources(self) -> dict[str, int]:
+        plan = self.plan
+        return {
+            "registers": plan.registers,
+            "shared_bytes": plan.scratch_bytes,  # a thread's packed panels are the CPU's staged tiles
+            "workspace_bytes": plan.workspace_bytes + min(plan.threads, plan.schedule.workers) * plan.scratch_bytes,
+            "code_bytes": code_bytes(self.binary),
+        }
+
+    @cached_property
+    def _code(self) -> SharedObject:
+        self._require_device()
+        return SharedObject(self.binary)
+
+    def new_launch(self) -> Launch:
+        self.require_launchable()
+        return Launch(self._code, self.plan, self._cores)
+
+    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+        problem, a, b = self.problem, host_view("a", a), host_view("b", b)
+        if not hasattr(self._thread, "launch"):
+            self._thread.launch = self.new_launch()
+        launch: Launch = self._thread.launch
+        try:
+            if out is None:
+                d = stored_array(problem, "d")
+                result = out = d if max(a.ndim, b.ndim) == 3 else d[0]
+            else:
+                result, out = out, host_view("out", out)
+                require_apart(out, a=a, b=b)
+                d = stored_copy(out, problem, "d", fill=bool(beta))
+            a, b = stored_copy(a, problem, "a"), stored_copy(b, problem, "b")
+        except MemoryError:
+            raise UnsupportedError(f"{problem} is too large for this machine's memory.") from None
+        launch.point_at(a, b, d)
+        launch.scale(alpha, beta)
+        launch.set(dynamic=dynamic)
+        launch.run()
+        if not lies_as_stored(out, problem, "d"):
+            out[...] = d.reshape(out.shape)
+        return result
+
+    def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
+        launch = self.new_launch()
+        if any(type(array) is not np.ndarray for array in (x, w, result)) or not launch.expect(w, x, result):
+            return None
+        run, empty, shape, dtype = runtime().run_arrays, np.empty, result.shape, result.dtype
+        allocates = result.flags.c_contiguous
+
+        def multiply(x: Any, w: Any, out: Any) -> Any:
+            if out is None and allocates:
+                out = empty(shape, dtype)
+            return out if run(launch.address, w, x, out) else None
+
+        return multiply
+
+    def _trace(self, dynamic: bool) -> "pd.DataFrame":
+        self._require_device()
+        launch = Launch(SharedObject(assemble(self.write(traced=True).text())), self.plan, self._cores)
+        rows, random = np.zeros(trace_shape(self.schedule), np.int64), np.random.default_rng(0)
+        try:
+            a, b, d = (stored_array(self.problem, matrix, random) for matrix in "abd")
+        except MemoryError:
+            raise InputError(f"{self.problem} is too large for this machine's memory.") from None
+        launch.point_at(a, b, d)
+        launch.set(trace=rows.ctypes.data, dynamic=dynamic)
+        ticks, began = runtime().clock(), time.perf_counter()
+        time.sleep(0.002)  # long enough to learn the counter's rate
+        for _ in range(TRACE_WARM_UPS + 1):
+            rows.fill(0)
+            launch.run()
+        return read_trace(rows, (runtime().clock() - ticks) / (time.perf_counter() - began) / 1e6)

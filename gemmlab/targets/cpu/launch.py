@@ -1,0 +1,147 @@
+"""Launching: the block of arguments, the memory that a kernel borrows, and the pool of threads that serve it."""
+
+import ctypes
+import mmap
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gemmlab.errors import UnsupportedError
+from gemmlab.kernels.cpu.plan import Plan
+from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, write_runtime
+from gemmlab.kernels.forks import round_up
+from gemmlab.kernels.schedule import FLAG_BYTES
+from gemmlab.targets.cpu.assemble import SharedObject, address_of, assemble
+
+HUGE_PAGE = 2 << 20
+_FIELD = {name: index for index, name in enumerate(BLOCK_FIELDS)}
+_WORD, _OBJECT = ctypes.c_void_p, ctypes.py_object
+
+
+class Runtime:
+    """The emitted dispatcher. Calls into it release the GIL."""
+
+    def __init__(self) -> None:
+        self._code, self.libc = SharedObject(assemble(write_runtime().text())), ctypes.CDLL(None)
+        self.run = self._function("gemmlab_run", None, _WORD)
+        self.run_arrays = self._function("gemmlab_run_arrays", ctypes.c_int, _WORD, _OBJECT, _OBJECT, _OBJECT)
+        self.serve = self._function("gemmlab_serve", None, _WORD, _WORD)
+        self.clock = self._function("gemmlab_clock", ctypes.c_int64)
+        self.system = {name: address_of(self.libc[name]) for name in ("sched_yield", "sem_wait", "sem_post")}
+
+    def _function(self, name: str, result: Any, *arguments: Any) -> Any:
+        return ctypes.CFUNCTYPE(result, *arguments)(self._code.address(name))
+
+
+runtime = cache(Runtime)
+
+
+def aligned(size: int, alignment: int = FLAG_BYTES) -> np.ndarray:
+    """Zeroed bytes that begin at a multiple of `alignment`."""
+    room = np.zeros(size + alignment, np.uint8)
+    return room[-room.ctypes.data % alignment :][:size]
+
+
+class Block:
+    """The 64-bit words that emitted functions take, and their flags."""
+
+    def __init__(self, flags: int) -> None:
+        self._words, self.flags = aligned(8 * len(BLOCK_FIELDS)).view(np.int64), aligned(flags * FLAG_BYTES)
+        self.address = _WORD(self._words.ctypes.data)
+        self.set(flags=self.flags.ctypes.data, **runtime().system)
+
+    def set(self, **fields: int) -> None:
+        for name, value in fields.items():
+            self._words[_FIELD[name]] = value
+
+
+class Pool(Block):
+    """Threads that live in emitted code: they spin for a moment after a launch, and then sleep on a semaphore."""
+
+    def __init__(self, threads: int, cores: Sequence[int]) -> None:
+        super().__init__(len(POOL_FLAGS))
+        self._semaphore = aligned(FLAG_BYTES)
+        runtime().libc.sem_init(_WORD(self._semaphore.ctypes.data), 0, 0)
+        self.set(semaphore=self._semaphore.ctypes.data)
+        # A thread that outlives the interpreter's shutdown still reads these, so they are never freed.
+        ctypes.pythonapi.Py_IncRef(_OBJECT((self, runtime())))
+        for thread in range(1, threads):
+            threading.Thread(target=self._serve, args=(thread, cores), name="gemmlab", daemon=True).start()
+
+    def _serve(self, thread: int, cores: Sequence[int]) -> None:
+        if cores:
+            os.sched_setaffinity(0, {cores[thread % len(cores)]})
+        runtime().serve(self.address, thread)
+
+
+pool = cache(Pool)
+# A forked child has no pool threads. Launches made before the fork still finish there, on the calling thread.
+os.register_at_fork(after_in_child=pool.cache_clear)
+
+
+class _Arena(threading.local):
+    """Packing buffers and workspace. One Python thread runs one kernel at a time, so all its kernels share them."""
+
+    memory = np.empty(0, np.uint8)
+
+    def borrow(self, size: int) -> np.ndarray:
+        if size > len(self.memory):
+            size = round_up(max(size, 2 * len(self.memory)), HUGE_PAGE)
+            try:
+                pages = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+            except OSError as error:
+                raise UnsupportedError(f"No memory for {size:,} bytes of packing space: {error}.") from None
+            # Within a huge page, addresses are contiguous in the L2 cache too, so a block never evicts itself.
+            with suppress(AttributeError, OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            whole = np.frombuffer(pages, np.uint8)
+            self.memory = whole[-whole.ctypes.data % HUGE_PAGE :][:size]
+        return self.memory
+
+
+_arena = _Arena()
+
+
+class Launch(Block):
+    """A kernel's arguments, for the Python thread that made them. No two threads share flags or workspace."""
+
+    def __init__(self, code: SharedObject, plan: Plan, cores: Sequence[int]) -> None:
+        super().__init__(plan.schedule.flags)
+        scratch, workers = plan.threads * plan.scratch_bytes, plan.schedule.workers
+        self._code, self._memory = code, _arena.borrow(scratch + plan.workspace_bytes)
+        self._type = np.dtype(f"f{plan.element}")
+        self.set(kernel=code.address("gemm"), workers=workers, dynamic=plan.schedule.dynamic)
+        self.set(scratch=self._memory.ctypes.data, workspace=self._memory.ctypes.data + scratch)
+        if min(plan.threads, workers) > 1:
+            self.set(pool=pool(plan.threads, tuple(cores)).address.value or 0)
+        self.scale(1.0, 0.0)
+
+    def scale(self, alpha: float, beta: float) -> None:
+        """Kernels compare the factors' bits with those of 1 and 0, so a beta of −0 is made 0."""
+        bits = (np.array([alpha, beta], self._type) + 0).view(f"i{self._type.itemsize}")
+        self.set(alpha=bits[0], beta=bits[1])
+
+    def point_at(self, a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
+        self.set(a=a.ctypes.data, b=b.ctypes.data, d=d.ctypes.data)
+
+    def expect(self, a: np.ndarray, b: np.ndarray, d: np.ndarray) -> bool:
+        """Describe the only layouts that `run_arrays` is to accept. Returns False if they cannot be described."""
+        arrays = {"a": a, "b": b, "d": d}
+        if any(array.ndim > MAX_DIMENSIONS or array.dtype is not self._type for array in arrays.values()):
+            return False
+        self.set(array_type=id(np.ndarray))
+        for name, array in arrays.items():
+            low, high = np.lib.array_utils.byte_bounds(array)
+            fields = {"dtype": id(self._type), "ndim": array.ndim, "span": high - low}
+            fields |= {f"shape{axis}": size for axis, size in enumerate(array.shape)}
+            fields |= {f"stride{axis}": stride for axis, stride in enumerate(array.strides)}
+            self.set(**{f"{name}_{field}": value for field, value in fields.items()})
+        return True
+
+    def run(self) -> None:
+        runtime().run(self.address)

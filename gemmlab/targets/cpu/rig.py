@@ -1,0 +1,126 @@
+"""Checking and timing CPU kernels on one problem."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gemmlab.problem import ELEMENT_BYTES, Problem
+from gemmlab.targets.arrays import numpy_type, randomise, stored_view
+from gemmlab.targets.cpu.kernel import CpuKernel
+from gemmlab.targets.cpu.launch import aligned, runtime
+from gemmlab.targets.kernel import stored_elements
+from gemmlab.targets.timing import Pace, Rig, Timer
+
+GUARD_BYTES = 4096
+NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned ones would flatter unpacked kernels
+BATCH_SECONDS = 0.001
+BLAS_SPIN_SECONDS = 0.12  # how long OpenBLAS's idle threads keep their cores after a call
+REFERENCE_ELEMENTS = 1 << 21  # of an operand in float64 at one time
+
+
+def bytes_needed(problem: Problem) -> int:
+    """The operands, and in float64 the product and a scratch copy of it."""
+    operands = sum(stored_elements(problem, matrix) for matrix in "abd") * ELEMENT_BYTES[problem.dtype]
+    return operands + 3 * 8 * problem.m * problem.n * problem.batch
+
+
+class CpuRig(Rig):
+    search = Pace(seconds=0.012, fewest=4, most=9)
+    final = Pace(seconds=0.06, fewest=7, most=41)
+
+    def __init__(self, problem: Problem, threads: int) -> None:
+        super().__init__(problem)
+        self.threads, self.nbytes, self.type = threads, bytes_needed(problem), numpy_type(problem.dtype)
+        self._blas, self._blas_ran, self._seconds = ThreadpoolController(), 0.0, 0.0
+        # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
+        (_, self.a), (_, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
+        random = np.random.default_rng()
+        randomise(self.a, random)
+        randomise(self.b, random)
+        # C is made of a row and a column, so that it need not be kept.
+        self._c = [random.uniform(-1, 1, shape).astype(self.type) for shape in ((problem.m, 1), (1, problem.n))]
+        with self._blas.limit(limits=1):
+            self._product = self._reference()
+
+    def _guarded(self, matrix: str) -> tuple[np.ndarray, np.ndarray]:
+        size = stored_elements(self.problem, matrix) * self.type.itemsize
+        memory = aligned(size + 2 * GUARD_BYTES + NUMPY_OFFSET, 4096).view(self.type)
+        memory.fill(np.nan)
+        return memory, stored_view(memory[(GUARD_BYTES + NUMPY_OFFSET) // self.type.itemsize :], self.problem, matrix)
+
+    def _reference(self) -> np.ndarray:
+        p = self.problem
+        product, step = np.zeros((p.batch, p.n, p.m)), max(REFERENCE_ELEMENTS // (p.batch * max(p.m, p.n)), 256)
+        for k in range(0, p.k, step):
+            product += self.b[:, k : k + step].mT.astype(np.float64) @ self.a[:, :, k : k + step].mT.astype(np.float64)
+        return product.mT
+
+    def check(self, kernel: CpuKernel, alpha: float, beta: float) -> str | None:
+        launch = kernel.new_launch()
+        launch.point_at(self.a, self.b, self.d)
+        launch.scale(alpha, beta)
+        self._d_memory.fill(np.nan)
+        expected = self._product if alpha == 1 else alpha * self._product
+        if beta:
+            np.add(self._c[0], self._c[1], out=self.d)
+            expected = expected + beta * self.d.astype(np.float64)
+        began = time.perf_counter()
+        launch.run()
+        self._seconds = time.perf_counter() - began
+        if launch.flags.any():
+            return "it left a flag set, which would spoil the next launch"
+        return self._fault(expected, scale=max(abs(alpha), abs(beta), 1))
+
+    def _fault(self, expected: np.ndarray, scale: float) -> str | None:
+        # Each of k additions rounds a sum of about √k, and the errors add up like a random walk.
+        tolerance = 2 * np.finfo(self.type).eps * (self.problem.k + 8) * scale
+        error = np.subtract(self.d, expected)
+        if not np.abs(error, out=error).max() <= tolerance:
+            bad = np.argwhere(~(error <= tolerance))
+            first = tuple(map(int, bad[0]))
+            found = f"D{list(first[self.problem.batch == 1 :])} is {self.d[first]:.6g}, not {expected[first]:.6g}"
+            return f"{len(bad):,} of {error.size:,} elements are wrong: {found}"
+        if stray := self._d_memory.size - np.count_nonzero(np.isnan(self._d_memory)) - self.d.size:
+            return f"it wrote {stray:,} elements outside D"
+        return None
+
+    def timer(self, kernel: CpuKernel) -> Timer:
+        launch = kernel.new_launch()
+        launch.point_at(self.a, self.b, self.d)
+        launch.scale(1.0, self.problem.beta or 0.0)
+        run = runtime().run
+        return _batched(lambda: run(launch.address), self._seconds)
+
+    def vendors(self) -> dict[str, Timer]:
+        multiply = _batched(partial(np.matmul, self.b.mT, self.a.mT, out=self.d.mT), self._seconds)
+
+        def numpy() -> float:
+            with self._blas.limit(limits=self.threads):
+                us = multiply()
+            self._blas_ran = time.perf_counter()
+            return us
+
+        return {"NumPy": numpy}
+
+    def settle(self) -> None:
+        if self.threads > 1:
+            time.sleep(max(0.0, self._blas_ran + BLAS_SPIN_SECONDS - time.perf_counter()))
+
+
+def _batched(call: Callable[[], object], seconds: float) -> Timer:
+    """`seconds` is a first, cold guess at one call. A quick call is warmed up before each batch."""
+
+    def timer() -> float:
+        nonlocal seconds
+        if seconds < 5 * BATCH_SECONDS:
+            call()
+        calls, began = range(int(BATCH_SECONDS / seconds) + 1), time.perf_counter()
+        for _ in calls:
+            call()
+        seconds = (time.perf_counter() - began) / len(calls)
+        return seconds * 1e6
+
+    return timer

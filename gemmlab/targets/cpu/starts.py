@@ -1,0 +1,121 @@
+"""Where a CPU search begins: the values that suit some problems, and the candidates that experience suggests."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from gemmlab.device import cache_bytes
+from gemmlab.kernels.cpu.plan import FORKS, Isa
+from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.problem import ELEMENT_BYTES, Problem
+from gemmlab.search.space import Candidate
+
+# Register tiles that fill the register file, as (ThreadTile0, ThreadTile1), by number of registers.
+OUTER_TILES = {32: ((4, 6), (3, 8), (2, 12), (5, 5), (6, 4), (2, 8), (4, 4), (3, 9)), 16: ((2, 6), (3, 4), (2, 4))}
+DOT_TILES = {32: ((4, 6), (6, 4), (5, 5), (4, 4), (3, 8)), 16: ((3, 4), (4, 2), (2, 6))}
+CACHE_TILES = (256, 512, 1024)
+SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
+
+
+def values(isa: Isa, problems: Sequence[Problem], threads: int) -> dict[str, list[Any]]:
+    """Macro tiles that share the problems out evenly. One thread has nothing to share, so it gets one schedule."""
+    lists = {
+        "MacroTile0": _macro_tiles([problem.m for problem in problems], threads),
+        "MacroTile1": _macro_tiles([problem.n for problem in problems], threads),
+        "ThreadTile0": [size for size in FORKS["ThreadTile0"].values if 2 * size < isa.registers],
+        "ThreadTile1": [size for size in FORKS["ThreadTile1"].values if size + 2 <= isa.registers],
+    }
+    if threads == 1:
+        return lists | {name: [FORKS[name].default] for name in (*SCHEDULING, "WorkGroupMapping")}
+    splits = sorted({1, 2, 4, *_divisors(threads)})
+    return lists | {"StreamKGrid": [0, 2 * threads], "GlobalSplitU": splits, "WorkGroupMapping": [1, 2, 4]}
+
+
+def _macro_tiles(sizes: Sequence[int], threads: int) -> list[int]:
+    parts = {*_divisors(threads), 2 * threads, 4 * threads} if threads > 1 else set()
+    shares = {ceil_div(size, count) for size in sizes for count in parts if count > 1}
+    return [*sorted(shares | {tile for tile in CACHE_TILES if tile < max(sizes)}), 0]
+
+
+def _divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+
+
+def suggest(isa: Isa, problem: Problem, threads: int) -> Iterator[Candidate]:
+    """Each way of feeding the register tile gets a turn before any gets a second tile. Some may be invalid."""
+    shares = _shares(problem, threads)
+    for share in shares[:1]:
+        yield from (feed | share for feed in _feeds(isa, problem, share)[:10])
+    for share in shares[1:]:
+        yield from (feed | share for feed in _feeds(isa, problem, share)[:3])
+    yield from (feed | shares[0] for feed in _feeds(isa, problem, shares[0])[10:24])
+    yield {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}  # the smallest reach into huge strides
+
+
+def _shares(problem: Problem, threads: int) -> list[Candidate]:
+    """Ways to divide the work among threads, those that make each read the least first."""
+    m, n, k = problem.m, problem.n, problem.k
+    if threads == 1:
+        return [{}]
+    ways: list[tuple[float, Candidate]] = []
+    for splits in _divisors(threads):
+        for down in _divisors(threads // splits):
+            across = threads // splits // down
+            tile = {"MacroTile0": ceil_div(m, down) * (down > 1), "MacroTile1": ceil_div(n, across) * (across > 1)}
+            traffic = (1.2 * m / down + n / across) * k / splits + 4 * m * n / (down * across) * (splits - 1)
+            ways.append((traffic, tile | ({"StreamK": 3} if splits > 1 else {})))
+    shares = [share for _, share in sorted(ways, key=lambda way: way[0])][:3]
+    longer, size = ("MacroTile0", m) if m >= n else ("MacroTile1", n)
+    queue = {longer: ceil_div(size, 4 * threads), "StreamK": 4}
+    alone: list[Candidate] = [{}] if problem.flops < 1e7 or problem.batch >= threads else []
+    return [*alone, *shares, queue] if problem.flops < 5e5 or problem.batch >= threads else [*shares, queue, *alone]
+
+
+def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
+    """Ways to get A and B into the registers, each with the tiles that waste the least."""
+    m, n, k = share.get("MacroTile0") or problem.m, share.get("MacroTile1") or problem.n, problem.k
+    element, (a_along_k, b_along_k) = ELEMENT_BYTES[problem.dtype], (problem.trans[0] != "N", problem.trans[1] == "N")
+    lanes, room = isa.vector_bytes // element, cache_bytes()[2] // 2 // element
+    outer = _by_waste(OUTER_TILES[isa.registers], ceil_div(m, lanes), n)
+    dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(DOT_TILES[isa.registers], m, n)]
+
+    def blocked(depth: int, pack_a: int, pack_b: int) -> Candidate:
+        """Goto's scheme: the block of A takes half of the L2 cache."""
+        rows = max(size for size in FORKS["BlockM"].values if size * min(depth, k) <= room or size == 1)
+        columns = CACHE_TILES[-1] if pack_b and n > 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
+        return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
+
+    ahead = {"PrefetchC": 1, "PrefetchA": 8}
+    large = [
+        (outer, blocked(512, 2, int(not b_along_k)) | {"PrefetchC": 1, "PrefetchNextB": 1}),
+        (outer, blocked(256, 1, 1) | ahead),
+        (outer, blocked(1024, 1, int(not b_along_k)) | ahead),
+    ]
+    small = [
+        (outer, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
+        (outer, {"PackA": int(a_along_k), "BlockM": 1, "DepthU": 256}),
+    ]
+    streaming = [(outer, {"PackA": 2, "BlockM": 1, "DepthU": depth, "PrefetchNextA": 2}) for depth in (16, 32)]
+    dotted = [(dots, {"PackA": 2 * (not a_along_k), "PackB": 1, "BlockM": 1, "DepthU": 1024, "PrefetchNextA": 1})]
+    ragged = [(dots, blocked(1024, 1, int(not b_along_k)))] if round_up(m, lanes) > 1.1 * m else []
+    if n <= 64 and m * k > room:
+        families = [*dotted, *large, *streaming] if a_along_k else [*streaming, *large, *small]
+    else:
+        families = [*small, *large] if (m + n) * k <= room else [*large, *small]
+    rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*families, *ragged]))
+    return [candidate for turn in rounds for candidate in turn if candidate]
+
+
+def _by_waste(tiles: Sequence[tuple[int, int]], rows: int, columns: int) -> list[Candidate]:
+    """Order register tiles by the loads and multiply-adds of one step over the whole matrix, ragged edges included."""
+
+    def cycles(tile: tuple[int, int]) -> float:
+        heights, widths = (_pieces(total, size) for total, size in zip((rows, columns), tile, strict=True))
+        # Eight independent sums keep two four-cycle FMA units busy.
+        return sum(i * j * (max(h * w, 8) + (h + w) / 4) for h, i in heights for w, j in widths)
+
+    return [{"ThreadTile0": height, "ThreadTile1": width} for height, width in sorted(tiles, key=cycles)]
+
+
+def _pieces(total: int, size: int) -> list[tuple[int, int]]:
+    return [(size, total // size), (total % size, int(total % size > 0))]

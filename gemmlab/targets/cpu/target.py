@@ -1,0 +1,112 @@
+"""The host's CPU, or one of its instruction sets by name."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gemmlab.device import Device, checked_counts, cpu_features, cpu_name, permitted_cores
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.kernels.cpu.plan import AVX2, AVX512, FORKS, RULES, Isa, Plan
+from gemmlab.problem import Problem
+from gemmlab.search.space import Candidate
+from gemmlab.targets.cpu import starts
+from gemmlab.targets.cpu.kernel import CpuKernel
+from gemmlab.targets.cpu.rig import CpuRig, bytes_needed
+from gemmlab.targets.isolated import IsolatedTarget
+
+ISAS = {isa.name: isa for isa in (AVX512, AVX2)}  # the widest first
+MAX_THREADS = 1024
+MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def create(
+    name: str, *, threads: int | None = None, cores: Iterable[int] = (), timeout: float | None = None
+) -> "CpuTarget":
+    if name == "cpu":
+        name = next((isa.name for isa in ISAS.values() if isa.features <= cpu_features()), "")
+        if not name:
+            raise UnsupportedError(
+                f"This CPU ({cpu_name()}) has neither AVX-512 nor AVX2 with FMA, so no kernel can run on it. "
+                "gl.target('avx2') still writes kernels to read."
+            )
+    cores = checked_counts("cores", cores, least=0)
+    (threads,) = checked_counts("threads", [len(cores) or permitted_cores() if threads is None else threads])
+    if threads > MAX_THREADS:
+        raise InputError(f"threads is limited to {MAX_THREADS}, got {threads}.")
+    return CpuTarget(ISAS[name], threads, cores, timeout)
+
+
+class CpuTarget(IsolatedTarget):
+    forks, rules, dtypes = FORKS, RULES, ("f32", "f64")
+    slowest_gflops = 1.0
+
+    def __init__(self, isa: Isa, threads: int, cores: tuple[int, ...], timeout: float | None) -> None:
+        super().__init__(timeout)
+        self.name, self.isa, self.threads, self.cores = isa.name, isa, threads, cores
+
+    @property
+    def device(self) -> str:
+        return f"{cpu_name()}, {self.isa.name}, {self.threads} thread{'s' * (self.threads > 1)}"
+
+    def recipe(self) -> dict[str, Any]:
+        options = {"threads": self.threads, "cores": list(self.cores), "timeout": self.timeout}
+        return {"name": self.name} | {name: value for name, value in options.items() if value}
+
+    def describe(self) -> dict[str, Any]:
+        return Device.host(cores=self.cores).to_dict()
+
+    def plan(self, problem: Problem, values: Mapping[str, Any]) -> Plan:
+        return Plan.of(self.isa, problem, values, self.threads)
+
+    def new_kernel(self, problem: Problem, values: Candidate, plan: Plan, source: str | None) -> CpuKernel:
+        return CpuKernel(values, plan, source, self.cores, self.require_device)
+
+    def values(self, problems: Sequence[Problem]) -> Mapping[str, Sequence[Any]]:
+        return starts.values(self.isa, problems, self.threads)
+
+    def starts(self, problem: Problem) -> list[Candidate]:
+        return self.distinct(problem, starts.suggest(self.isa, problem, self.threads))
+
+    def require(self, problem: Problem) -> None:
+        self.require_writable(problem)
+        if (needed := bytes_needed(problem)) > (memory := _memory_bytes()):
+            raise UnsupportedError(
+                f"{problem} is too large for this machine's memory: measuring it needs {needed / 2**30:,.1f} GiB, "
+                f"and there is {memory / 2**30:,.1f} GiB."
+            )
+
+    def require_device(self) -> None:
+        if missing := sorted(self.isa.features - cpu_features()):
+            raise UnsupportedError(
+                f"This CPU ({cpu_name()}) lacks {', '.join(missing)}, so {self.name} kernels can be read here "
+                "but not run. gl.target('cpu') picks an instruction set that it has."
+            )
+        if sys.platform != "linux":
+            raise UnsupportedError("CPU kernels run on Linux only (on Windows, use WSL). Here they can be read.")
+        if missing_cores := sorted(set(self.cores) - _allowed_cores):
+            raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(_allowed_cores)}.")
+
+    def enter_worker(self) -> None:
+        if self.cores:
+            os.sched_setaffinity(0, self.cores[:1])
+
+    def rig(self, problem: Problem) -> CpuRig:
+        return CpuRig(problem, self.threads)
+
+    def __repr__(self) -> str:
+        return f"<Target {self.device}>"
+
+
+_allowed_cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+
+
+def _memory_bytes() -> int:
+    """The machine's memory, or the container's limit if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

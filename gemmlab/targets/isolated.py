@@ -1,0 +1,178 @@
+"""A target whose kernels run on a device, in a measuring process that is replaced whenever one misbehaves."""
+
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from gemmlab.device import checked_rate
+from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.kernels.forks import complete
+from gemmlab.problem import Problem
+from gemmlab.targets.base import Job, Measurement
+from gemmlab.targets.timing import Rig
+from gemmlab.targets.written import WriterTarget
+
+SET_UP_SECONDS = 300.0  # for starting, building and making operands
+HANG_SECONDS = 5.0  # on top of what the arithmetic can explain
+HOPELESS = 40  # times the best so far
+
+
+class Lost(Exception):
+    """The measuring process gave no result. The arguments are a row's status and note."""
+
+
+class Process:
+    def __init__(self, recipe: Mapping[str, Any]) -> None:
+        # The worker must import this very copy of gemmlab, and nothing from the current folder (-P).
+        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "gemmlab.targets.worker", json.dumps(recipe)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+            start_new_session=True,  # Ctrl-C is for the caller to handle
+        )
+        self.end = weakref.finalize(self, _end, self._child, self._errors, os.getpid())
+
+    @property
+    def alive(self) -> bool:
+        return self.end.alive and self._child.poll() is None
+
+    def ask(self, request: Mapping[str, Any], seconds: float) -> list[Measurement]:
+        """Anything but a clean answer ends the process: its memory or its device may be damaged."""
+        try:
+            reply = json.loads(self._exchange(json.dumps(request), seconds))
+            if "error" in reply:
+                raise Lost("failed", reply["error"])
+        except BaseException:
+            self.end()
+            raise
+        results = [Measurement(**result) for result in reply["results"]]
+        if any(result.status == "wrong" for result in results):
+            self.end()
+        return results
+
+    def _exchange(self, line: str, seconds: float) -> bytes:
+        assert self._child.stdin and self._child.stdout
+        with suppress(BrokenPipeError):
+            self._child.stdin.write(line.encode() + b"\n")
+            self._child.stdin.flush()
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._child.stdout, selectors.EVENT_READ)
+            if not selector.select(seconds):
+                raise Lost("timeout", f"no result within {seconds:.3g} s")
+        if reply := self._child.stdout.readline():
+            return reply
+        if (code := self._child.wait()) < 0:
+            raise Lost("failed", f"crashed: {signal.strsignal(-code)}")
+        self._errors.seek(0)
+        last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
+        raise Lost("failed", ": ".join([f"the measuring process ended with status {code}", *last_words]))
+
+
+def _end(child: "subprocess.Popen[bytes]", errors: IO[bytes], parent: int) -> None:
+    if os.getpid() == parent:
+        child.kill()
+        with suppress(OSError):
+            child.__exit__(None, None, None)
+        errors.close()
+
+
+class IsolatedTarget(WriterTarget):
+    noisy = True
+    builds_disturb = True  # whether assembling must finish before timing begins
+    slowest_gflops: float  # a kernel below this rate is taken to hang
+
+    def __init__(self, timeout: float | None) -> None:
+        super().__init__()
+        self.timeout = None if timeout is None else checked_rate("timeout", timeout)
+        self._process: Process | None = None
+        self._prepared: list[Job] = []
+        self._turn = threading.RLock()
+
+    @abstractmethod
+    def rig(self, problem: Problem) -> Rig:
+        """Called in the measuring process only."""
+
+    def enter_worker(self) -> None:
+        """Called once in the measuring process, before anything else."""
+
+    def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
+        for index, job in enumerate(jobs):
+            yield self._run("measure", [job], ahead=jobs[index + 1 : index + 64])[0]
+
+    def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
+        if not jobs:
+            return []
+        results = self._run("race", jobs)
+        if len(results) == len(jobs):
+            return results
+        # One of them spoiled the race. Find which, and run the others again.
+        alone = [self._run("race", [job])[0] for job in jobs]
+        sound = [job for job, result in zip(jobs, alone, strict=True) if result.status == "ok"]
+        again = iter(self.confirm(sound)) if len(sound) < len(jobs) else None
+        return [next(again) if again and result.status == "ok" else result for result in alone]
+
+    def versus_vendor(self, job: Job) -> dict[str, Measurement]:
+        ours, *theirs = self._run("versus", [job])
+        return {"gemmlab": ours} | {result.note: result for result in theirs}
+
+    def close(self) -> None:
+        with self._turn:
+            if self._process:
+                self._process.end()
+
+    def _run(self, task: str, jobs: Sequence[Job], ahead: Sequence[Job] = ()) -> list[Measurement]:
+        """The worker's results, or a single one that says what went wrong."""
+        with self._turn:
+            self._prepare(jobs, ahead)
+            try:
+                if failed := [r for r in self._ask("assemble", jobs, SET_UP_SECONDS) if r.status == "failed"]:
+                    return failed[:1]
+                return self._ask(task, jobs, sum(map(self._patience, jobs)) * (1 if task == "measure" else 4))
+            except Lost as lost:
+                return [Measurement(lost.args[0], note=lost.args[1])]
+
+    def _prepare(self, jobs: Sequence[Job], ahead: Sequence[Job]) -> None:
+        if not (self._process and self._process.alive):
+            self.require_device()
+            self._process, self._prepared = Process(self.recipe() or {}), []
+        if any(job not in self._prepared for job in jobs):
+            self._prepared = [*jobs, *ahead]
+            for problem in {job.problem for job in self._prepared}:
+                self.require(problem)
+            arithmetic = sum(problem.flops for problem in {job.problem for job in self._prepared})
+            try:
+                self._ask("prepare", self._prepared, SET_UP_SECONDS + arithmetic / self.slowest_gflops / 1e9)
+            except Lost as lost:
+                kind = UnsupportedError if "memory" in lost.args[1].lower() else KernelError
+                raise kind(f"Could not set up {jobs[0].problem} for measuring: {lost.args[1]}") from None
+
+    def _ask(self, task: str, jobs: Sequence[Job], seconds: float) -> list[Measurement]:
+        assert self._process
+        plain = [
+            vars(job) | {"problem": job.problem.to_dict(), "candidate": complete(self.forks, job.candidate)}
+            for job in jobs
+        ]
+        return self._process.ask({"do": task, "jobs": plain}, seconds)
+
+    def _patience(self, job: Job) -> float:
+        p = job.problem
+        work = p.flops + 64 * p.batch * (p.m * p.k + p.k * p.n + p.m * p.n)  # moving and checking an element costs too
+        explained = 3 * work / self.slowest_gflops / 1e9
+        return self.timeout or HANG_SECONDS + min(
+            explained, HOPELESS * (job.best_us or float("inf")) / 1e6 + explained / 20
+        )

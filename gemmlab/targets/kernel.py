@@ -1,0 +1,127 @@
+"""A kernel: what a writer emits for one candidate and one problem. It is written and assembled when first needed."""
+
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from gemmlab.errors import InputError, KernelError
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.schedule import Schedule
+from gemmlab.problem import ARRAY_TYPES, Problem, element_strides, type_name
+from gemmlab.search.space import Candidate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Shortcut = Callable[[Any, Any, Any], Any]  # (x, w, out) -> x @ w, or None if the arrays are laid out otherwise
+
+
+class Kernel(ABC):
+    suffix: str  # of a file that holds the source
+
+    def __init__(self, problem: Problem, candidate: Candidate, plan: Any, source: str | None = None) -> None:
+        self.problem, self.candidate, self.plan = problem, candidate, plan
+        self.schedule: Schedule = plan.schedule
+        self._edited = source
+
+    @abstractmethod
+    def write(self, *, traced: bool = False) -> Listing: ...
+
+    @cached_property
+    def listing(self) -> Listing:
+        return self.write()
+
+    @cached_property
+    def source(self) -> str:
+        return self.listing.text() if self._edited is None else self._edited
+
+    @property
+    @abstractmethod
+    def binary(self) -> bytes | None:
+        """The assembled kernel, or None where no tool can make it."""
+
+    @property
+    @abstractmethod
+    def resources(self) -> dict[str, int]:
+        """Its costs: registers, shared_bytes, workspace_bytes and code_bytes."""
+
+    def __call__(
+        self, a: Any, b: Any, out: Any = None, alpha: float = 1.0, beta: float = 0.0, *, dynamic: bool | None = None
+    ) -> Any:
+        """out = alpha·a·b + beta·out, where a is m×k and b is k×n. `dynamic` is StreamK 5's launch argument."""
+        self._check(a, b, out, alpha, beta)
+        return self._run(a, b, out, float(alpha), float(beta), self._mode(dynamic))
+
+    def trace(self, *, dynamic: bool | None = None) -> "pd.DataFrame":
+        """Run a traced build on random data: a row for each phase of each work item, with its worker and times."""
+        if self._edited is not None:
+            raise KernelError("An edited listing has no traced build. Trace the kernel that it came from.")
+        return self._trace(self._mode(dynamic))
+
+    def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
+        """A quicker way to repeat this kernel's row-major `x @ w` on arrays laid out like these, on this thread."""
+        return None
+
+    @abstractmethod
+    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any: ...
+
+    @abstractmethod
+    def _trace(self, dynamic: bool) -> "pd.DataFrame": ...
+
+    def require_launchable(self) -> None:
+        if self.schedule.forever:
+            raise KernelError(
+                "This kernel was written with DebugPersistentKernelLoopForever and would never end, so it is not "
+                "launched. Read its source, or set that parameter to 0."
+            )
+
+    def _mode(self, dynamic: bool | None) -> bool:
+        self.require_launchable()
+        if dynamic is not None and self.schedule.mode != 5:
+            raise InputError(f"dynamic= is the launch argument of StreamK 5, and this is StreamK {self.schedule.mode}.")
+        return self.schedule.dynamic if dynamic is None else bool(dynamic)
+
+    def _check(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any) -> None:
+        p = self.problem
+        for name, factor in ("alpha", alpha), ("beta", beta):
+            if not isinstance(factor, numbers.Real) or not math.isfinite(factor):
+                raise InputError(f"{name} must be a finite number, got {factor!r}.")
+        if beta and out is None:
+            raise InputError(f"beta is {beta}, so the product is added to C: pass C as out=.")
+        arrays = {"a": (a, (p.m, p.k)), "b": (b, (p.k, p.n))} | ({} if out is None else {"out": (out, (p.m, p.n))})
+        for name, (array, matrix) in arrays.items():
+            if not hasattr(array, "dtype") or not hasattr(array, "shape"):
+                raise InputError(f"{name} must be an array, got {type(array).__name__}.")
+            if type_name(array.dtype) != p.dtype:
+                raise InputError(f"{name} has dtype {array.dtype}, and this kernel takes {ARRAY_TYPES[p.dtype]}.")
+            shapes = [matrix] * (p.batch == 1) + [(p.batch, *matrix)]
+            if tuple(array.shape) not in shapes:
+                raise InputError(f"{name} has shape {tuple(array.shape)}, and the kernel for {p} takes {shapes[0]}.")
+
+    def __repr__(self) -> str:
+        return f"<Kernel for {self.problem}: {self.candidate}>"
+
+
+def stored_strides(problem: Problem, matrix: str) -> tuple[int, int, int]:
+    """The strides in elements, batch first, of the logical op(A), op(B) or D as the kernel addresses it."""
+    _, columns, leading = problem.stored(matrix)
+    transposed = (problem.trans + "N")["abd".index(matrix)] != "N"
+    return (columns * leading, leading, 1) if transposed else (columns * leading, 1, leading)
+
+
+def logical_shape(problem: Problem, matrix: str) -> tuple[int, int, int]:
+    m, n, k = problem.m, problem.n, problem.k
+    return (problem.batch, *{"a": (m, k), "b": (k, n), "d": (m, n)}[matrix])
+
+
+def stored_elements(problem: Problem, matrix: str) -> int:
+    return problem.batch * stored_strides(problem, matrix)[0]
+
+
+def lies_as_stored(array: Any, problem: Problem, matrix: str) -> bool:
+    """Whether the kernel can use this array where it lies. The stride of an axis of one element is never used."""
+    axes = zip(array.shape[::-1], element_strides(array)[::-1], stored_strides(problem, matrix)[::-1], strict=False)
+    return all(size <= 1 or stride == wanted for size, stride, wanted in axes)

@@ -1,0 +1,27 @@
+"""Targets by name."""
+
+import inspect
+from importlib import import_module
+from typing import Any
+
+from gemmlab.errors import InputError, unknown
+from gemmlab.targets.base import Target
+
+# Each family is a module with a function `create(name, **options)`, imported only when it is asked for.
+_FAMILIES = {
+    "gemmlab.targets.cpu.target": ("cpu", "avx2", "avx512"),
+    "gemmlab.targets.cuda.target": ("cuda", "sm_80", "sm_90a"),
+}
+
+
+def target(name: str = "cpu", **options: Any) -> Target:
+    """The host's processor ("cpu", "cuda"), or an instruction set by name. Options are listed in docs/targets.md."""
+    homes = {known: home for home, names in _FAMILIES.items() for known in names}
+    if not isinstance(name, str) or name.lower() not in homes:
+        raise InputError(unknown("target", name, homes))
+    create = import_module(homes[name.lower()]).create
+    accepted = list(inspect.signature(create).parameters)[1:]
+    for option in options:
+        if option not in accepted:
+            raise InputError(unknown(f"option of target {name!r}:", option, accepted))
+    return create(name.lower(), **options)

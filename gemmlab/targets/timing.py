@@ -1,0 +1,82 @@
+"""Checking and timing, as a measuring process does them on any device."""
+
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gemmlab.problem import Problem
+from gemmlab.targets.base import Measurement
+
+Timer = Callable[[], float]  # runs a batch of launches, and returns the microseconds that one took
+CLEARLY_SLOWER = 1.3  # times the best so far
+
+
+class Pace(NamedTuple):
+    """A contestant is timed for this long, within these counts of batches."""
+
+    seconds: float
+    fewest: int
+    most: int
+
+
+class Rig(ABC):
+    """One problem's random operands on one device, and the means to check and time kernels on them."""
+
+    search: Pace
+    final: Pace
+    nbytes: int
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @abstractmethod
+    def check(self, kernel: Any, alpha: float, beta: float) -> str | None:
+        """Run once on a poisoned output between guard zones. Returns what was wrong, if anything."""
+
+    @abstractmethod
+    def timer(self, kernel: Any) -> Timer:
+        """For a kernel that has just passed `check`, which was its warm-up."""
+
+    def vendors(self) -> dict[str, Timer]:
+        """The libraries that a user would otherwise call."""
+        return {}
+
+    def settle(self) -> None:
+        """Wait until the last contestant has stopped disturbing the device."""
+
+    def time(self, timer: Timer, best_us: float | None) -> list[float]:
+        """One candidate's samples. It is cut short once even its best is clearly slow."""
+        samples, began = [timer()], time.perf_counter()
+        while not _enough(self.search, len(samples), time.perf_counter() - began):
+            if best_us and min(samples) > CLEARLY_SLOWER * best_us and (len(samples) > 1 or samples[0] > 2 * best_us):
+                break
+            samples.append(timer())
+        return samples
+
+    def race(self, timers: Sequence[Timer], *, settle: bool = False) -> list[list[float]]:
+        """Samples of each, taken in turn so that drift hits all alike. Each round starts with a different one."""
+        samples: list[list[float]] = [[] for _ in timers]
+        began, rounds = time.perf_counter(), 0
+        while not _enough(self.final, rounds, (time.perf_counter() - began) / len(timers)):
+            for turn in range(rounds, rounds + len(timers)):
+                if settle:
+                    self.settle()
+                samples[turn % len(timers)].append(timers[turn % len(timers)]())
+            rounds += 1
+        return samples
+
+    def summary(self, samples: Sequence[float], costs: dict[str, int] | None = None) -> Measurement:
+        """The median, with the interquartile range over it as the spread."""
+        us, spread = statistics.median(samples), None
+        if len(samples) > 1:
+            low, _, high = statistics.quantiles(samples, n=4, method="inclusive")
+            spread = (high - low) / us
+        return Measurement("ok", self.problem.flops / us / 1e3, us, spread, costs or {})
+
+
+def _enough(pace: Pace, count: int, seconds: float) -> bool:
+    """A slow kernel may stop short of `fewest` once it has had many times its share."""
+    patience = 1 if count >= pace.fewest else 8
+    return count >= pace.most or (count >= max(pace.fewest // 2, 1) and seconds >= patience * pace.seconds)
