@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PROBLEM_COLUMNS = ("m", "n", "k", "batch", "dtype", "trans")
-OPTIONAL_PROBLEM_COLUMNS = ("lda", "ldb", "ldc", "ldd", "beta", "out_dtype", "epilogue")
+LEADING_COLUMNS = ("lda", "ldb", "ldc", "ldd")
+OPTIONAL_PROBLEM_COLUMNS = (*LEADING_COLUMNS, "beta", "out_dtype", "epilogue")
 FIXED_COLUMNS = (*PROBLEM_COLUMNS, "device", "solution", "gflops", "us", "status", "basis")
 COST_COLUMNS = ("registers", "shared_bytes", "workspace_bytes", "code_bytes")
 # spread: interquartile range of the repeats ÷ their median. confirmation: a finalist's second timing.
@@ -31,6 +32,8 @@ FILE_COLUMNS = (
     *(COMPUTE_UNITS, COMPUTE_TYPE, PROBLEM_DETAIL, SOURCE_FILE),
 )
 
+MARK_COLUMNS = (WINNER, FIRST_CHOICE, "confirmation")  # true or false in every row
+
 RESERVED_COLUMNS = frozenset(FIXED_COLUMNS + OPTIONAL_PROBLEM_COLUMNS + COST_COLUMNS + DETAIL_COLUMNS + FILE_COLUMNS)
 
 STATUSES = ("ok", "wrong", "failed", "timeout", "skipped", "untimed")
@@ -40,7 +43,7 @@ OPERATION_FEATURES = frozenset({"sparse", "grouped", "conjugate", "contraction",
 
 _FIELDS = PROBLEM_COLUMNS + OPTIONAL_PROBLEM_COLUMNS
 _KEY = (*_FIELDS, COMPUTE_TYPE, PROBLEM_DETAIL, "device", COMPUTE_UNITS)
-_COUNTS = frozenset({"m", "n", "k", "batch", "lda", "ldb", "ldc", "ldd"})
+_COUNTS = frozenset({"m", "n", "k", "batch", *LEADING_COLUMNS})
 
 
 def problem_key(table: pd.DataFrame) -> list[str]:

@@ -1,6 +1,6 @@
 """From a reader's columns to the results table: one set of types, one rule for status, and rates both ways."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,34 +11,37 @@ from gemmlab.formats.sheet import distinct, each
 from gemmlab.formats.tensile_names import fork_parameters
 
 TEXT = pd.Series(["text"]).dtype  # whichever type this pandas gives to text
-_COUNTS = {"m", "n", "k", "batch", "lda", "ldb", "ldc", "ldd", "calls", names.SOLUTION_INDEX, names.COMPUTE_UNITS}
-_FLOATS = {"gflops", "us", "beta", "spread"}
+COUNTS = {"m", "n", "k", "batch", *names.LEADING_COLUMNS, "calls", names.SOLUTION_INDEX, names.COMPUTE_UNITS}
+FLOATS = {"gflops", "us", "beta", "spread"}
 _ORDER = (
     *(*names.FIXED_COLUMNS, *names.OPTIONAL_PROBLEM_COLUMNS),
     *(*names.FILE_COLUMNS, *names.DETAIL_COLUMNS, *names.COST_COLUMNS),
 )
 
 
-def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any]) -> pd.DataFrame:
+def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any], readings: Container[str]) -> pd.DataFrame:
     """A reader's frames as one table. They need only the columns that the file gives."""
-    table = _tidy(stack([_settle(frame, defaults) for frame in frames] or [_settle(pd.DataFrame(), {})]))
+    table = stack([_settle(frame, defaults) for frame in frames] or [_settle(pd.DataFrame(), {})])
+    table = _tidy(table, readings)
     if "MacroTile0" in table:  # the file states its parameters, and its names may be stale
         return table
     decoded = _decoded(table["solution"], taken=table.columns)
-    return pd.concat([table, decoded], axis=1) if len(decoded.columns) else table
+    at = sum(name not in readings for name in table.columns)
+    return pd.concat([table.iloc[:, :at], decoded, table.iloc[:, at:]], axis=1) if len(decoded.columns) else table
 
 
-def combine(tables: Sequence[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
+def combine(tables: Sequence[tuple[str, pd.DataFrame]], readings: Container[str]) -> pd.DataFrame:
     """The tables of several files as one, in which each row names its file."""
     if len(tables) == 1:
         return tables[0][1]
     named = [table if names.SOURCE_FILE in table else table.assign(**{names.SOURCE_FILE: f}) for f, table in tables]
-    return _tidy(stack(named))
+    return _tidy(stack(named), readings)
 
 
-def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+def _tidy(table: pd.DataFrame, readings: Container[str]) -> pd.DataFrame:
+    """Our own columns, then the parameters, then the other readings; and none that is empty."""
     kept = [name for name in table.columns if name in names.FIXED_COLUMNS or table[name].notna().any()]
-    order = [name for name in _ORDER if name in kept] + [name for name in kept if name not in _ORDER]
+    order = sorted(kept, key=lambda name: _ORDER.index(name) if name in _ORDER else len(_ORDER) + (name in readings))
     return pd.DataFrame({name: typed(name, table[name]) for name in order}, copy=False)
 
 
@@ -59,11 +62,11 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 def typed(name: str, column: pd.Series) -> pd.Series:
     """The plainest type that holds a column."""
     gaps = column.isna()
-    if name in _FLOATS:
+    if name in FLOATS:
         return column.astype(float)
-    if name in (names.WINNER, names.FIRST_CHOICE):
+    if name in names.MARK_COLUMNS:
         return column.astype("boolean").fillna(False).astype(bool)
-    kind = "integer" if name in _COUNTS else pd.api.types.infer_dtype(column, skipna=True)
+    kind = "integer" if name in COUNTS else pd.api.types.infer_dtype(column, skipna=True)
     if kind == "integer":
         try:
             return column.astype("Int64" if gaps.any() else "int64")
@@ -92,6 +95,8 @@ def _settle(frame: pd.DataFrame, defaults: Mapping[str, Any]) -> pd.DataFrame:
     for name, value in {"basis": "measured", **defaults}.items():
         given = np.asarray(columns.get(name, np.full(len(frame), None)), object)
         columns[name] = np.where(pd.isna(given), np.array(value, object), given)
+    for name in COUNTS.intersection(columns):
+        columns[name] = np.where(pd.isna(columns[name]), np.nan, np.asarray(columns[name])).astype(float)
     sized = ~pd.isna(columns["m"])
     columns["batch"] = np.where(pd.isna(columns["batch"]) & sized, 1.0, np.asarray(columns["batch"], float))
 

@@ -45,7 +45,7 @@ def read_bench(
     if not tables:
         reasons = "".join(f"\n  {report.unused[0]}" for report in reports[:10])
         raise FormatError(f"Found no benchmark file in {', '.join(map(str, sources))}.{reasons}\n{known_formats()}")
-    table = attach(combine(tables), reports)
+    table = attach(combine(tables, {name for report in reports for name in report.readings}), reports)
     warn_of(table, reports)
     return table
 
@@ -70,7 +70,7 @@ def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
 def _read(file: Any, report: Report, options: Options) -> pd.DataFrame:
     with open_text(file) as stream:
         source = Source(stream, report, options)
-        table = assemble(detect(source).read(source), options.defaults)
+        table = assemble(detect(source).read(source), options.defaults, report.readings)
     if table.empty and not report.overhead:
         reasons = "".join(f"\n  {each}" for each in report.unused[:5])
         raise source.error(f"it has the format {report.format!r}, but no usable row.{reasons}")

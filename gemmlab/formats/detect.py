@@ -7,7 +7,21 @@ from typing import NamedTuple
 import pandas as pd
 
 from gemmlab.errors import FormatError
-from gemmlab.formats import hipblaslt_bench
+from gemmlab.formats import (
+    aiter,
+    cutlass,
+    hipblaslt_bench,
+    hipblaslt_calls,
+    hipblaslt_yaml,
+    kernel_tuner,
+    own_csv,
+    plain_csv,
+    tensile_log,
+    tensile_logic,
+    tensile_results,
+    triton,
+    tunableop,
+)
 from gemmlab.formats.dialect import delimiter_of, split
 from gemmlab.formats.sheet import key_of
 from gemmlab.formats.source import Source
@@ -15,37 +29,64 @@ from gemmlab.formats.source import Source
 
 class Format(NamedTuple):
     name: str
-    matches: Callable[[list[str]], bool]  # given the keys of one line's cells
     read: Callable[[Source], Iterator[pd.DataFrame]]
+    header: Callable[[list[str]], bool] | None = None  # given the keys of one line's cells
+    text: Callable[[str], bool] | None = None  # given the head of the file
 
 
-FORMATS = (Format("hipblaslt-bench", hipblaslt_bench.matches, hipblaslt_bench.read),)
+_PLAIN = Format("CSV with m, n and k", plain_csv.read, plain_csv.matches)
+# The more particular come first. A log of results may also echo its commands.
+FORMATS = (
+    Format("Kernel Tuner cache", kernel_tuner.read, text=kernel_tuner.recognises),
+    Format("Tensile library logic", tensile_logic.read, text=tensile_logic.recognises),
+    Format("gemmlab CSV", own_csv.read, own_csv.matches),
+    Format("Tensile results CSV", tensile_results.read, tensile_results.matches),
+    Format("Tensile client log", tensile_log.read, tensile_log.matches),
+    Format("CUTLASS profiler", cutlass.read, cutlass.matches),
+    Format("PyTorch TunableOp", tunableop.read, tunableop.matches),
+    Format("rocblas-bench", hipblaslt_bench.read, hipblaslt_bench.matches_rocblas),
+    Format("hipblaslt-bench", hipblaslt_bench.read, hipblaslt_bench.matches),
+    Format("AITER", aiter.read, aiter.matches),
+    _PLAIN,
+    Format("hipblaslt-bench --yaml problems", hipblaslt_yaml.read, text=hipblaslt_yaml.recognises),
+    Format("hipBLASLt call log", hipblaslt_calls.read, text=hipblaslt_calls.recognises),
+    Format("Triton report", triton.read, triton.matches, triton.recognises),
+)
 _TOP = 50  # lines in which any header is looked for; further down, only a line with one of these words is
-_TELLING = re.compile(r"transa|sizei|problem.sizes|tunableop|disposition|blas(lt)?.(bench|gflops)|\[(overhead|amax)")
+_TELLING = re.compile(r"transa|sizei|problem.sizes|tunableop|disposition|blas(lt)?.gflops|\[(overhead|amax)")
 
 
 def known_formats() -> str:
-    return f"The formats are: {', '.join(each.name for each in FORMATS)}."
+    return (
+        f"The formats are: {'; '.join(each.name for each in FORMATS)}. The hipBLASLt tuning file and hipblaslt-perf's "
+        "CSV count as hipblaslt-bench. For another CSV, name its columns, as in columns={'m': 'Rows', 'ms': 'Time'}."
+    )
 
 
 def detect(source: Source) -> Format:
     """Also tells the source its delimiter and its format."""
     if not source.head.strip():
         raise FormatError(f"{source.name} is empty.\n{known_formats()}")
-    while not (found := _match(source)):
+    if tensile_logic.is_config(source.head):
+        raise source.error("it is a Tensile tuning config, which has no results. Open it with gl.read_config.")
+    while not (found := _PLAIN if source.options.columns else _match(source)):
         if "\0" in source.head[:4096] or not source.look_further():
-            raise FormatError(f"{source.name} has no format that gemmlab knows.\n{known_formats()}")
+            failure = re.search(r"^.*\berror\b.*$", source.head[-4096:], re.I | re.M)
+            hint = f" It says {failure[0].strip()[:100]!r}." if failure else ""
+            raise FormatError(f"{source.name} has no results in a format that gemmlab knows.{hint}\n{known_formats()}")
     source.report.format = found.name
     return found
 
 
 def _match(source: Source) -> Format | None:
     lines = list(dict.fromkeys(source.head.lower().split("\n")))
-    lines[_TOP:] = filter(_TELLING.search, lines[_TOP:])
+    lines[_TOP:] = [line for line in lines[_TOP:] if _TELLING.search(line)][:1000]
     rows = [(mark := delimiter_of(line), [key_of(cell) for cell in split(line, mark)]) for line in lines]
     for form in FORMATS:
-        for delimiter, keys in rows:
-            if form.matches(keys):
+        if form.text and form.text(source.head):
+            return form
+        for delimiter, keys in rows if form.header else ():
+            if form.header and form.header(keys):
                 source.delimiter = delimiter
                 return form
     return None

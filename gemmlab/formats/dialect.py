@@ -1,12 +1,15 @@
 """Spreadsheets' ways of writing a table, turned back into commas and decimal points."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
 from gemmlab.errors import FormatError
 
 DELIMITERS = ",;\t|"
+_MAX_CELL_LINES = 1000
+_SPECIAL = re.compile('[,"\n]')
 _NUMBER = re.compile(r"\s*([-+]?)(\d[\d.,'\u2019 \u00a0\u202f]*?|[.,]\d+)((?:e[-+]?\d+)?)\s*", re.IGNORECASE)
 _SPACED = re.compile(r"[1-9]\d{0,2}(['\u2019 \u00a0\u202f]\d{3})+([.,]\d+)?")
 _SPELLINGS = {  # by decimal mark
@@ -27,7 +30,22 @@ def split(line: str, delimiter: str = ",") -> list[str]:
 
 
 def join(cells: Iterable[str]) -> str:
-    return ",".join('"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell for cell in cells)
+    return ",".join('"' + cell.replace('"', '""') + '"' if _SPECIAL.search(cell) else cell for cell in cells)
+
+
+def rejoined(lines: Iterator[str], delimiter: str) -> Iterator[str]:
+    """Lines, with a quoted cell that runs over several in one piece. Empty lines follow it, to keep the count."""
+    opens = re.compile(rf'(?:^|[{delimiter}])"[^"]*(?:""[^"]*)*$')
+    for line in lines:
+        parts = [line]
+        if line.count('"') % 2 and opens.search(line):
+            quotes = 1
+            for part in itertools.islice(lines, _MAX_CELL_LINES):
+                parts.append(part)
+                if not (quotes := quotes + part.count('"')) % 2:
+                    parts = ["\n".join(parts), *[""] * (len(parts) - 1)]
+                    break
+        yield from parts
 
 
 def delimiter_of(line: str) -> str:

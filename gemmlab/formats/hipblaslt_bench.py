@@ -37,7 +37,11 @@ def is_header(keys: list[str]) -> bool:
 
 
 def matches(keys: list[str]) -> bool:
-    return is_header(keys) or bool(_SIBLING.match(keys[0])) or "rocblas_gflops" in keys
+    return is_header(keys) or bool(_SIBLING.match(keys[0]))
+
+
+def matches_rocblas(keys: list[str]) -> bool:
+    return "rocblas_gflops" in keys
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
@@ -97,7 +101,7 @@ class BenchParser:
         """The results table so far."""
         report = copy.deepcopy(self.report)
         pending = [to_frame(self._records, report)] if self._records else []
-        return attach(assemble([*self.frames, *pending], {}), [report])
+        return attach(assemble([*self.frames, *pending], {}, report.readings), [report])
 
     def _interpret(self, line: str) -> _Step:
         bare = _DECORATION.sub("", line)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.sheet import Sheet, each, is_set, value_of
-from gemmlab.table import COMPUTE_TYPE, COMPUTE_UNITS, KERNEL_NAME, PROBLEM_DETAIL, SOLUTION_INDEX
+from gemmlab.table import COMPUTE_TYPE, COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, SOLUTION_INDEX
 
 RATES = ("hipblaslt_gflops", "rocblas_gflops", "gflops")
 TIMES = ("us", "(us)", "rocblas_us")
@@ -21,7 +21,6 @@ FEATURES = {
     **{"swizzle_b": "swizzle_b", "swizzleb": "swizzle_b", "use_e": "aux", "gradient": "gradient", "amaxd": "amax"},
 }
 _SIZES = ("m", "n", "k")
-_LEADING = ("lda", "ldb", "ldc", "ldd")
 _TYPE_KEYS = ("a_type", "b_type", "c_type", "d_type", "compute_type", "precision")
 _TUNABLES = {"splitk": "splitK", "wgm": "wgm"}
 _SETTINGS = ("alpha", "stride_a", "stride_b", "stride_c", "stride_d", "bias_type", "aux_type", "scale_type", "function")
@@ -29,7 +28,7 @@ _TIMER = ("rotating_buffer", "flush", "use_gpu_timer", "cold_iters", "iters")
 PROBLEM_KEYS = frozenset(
     (
         *_SIZES,
-        *_LEADING,
+        *LEADING_COLUMNS,
         *_TYPE_KEYS,
         *FEATURES,
         *_TUNABLES,
@@ -66,9 +65,7 @@ def problem_columns(sheet: Sheet) -> dict[str, Any]:
     if PROBLEM_DETAIL in columns:
         grouped = columns[PROBLEM_DETAIL] != None  # noqa: E711
         columns |= {key: np.where(grouped & (columns[key] == 0), np.nan, columns[key]) for key in _SIZES}
-    for key in _LEADING:  # 0 and -1 ask for the least that fits
-        leading = sheet.numbers(key, strict=False)
-        columns[key] = np.where((leading > 0) & (leading < 2**53) & (leading == np.floor(leading)), leading, np.nan)
+    columns |= {key: sheet.leading(key) for key in LEADING_COLUMNS}
     columns["trans"] = sheet.apply(_trans, "transa", "transb")
     sheet.reject(columns["trans"] == "?", "transA and transB must each be N, T or C")
     sheet.reject(sheet.apply(_is_other_function, "function").astype(bool), "is not a GEMM", sheet.place("function"))

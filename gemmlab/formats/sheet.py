@@ -12,14 +12,20 @@ from numpy.typing import NDArray
 from gemmlab.formats.dialect import split
 from gemmlab.formats.report import Report
 from gemmlab.formats.source import Source
-from gemmlab.table import RESERVED_COLUMNS
+from gemmlab.table import RESERVED_COLUMNS, STATUSES
 
 Cells = NDArray[np.object_]
 Floats = NDArray[np.float64]
 
 MAX_CELLS = 1_000_000  # held as text at one time
 _EMPTY = frozenset({"", "-", "n/a", "na", "#n/a", "null", "<na>"})
+_NUMERIC = re.compile(r"\s*[\d.]+\s*$")
 _OFF = frozenset({"0", "0.0", "false", "no", "none", "f", "n"})
+_STATUSES = {
+    **{status: status for status in STATUSES},
+    **dict.fromkeys(("pass", "passed", "success", "valid", "correct"), "ok"),
+    **{"incorrect": "wrong", "fail": "failed", "error": "failed", "skip": "skipped"},
+}
 
 
 def key_of(name: str) -> str:
@@ -58,7 +64,7 @@ def is_set(cell: str | None) -> bool:
     return cell is not None and cell.lower() not in _OFF
 
 
-def value_of(cell: str | None) -> Any:
+def value_of(cell: str | None, *, keep_floats: bool = False) -> Any:
     """A cell as the number or boolean that it spells, or else as text."""
     if cell is None or "_" in cell:
         return cell
@@ -68,7 +74,22 @@ def value_of(cell: str | None) -> Any:
         number = float(cell)
     except ValueError:
         return cell
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    whole = number.is_integer() and abs(number) < 2**53 and not (keep_floats and "." in cell)
+    return int(number) if whole else number
+
+
+def frozen(value: Any) -> Any:
+    """A value of JSON or YAML as a cell that can be grouped and compared."""
+    if isinstance(value, list):
+        return tuple(map(frozen, value))
+    return str(value) if isinstance(value, dict) else value
+
+
+def spread_out(records: Cells, names: Iterable[str]) -> dict[str, Cells]:
+    """A column for each name, from a column of dicts in which rows that are alike share one."""
+    _, first, places = np.unique(np.fromiter(map(id, records), np.intp), return_index=True, return_inverse=True)
+    found = [record or {} for record in records[first]]
+    return {name: np.array([record.get(name) for record in found], object)[places] for name in names}
 
 
 def to_floats(cells: Cells, nan: float = math.nan) -> tuple[Floats, NDArray[np.bool_]]:
@@ -153,6 +174,23 @@ class Sheet:
         self.reject(~whole & (required | ~np.isnan(numbers)), "is not a size or count", place)
         return np.where(whole, numbers, default)
 
+    def leading(self, key: str) -> Floats:
+        """A leading dimension, or another count for which tools write 0 or -1 to mean that there is none."""
+        numbers = self.numbers(key, strict=False)
+        return np.where((numbers > 0) & (numbers < 2**53) & (numbers == np.floor(numbers)), numbers, math.nan)
+
+    def flags(self, *keys: str | int) -> NDArray[np.bool_]:
+        return each(is_set, self.text(*keys)).astype(bool)
+
+    def statuses(self, key: str) -> Cells:
+        statuses = self.apply(lambda word: word and _STATUSES.get(word.lower(), "?"), key)
+        self.reject(statuses == "?", f"is none of {', '.join(STATUSES)}", self.place(key))
+        return statuses
+
+    def parameters(self, used: Iterable[str]) -> dict[str, Cells]:
+        """The columns that are not among `used`, as fork parameters."""
+        return {parameter_name(name): self.values(at) for name, at in self.others(used).items()}
+
     def others(self, used: Iterable[str]) -> dict[str, int]:
         """The place of each named column that is not among `used`."""
         skipped = {"", "unnamed:_0", *used}
@@ -180,30 +218,39 @@ class Sheet:
         return frame.take(self.kept()) if self.faults else frame
 
 
-def sheets(source: Source, is_header: Callable[[list[str]], bool]) -> Iterator[Sheet]:
-    """A file's table in pieces. Title rows are passed over, and a header may come again or change."""
+def sheets(
+    source: Source,
+    is_header: Callable[[list[str]], bool],
+    *,
+    lines: Iterable[str] | None = None,
+    is_row: Callable[[str], Any] | None = None,
+) -> Iterator[Sheet]:
+    """A file's table in pieces. Title rows are passed over, and a header may come again or change.
+
+    `is_row` is for a table within a program's other output, which is counted and not listed.
+    """
     names: list[str] = []
     rows: list[list[str]] = []
-    lines: list[int] = []
-    titles = 0
-    for number, line in enumerate(source.lines(), 1):
+    numbers: list[int] = []
+    passed = 0
+    for number, line in enumerate(source.lines() if lines is None else lines, 1):
         if not line.strip(', \t"\x1a'):
             continue
         cells = split(line)
-        header = not any(cell.strip().isdigit() for cell in cells[:16]) and is_header(list(map(key_of, cells)))
+        header = not any(map(_NUMERIC.match, cells[:16])) and is_header(list(map(key_of, cells)))
         if rows and (header or len(rows) * len(names) > MAX_CELLS):
-            yield Sheet(names, rows, lines, source.report)
-            rows, lines = [], []
+            yield Sheet(names, rows, numbers, source.report)
+            rows, numbers = [], []
         if header:
-            if titles and not names:
-                source.report.note(f"passed over {titles:,} line(s) above the header on line {number}.")
             names = trimmed(cells)
-        elif not names:
-            titles += 1
+        elif not names or line.startswith("#") or (is_row and not is_row(line)):
+            passed += 1
         elif len(cells := trimmed(cells, len(names))) == len(names):
             rows.append(cells)
-            lines.append(number)
+            numbers.append(number)
         else:
             source.report.leave_out(number, f"{len(cells)} values under {len(names)} names", line)
+    if passed:
+        source.report.note(f"passed over {passed:,} line(s) of titles, comments or other output.")
     if rows:
-        yield Sheet(names, rows, lines, source.report)
+        yield Sheet(names, rows, numbers, source.report)

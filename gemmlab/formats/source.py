@@ -8,6 +8,7 @@ from typing import IO, Any
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.formats import dialect
 from gemmlab.formats.report import Report
+from gemmlab.formats.units import UNITS, unit_of
 from gemmlab.problem import Problem
 from gemmlab.table import COMPUTE_UNITS, COST_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, SOLUTION_INDEX
 
@@ -16,13 +17,9 @@ MAX_LINE = 64 << 20
 MAX_DOCUMENT = 512 << 20  # JSON and YAML, which are parsed whole
 _CHUNK = 1 << 18
 
-UNITS = {  # each with the table's column, and the factor that leads there
-    **{"gflops": ("gflops", 1.0), "tflops": ("gflops", 1e3), "mflops": ("gflops", 1e-3)},
-    **{"us": ("us", 1.0), "ns": ("us", 1e-3), "ms": ("us", 1e3), "seconds": ("us", 1e6)},
-}
 _PROBLEM = (*PROBLEM_COLUMNS, *OPTIONAL_PROBLEM_COLUMNS)
-_FILLED = (*_PROBLEM, "device", "solution")
-MAPPED = (*_FILLED, *UNITS, "status", "calls", "spread", SOLUTION_INDEX, COMPUTE_UNITS, *COST_COLUMNS)
+_FILLED = (*_PROBLEM, "device", "solution", COMPUTE_UNITS)
+MAPPED = (*_FILLED, *UNITS, "status", "calls", "spread", SOLUTION_INDEX, *COST_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,10 @@ class Options:
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.unit is not None and str(self.unit).lower() not in UNITS:
-            raise InputError(unknown("unit", self.unit, UNITS))
+        if self.unit is not None:
+            if not (unit := unit_of(str(self.unit))):
+                raise InputError(unknown("unit", self.unit, UNITS))
+            object.__setattr__(self, "unit", unit)
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal is '.' or ',', got {self.decimal!r}.")
         for argument, given, known in (("columns", self.columns or {}, MAPPED), ("defaults", self.defaults, _FILLED)):
@@ -45,6 +44,8 @@ class Options:
                 raise InputError(f"{argument} is a dict whose keys are among {', '.join(known)}; got {given!r}.")
             for name in given.keys() - set(known):
                 raise InputError(unknown(f"key of {argument}", name, known))
+        if type(units := self.defaults.get(COMPUTE_UNITS, 1)) is not int or units < 1:
+            raise InputError(f"compute_units is a whole number from 1 up, got {units!r}.")
         problem = {name: value for name, value in self.defaults.items() if name in _PROBLEM}
         checked = Problem(**{"m": 1, "n": 1, "k": 1} | problem).to_dict()
         object.__setattr__(self, "defaults", {name: checked.get(name, value) for name, value in self.defaults.items()})
@@ -64,9 +65,9 @@ class Source:
         self.head += more
         return bool(more)
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, *, multiline: bool = False) -> Iterator[str]:
         """Every line, with commas between cells and points in numbers. Call it once."""
-        lines = self.raw_lines()
+        lines = dialect.rejoined(self.raw_lines(), self.delimiter) if multiline else self.raw_lines()
         if dialect.is_plain(self.head, self.delimiter):
             return lines
         decimal = self.options.decimal or dialect.decimal_mark(self.head.split("\n"), self.delimiter)

@@ -47,17 +47,19 @@ _FEATURES = {
     **{"BIAS": "bias", "AUX": "aux", "GRAD": "gradient", "AMAXD": "amax"},
 }
 
+NAMED_FIELDS = ("trans", "dtype", "out_dtype", "epilogue")
+
 _TYPE = "|".join(sorted(LETTERS, key=len, reverse=True))
 _INDICES = re.compile(r"(?:^|_)A([I-Z]+)(C?)_B([I-Z]+)(C?)(?:_|$)")
-_TYPES = re.compile(rf"({_TYPE})(?:({_TYPE})[SDHI]|(_MX)?_?B?H?I?C?)(?:_|$)")
-_MIXED = re.compile(rf"({_TYPE})_?({_TYPE})_(?=(?:{_TYPE}){{2}}[SDHI]_)")
+_TYPES = re.compile(rf"({_TYPE})(?:({_TYPE})[SDI]|(_MX)?_?B?H?I?C?)(?:_|$)")
+_MIXED = re.compile(rf"({_TYPE})_?({_TYPE})_(?=(?:{_TYPE}){{2}}[SDI]_)")
 _TILE = re.compile(r"_MT(\d{1,9})X(\d{1,9})X(\d{1,9})")
 _TOKEN = re.compile(r"[^_]+(?:_N?\d+(?![^_]))*")  # pieces that are only a number belong to the token before
 
 
 @lru_cache(maxsize=4096)
 def problem_fields(name: str) -> dict[str, Any]:
-    """trans, dtype, out_dtype and epilogue, as far as a solution's or an operation's name gives them."""
+    """NAMED_FIELDS, as far as a solution's or an operation's name gives them."""
     name = _TILE.split(name.upper())[0]
     if not (indices := _INDICES.search(name)):
         return {}

@@ -95,6 +95,13 @@ def write_text(path: PathLike, text: str, *, overwrite: bool = False) -> None:
         raise FormatError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
+def deliver(text: str, path: PathLike | None, overwrite: bool) -> str:
+    """A writer's text, which also goes to `path` if there is one."""
+    if path is not None:
+        write_text(path, text, overwrite=overwrite)
+    return text
+
+
 def _encoding(head: bytes, name: str) -> str:
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):

@@ -1,0 +1,108 @@
+"""Our own CSV: the results table, with nothing in it that a spreadsheet would run.
+
+The column that holds the version also parts the fork parameters, to its left, from a file's other readings.
+"""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gemmlab import table as names
+from gemmlab.errors import InputError
+from gemmlab.formats.assemble import COUNTS, FLOATS
+from gemmlab.formats.sheet import Sheet, clean, each, frozen, sheets, value_of
+from gemmlab.formats.source import Source
+from gemmlab.formats.text import PathLike, deliver
+
+VERSION = 1
+VERSION_COLUMN = "gemmlab_csv"
+_LIVE = ("=", "+", "-", "@", "\t", "\r", "\n", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # a formula starts so
+_TEXT = {
+    *("dtype", "trans", "device", "solution", "status", "basis", "out_dtype", "epilogue", "note"),
+    *(names.KERNEL_NAME, names.COMPUTE_TYPE, names.PROBLEM_DETAIL, names.SOURCE_FILE),
+}
+
+
+def write_csv(table: pd.DataFrame, path: PathLike | None = None, *, overwrite: bool = False) -> str:
+    """A table as CSV that `read_bench` reads back. Text that a spreadsheet would run gets an apostrophe first."""
+    if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
+        raise InputError("write_csv takes a table in which no column comes twice, such as gl.read_bench gives.")
+    readings = [name for name in table.columns if name in table.attrs.get("readings", ())]
+    columns = {name: _cells(name, table[name]) for name in table.columns if name not in readings}
+    if set(names.FIXED_COLUMNS) <= set(table.columns):
+        columns[VERSION_COLUMN] = [str(VERSION)] * len(table)
+    columns |= {name: _cells(name, table[name]) for name in readings}
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(_guarded(str(name), typed=False) for name in columns)
+    writer.writerows(zip(*columns.values(), strict=True))
+    return deliver(text.getvalue(), path, overwrite)
+
+
+def matches(keys: list[str]) -> bool:
+    return VERSION_COLUMN in keys or {"m", "solution", "status", "basis"} <= set(keys)
+
+
+def read(source: Source) -> Iterator[pd.DataFrame]:
+    for sheet in sheets(source, matches, lines=source.lines(multiline=True)):
+        if (newer := sheet.numbers(VERSION_COLUMN) > VERSION).any():
+            line = sheet.lines[int(newer.argmax())]
+            raise source.error(f"line {line} is of a newer version than {VERSION}, which this gemmlab reads. Upgrade.")
+        columns = {}
+        for name, at in sheet.others([VERSION_COLUMN]).items():
+            name = sheet.keys[at] if _is_ours(sheet, at) else name.removeprefix("'")
+            columns[name] = _column(sheet, name, at)
+            if at > (sheet.place(VERSION_COLUMN) or len(sheet.keys)):
+                source.report.readings[name] = None
+        yield sheet.frame(columns | {"status": sheet.statuses("status")})
+
+
+def _is_ours(sheet: Sheet, at: int) -> bool:
+    """A header may have been put into capitals, but a parameter called `M` stays apart from `m`."""
+    return sheet.keys[at] in names.RESERVED_COLUMNS and sheet.place(sheet.keys[at]) == at
+
+
+def _column(sheet: Sheet, name: str, at: int) -> Any:
+    if name in COUNTS:
+        return sheet.counts(at)
+    if name in FLOATS:
+        return sheet.numbers(at)
+    if name in names.MARK_COLUMNS:
+        return sheet.flags(at)
+    return each(lambda cell: _value(cell, typed=name not in _TEXT), sheet.cells[:, at])
+
+
+def _value(cell: str, typed: bool) -> Any:
+    if cell.startswith("'"):
+        return cell[1:]
+    if (text := clean(cell)) is None or not typed:
+        return text
+    try:
+        return frozen(json.loads(text)) if text.startswith("[") else value_of(text, keep_floats=True)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _cells(name: Any, column: pd.Series) -> list[str]:
+    values = column.to_numpy(object, na_value=None).tolist()
+    if column.dtype.kind in "biuf":
+        return ["" if value is None else str(value) for value in values]
+    return [_cell(value, name not in _TEXT) for value in values]
+
+
+def _cell(value: Any, typed: bool) -> str:
+    if isinstance(value, tuple | list):
+        return json.dumps(value, default=lambda item: item.item() if isinstance(item, np.generic) else str(item))
+    if value is None or isinstance(value, int | float | np.number | np.bool_):
+        return "" if value is None else str(value)
+    return _guarded(str(value), typed)
+
+
+def _guarded(text: str, typed: bool) -> str:
+    """The apostrophe also marks text that would be read back as something else."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return f"'{text}" if text.startswith((*_LIVE, "'")) or _value(text, typed) != text else text

@@ -1,0 +1,99 @@
+"""Any CSV with a row for each measurement, whose columns have the usual names or are named by the caller."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gemmlab.errors import unknown
+from gemmlab.formats.assemble import COUNTS
+from gemmlab.formats.dialect import delimiter_of, split
+from gemmlab.formats.dtypes import our_type
+from gemmlab.formats.sheet import Sheet, each, key_of, sheets
+from gemmlab.formats.source import MAPPED, Source
+from gemmlab.formats.units import UNITS, unit_of
+from gemmlab.table import COST_COLUMNS
+
+_ALIASES = {"batch_count": "batch", "kernel": "solution", "kernel_name": "solution", "call_count": "calls"}
+_SWAPPED = {"m": "n", "n": "m", "lda": "ldb", "ldb": "lda"}
+
+
+def matches(keys: list[str]) -> bool:
+    found = _usual(keys).keys()
+    # Sizes with a type, say, are a list of problems; beside unknown columns they may be a Triton report.
+    return found >= set("mnk") and (
+        not found.isdisjoint(UNITS) or "trans" in found or len(found) == len(set(keys) - {""})
+    )
+
+
+def read(source: Source) -> Iterator[pd.DataFrame]:
+    mapping = {ours: key_of(str(theirs)) for ours, theirs in (source.options.columns or {}).items()}
+    if mapping:
+        _find_header(source, mapping)
+    is_header = (lambda keys: set(mapping.values()) <= set(keys)) if mapping else matches
+    for sheet in sheets(source, is_header, lines=source.lines(multiline=True)):
+        usual = _usual([key for key in sheet.keys if key not in mapping.values()])
+        stated = {UNITS[ours][0] for ours in mapping if ours in UNITS}
+        usual = {ours: key for ours, key in usual.items() if not (stated and ours in UNITS)}
+        yield _frame(sheet, usual | mapping, bool(source.options.row_major))
+
+
+def _usual(keys: list[str]) -> dict[str, str]:
+    """Our name for each column that has a usual one. A column `S` is more likely a size than seconds."""
+    named = ((key if key in MAPPED else _ALIASES.get(key) or (key != "s" and unit_of(key)), key) for key in keys[::-1])
+    return {ours: key for ours, key in named if ours}
+
+
+def _find_header(source: Source, mapping: Mapping[str, str]) -> None:
+    lines = source.head.split("\n")[:200]
+    rows = [(mark := delimiter_of(line), [cell.strip() for cell in split(line, mark)]) for line in lines]
+    wanted = set(mapping.values())
+    source.delimiter, cells = max(rows, key=lambda row: (len(wanted & set(map(key_of, row[1]))), len(row[1])))
+    for ours, key in mapping.items():
+        if key not in map(key_of, cells):
+            raise source.error(unknown("column", (source.options.columns or {})[ours], cells[:40]))
+
+
+def _frame(sheet: Sheet, mapping: Mapping[str, str], row_major: bool) -> pd.DataFrame:
+    columns: dict[str, Any] = {}
+    for ours, key in mapping.items():
+        if ours in UNITS:
+            column, factor = UNITS[ours]
+            columns.setdefault(column, sheet.timing(key) * factor)
+        else:
+            columns[ours] = _column(sheet, ours, key)
+    if row_major:  # D = A·B is then the column-major Dᵀ = Bᵀ·Aᵀ
+        columns = {_SWAPPED.get(name, name): values for name, values in columns.items()}
+        if "trans" in columns:
+            columns["trans"] = each(lambda trans: trans and trans[::-1], columns["trans"])
+    # A parameter is a word or a whole number. A column with fractions in it was measured.
+    others = sheet.parameters(mapping.values())
+    readings = {name: values for name, values in others.items() if any(type(value) is float for value in values)}
+    sheet.report.readings.update(dict.fromkeys(readings))
+    parameters = {name: values for name, values in others.items() if name not in readings}
+    if "solution" not in columns and parameters:
+        columns["solution"] = each(partial(_named_after, list(parameters)), *parameters.values())
+    return sheet.frame(columns | others)
+
+
+def _column(sheet: Sheet, ours: str, key: str) -> Any:
+    if ours in COUNTS:
+        return sheet.counts(key, required=ours in ("m", "n", "k"))
+    if ours in ("beta", "spread", *COST_COLUMNS):
+        numbers = sheet.numbers(key)
+        return np.where(np.isfinite(numbers), numbers, np.nan)
+    if ours == "status":
+        return sheet.statuses(key)
+    if ours == "trans":
+        trans = sheet.apply(lambda cell: cell and cell.upper(), key)
+        unknown_ = each(lambda cell: bool(cell and not re.fullmatch("[NTC]{2}", cell)), trans).astype(bool)
+        sheet.reject(unknown_, "is not two of the letters N, T and C", sheet.place(key))
+        return trans
+    return sheet.apply(our_type, key) if ours.endswith("dtype") else sheet.text(key)
+
+
+def _named_after(names: list[str], *values: Any) -> str | None:
+    return " ".join(f"{name}={value}" for name, value in zip(names, values, strict=True) if value is not None) or None

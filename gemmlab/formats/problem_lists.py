@@ -1,0 +1,131 @@
+"""Problems written for other tools to run: a `hipblaslt-bench --yaml` list, and Tensile's ProblemSizes."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from gemmlab.errors import InputError
+from gemmlab.formats.dtypes import amd_types
+from gemmlab.formats.safe_yaml import dump_yaml
+from gemmlab.formats.tensile_types import FEATURES, LETTERS
+from gemmlab.formats.text import PathLike, deliver
+from gemmlab.problem import Problem
+from gemmlab.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
+
+Problems = pd.DataFrame | Problem | Iterable[Problem]
+
+ACTIVATIONS = ("relu", "gelu", "swish", "clamp", "sigmoid")
+_BENCH_FEATURES: dict[str, dict[str, Any]] = {
+    **{"bias": {"bias_vector": True}, "scale_ab": {"scaleA": 1, "scaleB": 1}, "rowwise": {"scaleA": 2, "scaleB": 2}},
+    **{"scale_cd": {"scaleC": True, "scaleD": True}, "scale_alpha": {"scaleAlpha_vector": True}},
+    **{"swizzle_a": {"swizzle_a": True}, "swizzle_b": {"swizzle_b": True}, "aux": {"use_e": True}},
+    **{"gradient": {"gradient": True}, "amax": {"amaxD": True}},
+    **{name: {"activation_type": name} for name in ACTIVATIONS},
+}
+_TENSILE_FEATURES: dict[str, dict[str, Any]] = {
+    **{feature: {key: True} for key, feature in FEATURES.items() if feature != "block_scale"},
+    **{"bias": {"UseBias": 1}, "scale_alpha": {"UseScaleAlphaVec": 1}},
+    **{"scale_ab": {"UseScaleAB": "Scalar"}, "rowwise": {"UseScaleAB": "Vector"}},
+    **{name: {"Activation": True} for name in ACTIVATIONS},
+}
+_LETTERS = {dtype: letter for letter, dtype in LETTERS.items()}
+
+
+def write_bench_yaml(
+    problems: Problems,
+    path: PathLike | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> str:
+    """A list for `hipblaslt-bench --yaml`. Every entry also gets `settings`, such as `{"algo_method": 1}`."""
+    lines = []
+    for problem, features in _prepared(problems, _BENCH_FEATURES, lambda dtype: True):
+        entry: dict[str, Any] = {"function": "matmul", "M": problem.m, "N": problem.n, "K": problem.k}
+        entry |= {"batch_count": problem.batch, "transA": problem.trans[0], "transB": problem.trans[1]}
+        entry |= {name: value for name, value in problem.to_dict().items() if name in (*LEADING_COLUMNS, "beta")}
+        types = amd_types(problem.dtype, problem.out_dtype, None)
+        scale = types["compute_type"].replace("xf32", "f32")
+        entry |= types | {"compute_type": f"c_{types['compute_type']}", "scale_type": scale}
+        try:
+            entry |= features | dict(settings or {})
+            flow = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=1 << 20)
+        except (yaml.YAMLError, TypeError, ValueError):
+            raise InputError(f"settings takes plain numbers and text, got {settings!r}.") from None
+        lines.append(f"- {flow}")
+    return deliver("".join(dict.fromkeys(lines)), path, overwrite)
+
+
+def write_problem_sizes(problems: Problems, path: PathLike | None = None, *, overwrite: bool = False) -> str:
+    """Tensile's ProblemSizes. A list of them holds for one problem type, so each stands under its own."""
+    groups: dict[tuple[Any, ...], dict[tuple[int, ...], None]] = {}
+    for problem, features in _prepared(problems, _TENSILE_FEATURES, lambda dtype: dtype in _LETTERS):
+        size = [problem.m, problem.n, problem.batch, problem.k]
+        leading = [problem.stored("d")[2], problem.ldc or problem.m, problem.stored("a")[2], problem.stored("b")[2]]
+        packed = leading == [problem.m, problem.m, problem.stored("a")[0], problem.stored("b")[0]]
+        groups.setdefault(tuple((_problem_type(problem) | features).items()), {})[(*size, *leading * (not packed))] = (
+            None
+        )
+    blocks = [
+        [dict(kind), {"ForkParameters": None, "BenchmarkFinalParameters": [{"ProblemSizes": _exacts(sizes)}]}]
+        for kind, sizes in groups.items()
+    ]
+    return deliver(dump_yaml({"BenchmarkProblems": blocks}), path, overwrite)
+
+
+def _exacts(sizes: Iterable[tuple[int, ...]]) -> list[dict[str, Any]]:
+    return [{"Exact": size} for size in sizes]
+
+
+def _problem_type(problem: Problem) -> dict[str, Any]:
+    dtype = problem.dtype.replace("xf32", "f32")
+    compute = {"i8": "i32"}.get(dtype, dtype if dtype in ("f64", "cf32", "cf64") else "f32")
+    kind: dict[str, Any] = {"OperationType": "GEMM", "DataType": _LETTERS[dtype]}
+    kind |= {"DestDataType": _LETTERS[problem.out_dtype or dtype], "ComputeDataType": _LETTERS[compute]}
+    kind |= {"HighPrecisionAccumulate": compute != dtype, "UseBeta": True, "Batched": True}
+    for side, letter in zip("AB", problem.trans, strict=True):
+        kind |= {f"Transpose{side}": letter != "N"} | ({f"ComplexConjugate{side}": True} if letter == "C" else {})
+    return kind | ({"F32XdlMathOp": "X"} if problem.dtype == "xf32" else {})
+
+
+def _prepared(
+    problems: Problems, known: Mapping[str, dict[str, Any]], has_type: Callable[[str], bool]
+) -> list[tuple[Problem, dict[str, Any]]]:
+    """Each problem that the tool can run, with its features in the tool's words. Whatever is lost gets a warning."""
+    prepared, notes = [], _guesses(problems)
+    for problem in _listed(problems):
+        features = problem.epilogue.split("+") if problem.epilogue else []
+        obstacles = [name for name in features if name in OPERATION_FEATURES]
+        obstacles += [dtype for dtype in (problem.dtype, problem.out_dtype) if dtype and not has_type(dtype)]
+        if obstacles:
+            notes.append(f"Problems with {obstacles[0]!r} cannot be written, and are left out.")
+            continue
+        notes += [f"The feature {name!r} cannot be written, and is left out." for name in features if name not in known]
+        prepared.append((problem, {key: value for name in features for key, value in known.get(name, {}).items()}))
+    if not prepared:
+        raise InputError(" ".join(["There is no problem with m, n and k to write.", *dict.fromkeys(notes)]))
+    if notes:
+        warnings.warn(" ".join(dict.fromkeys(notes)), stacklevel=3)
+    return prepared
+
+
+def _guesses(problems: Problems) -> list[str]:
+    if not isinstance(problems, pd.DataFrame):
+        return []
+    gaps = [name for name in ("dtype", "trans") if name not in problems or problems[name].isna().any()]
+    return [f"Rows with no {name} are written as {getattr(Problem, name)}." for name in gaps]
+
+
+def _listed(problems: Any) -> list[Problem]:
+    if isinstance(problems, pd.DataFrame):
+        return problems_of(problems)
+    problems = getattr(problems, "problems", problems)  # a workload, a study or a config's search
+    listed = list(problems) if isinstance(problems, Iterable) else [problems]
+    if not all(isinstance(problem, Problem) for problem in listed):
+        raise InputError(
+            f"Expected a results table, a workload or a list of gl.Problem, got {type(problems).__name__}."
+        )
+    return listed
