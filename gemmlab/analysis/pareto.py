@@ -17,6 +17,7 @@ from gemmlab.analysis.scores import (
     plural,
     score,
     select,
+    sorted_within,
     warn,
 )
 from gemmlab.errors import InputError, unknown
@@ -49,9 +50,9 @@ def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd
     else:
         return _ranking(scores, cost)
 
-    priced = np.flatnonzero(~np.isnan(price))
+    priced = np.flatnonzero(np.isfinite(price))
     # Entries come fastest first and the sort is stable, so the fastest leads among those of one cost.
-    entries = priced[np.lexsort((price[priced], scores.problem[priced]))]
+    entries = priced[sorted_within(scores.problem[priced], price[priced])]
     on_front = _undominated(scores.problem[entries], price[entries], scores.speed[entries])
     kept = slice(None) if dominated else on_front
     result = scores.rows(entries[kept])

@@ -61,19 +61,19 @@ def _intensity(problem: Mapping[str, Any]) -> float:
     a, _, b = str(problem["dtype"]).partition("/")
     passes = 2 if problem.get("beta") else 1  # C is read as well as D written
     moved = m * k * _bytes(a) + k * n * _bytes(b or a) + passes * m * n * _bytes(str(problem.get("out_dtype", a)))
-    return (8 if re.fullmatch(r"c\d+", a) else 2) * m * n * k / moved if m * n * k else np.nan
+    return (8 if a.startswith("cf") else 2) * m * n * k / moved if m * n * k else np.nan
 
 
 def _bytes(dtype: str) -> float:
     """A type's name gives its bits; a complex type's gives those of one half."""
-    bits = re.match(r"(c|[xbt]?f|u?i|fp|float|u?int)(\d+)", dtype)
-    return int(bits[2]) / (4 if bits[1] == "c" else 8) if bits else np.nan
+    bits = re.match(r"(cf|[xbt]?f|u?i|fp|float|u?int)(\d+)", dtype)
+    return int(bits[2]) / (4 if bits[1] == "cf" else 8) if bits else np.nan
 
 
 def _limits(problem: Mapping[str, Any], spec: Device | None) -> tuple[float, float]:
     if spec is None:
         return np.nan, np.nan
-    dtype = re.sub(r"^c(?=\d)", "f", str(problem.get("dtype")))
+    dtype = str(problem.get("dtype")).removeprefix("c")
     # A partition of a GPU has a share of its compute units, but which share of its bandwidth is not known.
     share = min(problem.get(COMPUTE_UNITS, np.inf) / spec.compute_units, 1) if spec.compute_units else 1
     return (spec.peak(dtype) or np.nan) * share, spec.bandwidth_gbs or np.nan

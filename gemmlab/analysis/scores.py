@@ -114,7 +114,8 @@ def score(table: pd.DataFrame) -> Scores:
     usable &= confirmation | ~any_in(pair, usable & confirmation)[pair]
 
     rows = np.flatnonzero(usable)
-    rows = rows[np.lexsort((speed[rows], pair[rows]))]
+    if np.any(np.diff(pair[rows]) <= 0):  # without repeats they are in order already
+        rows = rows[sorted_within(pair[rows], speed[rows])]
     first = starts(pair[rows])
     repeats = np.diff(first, append=len(rows))
     # Of two middle repeats take the faster, since disturbances only ever slow a kernel.
@@ -122,7 +123,7 @@ def score(table: pd.DataFrame) -> Scores:
     scatter = (speed[rows[first + repeats - 1 - quartile]] - speed[rows[first + quartile]]) / speed[median]
     noise = np.fmax(scatter, floats(table, "spread")[median])
 
-    order = np.lexsort((median, -speed[median], problem[median]))
+    order = sorted_within(problem[median], -speed[median])
     row = median[order]
     return Scores(table, key, problem, pair, row, problem[row], solution[row], speed[row], noise[order])
 
@@ -140,9 +141,9 @@ def checked(table: Any) -> pd.DataFrame:
 
 def _solutions(table: pd.DataFrame) -> Ints:
     """Number the solutions. Rows that name none cannot be repeats of each other."""
-    names = [name for name in IDENTITY if name in table]
-    nameless = table[names].isna().all(axis=1).to_numpy()
-    return _combine(codes(table, names), np.cumsum(nameless) * nameless)
+    numbered = codes(table, names := [name for name in IDENTITY if name in table])
+    nameless = table[names].iloc[first_of(numbered)].isna().all(axis=1).to_numpy()[numbered]
+    return _combine(numbered, np.cumsum(nameless) * nameless) if nameless.any() else numbered
 
 
 def _speeds(table: pd.DataFrame, problem: Ints) -> Floats:
@@ -157,15 +158,32 @@ def codes(table: pd.DataFrame, columns: Iterable[str]) -> Ints:
     """Number the distinct combinations of some columns in order of appearance. Empty cells equal each other."""
     numbered, count = np.zeros(len(table), dtype=np.intp), 1
     for name in columns:
-        values, distinct = pd.factorize(table[name])
-        if count * (len(distinct) + 1) >= 1 << 62:
+        values, distinct = _factorized(table[name])
+        if count * (distinct + 1) >= 1 << 62:
             numbered, count = pd.factorize(numbered)[0], len(table)
-        numbered, count = numbered * (len(distinct) + 1) + values + 1, count * (len(distinct) + 1)
+        numbered, count = numbered * (distinct + 1) + values + 1, count * (distinct + 1)
     return pd.factorize(numbered)[0]
+
+
+def _factorized(column: pd.Series) -> tuple[Ints, int]:
+    """Number a column's values, and count them. An empty cell is -1."""
+    if not isinstance(column.array, pd.arrays.NumpyExtensionArray) or np.asarray(column.array).dtype != object:
+        values, distinct = pd.factorize(column)
+        return values, len(distinct)
+    # pandas would hash every letter of every kernel name, yet a million cells share a few objects.
+    cells = np.asarray(column.array)
+    objects = pd.factorize(np.frombuffer(cells.tobytes(), np.intp))[0]
+    values, distinct = pd.factorize(cells[first_of(objects)])
+    return values[objects], len(distinct)
 
 
 def _combine(left: Ints, right: Ints) -> Ints:
     return pd.factorize(left * (right.max(initial=0) + 1) + right)[0]
+
+
+def sorted_within(group: Ints, values: Floats) -> Ints:
+    """The stable order by group and then by value. Complex numbers sort that way, and faster than by lexsort."""
+    return np.argsort(group + 1j * values, kind="stable")
 
 
 def starts(grouped: Ints) -> Ints:
