@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gemmlab.formats.tensile_config import read_config as read_config
     from gemmlab.library import Library as Library
     from gemmlab.problem import Problem as Problem
+    from gemmlab.runs import run_workload as run_workload
     from gemmlab.search.space import SearchSpace as SearchSpace
     from gemmlab.study import Study as Study
     from gemmlab.study import tune as tune
@@ -51,6 +52,7 @@ _HOMES = {
     "read_definition": "formats.definitions",
     "read_workload": "formats.definitions",
     "run_bench": "targets.hipblaslt_bench",
+    "run_workload": "runs",
     "target": "targets.registry",
     "tune": "study",
     "write_definition": "formats.definitions",

@@ -157,7 +157,7 @@ _PARTS: dict[str, tuple[str, str, int, dict[str, float], float, str]] = {
     "EPYC-7763": ("amd", "avx2", 64, _rates(2.509, 5.018), 204.8, "epyc7763"),
     "EPYC-9654": ("amd", "avx512", 96, _rates(3.686, 7.373), 460.8, "epyc9654"),
     "Xeon-8480+": ("intel", "avx512", 56, _rates(3.584, 7.168), 307.2, "platinum8480"),
-    "Graviton3": ("aws", "neon", 64, _rates(2.662, 5.325), 307.2, "graviton3"),
+    "Graviton3": ("aws", "neon", 64, _rates(2.662, 5.325), 307.2, "graviton3|neoversev1"),
 }
 
 
@@ -173,6 +173,12 @@ def recognise(label: str) -> Device | None:
         if named and (part := _part(name)).kind == "gpu":
             return part
     return None
+
+
+def is_host(device: Device) -> bool:
+    """Whether a spec describes this machine's CPU, by the host's own name or by a predefined part's."""
+    host = _squeezed(cpu_name())
+    return _squeezed(device.name) == host or (device.name in _PARTS and bool(re.search(_PARTS[device.name][-1], host)))
 
 
 def _squeezed(name: str) -> str:

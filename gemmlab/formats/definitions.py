@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.device import Device
+from gemmlab.device import Device, checked_rate
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.formats.safe_yaml import YamlError, dump_yaml, line_of, read_yaml
 from gemmlab.formats.text import PathLike, name_of, open_text, write_text
@@ -182,7 +182,7 @@ class _Reader:
             with self.blaming(listed, index):
                 item = Problem.parse(item).to_dict() if isinstance(item, str) else item
                 entry = self.keys(item, "problem", [*_PROBLEM_FIELDS, "weight", *ARRAYS], 3)
-                weights.append(entry.pop("weight", 1))
+                weights.append(checked_rate("A weight", entry.pop("weight", 1)))
                 files.append({array: self._path(entry.pop(array)) for array in ARRAYS if array in entry})
                 problems.append(Problem(**entry))
         return Workload(**given, problems=problems, weights=weights, files=files)

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+import gemmlab as gl
+from gemmlab.errors import FormatError, InputError
+
+
+def config(family, hidden, layers, heads, **rest):
+    return {
+        "model_type": family,
+        "hidden_size": hidden,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+    } | rest
+
+
+BERT = config("bert", 768, 12, 12, intermediate_size=3072, vocab_size=30522)
+GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "n_inner": None, "vocab_size": 50257}
+LLAMA = config("llama", 4096, 32, 32, num_key_value_heads=8, intermediate_size=14336, vocab_size=128256)
+LLAMA |= {"torch_dtype": "bfloat16", "architectures": ["LlamaForCausalLM"]}
+MIXTRAL = LLAMA | {"model_type": "mixtral", "vocab_size": 32000, "num_local_experts": 8, "num_experts_per_tok": 2}
+DEEPSEEK = config("deepseek_v3", 7168, 61, 128, intermediate_size=18432, vocab_size=129280, first_k_dense_replace=3)
+DEEPSEEK |= {"n_routed_experts": 256, "n_shared_experts": 1, "num_experts_per_tok": 8, "moe_intermediate_size": 2048}
+DEEPSEEK |= {"q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
+DEEPSEEK |= {"v_head_dim": 128}
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    ("keys", "parameters"),  # those that a token meets in a matrix product: the model's size, less embeddings
+    [(BERT, 85e6), (GPT2, 124e6), (LLAMA, 7.50e9), (MIXTRAL, 12.75e9), (DEEPSEEK, 36.6e9)],
+)
+def test_a_pass_costs_two_operations_for_each_active_parameter_and_token(keys, parameters, fused):
+    for tokens in (1, 512):
+        workload = gl.read_workload(keys, tokens=tokens, fused=fused)
+        flops = sum(problem.flops * weight for problem, weight in zip(workload.problems, workload.weights, strict=True))
+        assert flops == pytest.approx(2 * parameters * tokens, rel=0.005)
+
+
+def test_a_linear_layer_is_tn_with_the_tokens_as_n(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    workload = gl.read_workload(tmp_path, tokens=7, fused=True)
+    sizes = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (128256, 4096)]
+    assert workload.problems == tuple(gl.Problem(m, 7, k, dtype="bf16", trans="TN") for m, k in sizes)
+    assert workload.weights == (32, 32, 32, 32, 1)
+
+
+@pytest.mark.parametrize(("name", "keys"), [("bert-base", BERT), ("gpt2", GPT2), ("llama-3-8b", LLAMA)])
+def test_a_shipped_workload_follows_from_its_model(name, keys):
+    shipped = gl.read_workload(name)
+    made = gl.read_workload(keys, tokens=dict.fromkeys(problem.n for problem in shipped.problems))
+    assert (made.problems, made.weights) == (shipped.problems, shipped.weights)
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens", "error", "message"),
+    [
+        (json.dumps(BERT), None, InputError, "token counts"),
+        (json.dumps(BERT), [0], InputError, "tokens"),
+        (json.dumps(BERT | {"hidden_size": "wide"}), 1, FormatError, "hidden_size must be"),
+        (json.dumps(BERT | {"is_encoder_decoder": True}), 1, FormatError, "encoder-decoder"),
+        ("{}", 1, FormatError, "gives none of hidden_size"),
+        ("{", 1, FormatError, "not a config.json"),
+    ],
+)
+def test_a_bad_config_is_refused(tmp_path, text, tokens, error, message):
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(error, match=message):
+        gl.read_workload(tmp_path / "config.json", tokens=tokens)
