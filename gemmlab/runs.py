@@ -77,9 +77,7 @@ def _result(target: Target, problem: Problem, budget: int | None, job: dict[str,
     if (candidate := _choose(target, problem, budget)) is None:
         return {"status": "failed", "note": "no candidate solved it"}
     target.close()  # its idle workers must not share the cores with the timing
-    timing = _in_worker(
-        problem, job | {"target": target.recipe(), "problem": problem.to_dict(), "candidate": candidate}
-    )
+    job = job | {"target": target.recipe(), "problem": problem.to_dict(), "candidate": candidate}
     return {"solution": target.solution(candidate), **_in_worker(problem, job), **candidate}
 
 
