@@ -193,17 +193,19 @@ class Ductile(Planner):
             return self._enumerate()
         if not progress.population:
             return self._first_generation()
-        wanted = progress.size * (OVERSAMPLE if self._settings["surrogate"] else 1)
+        screened = self._settings["surrogate"] and not np.isnan(self.history.scores).all()
+        wanted = progress.size * (OVERSAMPLE if screened else 1)
         breeder = Breeder(space.genes, self._settings, self.rng("mating"))
         parents = breeder.select(self._members(progress.population) + self._newcomers())
         rounds = (breeder.mate(parents, progress.size) for _ in range(self._settings["max_iters"]))
         children = self._viable(itertools.chain.from_iterable(rounds), wanted)
         if len(children) <= progress.size:
             return children
-        from gemmlab.search.screen import Screen  # loads SciPy
+        from gemmlab.search.screen import Screen, one_thread  # loads SciPy
 
-        picks = Screen(self.context).choose(self.history, [c.candidate for c in children], progress.size, breeder.rng)
-        return [children[index] for index in picks]
+        with one_thread():
+            screen = Screen(self.history, [child.candidate for child in children], breeder.rng)
+            return [children[index] for index in itertools.islice(screen.picks(range(len(children))), progress.size)]
 
     def _enumerate(self) -> list[Proposal]:
         self.context.space.sample(1)  # refuses a space with no valid candidate, with the reasons

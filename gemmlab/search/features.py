@@ -3,7 +3,7 @@
 An ordered feature runs from 0 to 1. An unordered one is a whole-number label, so any two labels are 1 apart.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from gemmlab.search.genes import Candidate, freeze
 
 ABSENT = -1.0  # as far as can be from every value
 MAX_ELEMENTS = 16  # of a list value that get features of their own
-MINOR = 0.25  # how much less is expected of a feature that only refines another
+# How much is expected of a feature, beside the order of a list of numbers.
+SWITCH, ELEMENT, TWOS, LABEL = 0.6, 0.5, 0.25, 0.08
 
 Column = tuple[np.ndarray, float]  # a feature of each distinct value, and how much it is expected to matter
 
@@ -21,12 +22,17 @@ def describe(candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
     """A row of features for each candidate, and each feature's expected relevance. Constants have no features."""
     features, relevance = [], []
     for name in sorted(set().union(*candidates)):
-        labels: dict[Hashable, int] = {}
-        codes = np.array([labels.setdefault(freeze(candidate.get(name)), len(labels)) for candidate in candidates])
+        values = [freeze(candidate.get(name)) for candidate in candidates]
+        labels = {value: label for label, value in enumerate(dict.fromkeys(values))}
+        codes = np.array([labels[value] for value in values])
         for column, expected in _columns(list(labels)):
             features.append(column[codes])
             relevance.append(expected)
     return np.array(features, dtype=np.float32).reshape(-1, len(candidates)).T, np.array(relevance)
+
+
+def gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.minimum(np.abs(a - b), 1)
 
 
 def _columns(values: Sequence[Any]) -> Iterator[Column]:
@@ -36,9 +42,9 @@ def _columns(values: Sequence[Any]) -> Iterator[Column]:
     numbers = [value for value in values if isinstance(value, int | float)]
     lists = [value for value in values if isinstance(value, tuple)]
     if len(values) == 2 or max(len(numbers), len(lists)) < 2:
-        yield labels, 1.0
+        yield labels, SWITCH if len(values) == 2 else 1.0
         return
-    yield labels, MINOR  # any one value may be special, as a tile is that happens to divide the problem
+    yield labels, LABEL  # any one value may be special, as a tile is that happens to divide the problem
     if len(numbers) > 1:
         order = _ranks(values)
         yield order, 1.0
@@ -46,12 +52,12 @@ def _columns(values: Sequence[Any]) -> Iterator[Column]:
         if all(isinstance(number, int) for number in numbers):
             twos = _ranks([value & -value if isinstance(value, int) else None for value in values])
             if np.ptp(twos) and not np.array_equal(twos, order):
-                yield twos, MINOR
+                yield twos, TWOS
     for place in range(min(max(map(len, lists), default=0), MAX_ELEMENTS)):
         items = [value[place] if isinstance(value, tuple) and place < len(value) else None for value in values]
         if len(set(items)) > 1:
             ordered = any(isinstance(item, int | float) for item in items)
-            yield _ranks(items) if ordered else np.array([items.index(item) for item in items], dtype=float), 0.5
+            yield _ranks(items) if ordered else np.array([items.index(item) for item in items], dtype=float), ELEMENT
 
 
 def _ranks(values: Sequence[Any]) -> np.ndarray:

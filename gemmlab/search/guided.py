@@ -1,53 +1,112 @@
 """The default search: a genetic algorithm that breeds many children and measures those that a surrogate favours."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from random import Random
+from typing import Any
 
 import numpy as np
 
-from gemmlab.search.backend import Proposal
-from gemmlab.search.breeding import Breeder, Child
+from gemmlab.errors import InputError
+from gemmlab.search import openings
+from gemmlab.search.backend import Context, Proposal
+from gemmlab.search.breeding import Breeder, Child, warn_of_unknown_genes
+from gemmlab.search.genes import Candidate
+from gemmlab.search.hints import Hints
 from gemmlab.search.history import relative
+from gemmlab.search.operators import Member
 from gemmlab.search.planner import Planner
-from gemmlab.search.screen import Screen
+from gemmlab.search.screen import Screen, one_thread
 from gemmlab.search.tasks import in_turns
+
+SMALLEST, LARGEST = 4, 16  # generations, unless `batch` is set
+MUTATIONS = 1.5  # genes of a child, on average
+NEIGHBOURS, IMMIGRANTS = (
+    0.25,
+    0.1,
+)  # the most of the children that are one step from a leader, and those drawn at random
 
 
 class Guided(Planner):
     name = "guided"
 
+    def check(self, settings: Mapping[str, Any], context: Context) -> None:
+        coordinates = len(context.tasks[0])
+        if any(len(record["task"]) != coordinates for record in settings["prior"] or ()):
+            raise InputError(f"Each task in prior needs {coordinates} coordinates, as this search's tasks have.")
+        warn_of_unknown_genes(settings, context.space.genes)
+
+    def reset(self) -> None:
+        self._hints = Hints(self.context, self._settings["prior"])
+        self._leads: list[Proposal] | None = None
+
     def plan(self) -> list[Proposal]:
-        s, space, h = self._settings, self.context.space, self.history
-        genes, rng = space.genes, self.rng("mating")
+        history, rng = self.history, self.rng("mating")
+        missing = max(self._settings["initial"], min(len(self.context.tasks), LARGEST)) - len(history)
+        with one_thread():
+            if self._leads is None:
+                self._leads = openings.leads(self.context, self._hints)
+            leads = list(history.unseen(self._leads))
+            if missing > 0 or np.isnan(history.scores).all():
+                count = max(missing, self._batch())
+                return self._new(itertools.chain(leads, self._scattered(leads[:count], rng)), count)
+            return self._new(itertools.chain(self._screened(leads, rng), self._scattered([], rng)), self._batch())
 
-        def strangers(n):
-            return list(itertools.islice(h.unseen(self.strangers(rng.getrandbits(64))), n))
+    def champions(self) -> list[Candidate]:
+        return self.history.finalists(relative(self.history.scores))
 
-        shares = relative(h.scores)
-        rows = in_turns(shares, s["pop_size"])
-        if len(h) < s["initial"] or not rows:
-            return strangers(min(s["batch"], s["initial"]))
-        pop = [h.member(r, np.nanmax(shares[r])) for r in rows]
-        breeder = Breeder(genes, s, rng, mutations=1.5)
+    def _batch(self) -> int:
+        """Early on every score changes the surrogate's mind, so generations start small and then grow."""
+        natural = max(len(self.history) // 16, len(self.context.tasks))
+        return self._settings["batch"] or min(max(natural, SMALLEST), LARGEST)
 
-        def bred() -> Iterator[Child]:
-            for m in pop[:3]:
-                for g in genes.neighbours(m.genome, 8):
-                    yield Child(g, "neighbour", (m,))
-            for g in itertools.islice(genes.shuffled(rng), int(s["children"] * 0.1)):
-                yield Child(g, "random")
-            while True:
-                yield from breeder.mate(breeder.select(pop), 128)
+    def _new(self, proposals: Iterable[Proposal], count: int) -> list[Proposal]:
+        return list(itertools.islice(self.history.unseen(proposals), count))
 
-        kids = {}
-        for c in itertools.islice(bred(), s["children"]):
-            kids.setdefault(c.genome, c)
-        pool = [
-            (c, d)
-            for c in kids.values()
-            if h.row(d := genes.decode(c.genome)) is None and space.is_valid(d) and h.is_new(d)
+    def _scattered(self, chosen: list[Proposal], rng: Random) -> Iterator[Proposal]:
+        """Candidates far from those tried, and then any at all, so that the search ends only with the space."""
+        taken = [tried.candidate for tried in (*self.history.outcomes[-openings.SAMPLE :], *chosen)]
+        yield from map(Proposal, openings.far_apart(openings.sample(self.context.space, rng), taken))
+        try:
+            yield from self.strangers(rng.getrandbits(64))
+        except InputError:  # sampling finds nothing valid, which is no fault if something else did
+            if not taken or self.context.space.is_small:
+                raise
+
+    def _screened(self, leads: list[Proposal], rng: Random) -> Iterator[Proposal]:
+        """Leads take half of each generation while they last, in the order that the surrogate prefers."""
+        space, count = self.context.space, self._batch()
+        children = self._children(rng)
+        candidates = [*(lead.candidate for lead in leads), *(space.genes.decode(child.genome) for child in children)]
+        screen = Screen(self.history, candidates, rng, cost=self._settings["cost"])
+
+        @cache
+        def valid(index: int) -> bool:
+            return self.history.row(candidates[index]) is None and space.is_valid(candidates[index])
+
+        led = screen.picks(screen.shortlist(range(len(leads)), count, valid), self._hints)
+        yield from (leads[index] for index in itertools.islice(led, (count + len(self.history) % 2) // 2))
+        listed = screen.shortlist(range(len(leads), len(candidates)), count, valid, wild=bool(self._hints))
+        yield from (children[index - len(leads)].proposal(space.genes) for index in screen.picks(listed, self._hints))
+        yield from leads
+
+    def _children(self, rng: Random) -> list[Child]:
+        """Distinct, but not yet checked for validity or novelty."""
+        genes, population = self.context.space.genes, self._population()
+        count = max(self._settings["children"], 8 * self._batch())
+        breeder = Breeder(genes, self._settings, rng, mutations=MUTATIONS)
+        near = (Child(genome, "neighbour", (m,)) for m in population for genome in genes.neighbours(m.genome, reach=8))
+        children = [
+            *itertools.islice(near, int(count * NEIGHBOURS)),
+            *(Child(genome, "random") for genome in itertools.islice(genes.shuffled(rng), int(count * IMMIGRANTS))),
         ]
-        if not pool:
-            return strangers(s["batch"])
-        picks = Screen(self.context).choose(h, [d for _, d in pool], s["batch"], rng)
-        return list(h.unseen(pool[i][0].proposal(genes) for i in picks))
+        bred = breeder.mate(breeder.select(population), count - len(children))
+        # Of several ways to one genome the last is kept, so that a crossover is told where there was one.
+        return list({child.genome: child for child in (*children, *bred)}.values())
+
+    def _population(self) -> list[Member]:
+        """Every task's best, then every task's second best, and so on. With a cost, the best at each price."""
+        merit = self.history.merit(self._settings["cost"])
+        rows = in_turns(merit, max(self._settings["pop_size"], min(merit.shape[1], 4 * LARGEST)))
+        return [self.history.member(row, np.nanmax(merit[row])) for row in rows]

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.errors import InputError
 from gemmlab.search.backend import Context
 from gemmlab.search.features import describe
 from gemmlab.search.genes import Candidate, key
 from gemmlab.search.history import relative
-from gemmlab.search.surrogate import Forecast, Process
+from gemmlab.search.surrogate import Forecast, Process, standardise
 from gemmlab.search.tasks import borrow, closeness, informative
 
 MAX_CACHED = 2_000_000  # estimates of one candidate on one task
@@ -29,8 +28,6 @@ class Prior:
             (rows.setdefault(key(r["candidate"]), len(rows)), columns.setdefault(tuple(r["task"]), len(columns)))
             for r in records
         ]
-        if any(len(task) != len(tasks[0]) for task in columns):
-            raise InputError(f"Each task in prior needs {len(tasks[0])} coordinates, as this search's tasks have.")
         self.candidates = list({row: r["candidate"] for (row, _), r in zip(cells, records, strict=True)}.values())
         scores, tried = np.full((2, len(rows), len(columns)), np.nan)
         for cell, record in zip(cells, records, strict=True):
@@ -38,25 +35,33 @@ class Prior:
         shares = np.fmax(relative(scores), tried)  # a failure counts as 0
         self.shares = borrow(shares, closeness(list(columns), tasks))
 
-    def predict(self, candidates: Sequence[Candidate], tasks: Sequence[int]) -> np.ndarray:
+    def predict(self, candidates: Sequence[Candidate], tasks: np.ndarray) -> np.ndarray:
         rows = informative(self.shares[:, tasks], PRIOR_ROWS, Random(0))
         x, relevance = describe([*(self.candidates[row] for row in rows), *candidates])
-        known = self.shares[np.ix_(rows, tasks)]
-        centre, scale = known.mean(axis=0), known.std(axis=0) + 1e-6
-        y = (known - centre) / scale
+        y, centre, scale = standardise(self.shares[np.ix_(rows, tasks)])
         return centre + scale * Forecast(Process(x[: len(rows)], y, relevance), x[len(rows) :]).mean(y)
 
 
 class Hints:
-    """Forecasts that cost no measurement. The surrogate learns how far to trust each."""
+    """Forecasts that cost no measurement. The surrogate learns how far to trust each. False if there is none."""
 
     def __init__(self, context: Context, prior: Sequence[Mapping[str, Any]] | None = None) -> None:
         self._context, self._records = context, prior
         self._estimates: dict[Hashable, np.ndarray] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._records or self._context.estimate)
+
     @cached_property
     def prior(self) -> Prior | None:
         return Prior(self._records, self._context.tasks) if self._records else None
+
+    def guesses(self, candidates: Sequence[Candidate], tasks: np.ndarray) -> np.ndarray:
+        """Hints by candidates by tasks, each as a fraction of the best."""
+        guesses = [self.prior.predict(candidates, tasks).clip(0)] if self.prior else []
+        if self._context.estimate:
+            guesses.append(np.nan_to_num(relative(self.estimates(candidates)[:, tasks])))
+        return np.array(guesses)
 
     def estimates(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """Candidates by tasks, with NaN where the target has no estimate."""

@@ -1,16 +1,18 @@
 """Everything that a search has been told. Opening a study only appends here; the rest is worked out when needed."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from numbers import Real
 
 import numpy as np
 
-from gemmlab.errors import InputError
+from gemmlab.errors import InputError, unknown
 from gemmlab.search.backend import Context, Outcome, Proposal
 from gemmlab.search.genes import Candidate, Genome, key
 from gemmlab.search.operators import Member
 
 NEAR_TIE = 0.04  # two timings of one kernel differ by about 2%, so one this close to the fastest may be faster
 RUNNERS_UP = 2
+PRICES = 8  # bands of a cost, each of which has its own leaders
 
 
 class History:
@@ -23,6 +25,8 @@ class History:
         self._applies = np.empty((0, len(context.tasks)), bool)
         self._identities: dict[Hashable, Hashable] = {}
         self._genomes: dict[int, Genome] = {}
+        self._inside: dict[int, bool] = {}
+        self._costs: dict[str, np.ndarray] = {}
         self._rows: dict[Hashable, int] = {}
         self._experiments: set[Hashable] = set()
         self._indexed = 0
@@ -72,6 +76,36 @@ class History:
         self._tabulate()
         return self._applies
 
+    def costs(self, name: str) -> np.ndarray:
+        """Rows by tasks: a reported cost or a numeric parameter, with NaN wherever there is none or no score."""
+        table = self._costs.get(name, self._scores[:0])
+        if added := [_costs(outcome, name) for outcome in self.outcomes[len(table) :]]:
+            table = self._costs[name] = np.vstack([table, added])
+        table = np.where(np.isfinite(table) & ~np.isnan(self.scores), table, np.nan)
+        if np.isnan(table).all():
+            known = {cost: None for outcome in self.outcomes for costs in outcome.costs for cost in costs}
+            way_out = "Have the target report it, or configure another cost or a numeric parameter."
+            raise InputError(f"{unknown('cost', name, known or ['none'])} {way_out}")
+        return table
+
+    def merit(self, cost: str | None = None) -> np.ndarray:
+        """Each row's share of the best score, in a column for each task or, with a cost, each task and price."""
+        if cost is None:
+            return relative(self.scores)
+        columns = []
+        for scores, costs in zip(self.scores.T, self.costs(cost).T, strict=True):
+            distinct = np.unique(costs[~np.isnan(costs)])
+            prices = distinct[:: max(len(distinct) // PRICES, 1)]
+            columns += [scores, *(np.where(costs <= price, scores, np.nan) for price in prices)]
+        return relative(np.column_stack(columns))
+
+    def inside(self, rows: Sequence[int]) -> np.ndarray:
+        """Whether each row is still a combination of the lists."""
+        for row in rows:
+            if row not in self._inside:
+                self._inside[row] = self.context.space.genes.encode(self.outcomes[row].candidate) is not None
+        return np.array([self._inside[row] for row in rows])
+
     def member(self, row: int, fitness: float) -> Member:
         """A row as a parent. One that an edit has left outside the space breeds as its nearest genome."""
         candidate = self.outcomes[row].candidate
@@ -99,6 +133,12 @@ class History:
             if any(score is not None for score in outcome.scores):  # only a valid candidate has an identity
                 self._experiments.add(self.identity(outcome.candidate))
             self._indexed += 1
+
+
+def _costs(outcome: Outcome, name: str) -> list[float]:
+    own = outcome.candidate.get(name)
+    values = [costs.get(name, own) for costs in outcome.costs or [{}] * len(outcome.scores)]
+    return [float(value) if isinstance(value, Real) else np.nan for value in values]
 
 
 def relative(scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Choosing what to measure: the children from which a surrogate expects the most improvement."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from random import Random
 from typing import Any
@@ -9,58 +10,133 @@ import numpy as np
 from scipy.special import ndtr
 from threadpoolctl import ThreadpoolController
 
-from gemmlab.search.backend import Context
 from gemmlab.search.features import describe
+from gemmlab.search.fronts import Ceilings
 from gemmlab.search.genes import Candidate
 from gemmlab.search.hints import Hints
 from gemmlab.search.history import History, relative
-from gemmlab.search.surrogate import Forecast, Process
-from gemmlab.search.tasks import borrow, closeness, informative, spread_out
+from gemmlab.search.surrogate import Forecast, Process, standardise
+from gemmlab.search.tasks import borrow, closeness, in_turns, informative, spread_out
 
-MODEL_ROWS = 256  # the most measurements that the surrogate is given
-GOALS = 24  # the most tasks, or points of fronts, that one generation tries to improve
-POWER = 1
+MODEL_ROWS = 224  # the most measurements that the surrogate is given
+MODEL_TASKS = 16  # the most tasks that one generation tries to improve
+SHORTLIST = 24  # valid children for each one to be picked, up to
+LONGEST_SHORTLIST = 192
+TRUST, TRUST_WEIGHT = 0.7, 4.0  # the prior on the hints' share in the scores, and its precision
 
 
 @cache
-def blas() -> ThreadpoolController:
+def _threads() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_thread() -> AbstractContextManager[Any]:
+    """A BLAS splits its sums by core count, and the last bit of a sum can change which child is picked."""
+    return _threads().limit(limits=1)
+
+
 class Screen:
-    def __init__(self, context: Context, cost: str | None = None, prior: Sequence[Mapping[str, Any]] | None = None):
-        self.context, self.cost = context, cost
-        self.hints = Hints(context, prior)
+    """A surrogate of the history, and what it expects of some children. The history must hold a score.
 
-    def choose(self, history: History, children: Sequence[Candidate], count: int, rng: Random) -> list[int]:
-        with blas().limit(limits=1):
-            return self._choose(history, children, count, rng)
+    A goal is a best score to beat: one for each task or, with a cost, one for each task and ceiling on that cost.
+    """
 
-    def _choose(self, history, children, count, rng):
-        shares = relative(history.scores)
-        rows = informative(shares, MODEL_ROWS, rng)
-        known = [history.outcomes[r].candidate for r in rows]
-        n = len(rows)
-        x, relevance = describe([*known, *children])
-        s = shares[rows] ** POWER
-        ok = ~np.isnan(s)
-        if not ok.any():
-            return list(range(min(count, len(children))))
-        good = ok.any(axis=1)
-        s = np.where(ok, s, np.nanquantile(s, 0.25))
-        y = (s - s.mean(0)) / (s.std(0) + 1e-9)
-        p = Process(x[:n], y, relevance)
-        f = Forecast(p, x[n:])
-        mean = f.mean(y)
-        best = Forecast(p, x[:n]).mean(y).max(0)
-        picks = []
-        for i in range(min(count, len(children))):
-            sd = f.deviation[:, None] * 1
-            z = (mean - best) / sd
-            gain = (sd * (z * ndtr(z) + np.exp(-z * z / 2) / 2.5066)).sum(1)
-            gain[picks] = -1
-            picks.append(int(gain.argmax()))
-            f.promise(picks[-1])
-            if 1:
-                best = np.maximum(best, mean[picks[-1]])
-        return picks
+    def __init__(
+        self, history: History, children: Sequence[Candidate], rng: Random, *, cost: str | None = None
+    ) -> None:
+        scored = np.flatnonzero(~np.isnan(history.scores).all(axis=0))
+        coordinates = [history.context.tasks[task] for task in scored]
+        chosen = spread_out(coordinates, MODEL_TASKS, rng)
+        self._tasks, self._children, self._rng = scored[chosen], children, rng
+        rows = informative(history.merit(cost), MODEL_ROWS, rng)
+        self._measured = [history.outcomes[row].candidate for row in rows]
+        x, relevance = describe([*self._measured, *children])
+        known, self._x = x[: len(rows)], x[len(rows) :]
+
+        shares = relative(history.scores)[np.ix_(rows, scored)]
+        worked = ~np.isnan(shares[:, chosen])
+        filled = _filled(shares, history.applies[np.ix_(rows, scored)], closeness(coordinates, coordinates))
+        # Squaring spreads out the fast kernels, whose differences matter most. A front needs its slow end too.
+        self._y, _, self._scale = standardise(filled[:, chosen] ** (1 if cost else 2))
+        self._process = Process(known, self._y, relevance)
+        self._odds = _odds(known, self._x, worked, relevance)
+
+        # A lucky timing is no mark to beat, and nor is a candidate that an edit has left outside the space.
+        marks = np.where(worked & history.inside(rows)[:, None], self._process.smooth(self._y), self._y.min(axis=0))
+        self._best = marks.max(axis=0)[:, None]
+        if cost:
+            ceilings = Ceilings(history.costs(cost)[np.ix_(rows, self._tasks)])
+            self._odds = self._odds * ceilings.odds(known, self._x, relevance)
+            self._best = ceilings.best(marks)
+
+    def shortlist(self, among: range, count: int, valid: Callable[[int], bool], *, wild: bool = False) -> list[int]:
+        """Valid children to pick `count` from. Rules can be slow, so they see only the promising ones.
+
+        With `wild`, a third are drawn at random, for hints to find what the surrogate alone would miss.
+        """
+        if not among:
+            return []
+        forecast = Forecast(self._process, self._x[among])
+        gain = self._gain(forecast.mean(self._y), forecast.deviation, self._odds[among])
+        order = [among[place] for place in in_turns(gain.reshape(len(among), -1), len(among))]
+        length = max(min(SHORTLIST * count, LONGEST_SHORTLIST), 2 * count)
+        kept = _first(length, filter(valid, order))
+        others = order[order.index(kept[-1]) + 1 :] if wild and len(kept) == length else []
+        return kept + _first(length // 2, filter(valid, self._rng.sample(others, len(others))))
+
+    def picks(self, listed: Sequence[int], hints: Hints | None = None) -> Iterator[int]:
+        """The listed children, best first. Each is taken to score as expected, so the next one looks elsewhere."""
+        if not listed:
+            return
+        forecast, odds = Forecast(self._process, self._x[listed]), self._odds[listed]
+        mean, doubt = self._hinted(forecast, listed, hints) if hints else (forecast.mean(self._y), 1.0)
+        taken: list[int] = []
+        for _ in listed:
+            gain = self._gain(mean, forecast.deviation * doubt, odds).sum(axis=(1, 2))
+            gain[taken] = -1
+            taken.append(pick := int(gain.argmax()))
+            yield listed[pick]
+            forecast.promise(pick)
+            self._best = self._best + odds[pick] * np.maximum(mean[pick][:, None] - self._best, 0)
+
+    def _gain(self, mean: np.ndarray, deviation: np.ndarray, odds: np.ndarray) -> np.ndarray:
+        """Expected improvement, as children by tasks by ceilings."""
+        z = (mean[:, :, None] - self._best) / deviation[:, :, None]
+        gain = (self._scale * deviation)[:, :, None] * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+        return odds * np.maximum(gain, 0)
+
+    def _hinted(self, forecast: Forecast, listed: Sequence[int], hints: Hints) -> tuple[np.ndarray, Any]:
+        """The mean with each hint weighed by how well it has done, and the share of the deviation that is left."""
+        count, whiten = len(self._measured), self._process.whiten
+        guesses = hints.guesses([*self._measured, *(self._children[child] for child in listed)], self._tasks)
+        hinted = np.empty(guesses.shape[1:])
+        for task, y in enumerate(self._y.T):
+            guess = guesses[:, :, task].T ** 2
+            guess = (guess - guess[:count].mean(axis=0)) / np.maximum(guess[:count].std(axis=0), 0.05)
+            white, prior = whiten(guess[:count]), TRUST_WEIGHT * np.eye(len(guesses))
+            trust = np.linalg.solve(white.T @ white + prior, white.T @ whiten(y) + TRUST_WEIGHT * TRUST / len(guesses))
+            hinted[:, task] = guess @ trust
+        rest = self._y - hinted[:count]
+        before, after = (np.square(whiten(y)).sum(axis=0) + TRUST_WEIGHT for y in (self._y, rest))
+        return hinted[count:] + forecast.mean(rest), np.sqrt(np.minimum(after / before, 1))
+
+
+def _filled(shares: np.ndarray, applies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A failure counts as a poor score. Where a candidate does not apply, the nearest tasks speak for it."""
+    shares_or_nearest = np.where(applies, shares, borrow(shares, weights))
+    poor = [np.quantile(known, 0.25) if len(known := column[~np.isnan(column)]) > 3 else 0.0 for column in shares.T]
+    return np.where(np.isnan(shares_or_nearest), poor, shares_or_nearest)
+
+
+def _odds(known: np.ndarray, x: np.ndarray, worked: np.ndarray, relevance: np.ndarray) -> np.ndarray:
+    """The chance that each child gives a score on each task. Failures have their own causes, so their own process."""
+    odds = np.ones((len(x), worked.shape[1], 1))
+    if (mixed := ~worked.all(axis=0)).any():
+        y, centre, scale = standardise(worked[:, mixed].astype(float))
+        mean = centre + scale * Forecast(Process(known, y, relevance), x).mean(y)
+        odds[:, mixed, 0] = mean.clip(0.03, 1) ** 2
+    return odds
+
+
+def _first(count: int, items: Iterator[int]) -> list[int]:
+    return [item for _, item in zip(range(count), items, strict=False)]

@@ -121,10 +121,10 @@ SETTINGS: dict[str, dict[str, tuple[Any, Check]]] = {
         "surrogate": (False, flag),
     },
     "guided": {
-        "batch": (8, whole(1)),
-        "initial": (16, whole(1)),
+        "batch": (None, optional(whole(1))),
+        "initial": (10, whole(1)),
         "pop_size": (16, whole(1)),
-        "children": (1500, whole(1)),
+        "children": (900, whole(1)),
         "cost": (None, optional(text)),
         "prior": (None, optional(_prior)),
         "selection": ({"name": "tournament", "common": {"ratio": 1.0, "elitism": 0.25, "replacement": True}}, _section),
