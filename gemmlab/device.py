@@ -121,8 +121,9 @@ class Device:
 
     def peak(self, dtype: str) -> float | None:
         """Peak GFLOPS for an input type, or None if it is not known."""
-        family = "f8" if dtype.startswith(("f8", "bf8")) else dtype
-        return self.peak_gflops.get(dtype, self.peak_gflops.get(family))
+        # Operands of two types, as in f8/f16, multiply at the rate of the slower.
+        rates = [self.peak_gflops.get(part, self.peak_gflops.get(_family(part), 0)) for part in dtype.split("/")]
+        return min(rates) or None
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are set, as JSON values; `Device(**device.to_dict())` is equal to `device`."""
@@ -134,26 +135,30 @@ class Device:
         return f"{self.name}[{','.join(self.tags)}]" if self.tags else self.name
 
 
-def _rates(f64: float, f32: float, half: float | None = None, eight: float | None = None) -> dict[str, float]:
-    tflops = {"f64": f64, "f32": f32, "f16": half, "bf16": half, "f8": eight}
+def _family(dtype: str) -> str:
+    return "f8" if dtype.startswith(("f8", "bf8")) else dtype
+
+
+def _rates(f64: float, f32: float, half: float = 0, i8: float = 0, f8: float = 0) -> dict[str, float]:
+    tflops = {"f64": f64, "f32": f32, "f16": half, "bf16": half, "i8": i8, "f8": f8}
     return {dtype: round(1000 * rate) for dtype, rate in tflops.items() if rate}
 
 
-# Nominal dense TFLOP/s (f64, f32, 16-bit, 8-bit) and GB/s. A CPU's are cores × base clock × FLOPs per cycle.
+# Nominal dense TFLOP/s (f64, f32, 16-bit, i8, f8) and GB/s. A CPU's are cores × base clock × FLOPs per cycle.
 # The last entry recognises the part in the name that its driver reports.
 _PARTS: dict[str, tuple[str, str, int, dict[str, float], float, str]] = {
-    "MI210": ("amd", "gfx90a", 104, _rates(45.3, 45.3, 181), 1638, "mi210"),
-    "MI250X": ("amd", "gfx90a", 110, _rates(47.9, 47.9, 191.5), 1638, "mi250x"),  # one of its two dies
-    "MI300A": ("amd", "gfx942", 228, _rates(122.6, 122.6, 980.6, 1961), 5300, "mi300a"),
-    "MI300X": ("amd", "gfx942", 304, _rates(163.4, 163.4, 1307.4, 2615), 5300, "mi300x"),
-    "MI325X": ("amd", "gfx942", 304, _rates(163.4, 163.4, 1307.4, 2615), 6000, "mi325x"),
-    "MI350X": ("amd", "gfx950", 256, _rates(72.1, 144.2, 2307, 4614), 8000, "mi350x"),
-    "MI355X": ("amd", "gfx950", 256, _rates(78.6, 157.3, 2517, 5033), 8000, "mi355x"),
-    "A100-PCIe-40GB": ("nvidia", "sm_80", 108, _rates(19.5, 19.5, 312), 1555, "a100pcie40gb"),
-    "A100": ("nvidia", "sm_80", 108, _rates(19.5, 19.5, 312), 2039, "a100sxm480gb"),
-    "RTX-4090": ("nvidia", "sm_89", 128, _rates(1.3, 82.6, 165.2, 330.3), 1008, "rtx4090"),
-    "H100": ("nvidia", "sm_90a", 132, _rates(66.9, 66.9, 989.4, 1979), 3350, "h100(80gbhbm3|sxm)"),
-    "H200": ("nvidia", "sm_90a", 132, _rates(66.9, 66.9, 989.4, 1979), 4800, "nvidiah200(?!nvl)"),
+    "MI210": ("amd", "gfx90a", 104, _rates(45.3, 45.3, 181, 181), 1638, "mi210"),
+    "MI250X": ("amd", "gfx90a", 110, _rates(47.9, 47.9, 191.5, 191.5), 1638, "mi250x"),  # one of its two dies
+    "MI300A": ("amd", "gfx942", 228, _rates(122.6, 122.6, 980.6, 1961, 1961), 5300, "mi300a"),
+    "MI300X": ("amd", "gfx942", 304, _rates(163.4, 163.4, 1307.4, 2615, 2615), 5300, "mi300x"),
+    "MI325X": ("amd", "gfx942", 304, _rates(163.4, 163.4, 1307.4, 2615, 2615), 6000, "mi325x"),
+    "MI350X": ("amd", "gfx950", 256, _rates(72.1, 144.2, 2307, 4614, 4614), 8000, "mi350x"),
+    "MI355X": ("amd", "gfx950", 256, _rates(78.6, 157.3, 2517, 5033, 5033), 8000, "mi355x"),
+    "A100-PCIe-40GB": ("nvidia", "sm_80", 108, _rates(19.5, 19.5, 312, 624), 1555, "a100pcie40gb"),
+    "A100": ("nvidia", "sm_80", 108, _rates(19.5, 19.5, 312, 624), 2039, "a100sxm480gb"),
+    "RTX-4090": ("nvidia", "sm_89", 128, _rates(1.3, 82.6, 165.2, 660.6, 330.3), 1008, "rtx4090"),
+    "H100": ("nvidia", "sm_90a", 132, _rates(66.9, 66.9, 989.4, 1979, 1979), 3350, "h100(80gbhbm3|sxm)"),
+    "H200": ("nvidia", "sm_90a", 132, _rates(66.9, 66.9, 989.4, 1979, 1979), 4800, "nvidiah200(?!nvl)"),
     "EPYC-7763": ("amd", "avx2", 64, _rates(2.509, 5.018), 204.8, "epyc7763"),
     "EPYC-9654": ("amd", "avx512", 96, _rates(3.686, 7.373), 460.8, "epyc9654"),
     "Xeon-8480+": ("intel", "avx512", 56, _rates(3.584, 7.168), 307.2, "platinum8480"),

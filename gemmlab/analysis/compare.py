@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.matching import call_counts, match, mismatch, stacked
-from gemmlab.analysis.scores import SIZES, Floats, Ints, Scores, any_in, first_of, has_status, noted, score
+from gemmlab.analysis.scores import IDENTITY, SIZES, Floats, Ints, Scores, any_in, first_of, has_status, noted, score
 from gemmlab.analysis.winners import overall
 from gemmlab.errors import InputError, unknown
 from gemmlab.table import COMPUTE_UNITS, RESERVED_COLUMNS, SOLUTION_INDEX, problem_key
@@ -37,7 +37,7 @@ def compare(
     if by not in ("problem", "solution"):
         raise InputError(unknown("value of by=", by, ("problem", "solution")))
     ignored, scores = _ignored(ignore), (score(before), score(after))
-    identity = _identity(before, after) if by == "solution" else None
+    identity = _identity(*scores) if by == "solution" else []
     old, new = (_Side(one, identity) for one in scores)
 
     pairs, overlooked = match(old.keys, new.keys, ignored)
@@ -48,7 +48,7 @@ def compare(
     left, right = _with_unpaired(pairs, len(old.keys), len(new.keys))
 
     result = _keys(old.keys, new.keys, left, right, ignored)
-    for name in ("solution", "gflops", "us")[identity == "solution" :]:
+    for name in ("solution", "gflops", "us")["solution" in identity :]:
         result[f"{name}_before"] = old.scores.column(name, old.entries(left))
         result[f"{name}_after"] = new.scores.column(name, new.entries(right))
     result["speedup"] = speedup = _speedup(old, new, left, right)
@@ -79,10 +79,10 @@ def regressions(comparison: pd.DataFrame) -> pd.DataFrame:
 class _Side:
     """The things to pair up in one table: its problems, or its solutions on each problem. Number -1 is none."""
 
-    def __init__(self, scores: Scores, identity: str | None) -> None:
+    def __init__(self, scores: Scores, identity: list[str]) -> None:
         self.scores, unit = scores, scores.row_pair if identity else scores.row_problem
         first = first_of(unit)
-        self.keys = scores.table[scores.key + ([identity] if identity else [])].iloc[first].reset_index(drop=True)
+        self.keys = scores.table.reindex(columns=scores.key + identity).iloc[first].reset_index(drop=True)
         self._problem = scores.row_problem[first]
         self._entry = np.full(len(first), -1) if identity else scores.winner
         if identity:
@@ -112,13 +112,16 @@ def _ignored(ignore: str | Iterable[str]) -> list[str]:
     return names + [COMPUTE_UNITS] * ("device" in names)
 
 
-def _identity(before: pd.DataFrame, after: pd.DataFrame) -> str:
+def _identity(*sides: Scores) -> list[str]:
     """Solutions pair up by the library's index where both tables give it, and otherwise by name; never by position."""
-    if all(SOLUTION_INDEX in table and table[SOLUTION_INDEX].notna().all() for table in (before, after)):
-        return SOLUTION_INDEX
-    if "solution" not in before or "solution" not in after:
-        raise InputError("by='solution' needs a 'solution' column in both tables.")
-    return "solution"
+    for side in sides:
+        side.require_names("A comparison by solution")
+    timed = [side.table.reindex(columns=IDENTITY).iloc[side.row].assign(problem=side.problem) for side in sides]
+    known = [name for name in (SOLUTION_INDEX, "solution") if all(rows[name].notna().all() for rows in timed)]
+    if not known:
+        raise InputError("A comparison by solution needs an index on every timed row of both tables, or else a name.")
+    # One index may be run with several settings, such as split-K, which only its name tells apart.
+    return known if any(rows.duplicated(["problem", known[0]]).any() for rows in timed) else known[:1]
 
 
 def _with_unpaired(pairs: pd.DataFrame, before: int, after: int) -> tuple[Ints, Ints]:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.scores import IDENTITY, Floats, Ints, noted, places, plural, score, whole
+from gemmlab.analysis.naming import plural
+from gemmlab.analysis.scores import IDENTITY, Floats, Ints, noted, places, score, whole
 from gemmlab.errors import InputError
 
 _TIE = 1e-12
@@ -25,6 +26,7 @@ def cover(table: pd.DataFrame, kernels: int = 4, *, calls: pd.DataFrame | None =
     solved = np.flatnonzero(scores.winner >= 0)
     if not len(solved):
         raise InputError("No row of the table has a valid timing, so there are no kernels to choose from.")
+    scores.require_names("A cover")
     counts, weights = call_counts(scores, calls), np.ones(len(scores.problems))
     if counts is not None:
         weights = counts * scores.seconds(scores.winner)

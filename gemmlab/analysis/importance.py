@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.scores import Floats, Ints, Scores, basis_of, first_of, noted, score
+from gemmlab.analysis.naming import basis_of
+from gemmlab.analysis.scores import Floats, Ints, Scores, first_of, noted, score
 from gemmlab.errors import InputError, unknown
 from gemmlab.table import parameter_columns
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.scores import SIZES, Floats, Scores, checked, codes, floats, has_status, listed, score, shown
+from gemmlab.analysis.naming import listed, shown
+from gemmlab.analysis.scores import SIZES, Floats, Scores, checked, codes, floats, has_status, score
 from gemmlab.errors import InputError
 
 

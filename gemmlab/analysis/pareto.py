@@ -5,21 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.scores import (
-    Flags,
-    Floats,
-    Ints,
-    Scores,
-    labels,
-    listed,
-    noted,
-    places,
-    plural,
-    score,
-    select,
-    sorted_within,
-    warn,
-)
+from gemmlab.analysis.naming import labels, listed, plural, select
+from gemmlab.analysis.scores import Flags, Floats, Ints, Scores, noted, places, score, sorted_within, warn
 from gemmlab.errors import InputError, unknown
 from gemmlab.problem import Problem
 from gemmlab.table import COST_COLUMNS
@@ -91,6 +78,7 @@ def _cost_column(scores: Scores, cost: object) -> str | None:
 
 def _speed_on(scores: Scores, other: Problem | str) -> Floats:
     """Each entry's GFLOPS on another problem, on the same device."""
+    scores.require_names("A front against another size")
     chosen, place = np.flatnonzero(select(scores.problems, other)), places(scores.problems)
     if len(set(place[chosen])) < len(chosen):
         alike = listed(labels(scores.problems.iloc[chosen]))

@@ -7,7 +7,8 @@ import pandas as pd
 
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.scores import Scores, labels, listed, plural, score, whole
+from gemmlab.analysis.naming import labels, listed, plural
+from gemmlab.analysis.scores import Scores, score, whole
 from gemmlab.analysis.winners import winners_of
 
 
@@ -37,7 +38,7 @@ def _results(scores: Scores, rows: int) -> list[str]:
     order = next(name for name in ("calls", "gflops", "us") if name in best and best[name].notna().any())
     top = best.sort_values(order, ascending=order == "us", kind="stable").head(rows)
     columns = {"GFLOPS": "gflops", "µs": "us", "gain": "gain", "calls": "calls", "winner": "solution"}
-    lines += ["", *_grid(top, columns, len(best))]
+    lines += ["", *_grid(top, columns, scores.problems, len(best))]
     if unsolved := len(scores.problems) - len(best):
         lines += ["", f"Without a valid timing: {plural(unsolved, 'problem')}."]
     return lines
@@ -46,7 +47,7 @@ def _results(scores: Scores, rows: int) -> list[str]:
 def _untimed(scores: Scores, rows: int) -> list[str]:
     problems = scores.problems.assign(calls=call_counts(scores))
     top = problems.sort_values("calls", ascending=False, kind="stable").head(rows)
-    return ["", *_grid(top, {"calls": "calls"}, len(problems))] if len(top) else []
+    return ["", *_grid(top, {"calls": "calls"}, problems, len(problems))] if len(top) else []
 
 
 def _comparison(result: pd.DataFrame, rows: int) -> list[str]:
@@ -63,7 +64,7 @@ def _comparison(result: pd.DataFrame, rows: int) -> list[str]:
     unit, name = ("GFLOPS", "gflops") if result["gflops_before"].notna().any() else ("µs", "us")
     columns = {f"{unit} {side}": f"{name}_{side}" for side in ("before", "after")}
     columns |= {name: name for name in ("speedup", "noise", "verdict", "solution_index", "solution")}
-    lines += ["", *_grid(top, columns, len(changed))] if len(top) else []
+    lines += ["", *_grid(top, columns, result, len(changed))] if len(top) else []
     return [*lines, "", result.attrs.get("note", "")]
 
 
@@ -71,11 +72,11 @@ def _mean(result: pd.DataFrame) -> str:
     return "total time, by call count" if result.attrs.get("weighted") else "geometric mean"
 
 
-def _grid(top: pd.DataFrame, columns: Mapping[str, str], total: int) -> list[str]:
-    padded = [_pad(["problem", *labels(top)], "<")]
+def _grid(top: pd.DataFrame, columns: Mapping[str, str], among: pd.DataFrame, total: int) -> list[str]:
+    padded = [_pad(["problem", *labels(top, among)], "<")]
     for heading, name in columns.items():
         if name in top and top[name].notna().any():
-            numeric = pd.api.types.is_numeric_dtype(top[name])
+            numeric = pd.api.types.is_numeric_dtype(top[name].infer_objects())
             padded.append(_pad([heading, *(_cell(name, value) for value in top[name])], ">" if numeric else "<"))
     more = [f"… and {total - len(top):,} more"] * (total > len(top))
     return ["  ".join(cells) for cells in zip(*padded, strict=True)] + more

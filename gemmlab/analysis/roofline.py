@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.scores import SIZES, listed, noted, plural, score
+from gemmlab.analysis.naming import listed, plural
+from gemmlab.analysis.scores import SIZES, noted, score
 from gemmlab.device import Device, recognise
 from gemmlab.errors import InputError
 from gemmlab.table import COMPUTE_UNITS

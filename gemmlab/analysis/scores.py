@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gemmlab.errors import InputError
-from gemmlab.problem import Problem
-from gemmlab.table import COMPUTE_UNITS, SOLUTION_INDEX, problem_key
+from gemmlab.table import COMPUTE_UNITS, FIRST_CHOICE, SOLUTION_INDEX, problem_key
 
 Ints = NDArray[np.intp]
 Floats = NDArray[np.float64]
@@ -67,6 +66,14 @@ class Scores:
         leaders[self.problem[entries]] = entries
         return leaders
 
+    def require_names(self, purpose: str) -> None:
+        """A position in one problem's list says nothing about another problem, or about another run."""
+        if len(self.row) and not any(self.table[name].notna().any() for name in IDENTITY if name in self.table):
+            raise InputError(
+                f"{purpose} must know each solution's name or index, and the table gives neither. "
+                "Run hipblaslt-bench with --print_kernel_info, or fill the 'solution' column."
+            )
+
     def values(self, name: str) -> Floats:
         """Each entry's "gflops" or "us", or NaN."""
         values = floats(self.table, name)[self.row]
@@ -103,7 +110,8 @@ class Scores:
 def score(table: pd.DataFrame) -> Scores:
     table = checked(table)
     key = problem_key(table) + ["basis"] * ("basis" in table)
-    problem, solution = codes(table, key), _solutions(table)
+    problem = codes(table, key)
+    solution = _solutions(table, problem)
     pair = _combine(problem, solution)
     confirmation = flags(table, "confirmation")
     speed = _speeds(table, problem)
@@ -139,11 +147,14 @@ def checked(table: Any) -> pd.DataFrame:
     return table
 
 
-def _solutions(table: pd.DataFrame) -> Ints:
-    """Number the solutions. Rows that name none cannot be repeats of each other."""
+def _solutions(table: pd.DataFrame, problem: Ints) -> Ints:
+    """Number the solutions. Of rows that name none, only a problem's first choices are known to be repeats."""
     numbered = codes(table, names := [name for name in IDENTITY if name in table])
     nameless = table[names].iloc[first_of(numbered)].isna().all(axis=1).to_numpy()[numbered]
-    return _combine(numbered, np.cumsum(nameless) * nameless) if nameless.any() else numbered
+    if not nameless.any():
+        return numbered
+    own = np.where(flags(table, FIRST_CHOICE), problem, len(table) + np.arange(len(table)))
+    return _combine(numbered, (own + 1) * nameless)
 
 
 def _speeds(table: pd.DataFrame, problem: Ints) -> Floats:
@@ -222,68 +233,8 @@ def has_status(table: pd.DataFrame, *statuses: str) -> Flags:
     return table["status"].isin(statuses).to_numpy(dtype=bool)
 
 
-def basis_of(table: pd.DataFrame) -> str:
-    """Whether the numbers were measured or modelled, or both; on either side, for a comparison."""
-    names = [name for name in ("basis", "basis_before", "basis_after") if name in table]
-    return " and ".join(sorted({str(basis) for name in names for basis in table[name].dropna().unique()}))
-
-
 def places(problems: pd.DataFrame) -> Ints:
     return codes(problems, [name for name in PLACE if name in problems])
-
-
-def select(problems: pd.DataFrame, wanted: Problem | str) -> Flags:
-    """Which problems are the wanted one. Text gives only sizes, and a field that the table lacks matches anything."""
-    if not isinstance(wanted, Problem | str):
-        raise InputError(f"A problem is a gl.Problem or a size such as '512x384x1024', got {wanted!r}.")
-    if isinstance(wanted, str):
-        fields = dict(list(Problem.parse(wanted).to_dict().items())[: len(wanted.lower().replace("×", "x").split("x"))])
-    else:
-        fields = wanted.to_dict()
-    found = np.ones(len(problems), dtype=bool)
-    for name, value in fields.items():
-        column = problems[name] if name in problems else pd.Series(np.nan, index=problems.index)
-        same = column.astype(object).where(column.notna(), None).eq(value).to_numpy(dtype=bool)
-        found &= same if name in SIZES else same | column.isna().to_numpy()
-    if not found.any():
-        raise InputError(
-            f"The table has no problem {wanted}. It has {listed(labels(problems.head(6)), len(problems))}."
-        )
-    return found
-
-
-def labels(problems: pd.DataFrame) -> list[str]:
-    """A short name for each problem: its sizes, and whatever else tells it from the others."""
-    telling = [name for name in problem_key(problems) if name not in SIZES and problems[name].nunique(dropna=False) > 1]
-    telling += ["basis"] * ("basis" in problems and problems["basis"].nunique() > 1)
-    minor = [name for name in telling if name.startswith("ld") or name == COMPUTE_UNITS]
-    major = [name for name in telling if name not in minor]
-    records = problems.to_dict("records")
-    short = [_label(record, major) for record in records]
-    clashes = pd.Series(short).duplicated(keep=False)
-    return [_label(r, major + minor) if clash else text for r, text, clash in zip(records, short, clashes, strict=True)]
-
-
-def _label(record: Mapping[str, Any], names: Sequence[str]) -> str:
-    known = {name: shown(value) for name, value in record.items() if not pd.isna(value)}
-    bare = ("dtype", "trans", "epilogue", "device", "basis", "problem_detail")
-    words = ["×".join(known[name] for name in SIZES)] if known.keys() >= set(SIZES) else []
-    words += [known[name] if name in bare else f"{name}={known[name]}" for name in names if name in known]
-    return " ".join(word for word in words if word != "batch=1") or known.get("problem_detail", "no sizes")
-
-
-def shown(value: Any) -> str:
-    """A cell as text. An empty cell elsewhere in its column turns a whole number into a float."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def listed(words: Sequence[str], total: int | None = None) -> str:
-    more = (len(words) if total is None else total) - len(words[:4])
-    return (", ".join(words[:4]) or "none") + f" and {more} more" * (more > 0)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def whole(name: str, value: Any) -> int:

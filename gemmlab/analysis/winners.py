@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.scores import Floats, Scores, any_in, flags, noted, plural, score
+from gemmlab.analysis.naming import plural
+from gemmlab.analysis.scores import Floats, Scores, any_in, flags, noted, score
 from gemmlab.table import FIRST_CHOICE
 
 
@@ -28,17 +29,21 @@ def winners_of(scores: Scores, log: pd.DataFrame | None = None) -> pd.DataFrame:
 
     marked = flags(scores.table, FIRST_CHOICE)
     first = scores.leaders(any_in(scores.row_pair, marked)[scores.row_pair[scores.row]])[solved]
+    # A file of winners, or of first choices alone, would show a gain of 1 that nobody measured.
+    unopposed = bool((first >= 0).any() and (result["solutions"].to_numpy()[first >= 0] == 1).all())
+    spoilt = int((any_in(scores.row_problem, marked)[solved] & (first < 0)).sum())
+    first = np.where(unopposed, -1, first)
     result["first_solution"] = scores.column("solution", first).to_numpy()
     result["first_gflops"] = np.where(first >= 0, scores.values("gflops")[first], np.nan)
     result["gain"] = gains = np.where(first >= 0, scores.speed[best] / scores.speed[first], np.nan)
 
     weights = None if calls is None else calls[solved] * scores.seconds(best)
     unsolved = len(scores.problems) - len(solved)
-    spoilt = int((any_in(scores.row_problem, marked)[solved] & (first < 0)).sum())
     notes = [
         f"Left out for lack of a valid timing: {plural(unsolved, 'problem')}." * (unsolved > 0),
         f"The first choice has no valid timing on {plural(spoilt, 'problem')}." * (spoilt > 0),
         "The table does not say which solution is the library's first choice." * (not marked.any()),
+        "No other solution has a valid timing beside the first choice, so there is no gain to give." * unopposed,
     ]
     return noted(result, notes, gain=overall(gains, weights), weighted=weights is not None)
 

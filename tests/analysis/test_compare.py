@@ -98,3 +98,21 @@ def test_call_counts_weigh_the_overall_speedup(table_of):
 def test_a_bad_option_is_refused(table_of, bad):
     with pytest.raises(InputError):
         gl.compare(table_of({8: {"a": 1}}), table_of({8: {"a": 1}}), **bad)
+
+
+def test_one_index_with_two_settings_is_two_solutions(table_of):
+    before, after = (table_of({8: {"7": 10, "7 splitK=2": rate}}, solution_index=7) for rate in (20, 40))
+    assert gl.compare(before, after, by="solution")["speedup"].tolist() == [1, 2]
+
+
+def test_repeated_runs_without_names_give_the_noise(table_of):
+    before, after = (table_of({8: {None: rates}}, first_choice=True) for rates in ([80, 100, 120], [90]))
+    assert gl.compare(before, after)[["speedup", "verdict"]].values.tolist() == [[0.9, "same"]]
+
+
+@pytest.mark.parametrize(
+    "analyse", [gl.cover, lambda t: gl.compare(t, t, by="solution"), lambda t: gl.pareto(t, "8x64x64")]
+)
+def test_solutions_without_names_are_never_joined_by_position(table_of, analyse):
+    with pytest.raises(InputError, match="--print_kernel_info"):
+        analyse(table_of({8: {None: [1, 2]}, 16: {None: [2, 1]}}))

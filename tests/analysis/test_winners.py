@@ -78,3 +78,9 @@ def test_without_sizes_the_shortest_time_wins():
 def test_anything_but_a_results_table_is_refused(bad):
     with pytest.raises(InputError):
         winners(bad)
+
+
+def test_a_first_choice_that_met_no_rival_gives_no_gain(table_of):
+    best = winners(table_of({8: {"Default": first(10)}, 16: {"b": 40}}))
+    assert best.attrs["gain"] is None
+    assert "no gain" in best.attrs["note"]

@@ -110,3 +110,8 @@ def test_parts_are_found_by_name_and_by_driver_label():
 def test_a_bad_field_is_refused(bad):
     with pytest.raises(InputError):
         Device("Card", "gfx942", **bad)
+
+
+def test_operands_of_two_types_have_the_slower_ones_peak():
+    spec = Device("Card", "gfx942", peak_gflops={"f8": 4, "f16": 2})
+    assert [spec.peak(dtype) for dtype in ("f8/bf8", "f8/f16", "f8/f4")] == [4, 2, None]

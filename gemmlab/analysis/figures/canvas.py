@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gemmlab.analysis.scores import basis_of
+from gemmlab.analysis.naming import basis_of
 from gemmlab.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E0
 GREY, INK = "#A8A8A8", "#333333"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, INK)
 MARKERS = "os^Dv"
+_THOUSAND = {"GFLOPS": "TFLOPS", "µs": "ms"}
 NAMED_ROWS = 24  # more problems than this cannot each have a label
 
 
@@ -97,7 +98,8 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """One labelled row for each name, the first on top."""
     axes.set_yticks(range(len(names)), [plain(name, 48) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.grid(False, axis="y")
+    axes.grid(axis="y", color="#F3F3F3")
+    axes.tick_params(axis="y", length=0)
 
 
 def short_numbers(axis: Axis) -> None:
@@ -108,9 +110,21 @@ def log_ticks(axis: Axis) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter
 
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps))
     axis.set_minor_formatter(NullFormatter())
     short_numbers(axis)
+
+
+def in_unit(axis: Axis, unit: str, rest: str = "") -> None:
+    """Label an axis whose data are in GFLOPS or µs, and turn to TFLOPS or ms where the numbers grow long."""
+    scale = 1000 if axis.get_data_interval()[1] >= 5000 else 1
+    axis.set_label_text((_THOUSAND[unit] if scale > 1 else unit) + rest)
+    axis.set_major_formatter(lambda value, _: f"{value / scale:,.10g}")
+
+
+def rate(gflops: float) -> str:
+    return f"{gflops / 1000:,.4g} TFLOPS" if gflops >= 5000 else f"{gflops:,.4g} GFLOPS"
 
 
 def _short(value: float) -> str:
@@ -121,5 +135,5 @@ def _short(value: float) -> str:
 def titled(title: str, table: pd.DataFrame) -> str:
     """The title, with the device if there is only one, and whether the numbers were measured or modelled."""
     devices = table["device"].dropna().unique() if "device" in table else []
-    basis = basis_of(table)
-    return title + (f" on {devices[0]}" if len(devices) == 1 else "") + (f" ({basis})" if basis else "")
+    facts = " ".join([basis_of(table), f"on {devices[0]}" if len(devices) == 1 else ""]).strip()
+    return f"{title}, {facts}" if len(devices) == 1 else f"{title} ({facts})" if facts else title

@@ -9,9 +9,11 @@ import pandas as pd
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.figures.canvas import plain
-from gemmlab.analysis.scores import PLACE, codes, floats, shown
+from gemmlab.analysis.naming import listed, shown
+from gemmlab.analysis.scores import PLACE, codes, floats
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -22,12 +24,14 @@ def plot_importance(importance: pd.DataFrame) -> Figure:
     if importance.empty:
         return canvas.empty_figure(title, note)
     distinct = importance[~importance["same_as"].isin(importance["parameter"])]
-    top, twins = distinct.head(canvas.NAMED_ROWS), importance["same_as"].value_counts()
+    top, twins = distinct.head(canvas.NAMED_ROWS), importance.groupby("same_as")["parameter"].agg(list)
     if len(top) < len(distinct):
         note = f"Showing the first {len(top)} of {len(distinct)}. {note}"
-    names = [f"{name} (with {twins[name]} more)" if name in twins else name for name in top["parameter"]]
+    names = [f"{name} *" if name in twins else name for name in top["parameter"]]
+    alike = [f"{name} with {listed(twins[name])}" for name in top["parameter"] if name in twins]
+    note += f" * Always changes together with others: {'; '.join(alike)}." * bool(alike)
     basis = importance.attrs.get("basis")
-    figure = canvas.new_figure(9, max(2.2, 1.3 + 0.26 * len(top)), f"{title} ({basis})" if basis else title, note)
+    figure = canvas.new_figure(9, max(2.2, 1.3 + 0.26 * len(top)), title + f" ({basis})" * bool(basis), note.strip())
     explained, fixed = canvas.panels(figure, 2, sharey=True)
     explained.barh(range(len(top)), 100 * np.nan_to_num(floats(top, "importance")), color=canvas.BLUE)
     explained.set_xlabel("% of the variation in speed that it explains")
@@ -51,19 +55,35 @@ def plot_roofline(roofline: pd.DataFrame) -> Figure:
     (axes,) = canvas.panels(figure)
     telling = [name for name in (*PLACE, "dtype") if name in roofline and roofline[name].nunique(dropna=False) > 1]
     ridges = roofline["peak_gflops"] / roofline["bandwidth_gbs"]
-    ends = [roofline["intensity"].min() / 2, roofline["intensity"].max() * 2, ridges.min() / 2, ridges.max() * 2]
+    ends = [roofline["intensity"].min() / 2, roofline["intensity"].max() * 2, ridges.min() / 4, ridges.max() * 2]
+    roofs: dict[tuple[float, float], list[str]] = {}
     for number, part in roofline.groupby(codes(roofline, telling)):
         colour, marker = canvas.style(number)
         first = part.iloc[0]
         words = [shown(first[name]) for name in telling if name != "compute_units" and not pd.isna(first[name])]
         label = plain(" " + (" ".join(words) or "winner"), 48)
-        axes.plot(part["intensity"], part["gflops"], marker, markersize=4, alpha=0.7, color=colour, label=label)
-        peak, bandwidth = first["peak_gflops"], first["bandwidth_gbs"]
-        if np.isfinite(peak + bandwidth):
-            x = np.array([np.nanmin(ends), peak / bandwidth, np.nanmax(ends)])
-            axes.plot(x, np.minimum(x * bandwidth, peak), color=colour, linewidth=1.2)
-    axes.set(xscale="log", yscale="log", xlabel="arithmetic intensity (FLOPs a byte)", ylabel="GFLOPS")
+        axes.plot(part["intensity"], part["gflops"], marker, markersize=5, alpha=0.7, color=colour, label=label)
+        if np.isfinite(first["peak_gflops"] + first["bandwidth_gbs"]):
+            roofs.setdefault((first["peak_gflops"], first["bandwidth_gbs"]), []).append(colour)
+    axes.set(xscale="log", yscale="log", xlabel="arithmetic intensity (FLOPs per byte)")
+    _draw_roofs(axes, roofs, np.nanmin(ends), np.nanmax(ends))
     canvas.log_ticks(axes.xaxis)
     canvas.log_ticks(axes.yaxis)
+    canvas.in_unit(axes.yaxis, "GFLOPS")
     canvas.legend(figure)
     return figure
+
+
+def _draw_roofs(axes: Axes, roofs: dict[tuple[float, float], list[str]], left: float, right: float) -> None:
+    """A slope for each bandwidth, and a level for each peak, in its series' colour if only one has it."""
+    for bandwidth in {bandwidth for _, bandwidth in roofs}:
+        x = np.array([left, max(peak for peak, own in roofs if own == bandwidth) / bandwidth])
+        axes.plot(x, x * bandwidth, color=canvas.INK, linewidth=1.2)
+        middle = np.sqrt(x.prod())
+        spot, text = (middle, middle * bandwidth), f"{bandwidth:,.4g} GB/s"
+        axes.annotate(text, spot, (-4, 4), textcoords="offset points", ha="right", size=8)
+    for (peak, bandwidth), colours in roofs.items():
+        colour = colours[0] if len(colours) == 1 else canvas.INK
+        axes.plot([peak / bandwidth, right], [peak, peak], color=colour, linewidth=1.2)
+        knee = (peak / bandwidth, peak)
+        axes.annotate(canvas.rate(peak), knee, (14, 3), textcoords="offset points", size=8, color=colour)

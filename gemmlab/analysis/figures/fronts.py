@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -12,8 +13,9 @@ import pandas as pd
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.figures.canvas import plain
+from gemmlab.analysis.naming import distinctive, labels, select
 from gemmlab.analysis.pareto import OTHER, fronts
-from gemmlab.analysis.scores import Floats, codes, first_of, floats, labels, score, select, whole
+from gemmlab.analysis.scores import Floats, codes, first_of, floats, score, whole
 from gemmlab.device import Device, checked_rate
 from gemmlab.problem import Problem
 
@@ -58,7 +60,7 @@ def plot_pareto(
 
     columns = 2 if len(chosen) == 4 else min(len(chosen), 3)
     width, height = (
-        (8, 4.2) if len(chosen) == 1 else (1.2 + 3.3 * columns, 0.8 + 2.4 * math.ceil(len(chosen) / columns))
+        (8, 4.2) if len(chosen) == 1 else (1.2 + 3.3 * columns, 0.8 + 2.55 * math.ceil(len(chosen) / columns))
     )
     figure = canvas.new_figure(width, height, canvas.titled(title, points), " ".join(notes).strip())
     lines = [
@@ -67,12 +69,14 @@ def plot_pareto(
     ]
     grid = canvas.panels(figure, len(chosen), columns)
     for axes, number, label in zip(grid, chosen, labels(keys.iloc[chosen]), strict=True):
-        axes.set_title(textwrap.fill(plain(label, 88), 44), fontsize=9, loc="left")
-        axes.set_xlabel(plain(f"GFLOPS on {cost}" if name == OTHER else name or "rank", 44))
+        axes.set_title(textwrap.fill(plain(label, 88), 44), fontsize=9, loc="left", pad=14)
         for meaning, levels, colour, dashes in lines:
             if not np.isnan(levels[number]):
                 axes.axhline(levels[number], color=colour, linestyle=dashes, linewidth=1.2, label=meaning)
         _draw(axes, points[problem == number], name)
+        if name == OTHER:
+            canvas.in_unit(axes.xaxis, "GFLOPS", plain(" on " + re.sub(r"(?<=\d)[xX](?=\d)", "×", str(cost)), 36))
+        _name_fastest(axes, points[problem == number], 90 if len(chosen) == 1 else 42)
     canvas.legend(figure)
     return figure
 
@@ -102,7 +106,7 @@ def _draw(axes: Axes, points: pd.DataFrame, cost: str | None) -> None:
     front = points["on_front"].to_numpy()
     names = ("dominated", "front") if cost else ("others", "fastest")
     if not front.all():
-        axes.scatter(x[~front], y[~front], s=12, color=canvas.GREY, alpha=0.6, linewidths=0, label=names[0])
+        axes.scatter(x[~front], y[~front], s=16, color=canvas.GREY, alpha=0.8, linewidths=0, label=names[0])
     axes.scatter(x[front], y[front], s=28, color=canvas.BLUE, zorder=3, label=names[1])
     if cost:
         # A point's rate holds for every worse cost until the next point, and the last one's to the end.
@@ -116,6 +120,15 @@ def _draw(axes: Axes, points: pd.DataFrame, cost: str | None) -> None:
     elif (x == x.round()).all():
         axes.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
     axes.set_ylim(0, axes.get_ylim()[1] * 1.03)
-    axes.set_ylabel("GFLOPS" if rated else "µs")
+    axes.set_xlabel(plain(cost or "rank", 44))
     canvas.short_numbers(axes.xaxis)
-    canvas.short_numbers(axes.yaxis)
+    canvas.in_unit(axes.yaxis, "GFLOPS" if rated else "µs")
+
+
+def _name_fastest(axes: Axes, points: pd.DataFrame, width: int) -> None:
+    gflops = floats(points, "gflops")
+    fastest = int(gflops.argmax() if (gflops > 0).all() else floats(points, "us").argmin())
+    if "solution" in points and pd.notna(points["solution"].iloc[fastest]):
+        name = distinctive([str(name) for name in points["solution"]])[fastest]
+        text = f"fastest: {plain(name, width - 9)}"
+        axes.annotate(text, (0, 1), (0, 4), "axes fraction", "offset points", size=7, c=canvas.BLUE)

@@ -11,7 +11,8 @@ import pandas as pd
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.figures.canvas import plain
-from gemmlab.analysis.scores import Floats, floats, labels, plural
+from gemmlab.analysis.naming import distinctive, labels, plural
+from gemmlab.analysis.scores import Floats, floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,11 +34,13 @@ def plot_winners(winners: pd.DataFrame) -> Figure:
     if total := winners.attrs.get("gain"):
         mean = "by total time" if winners.attrs.get("weighted") else "as a geometric mean"
         note = f"The winners are {total:.3f}× as fast as the first choices, {mean}. {note}"
-    rows = _Rows(winners, canvas.titled("Winners", winners), note, "GFLOPS" if rated else "µs")
+    rows = _Rows(winners, canvas.titled("Winners", winners), note, "")
     rows.span(first, best)
     rows.mark(first, np.isfinite(first), "first choice", canvas.ORANGE, "s")
     rows.mark(best, np.isfinite(best), "winner", canvas.BLUE, "o")
     rows.scale(logarithmic=bool(np.nanmax(best) > 100 * np.nanmin(best)))
+    canvas.in_unit(rows.values, "GFLOPS" if rated else "µs")
+    rows.annotate(np.fmax(best, first), [f"{ratio:.2f}×" if ratio > 1 else "" for ratio in gain])
     return rows.finish()
 
 
@@ -49,10 +52,11 @@ def plot_cover(cover: pd.DataFrame) -> Figure:
     mean = 100 * cover.attrs.get("regret", regret.mean() / 100)
     note = f"Mean regret {mean:.1f}%, worst {regret.max(initial=0):.1f}%. {cover.attrs.get('note', '')}"
     title = canvas.titled(f"{plural(len(served), 'kernel')} for {plural(len(cover), 'problem')}", cover)
-    rows = _Rows(cover, title, note, "regret: % of the best speed that is lost", width=11)
+    rows = _Rows(cover, title, note, "regret: % of the best speed that is lost", width=10)
+    rows.span(np.zeros(len(regret)), regret)
     named = served.index[:_NAMED_KERNELS]
-    for number, (kernel, name) in enumerate(zip(named, _distinctive([str(kernel) for kernel in named]), strict=True)):
-        label = f"{served[kernel]:,} × {plain(name, 40)}"
+    for number, (kernel, name) in enumerate(zip(named, distinctive([str(kernel) for kernel in named]), strict=True)):
+        label = f" {plain(name, 44)}\n {plural(served[kernel], 'problem')}"
         rows.mark(regret, cover["solution"].isin([kernel]), label, *canvas.style(number))
     rows.mark(regret, ~cover["solution"].isin(named) & (regret < 100), "other kernels", canvas.GREY, "o")
     rows.mark(regret, regret == 100, "not served", canvas.INK, "x")
@@ -70,26 +74,21 @@ def plot_compare(comparison: pd.DataFrame) -> Figure:
     if timed.empty:
         return canvas.empty_figure("After against before", note)
     speedup, noise = floats(timed, "speedup"), 1 + floats(timed, "noise")
-    overall = f": {total:.3f}×" if (total := comparison.attrs.get("speedup")) else ""
+    overall = f": {total:.3f}× overall" if (total := comparison.attrs.get("speedup")) else ""
     rows = _Rows(timed, canvas.titled(f"After against before{overall}", timed), note, "speedup")
     margin = 1 + comparison.attrs.get("threshold", 0)
-    (rows.axes.axvspan if rows.named else rows.axes.axhspan)(1 / margin, margin, color="#E4E4E4", zorder=0)
+    (rows.axes.axvspan if rows.named else rows.axes.axhspan)(
+        1 / margin, margin, color="#E4E4E4", zorder=0, label="threshold"
+    )
     (rows.axes.axvline if rows.named else rows.axes.axhline)(1, color=canvas.INK, linewidth=0.8)
-    rows.span(speedup / noise, speedup * noise)
+    rows.span(np.ones(len(speedup)), speedup)
+    rows.span(speedup / noise, speedup * noise, "noise")
     for verdict, style in _VERDICT_STYLES.items():
         rows.mark(speedup, timed["verdict"] == verdict, verdict, *style)
     if speedup[-1] > 4 * speedup[0]:
         rows.scale(logarithmic=True)
+    rows.values.set_major_formatter("{x:.4g}×")
     return rows.finish()
-
-
-def _distinctive(names: Sequence[str]) -> list[str]:
-    """Long kernel names without the words that they all share."""
-    words = [name.replace(" ", "_").split("_") for name in names]
-    shared = set.intersection(*map(set, words)) if words else set()
-    short = [" ".join(word for word in each if word not in shared) for each in words]
-    worthwhile = max(map(len, names), default=0) > 40 and all(short) and len(set(short)) == len(short)
-    return short if worthwhile else list(names)
 
 
 class _Rows:
@@ -99,8 +98,8 @@ class _Rows:
         self.named, self._places = len(result) <= canvas.NAMED_ROWS, np.arange(len(result))
         self.figure = canvas.new_figure(width, max(2.4, 1.3 + 0.24 * len(result)) if self.named else 4.2, title, note)
         (self.axes,) = canvas.panels(self.figure)
-        self._values = self.axes.xaxis if self.named else self.axes.yaxis
-        self._values.set_label_text(quantity)
+        self.values = self.axes.xaxis if self.named else self.axes.yaxis
+        self.values.set_label_text(quantity)
         if self.named:
             canvas.name_rows(self.axes, labels(result))
         else:
@@ -112,19 +111,26 @@ class _Rows:
             size = 6 if self.named else 3.5
             self.axes.plot(x, y, linestyle="", marker=marker, markersize=size, color=colour, label=label, zorder=3)
 
-    def span(self, low: Floats, high: Floats) -> None:
-        known = np.isfinite(low + high)
-        lines = self.axes.hlines if self.named else self.axes.vlines
-        lines(self._places[known], low[known], high[known], color="#CCCCCC", linewidth=1.5 if self.named else 0.6)
+    def span(self, low: Floats, high: Floats, label: str | None = None) -> None:
+        """A faint stem for each problem or, with a label, a bar that means something."""
+        if (known := np.isfinite(low + high)).any():
+            lines = self.axes.hlines if self.named else self.axes.vlines
+            colour, width = (canvas.ORANGE, 3) if label else ("#C4C4C4", 1.2)
+            width = width if self.named else width / 3
+            lines(self._places[known], low[known], high[known], color=colour, linewidth=width, label=label or "")
+
+    def annotate(self, values: Floats, texts: Sequence[str]) -> None:
+        for value, place, text in zip(values, self._places, texts, strict=True) if self.named else ():
+            self.axes.annotate(text, (value, place), (7, 0), textcoords="offset points", va="center", size=7)
 
     def scale(self, *, logarithmic: bool) -> None:
         if logarithmic:
             (self.axes.set_xscale if self.named else self.axes.set_yscale)("log")
-            canvas.log_ticks(self._values)
+            canvas.log_ticks(self.values)
         else:
-            top = 1.05 * self._values.get_data_interval()[1] or 1
+            top = 1.08 * self.values.get_data_interval()[1] or 1
             (self.axes.set_xlim if self.named else self.axes.set_ylim)(-0.02 * top, top)
-            canvas.short_numbers(self._values)
+            canvas.short_numbers(self.values)
 
     def finish(self) -> Figure:
         canvas.legend(self.figure)
