@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gemmlab.errors import InputError
 from gemmlab.problem import Problem
@@ -67,6 +67,8 @@ def problems_of(table: pd.DataFrame) -> list[Problem]:
     distinct = table[[name for name in _FIELDS if name in table.columns]].drop_duplicates().dropna(subset=list("mnk"))
     problems = []
     for row, known in zip(distinct.to_dict("records"), distinct.notna().to_dict("records"), strict=True):
-        fields = {name: int(value) if name in _COUNTS else value for name, value in row.items() if known[name]}
+        fields: dict[str, Any] = {
+            name: int(value) if name in _COUNTS else value for name, value in row.items() if known[name]
+        }
         problems.append(Problem(**fields))
     return list(dict.fromkeys(problems))

@@ -113,14 +113,16 @@ def _settle(frame: pd.DataFrame, defaults: Mapping[str, Any]) -> pd.DataFrame:
 
     if names.COMPUTE_UNITS in columns and (units := np.asarray(columns[names.COMPUTE_UNITS], float) > 0).any():
         counts = np.where(units, np.asarray(columns[names.COMPUTE_UNITS], float), 0).tolist()
-        columns["device"] = each(_device, np.where(pd.isna(columns["device"]), None, columns["device"]), counts)
+        columns["device"] = each(
+            _device, np.where(pd.isna(columns["device"]), "", np.asarray(columns["device"])), counts
+        )
     return pd.DataFrame(columns, copy=False)
 
 
-def _device(name: str | None, units: float) -> str | None:
+def _device(name: str, units: float) -> str | None:
     """Parts of one architecture differ in compute units, so the label carries the count."""
-    if not units or (name and "CUs" in name):
-        return name
+    if not units or "CUs" in name:
+        return name or None
     return f"{name} ({units:.0f} CUs)" if name else f"{units:.0f} CUs"
 
 

@@ -84,6 +84,11 @@ def respell(lines: Iterable[str], delimiter: str, decimal: str | None, name: str
         yield join(cells)
 
 
+def is_respelt(cell: str) -> bool:
+    """Whether a cell would be taken for a number with a decimal comma or with its thousands set apart."""
+    return bool(_NUMBER.fullmatch(cell) and re.search(r"[^\d.e+-]", cell.lower()))
+
+
 def _readings(cell: str) -> dict[str, str]:
     """The number that a cell spells under each decimal mark that fits it."""
     if not (match := _NUMBER.fullmatch(cell)):

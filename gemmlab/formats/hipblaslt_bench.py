@@ -17,6 +17,7 @@ from gemmlab.formats.source import Source
 
 _BATCH = 20_000  # records held as text
 _MEMORY = 200_000  # distinct lines whose meaning is remembered
+_KEY_LENGTH = 40  # enough of the lines under a record to take in its index
 
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|^\s*(\[[^\]]*\d[-:./]\d[^\]]*\]|\d{4}-\d\d-\d\d[T ][\d:.]+Z?)\s(\[[A-Z]+\] )?")
 _POSITION = re.compile(r"\s*\[(\d{1,9})\]:?")
@@ -28,6 +29,7 @@ _BANNER = re.compile(
     r"[-=]*$|with [\d.]+ [GM]B|maxGridDim|rotating buffer|adaptive timing|rocblas(-commit| info)|tensile-commit", re.I
 )
 
+_UNKNOWN: tuple[Any, Any] = (None, None)
 _Step = tuple[Callable[[Any], None], Any]
 
 
@@ -47,7 +49,11 @@ def matches_rocblas(keys: list[str]) -> bool:
 def read(source: Source) -> Iterator[pd.DataFrame]:
     parser = BenchParser(source.name)
     parser.report = source.report
-    parser.feed_lines(source.lines())
+    if source.is_plain:
+        for chunk in source.chunks():
+            parser.feed_text(chunk)
+    else:
+        parser.feed_lines(source.lines())
     parser.finish(unterminated=source.unterminated)
     yield from parser.frames
 
@@ -60,6 +66,8 @@ class BenchParser:
         self.frames: list[pd.DataFrame] = []
         self._records: list[Record] = []
         self._steps: dict[str, _Step] = {}
+        self._identities: dict[str, tuple[str, tuple[Any, ...]]] = {"": ("", ())}
+        self._numbered: dict[str, tuple[Layout, int]] = {}  # by the header's line
         self._layouts: dict[tuple[str, ...], Layout] = {}
         self._line = self._skipped = 0
         self._layout: Layout | None = None
@@ -88,6 +96,44 @@ class BenchParser:
                 step, argument = steps.get(line) or self._interpret(line)
                 step(argument)
 
+    def feed_text(self, text: str) -> None:
+        """Take many whole lines, a record at a time: its header, its values and the remarks under them."""
+        start, size = 0, len(text)
+        while start < size:
+            end = text.find("[", start + 1)  # one character is found much faster than two
+            if end < 0 or text[end - 1] != "\n":
+                end = text.find("\n[", start) + 1 or size
+            lines, start = text[start:end].split("\n", 2), end
+            if len(lines) < 3 or not self._next_candidate(*lines):
+                remarks = lines.pop()
+                self.feed_lines(lines)
+                self._learn(remarks)
+
+    def _next_candidate(self, header: str, values: str, remarks: str) -> bool:
+        """A short cut for nearly all of a long log: one more solution, seen before, on the current problem."""
+        layout, position = self._numbered.get(header, _UNKNOWN)
+        known, identity = self._identities.get(remarks[:_KEY_LENGTH], _UNKNOWN)
+        last = self._latest
+        if last is None or layout is not last.layout or known != remarks or last.winner or self._crowning:
+            return False
+        if self._position is None or position <= self._position or not (parts := layout.divide(values)):
+            return False
+        self._latest = Record(
+            self._line + 2, layout, *parts, position, self._devices.get(self._target), self._heuristic, False, *identity
+        )
+        self._records.append(self._latest)
+        self._position = position
+        self._line += 5 if remarks else 2
+        return True
+
+    def _learn(self, remarks: str) -> None:
+        self.feed_lines(lines := remarks.split("\n")[:-1])
+        if len(lines) == 3 and (record := self._latest) and all(_IDENTITY.match(line.lstrip()) for line in lines):
+            if len(self._identities) >= _MEMORY:
+                self._identities.clear()
+            identity = (record.solution_index, record.solution_name, record.kernel_name)
+            self._identities[remarks[:_KEY_LENGTH]] = (remarks, identity)
+
     def finish(self, *, unterminated: bool = False) -> None:
         """Say that the output has ended, so that a header left without values is reported."""
         self._close_header()
@@ -109,7 +155,10 @@ class BenchParser:
         if step := self._header(text) or self._remark(text):
             if len(self._steps) >= _MEMORY:
                 self._steps.clear()
+                self._numbered.clear()
             self._steps[line] = step
+            if step[0] == self._open and step[1][1] is not None:
+                self._numbered[line] = step[1]
             return step
         return self._values, bare
 

@@ -48,12 +48,12 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
     if commands and any("call_count" in text for text in entries):
         source.report.note("its commands are left out, since its YAML entries count the same calls.")
         commands = {}
-    calls: list[Call] = [(line, count, _pairs(text)) for text, (line, count) in entries.items()]
-    for (program, text), (line, count) in commands.items():
+    calls: list[Call] = [(first, count, _pairs(text)) for text, (first, count) in entries.items()]
+    for (program, text), (first, count) in commands.items():
         if (flags := _flags(text)).keys() & set("mnk") or not flags.keys() & {"yaml", "data", "help", "h", "version"}:
-            calls.append((line, count, _DEFAULTS | _PROGRAMS[program] | flags))
+            calls.append((first, count, _DEFAULTS | _PROGRAMS[program] | flags))
         else:
-            source.report.leave_out(line, "this command names no problem of its own", text)
+            source.report.leave_out(first, "this command names no problem of its own", text)
     yield calls_frame(sorted(calls, key=lambda call: call[0] or 0), source.report)
 
 

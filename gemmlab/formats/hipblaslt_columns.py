@@ -91,7 +91,7 @@ def result_columns(sheet: Sheet) -> dict[str, Any]:
         wrong = sheet.apply(lambda *cells: "failed" in str(cells).lower(), "atol", "rtol").astype(bool)
     else:
         wrong = sheet.numbers("norm_error", "norm_error_1", strict=False, nan=np.inf) > NORM_LIMIT
-    columns["status"] = np.where(wrong, np.array("wrong", object), None)
+    columns["status"] = np.array(["ok", "wrong"], object)[wrong.astype(int)]
     readings = {}
     for at in sheet.others((*_READ, *PROBLEM_KEYS)).values():
         key = re.sub(r"freq_(?=\d)", "freq", sheet.keys[at])

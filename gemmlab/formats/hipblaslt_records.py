@@ -103,7 +103,7 @@ def to_frame(records: Sequence[Record], report: Report) -> pd.DataFrame:
     frames = []
     for place, layout in enumerate(layouts):
         rows = np.flatnonzero(places == place)
-        frame = _convert(layout, [records[row] for row in rows], report)
+        frame = _convert(layout, [records[row] for row in rows.tolist()], report)
         frames.append(frame.set_axis(rows[frame.index]))
     return pd.concat(frames).sort_index()
 
@@ -112,9 +112,10 @@ def _convert(layout: Layout, records: Sequence[Record], report: Report) -> pd.Da
     def field(name: str) -> Any:
         return np.fromiter(map(attrgetter(name), records), object, len(records))
 
-    fronts, places = distinct(field("front"))
+    fronts, places = distinct(map(attrgetter("front"), records))
     problems = Sheet(layout.names[: layout.width], ",".join(fronts).split(","), range(len(fronts)), report)
-    results = Sheet(layout.names[layout.width :], "".join(field("tail")).split(",")[1:], field("line"), report)
+    tails = "".join(map(attrgetter("tail"), records))
+    results = Sheet(layout.names[layout.width :], tails.split(",")[1:], field("line"), report)
     columns = {name: values[places] for name, values in problem_columns(problems).items()}
     for row in np.flatnonzero(np.isin(places, list(problems.faults))).tolist():
         results.faults[row] = problems.faults[places[row]]

@@ -15,6 +15,7 @@ import pandas as pd
 from gemmlab import table as names
 from gemmlab.errors import InputError
 from gemmlab.formats.assemble import COUNTS, FLOATS
+from gemmlab.formats.dialect import is_respelt
 from gemmlab.formats.sheet import Sheet, clean, each, frozen, sheets, value_of
 from gemmlab.formats.source import Source
 from gemmlab.formats.text import PathLike, deliver
@@ -105,4 +106,5 @@ def _cell(value: Any, typed: bool) -> str:
 def _guarded(text: str, typed: bool) -> str:
     """The apostrophe also marks text that would be read back as something else."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return f"'{text}" if text.startswith((*_LIVE, "'")) or _value(text, typed) != text else text
+    marked = text.startswith((*_LIVE, "'")) or _value(text, typed) != text or is_respelt(text)
+    return f"'{text}" if marked else text

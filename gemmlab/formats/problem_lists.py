@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import yaml
@@ -15,7 +15,7 @@ from gemmlab.formats.text import PathLike, deliver
 from gemmlab.problem import Problem
 from gemmlab.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
 
-Problems = pd.DataFrame | Problem | Iterable[Problem]
+Problems: TypeAlias = pd.DataFrame | Problem | Iterable[Problem]
 
 ACTIVATIONS = ("relu", "gelu", "swish", "clamp", "sigmoid")
 _BENCH_FEATURES: dict[str, dict[str, Any]] = {
@@ -48,7 +48,7 @@ def write_bench_yaml(
         entry |= {"batch_count": problem.batch, "transA": problem.trans[0], "transB": problem.trans[1]}
         entry |= {name: value for name, value in problem.to_dict().items() if name in (*LEADING_COLUMNS, "beta")}
         types = amd_types(problem.dtype, problem.out_dtype, None)
-        scale = types["compute_type"].replace("xf32", "f32")
+        scale = types["a_type"] if problem.dtype.startswith("cf") else types["compute_type"].replace("xf32", "f32")
         entry |= types | {"compute_type": f"c_{types['compute_type']}", "scale_type": scale}
         try:
             entry |= features | dict(settings or {})

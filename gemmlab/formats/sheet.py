@@ -43,7 +43,7 @@ def trimmed(cells: list[str], keep: int = 0) -> list[str]:
 
 def distinct(values: Iterable[Hashable]) -> tuple[list[Any], NDArray[np.intp]]:
     """The distinct values, and the place of each value among them."""
-    values = list(values)
+    values = values.tolist() if isinstance(values, np.ndarray) else list(values)
     places = {value: place for place, value in enumerate(dict.fromkeys(values))}
     return list(places), np.fromiter(map(places.__getitem__, values), np.intp, len(values))
 
@@ -85,7 +85,7 @@ def frozen(value: Any) -> Any:
     return str(value) if isinstance(value, dict) else value
 
 
-def spread_out(records: Cells, names: Iterable[str]) -> dict[str, Cells]:
+def spread_out(records: Cells, names: Iterable[str]) -> dict[str, Any]:
     """A column for each name, from a column of dicts in which rows that are alike share one."""
     _, first, places = np.unique(np.fromiter(map(id, records), np.intp), return_index=True, return_inverse=True)
     found = [record or {} for record in records[first]]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 from gemmlab.errors import FormatError, InputError, unknown
@@ -47,7 +47,7 @@ class Options:
         if type(units := self.defaults.get(COMPUTE_UNITS, 1)) is not int or units < 1:
             raise InputError(f"compute_units is a whole number from 1 up, got {units!r}.")
         problem = {name: value for name, value in self.defaults.items() if name in _PROBLEM}
-        checked = Problem(**{"m": 1, "n": 1, "k": 1} | problem).to_dict()
+        checked = replace(Problem(1, 1, 1), **problem).to_dict()
         object.__setattr__(self, "defaults", {name: checked.get(name, value) for name, value in self.defaults.items()})
 
 
@@ -68,13 +68,18 @@ class Source:
     def lines(self, *, multiline: bool = False) -> Iterator[str]:
         """Every line, with commas between cells and points in numbers. Call it once."""
         lines = dialect.rejoined(self.raw_lines(), self.delimiter) if multiline else self.raw_lines()
-        if dialect.is_plain(self.head, self.delimiter):
+        if self.is_plain:
             return lines
         decimal = self.options.decimal or dialect.decimal_mark(self.head.split("\n"), self.delimiter)
         return dialect.respell(lines, self.delimiter, decimal, self.name)
 
     def raw_lines(self) -> Iterator[str]:
-        return itertools.chain.from_iterable(self._batches())
+        return itertools.chain.from_iterable(chunk[:-1].split("\n") for chunk in self.chunks())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether lines can be read as they stand."""
+        return dialect.is_plain(self.head, self.delimiter)
 
     def text(self) -> str:
         text = self.head + self._stream.read(MAX_DOCUMENT)
@@ -85,15 +90,13 @@ class Source:
     def error(self, reason: str) -> FormatError:
         return FormatError(f"{self.name}: {reason}")
 
-    def _batches(self) -> Iterator[list[str]]:
-        chunk, rest, size = self.head, "", 0
+    def chunks(self) -> Iterator[str]:
+        """The text in pieces of whole lines, each ending in a newline."""
+        chunk, size = self.head, 0
         while chunk:
-            lines = chunk.split("\n")
-            lines[0] = rest + lines[0]
-            rest, size = lines.pop(), size + len(chunk)
-            if size > MAX_BYTES or len(rest) > MAX_LINE:
+            rest = self._stream.readline(MAX_LINE)
+            if (size := size + len(chunk) + len(rest)) > MAX_BYTES or len(rest) == MAX_LINE:
                 raise self.error(f"it passes the limit of {MAX_BYTES >> 30} GiB, or {MAX_LINE >> 20} MiB in one line.")
-            yield lines
+            self.unterminated = not (rest or chunk).endswith("\n")
+            yield chunk + rest + "\n" * self.unterminated
             chunk = self._stream.read(_CHUNK)
-        self.unterminated = bool(rest)
-        yield [rest] if rest else []

@@ -34,7 +34,7 @@ def is_config(head: str) -> bool:
 def read(source: Source) -> Iterator[pd.DataFrame]:
     logic = _sections(source)
     kind, solutions = ProblemType.of(logic["ProblemType"]), _solutions(logic)
-    common = {"dtype": kind.dtype, "out_dtype": kind.out_dtype, "trans": kind.trans}
+    common: dict[str, Any] = {"dtype": kind.dtype, "out_dtype": kind.out_dtype, "trans": kind.trans}
     common |= {"epilogue": "+".join(kind.features) or None} | _device(logic, source)
     scale = 1
     if logic.get("PerfMetric") == "CUEfficiency" and not (scale := common[COMPUTE_UNITS] or 0):

@@ -32,10 +32,10 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     places = _solution_places(sheet)
     names = np.array([sheet.names[place] for place in places], object)
     kept = sheet.kept()
-    rates, bad = to_floats(sheet.cells[np.ix_(kept, places)], nan=np.inf)
-    for row, column in np.argwhere(bad).tolist():
-        cell = sheet.cells[kept[row], places[column]]
-        source.report.leave_out(sheet.lines[kept[row]], f"the cell under {names[column]} is not a number", cell)
+    rates, bad = to_floats(sheet.cells[kept][:, places], nan=np.inf)
+    for i, j in np.argwhere(bad).tolist():
+        cell = sheet.cells[kept[i], places[j]]
+        source.report.leave_out(sheet.lines[kept[i]], f"the cell under {names[j]} is not a number", cell)
     if (np.isnan(rates) & ~bad).any():
         source.report.note("empty cells were not run, and have no row.")
 

@@ -29,11 +29,13 @@ _NOT_TEXT = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
 }
 
+
 # A byte that is not UTF-8 was almost always written by a Windows program in its own code page.
-codecs.register_error(
-    "gemmlab-windows",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
-)
+def _as_windows(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("gemmlab-windows", _as_windows)
 
 
 def name_of(source: Any) -> str:

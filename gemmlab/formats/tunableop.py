@@ -40,8 +40,10 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
             fields = next((cells[:at] for at, cell in enumerate(cells) if "{" in cell), cells)
             rows.append([*[*fields, "", "", ""][:4], device])
             lines.append(number)
-        elif cells:
+        elif cells and (rows or source.report.versions):
             source.report.leave_out(number, "not a validator or a result", line)
+        elif cells:
+            source.report.note("passed over text above the first line of the file proper.")
     yield _frame(Sheet(_NAMES, rows, lines, source.report))
 
 
