@@ -1,55 +1,41 @@
 """A study's history in one SQLite file.
 
 The file uses a rollback journal, not a write-ahead log: it works on network disks, and between two
-commits it is complete by itself, even after a kill.
+commits it is complete by itself, even after a kill. SQLite notices damage to its own structure but not to
+the values in it, so every row ends in a checksum.
 """
 
-import fcntl
 import json
 import os
 import sqlite3
-import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from gemmlab.errors import InputError, StudyError
 from gemmlab.studies.history import Entry, History, Row
-from gemmlab.table import STATUSES
+from gemmlab.studies.locking import locked
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"GEMM")
-FACTS: tuple[str, ...] = (
-    "problems",
-    "devices",
-    "basis",
-    "target",
-    "spaces",
-    "functions",
-    "backend",
-    "seed",
-    "settings",
-    "told",
-)
-FACTS += ("description", "meanings", "state", "injected", "champions", "log", "statistics", "stopped")
 _BUSY_SECONDS = 60  # a reader and the writer take turns
 _SMALLEST_FILE = 512  # one page; SQLite would take some shorter files for empty ones
 
+_TABLES = {
+    "facts": "name TEXT PRIMARY KEY, value TEXT",
+    "generations": "id INTEGER PRIMARY KEY, proposals TEXT",
+    "entries": "id INTEGER PRIMARY KEY, solution TEXT, candidate TEXT, source TEXT",
+    "measurements": "id INTEGER PRIMARY KEY, entry INTEGER, task INTEGER, generation INTEGER, heat INTEGER, "
+    "status TEXT, gflops REAL, us REAL, spread REAL, costs TEXT, note TEXT",
+}
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
-    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    "CREATE TABLE generations (id INTEGER PRIMARY KEY, proposals TEXT NOT NULL)",
-    "CREATE TABLE entries (id INTEGER PRIMARY KEY, solution TEXT NOT NULL, candidate TEXT NOT NULL, source TEXT)",
-    """CREATE TABLE measurements (id INTEGER PRIMARY KEY, entry INTEGER NOT NULL, task INTEGER NOT NULL,
-        generation INTEGER, heat INTEGER NOT NULL, status TEXT NOT NULL, gflops REAL, us REAL, spread REAL,
-        costs TEXT NOT NULL, note TEXT NOT NULL)""",
+    *(f"CREATE TABLE {table} ({columns}, checksum INTEGER)" for table, columns in _TABLES.items()),
 )
-
-_held: set[Path] = set()  # a POSIX lock keeps other processes out, but not this one's other threads
-_held_guard = threading.Lock()
 
 
 class Store:
@@ -75,13 +61,10 @@ class Store:
                     return None
                 if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                     raise self._damaged("its pages do not add up")
-                tables = {
-                    table: connection.execute(f"SELECT * FROM {table}").fetchall()
-                    for table in ("facts", "generations", "entries", "measurements")
-                }
+                tables = {table: connection.execute(f"SELECT * FROM {table}").fetchall() for table in _TABLES}
         try:
             history = _parse(tables)
-            self._seen = json.dumps(history.facts.pop("revision"))
+            self._seen = _json(history.facts.pop("revision"))
         except (ValueError, TypeError, KeyError) as error:
             raise self._damaged(str(error)) from error
         self._saved = dict([*history.facts.items(), *enumerate(history.generations)])
@@ -101,7 +84,7 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Be the only writer, or raise StudyError."""
-        with _locked(self.path):
+        with locked(self.path):
             try:
                 yield
             finally:
@@ -138,11 +121,13 @@ class Store:
         ]
         new_rows = [(i, *row[:-2], _json(row.costs), row.note) for i, row in enumerate(history.rows[rows:], rows)]
         if facts or texts or new_entries or new_rows:
-            stamped = facts | {"revision": f"{self._author} {uuid.uuid4().hex}"}
-            connection.executemany("REPLACE INTO facts VALUES (?, ?)", [(k, _json(v)) for k, v in stamped.items()])
-            connection.executemany("REPLACE INTO generations VALUES (?, ?)", texts.items())
-            connection.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", new_entries)
-            connection.executemany(f"INSERT INTO measurements VALUES (?{', ?' * len(Row._fields)})", new_rows)
+            sizes = [len(history.facts) + 2, len(history.generations), len(history.entries), len(history.rows)]
+            stamped = facts | {"revision": f"{self._author} {uuid.uuid4().hex}", "sizes": sizes}
+            new_facts = [(name, _json(value)) for name, value in stamped.items()]
+            news: list[Sequence[tuple[Any, ...]]] = [new_facts, list(texts.items()), new_entries, new_rows]
+            for table, new in zip(_TABLES, news, strict=True):
+                marks = "?, " * (_TABLES[table].count(",") + 1)
+                connection.executemany(f"REPLACE INTO {table} VALUES ({marks}?)", [(*r, _checksum(r)) for r in new])
         return dict([*facts.items(), *texts.items()])
 
     def _exists(self) -> bool:
@@ -198,76 +183,27 @@ def _json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def _checksum(row: tuple[Any, ...]) -> int:
+    return zlib.crc32(ascii(row).encode())
+
+
 def _parse(tables: dict[str, list[Any]]) -> History:
-    """Raises ValueError, TypeError or KeyError where the tables are not those of a study."""
-    for table in ("generations", "entries", "measurements"):
-        if tables[table] and tables[table][-1][0] != len(tables[table]) - 1:
-            raise ValueError(f"some of its {table} are missing")
-    facts = {name: json.loads(value) for name, value in tables["facts"]}
-    if missing := [name for name in FACTS if name not in facts]:
-        raise ValueError(f"it does not record its {missing[0]}")
+    """Raises ValueError, TypeError or KeyError where the tables are not as they were written."""
+    for table, rows in tables.items():
+        if changed := next((row for row in rows if _checksum(row[:-1]) != row[-1]), None):
+            raise ValueError(f"row {changed[0]!r:.40} of its {table} has changed since it was written")
+    facts = {name: json.loads(value) for name, value, _ in tables["facts"]}
+    if facts.pop("sizes", None) != list(map(len, tables.values())):
+        raise ValueError("some of its rows are missing")
     entries, rows = tables["entries"], tables["measurements"]
-    candidates, costs = _dicts([entry[2] for entry in entries]), _dicts([row[9] for row in rows])
-    history = History(
+    candidates, costs = _values([entry[2] for entry in entries]), _values([row[9] for row in rows])
+    return History(
         facts,
         [Entry(entry[1], candidate, entry[3]) for entry, candidate in zip(entries, candidates, strict=True)],
         [Row._make((*row[1:9], cost, row[10])) for row, cost in zip(rows, costs, strict=True)],
-        [text for _, text in tables["generations"]],
+        [generation[1] for generation in tables["generations"]],
     )
-    known_entries, known_tasks = range(len(entries)), range(len(history.tasks))
-    for index, row in enumerate(history.rows):
-        timed = isinstance(row.gflops, float) and isinstance(row.us, float)
-        sound = row.entry in known_entries and row.task in known_tasks and row.status in STATUSES
-        if not sound or timed != (row.status == "ok"):
-            raise ValueError(f"measurement {index} makes no sense")
-    if len(history.generations) - facts["told"] not in (0, 1):
-        raise ValueError("some of its generations are missing")
-    return history
 
 
-def _dicts(texts: list[str]) -> list[dict[str, Any]]:
-    values = json.loads(f"[{','.join(texts)}]")  # one call is several times faster than one for each row
-    if not all(isinstance(value, dict) for value in values):
-        raise ValueError("a candidate or its costs cannot be read")
-    return values
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Lock a file beside the study's. The system lifts the lock when the process dies, so it never goes stale."""
-    lock = path.with_name(path.name + "-lock")
-    with _held_guard:
-        descriptor = None if lock in _held else _acquire(lock, path)
-        if descriptor is None:
-            raise StudyError(
-                f"{path} is in use: another run is writing to it. "
-                "Wait for that run, read it with Study.open, or choose another path."
-            )
-        _held.add(lock)
-    try:
-        yield
-    finally:
-        with _held_guard:
-            with suppress(OSError):
-                lock.unlink()
-            os.close(descriptor)
-            _held.discard(lock)
-
-
-def _acquire(lock: Path, path: Path) -> int | None:
-    while True:
-        try:
-            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise StudyError(f"Cannot write {path}: {error.strerror}. Choose a folder that you can write.") from error
-        try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            os.close(descriptor)
-            if isinstance(error, BlockingIOError | PermissionError):
-                return None
-            raise StudyError(f"Cannot lock {path}: {error.strerror}. Choose a disk that has file locks.") from error
-        with suppress(FileNotFoundError):  # the last holder may have removed the file that we opened
-            if os.path.samestat(os.fstat(descriptor), lock.stat()):
-                return descriptor
-        os.close(descriptor)
+def _values(texts: list[str]) -> list[Any]:
+    return json.loads(f"[{','.join(texts)}]")  # one call is several times faster than one for each row

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 
 from gemmlab.analysis.pareto import pareto
-from gemmlab.errors import InputError, StudyError, unknown
+from gemmlab.errors import GemmlabError, InputError, StudyError, unknown
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate, SearchSpace
-from gemmlab.studies import progress, ranking, running
+from gemmlab.studies import building, progress, ranking, running
 from gemmlab.studies.history import History, Row
 from gemmlab.studies.limits import DEFAULT_SECONDS, Limits
 from gemmlab.studies.session import Session
@@ -119,7 +119,7 @@ class Study:
 
     def build(self, budget: int | None = None) -> pd.DataFrame:
         """Write and assemble the space's first `budget` kernels, or the pool's, and run none. Nothing is recorded."""
-        built = running.build(self._session, Limits(budget))
+        built = building.build(self._session, Limits(budget).budget)
         return results_table(built, in_proposal_order(built.rows))
 
     def inject(self, candidate: Candidate) -> None:
@@ -333,4 +333,10 @@ def tune(
     study = Study(
         problems, target=target, space=space, backend=backend, seed=seed, path=path, settings=settings, client=client
     )
-    return study._run(limits, progress)
+    try:
+        return study._run(limits, progress)
+    except (KeyboardInterrupt, GemmlabError) as error:  # the caller has no other hold on what was measured
+        if study.measured:
+            error.study = study  # type: ignore[union-attr]
+            error.add_note("What was measured is in this exception's `study`. In a notebook: sys.last_value.study")
+        raise

@@ -1,7 +1,7 @@
-"""A Tensile config's blocks, cut down to what a target implements."""
+"""A Tensile config's blocks and a workload's problems, cut down to what a target implements."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +10,8 @@ from gemmlab.formats.tensile_config import Config, Search
 from gemmlab.formats.tensile_names import PARAMETERS
 from gemmlab.problem import Problem
 from gemmlab.search.space import SearchSpace, key
+from gemmlab.studies.progress import counted
+from gemmlab.table import OPERATION_FEATURES
 from gemmlab.targets.base import Target
 
 # Tensile has these too, but its solution names do not abbreviate them.
@@ -28,16 +30,17 @@ class Block:
     refusals: list[str] = field(default_factory=list)  # why some of the problems asked for, or all, are missing
 
 
-def accepted(title: str, problems: list[Problem], target: Target) -> Block:
-    """A block of the problems that the target can solve, with each reason for refusing one."""
-    block = Block(title, [])
-    for problem in dict.fromkeys(problems):
+def accepted(title: str, problems: Iterable[Problem], target: Target) -> Block:
+    """A block of the problems that the target can solve without their epilogues, with each reason for refusing one."""
+    block, causes = Block(title, []), dict[str, list[str]]()
+    for problem in dict.fromkeys(map(_plain, problems)):
         try:
             target.require(problem)
             block.problems.append(problem)
-        except UnsupportedError as error:
-            block.refusals.append(str(error))
-    block.refusals = list(dict.fromkeys(block.refusals))
+        except (UnsupportedError, InputError) as error:
+            causes.setdefault(str(error).replace(str(problem), ""), []).append(str(error))
+    for first, *others in causes.values():
+        block.refusals.append(first + f" Likewise {counted(len(others), 'more size')}." * bool(others))
     return block
 
 
@@ -47,21 +50,23 @@ def blocks_of(config: Config, target: Target) -> list[Block]:
     for number, search in enumerate(config.searches, 1):
         title = f"{config.source}, block {number}{f' (line {search.line})' if search.line else ''}"
         _check_spelling(title, _unknown(search, target), target)
-        block = accepted(title, search.plain_problems, target)
+        block = accepted(title, search.problems, target)
         if search.operation != "GEMM" and not block.problems:
             block.refusals = [f"Target {target.name!r} does not implement {search.operation}."]
         elif not search.problems:
             block.refusals = ["It has no ProblemSizes."]
-        block.space = _without(search.space, _unknown(search, target))
+        block.space = _without(search.space, _unknown(search, target), _odd_values(search, block, target))
         block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
         blocks.append(block)
     return blocks
 
 
-def left_out(config: Config, target: Target) -> dict[str, list[str]]:
+def left_out(config: Config, blocks: list[Block], target: Target) -> dict[str, list[str]]:
     """What the file asks for and the target does not implement, by kind, each name once."""
+    odd = (_odd_values(search, block, target) for search, block in zip(config.searches, blocks, strict=True))
     found = {
         "parameters": [name for search in config.searches for name in _unknown(search, target)],
+        "values": [f"{name}={value}" for pairs in odd for name, value in pairs],
         "epilogue features": [name for search in config.searches for name in search.epilogue],
         "custom kernels": [name for search in config.searches for name in search.custom_kernels],
         "sections": [name for name in ("GlobalParameters", "LibraryLogic") if config.document.get(name)],
@@ -69,9 +74,32 @@ def left_out(config: Config, target: Target) -> dict[str, list[str]]:
     return {kind: list(dict.fromkeys(names)) for kind, names in found.items() if names}
 
 
+def epilogues(problems: Iterable[Problem]) -> list[str]:
+    """The features that `accepted` leaves out."""
+    features = dict.fromkeys(feature for problem in problems for feature in (problem.epilogue or "").split("+"))
+    return [feature for feature in features if feature and feature not in OPERATION_FEATURES]
+
+
+def _plain(problem: Problem) -> Problem:
+    marks = [feature for feature in (problem.epilogue or "").split("+") if feature in OPERATION_FEATURES]
+    return replace(problem, epilogue="+".join(marks) or None)
+
+
 def _unknown(search: Search, target: Target) -> list[str]:
     known = target.parameters()
     return [] if known is None else [name for name in search.space.genes.values if name not in known]
+
+
+def _odd_values(search: Search, block: Block, target: Target) -> list[tuple[str, Any]]:
+    """Values, such as Tensile's -1 for automatic, that the target rejects in the parameter's own name."""
+    return [
+        (name, value)
+        for problem in block.problems[:1]
+        for name, values in search.space.genes.values.items()
+        if name in (target.parameters() or ())
+        for value in values
+        if name in target.rejections(problem, {name: value})
+    ]
 
 
 def _check_spelling(title: str, names: Collection[str], target: Target) -> None:
@@ -85,12 +113,16 @@ def _check_spelling(title: str, names: Collection[str], target: Target) -> None:
             raise InputError(f"{title}: unknown parameter {name!r}. Did you mean {ours[close[0]]!r}?")
 
 
-def _without(space: SearchSpace, names: Collection[str]) -> SearchSpace:
-    def cut(entry: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in entry.items() if name not in names}
+def _without(space: SearchSpace, names: Collection[str], values: Collection[tuple[str, Any]]) -> SearchSpace:
+    """A parameter that loses all its values takes the target's default."""
 
-    groups = [list({key(entry): entry for entry in map(cut, group)}.values()) for group in space.groups]
-    return SearchSpace(cut(space.parameters), groups=[group for group in groups if any(group)])
+    def stays(name: str, value: Any) -> bool:
+        return name not in names and (name, value) not in values
+
+    lists = {name: [value for value in listed if stays(name, value)] for name, listed in space.parameters.items()}
+    cut = [[{name: v for name, v in entry.items() if stays(name, v)} for entry in group] for group in space.groups]
+    groups = [list({key(entry): entry for entry in group}.values()) for group in cut if any(group)]
+    return SearchSpace({name: listed for name, listed in lists.items() if listed}, groups=groups)
 
 
 def _settings(settings: Mapping[str, Any], whole: SearchSpace, kept: SearchSpace) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Limits:
     seconds: float | None = None
     stop: threading.Event | None = None
     watch: Callable[[], object] | None = None  # called after each candidate, while nothing is being timed here
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=lambda: time.monotonic())
 
     def __post_init__(self) -> None:
         if self.budget is not None:

@@ -11,9 +11,10 @@ from gemmlab.search.space import Candidate
 from gemmlab.store import Store
 from gemmlab.studies.history import History, Row
 from gemmlab.studies.limits import Limits
+from gemmlab.studies.local import Local
 from gemmlab.table import STATUSES
 from gemmlab.targets.base import Job, Measurement, Target
-from gemmlab.targets.cluster import Cluster, Local
+from gemmlab.targets.cluster import Cluster
 
 _SAVE_SECONDS = 0.1  # within one candidate, quicker measurements than this share a commit
 _CONFIRM_SHARE = 0.2  # of a time limit, at most
@@ -124,4 +125,5 @@ def row_of(entry: int, task: int, generation: int | None, measurement: Measureme
 
 
 def _finite(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+    # Adding zero turns -0.0, which SQLite does not keep, into 0.0.
+    return float(value) + 0.0 if value is not None and math.isfinite(value) else None

@@ -1,8 +1,8 @@
-"""What a study does: step, run, confirm, and measure or build on demand."""
+"""What a study does: step, run, confirm, and measure on demand."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count
 from typing import Any
 
 from gemmlab.errors import InputError, unknown
@@ -10,16 +10,11 @@ from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.studies.confirming import confirm
 from gemmlab.studies.context import check_names
-from gemmlab.studies.history import History
 from gemmlab.studies.limits import Limits
-from gemmlab.studies.measuring import row_of
 from gemmlab.studies.progress import progress_bar
 from gemmlab.studies.session import Session
-from gemmlab.studies.setup import make_backend
-from gemmlab.targets.base import Job
 
 _STALL = 100  # generations in a row with nothing new, after which a backend has nothing more to say
-_MOST_BUILT = 100_000
 
 
 def step(session: Session, limits: Limits) -> int | None:
@@ -82,30 +77,6 @@ def measure_one(session: Session, candidate: Candidate, source: str | None, name
             entry = bench.entry(candidate)
         bench.measure([entry], generation, Limits(), cut=False)
         return entry
-
-
-def build(session: Session, limits: Limits) -> History:
-    """A history of its own, with an untimed or failed row for each kernel."""
-    with session.changing():
-        target, study = session.setup.target, session.setup.history
-        built = History(study.facts | {"devices": study.facts["devices"][:1]})
-        pools = [{"pool": settings["pool"]} for settings in study.facts["settings"] if "pool" in settings]
-        context = session.search().context
-        if limits.budget is None and not pools and context.space.census(limit=2000).valid > _MOST_BUILT:
-            raise InputError(f"The space has over {_MOST_BUILT:,} kernels. Narrow it, or give a budget.")
-        backend = make_backend("exhaustive", context, pools[-1] if pools else {})
-        proposals = islice((proposal for batch in iter(backend.propose, []) for proposal in batch), limits.budget)
-        while chunk := list(islice(proposals, 64)):
-            jobs = {
-                (entry, task): Job(problem, proposal.candidate)
-                for proposal in chunk
-                for entry in [built.enter(proposal.candidate, target.solution(proposal.candidate))]
-                for task, problem in enumerate(built.problems)
-                if not target.rejections(problem, proposal.candidate)
-            }
-            results = zip(jobs, target.build(list(jobs.values())), strict=True)
-            built.rows += [row_of(entry, task, None, result) for (entry, task), result in results]
-        return built
 
 
 def _generation(session: Session, limits: Limits) -> bool:

@@ -15,12 +15,13 @@ from gemmlab.search.space import SearchSpace
 from gemmlab.store import Store
 from gemmlab.studies import setup as facts
 from gemmlab.studies.history import History
+from gemmlab.studies.local import Local
 from gemmlab.studies.measuring import Bench
 from gemmlab.studies.search import Search
 from gemmlab.studies.settings import read_history, resolve
 from gemmlab.studies.setup import Setup
 from gemmlab.targets.base import Target
-from gemmlab.targets.cluster import Cluster, Local
+from gemmlab.targets.cluster import Cluster
 
 
 class Session:
@@ -30,7 +31,7 @@ class Session:
         self._search: Search | None = None
         self._bench: Bench | None = None
         self._offered: dict[str, Any] = {}  # settings given on reopening, which take effect with the first change
-        self._busy = threading.Lock()
+        self._busy, self._building = threading.Lock(), threading.Lock()
 
     @classmethod
     def start(
@@ -60,7 +61,7 @@ class Session:
                 history = History(facts.new_facts(problems, target, devices, space))
             session = cls(Setup(history), store, client, site)
             session.setup.given_target, session.setup.given_space = target, space
-            session._choose(backend, seed, resolve(settings, devices))
+            session._choose(backend, seed, resolve(settings, history.facts))
             session.search()
             session.save()
         if named:  # nobody else holds this target, so nobody else would close it
@@ -90,7 +91,7 @@ class Session:
             session.setup.given_space = space
         if backend is not None and facts.backend_name(backend).startswith("class "):
             session.setup.given_backend = backend
-        session._offered = resolve(settings, history.facts["devices"])
+        session._offered = resolve(settings, history.facts)
         return session
 
     def restarted(self) -> Self:
@@ -123,9 +124,10 @@ class Session:
             self._busy.release()
 
     def search(self) -> Search:
-        if self._search is None:
-            self._search = Search(self.setup)
-        return self._search
+        with self._building:  # a thread that only reads must not replace the one that is being stepped
+            if self._search is None:
+                self._search = Search(self.setup)
+            return self._search
 
     def bench(self) -> Bench:
         """Refused unless the devices at hand are those of the study."""
@@ -144,7 +146,7 @@ class Session:
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         with self.changing():
-            self.search().configure(resolve(settings, self.setup.facts["devices"]))
+            self.search().configure(resolve(settings, self.setup.facts))
 
     def edit_space(self, space: SearchSpace) -> None:
         with self.changing():

@@ -1,25 +1,30 @@
-"""Backend settings that name a library or an earlier study, turned into the plain lists that backends take."""
+"""Backend settings that name a library, a table or an earlier study, turned into the plain lists that backends take."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from gemmlab.errors import InputError, StudyError
-from gemmlab.search.space import Candidate, key
+from gemmlab.search.space import Candidate, SearchSpace, key
 from gemmlab.store import Store
 from gemmlab.studies import ranking
 from gemmlab.studies.context import coordinates
 from gemmlab.studies.history import History
+from gemmlab.targets.replay import cell_value
 
 
-def resolve(settings: Mapping[str, Any] | None, devices: Sequence[str]) -> dict[str, Any]:
+def resolve(settings: Mapping[str, Any] | None, facts: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(settings, Mapping | None) or not all(isinstance(name, str) for name in settings or {}):
         raise InputError(f"settings maps names to values, such as {{'pop_size': 32}}; got {settings!r}.")
     resolved = dict(settings or {})
     if history := _earlier(resolved.get("prior")):
-        resolved["prior"] = _scores(history, devices)
+        resolved["prior"] = _scores(history, facts["devices"])
     if history := _earlier(pool := resolved.get("pool")):
         resolved["pool"] = _distinct(history.entries[row.entry].candidate for row in ranking.winners(history.rows[:]))
+    elif isinstance(pool, pd.DataFrame):
+        resolved["pool"] = _distinct(_candidates(pool, SearchSpace.from_dict(facts["spaces"][-1])))
     elif isinstance(winners := getattr(pool, "winners", None), Mapping):  # a library
         resolved["pool"] = _distinct(winners.values())
     return resolved
@@ -28,6 +33,15 @@ def resolve(settings: Mapping[str, Any] | None, devices: Sequence[str]) -> dict[
 def _earlier(study: Any) -> History | None:
     """The history of a study that is given as itself or by its path."""
     return read_history(Store(study)) if isinstance(study, str | os.PathLike) else getattr(study, "_history", None)
+
+
+def _candidates(table: pd.DataFrame, space: SearchSpace) -> list[Candidate]:
+    """Each row's values for the space's parameters. Where a row has none, a parameter has the first of its list."""
+    first = {name: values[0] for name, values in space.parameters.items()}
+    if not (names := [name for name in space.genes.values if name in table.columns]):
+        raise InputError(f"The pool's table has none of this space's parameters: {', '.join(space.genes.values)}.")
+    rows = (zip(names, map(cell_value, row), strict=True) for row in table[names].itertuples(index=False))
+    return [first | {name: value for name, value in row if value is not None} for row in rows]
 
 
 def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:

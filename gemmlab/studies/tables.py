@@ -7,7 +7,7 @@ import pandas as pd
 
 from gemmlab.search.genes import freeze
 from gemmlab.studies.history import History, Row
-from gemmlab.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS
+from gemmlab.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS
 
 
 def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
@@ -36,7 +36,10 @@ def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
         costs.drop(columns=parameters.columns, errors="ignore"),
         pd.DataFrame(details),
     ]
-    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+    table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+    if readings := [name for name in costs if name not in RESERVED_COLUMNS and name not in parameters]:
+        table.attrs["readings"] = readings  # a user's own costs must not pass for fork parameters
+    return table
 
 
 def in_proposal_order(rows: Sequence[Row]) -> list[Row]:

@@ -1,13 +1,12 @@
 """The results CSV that a user's benchmark hands back. A search acts on every cell, so each one must be there."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from gemmlab.errors import FormatError
+from gemmlab.formats import dialect
 from gemmlab.formats.text import name_of, read_text
 from gemmlab.problem import Problem
 
@@ -87,10 +86,9 @@ class _Sheet:
         return FormatError(f"{self.name}, {place}: the cell {fault}.{hint}")
 
     def _lines(self, text: str) -> list[Line]:
-        delimiter = max(";\t|,", key=text.count)
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise FormatError(f"{self.name}, line {reader.line_num}: {error}.") from error
+        raw = text.splitlines()
+        delimiter = dialect.delimiter_of(max(raw, key=len, default=""))
+        if not dialect.is_plain(text, delimiter):
+            raw = list(dialect.respell(raw, delimiter, dialect.decimal_mark(raw, delimiter), self.name))
+        lines = [(number, [cell.strip() for cell in dialect.split(line)]) for number, line in enumerate(raw, 1)]
         return [(number, cells) for number, cells in lines if any(cells) and not cells[0].startswith("#")]

@@ -1,4 +1,4 @@
-"""Where a target's jobs run: on this machine, or on the workers of a Dask cluster."""
+"""A target's jobs on the workers of a Dask cluster."""
 
 import os
 import socket
@@ -20,55 +20,7 @@ Stream = Generator[tuple[int, Measurement], None, None]
 PATIENCE = 600.0  # seconds to wait for a worker, which a batch queue may be slow to start
 ATTEMPTS = 3  # a job that takes this many workers with it has failed
 _POLL = 0.1
-_SILENCE = 0.4  # seconds for which a target may build before it yields, so that a stop is prompt
-_MOST_JOBS = 256
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-
-
-class Local:
-    """This machine. `appetite` is how many jobs it wants at once: as many as the target builds in a moment."""
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self._batched = getattr(target, "whole_generations", False)
-        self.appetite: int | None = None if self._batched else min(os.cpu_count() or 1, 16)
-
-    def devices(self) -> list[str]:
-        return [self.target.device]
-
-    def require(self) -> None:
-        self.target.require_device()
-
-    def measure(self, jobs: Sequence[Placed], halt: Callable[[], bool]) -> Stream:
-        if not jobs:
-            return
-        began, results = time.monotonic(), iter(self.target.measure([job for _, job in jobs]))
-        try:
-            for index in range(len(jobs)):
-                if (measurement := next(results, None)) is None:
-                    raise StudyError(f"Target {self.target.name!r} gave {index} measurements for {len(jobs)} jobs.")
-                if index == 0:
-                    first = time.monotonic() - began
-                    began = time.monotonic()
-                yield index, measurement
-                if index + 1 < len(jobs) and not self._batched and halt():  # a batch's results are already paid for
-                    return
-            next(results, None)
-        finally:
-            getattr(results, "close", lambda: None)()
-        self._adapt(len(jobs), building=first - (time.monotonic() - began) / max(len(jobs) - 1, 1))
-
-    def confirm(self, device: str, jobs: Sequence[Job]) -> list[Measurement]:
-        return self.target.confirm(jobs)
-
-    def close(self) -> None:
-        self.target.close()
-
-    def _adapt(self, jobs: int, building: float) -> None:
-        if self.appetite and building > _SILENCE:
-            self.appetite = max(self.appetite // 2, 2)
-        elif self.appetite and building < _SILENCE / 2 and 2 * jobs >= self.appetite:
-            self.appetite = min(self.appetite * 2, _MOST_JOBS)
 
 
 @dataclass(frozen=True)

@@ -185,9 +185,9 @@ def _candidates(
     table: pd.DataFrame, parameters: list[str], sweeps: Mapping[Problem | None, list[int]]
 ) -> tuple[list[str], list[Values]]:
     """The parameters' names and each row's values."""
-    columns = {name: list(map(_value, table[name].tolist())) for name in parameters}
+    columns = {name: list(map(cell_value, table[name].tolist())) for name in parameters}
     if "solution" in table:
-        names = list(map(_value, table["solution"].tolist()))
+        names = list(map(cell_value, table["solution"].tolist()))
         rows = list(zip(*columns.values(), strict=True)) if columns else [()] * len(table)
         shared = (len({(rows[i], names[i]) for i in at}) > len({rows[i] for i in at}) for at in sweeps.values())
         if not columns or any(shared):
@@ -205,7 +205,7 @@ def _index(sweeps: Mapping[Problem | None, list[int]], values: list[Values]) -> 
     return index
 
 
-def _value(cell: Any) -> Hashable:
+def cell_value(cell: Any) -> Hashable:
     """A column with gaps holds its whole numbers as floats. A gap is the value None."""
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() else cell if math.isfinite(cell) else None

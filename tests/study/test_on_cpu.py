@@ -1,0 +1,43 @@
+"""Studies of real kernels."""
+
+import numpy as np
+import pytest
+
+import gemmlab as gl
+from gemmlab.errors import UnsupportedError
+
+X, W = np.arange(24 * 40, dtype=np.float32).reshape(24, 40) % 7, np.ones((40, 48), np.float32)
+PROBLEM = gl.Problem.of(X, W)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    try:
+        (target := gl.target("cpu", threads=1)).require_device()
+    except UnsupportedError as error:
+        pytest.skip(str(error))
+    return gl.tune(PROBLEM, target=target, budget=3, path=tmp_path_factory.mktemp("cpu") / "run.gemmlab").path
+
+
+def test_a_file_alone_gives_a_library_and_resumes(saved):
+    study = gl.Study.open(saved)
+    assert study.best()["confirmation"].all() and study.about["description"]
+    np.testing.assert_array_equal(study.library().matmul(X, W), X @ W)
+    assert study.run(budget=5).measured == 5 and set(study.results["status"]) == {"ok"}
+
+
+def test_a_library_is_a_pool_for_another_size(saved):
+    library = gl.Study.open(saved).library()
+    options = {"target": library.target, "backend": "exhaustive", "settings": {"pool": library}}
+    study = gl.tune(gl.Problem(48, 24, 64), **options, budget=9)
+    assert study.measured == 1 and study.candidate(study.best()["solution"][0]) == library.winners[PROBLEM]
+
+
+def test_edited_listings_are_checked_like_any_other(saved):
+    with gl.Study.open(saved).restarted() as study:
+        candidate = study.target.starts(PROBLEM)[0]
+        source = study.target.kernel(PROBLEM, candidate).source
+        edits = {"ok": source + "\n// mine\n", "wrong": source.replace("vfmadd", "vfnmadd"), "failed": "nonsense"}
+        for status, edit in edits.items():
+            assert study.measure(candidate, source=edit, name=status)["status"].tolist() == [status]
+        assert study.library().kernel(PROBLEM).source == edits["ok"]
