@@ -7,11 +7,10 @@ from typing import Any
 import click
 
 from gemmlab import __version__
-from gemmlab.commands.terminal import note
+from gemmlab.commands.terminal import INTERRUPTED, REFUSED, note
 from gemmlab.errors import GemmlabError
 
-COMMANDS = ("lab", "tune", "emit")  # each is the function of that name in its module of gemmlab.commands
-REFUSED, INTERRUPTED = 2, 130  # exit codes; as with diff, 1 is an answer: a comparison found a regression
+COMMANDS = ("lab", "tune", "emit", "read", "compare", "bench")  # each in its module of gemmlab.commands
 
 
 class _Commands(click.Group):

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -9,11 +10,15 @@ import click
 from gemmlab.errors import FormatError, InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from gemmlab.targets.base import Target
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
+
+rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar="N", help="Problems to list (20).")
 
 
 def target_options(command: Command) -> Command:
@@ -26,6 +31,27 @@ def target_options(command: Command) -> Command:
     ):
         command = option(command)
     return command
+
+
+def reading_options(command: Command) -> Command:
+    """Adds the keyword arguments of `gl.read_bench`."""
+    for option in (
+        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if numbers could be either."),
+        click.option("--row-major/--column-major", default=None, help="Overrule a CSV's usual order of m and n."),
+        click.option("--unit", help="The unit of a Triton report that states none."),
+        _mapping_option("--default", "defaults", "FIELD=VALUE", "What the file leaves out, such as dtype=f16."),
+        _mapping_option("--column", "columns", "OURS=THEIRS", "A column of an unknown CSV, such as ms=Elapsed."),
+    ):
+        command = option(command)
+    return command
+
+
+def _mapping_option(flag: str, name: str, metavar: str, meaning: str) -> Callable[[Command], Command]:
+    def mapping(context: click.Context, option: click.Parameter, words: Sequence[str]) -> dict[str, Any] | None:
+        counts = name == "defaults"  # a heading stays text, even if it is a number
+        return {k: int(text) if counts and text.isdecimal() else text for k, text in _pairs(words).items()} or None
+
+    return click.option(flag, name, multiple=True, metavar=metavar, help=meaning, callback=mapping)
 
 
 def chosen_target(name: str | None, threads: int | None) -> "Target":
@@ -45,15 +71,20 @@ def assignments(words: Sequence[str], *, lists: bool = False) -> dict[str, Any]:
     """`Name=value` words, with values read as YAML. With `lists`, each holds values parted by commas."""
     from gemmlab.formats.safe_yaml import load_yaml
 
-    values: dict[str, Any] = {}
+    texts = _pairs(words).items()
+    return {name: load_yaml(f"[{text}]" if lists else text, source=f"{name}={text}") for name, text in texts}
+
+
+def _pairs(words: Sequence[str]) -> dict[str, str]:
+    texts: dict[str, str] = {}
     for word in words:
         name, _, text = (part.strip() for part in word.partition("="))
         if not name or not text:
-            raise InputError(f"Cannot read {word!r}. Write it as NAME={'VALUE,VALUE' if lists else 'VALUE'}.")
-        if name in values:
+            raise InputError(f"Cannot read {word!r}. Write it as NAME=VALUE.")
+        if name in texts:
             raise InputError(f"{name} is given twice. Give it once.")
-        values[name] = load_yaml(f"[{text}]" if lists else text, source=word)
-    return values
+        texts[name] = text
+    return texts
 
 
 def require_writable(path: str | None, overwrite: bool) -> None:
@@ -66,3 +97,21 @@ def require_writable(path: str | None, overwrite: bool) -> None:
         raise FormatError(f"{path} exists already. Choose another name, or add --overwrite.")
     if not os.access(folder := os.path.dirname(path) or ".", os.W_OK) and not os.path.exists(path):
         raise FormatError(f"Cannot write {path}: the folder {folder} is missing or read-only.")
+
+
+def is_study(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(15) == b"SQLite format 3"
+
+
+def read_table(paths: Sequence[str], **options: Any) -> "pd.DataFrame":
+    """The results of one study, or of benchmark files. `-` is standard input."""
+    if len(paths) == 1 and is_study(paths[0]):
+        from gemmlab.study import Study
+
+        return Study.open(paths[0]).results
+    from gemmlab.formats.bench import read_bench
+
+    return read_bench([sys.stdin.buffer if path == "-" else path for path in paths], **options)

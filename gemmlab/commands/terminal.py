@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import click
 
+# Exit codes. As with diff, 1 is still an answer: a regression, or a run of which only a part succeeded.
+FELL_SHORT, REFUSED, INTERRUPTED = 1, 2, 130
+
 
 def say(text: str = "") -> None:
     """A result, on standard output."""

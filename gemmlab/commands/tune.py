@@ -1,8 +1,7 @@
 """`gemmlab tune`: search sizes or a file's blocks, and print each winner beside the vendor's library."""
 
-import os
-import re
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gemmlab.commands import options
-from gemmlab.commands.terminal import grid, note, say
+from gemmlab.commands.blocks import blocks_named
+from gemmlab.commands.scoreboard import print_winners
+from gemmlab.commands.terminal import FELL_SHORT, REFUSED, note, say
 from gemmlab.errors import GemmlabError, InputError
-from gemmlab.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gemmlab.study import Study
     from gemmlab.targets.base import Target
 
-_MOST_REFUSALS = 3  # shown for one block; a Range can give thousands that differ only in the size
+_FAILURES_SHOWN = 3  # of a build; --csv has them all
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Request:
     vendor: bool
 
 
-@click.command()
+@click.command(epilog=f"\b\nExample configs: {Path(__file__).parents[1] / 'samples' / 'configs'}")
 @click.argument("words", nargs=-1, required=True, metavar="SIZE... | FILE")
 @options.target_options
 @click.option("--budget", type=click.IntRange(1), metavar="N", help="Candidates to measure, in each block.")
@@ -48,7 +48,7 @@ class _Request:
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="The search's seed (default 0).")
 @click.option("--fork", "forks", multiple=True, metavar="NAME=V,V", help="Search these values of a fork parameter.")
 @click.option("--setting", "settings", multiple=True, metavar="NAME=V", help="A backend setting, such as pop_size=32.")
-@click.option("--pool", metavar="STUDY", help="Measure that study's winners in place of a search.")
+@click.option("--pool", metavar="FILE", help="Measure only a study's winners, or a library's or table's solutions.")
 @click.option("--study", "path", metavar="FILE", help="Save every measurement here, and resume from it.")
 @click.option("--build-only", is_flag=True, help="Write and assemble the kernels, and run none.")
 @click.option("--no-vendor", is_flag=True, help="Do not time the vendor's library.")
@@ -60,75 +60,49 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     SIZE is column-major MxNxK or MxNxKxBATCH. FILE is a Tensile tuning config, a workload, or any file that
     `gemmlab read` opens. With neither --budget nor --seconds, a search takes up to 10 s a size.
     """
+    from gemmlab.formats.assemble import stack
+    from gemmlab.formats.own_csv import write_csv
+
+    warnings.filterwarnings("ignore", "The search is partial")  # the summary says so
     options.require_writable(given["csv"], given["overwrite"])
     request = _request(given)
     target = options.chosen_target(given["target"], given["threads"])
-    blocks = _blocks(words, target, options.given(dtype=given["dtype"], trans=given["trans"]))
+    blocks = blocks_named(words, target, options.given(dtype=given["dtype"], trans=given["trans"]))
     deadline = None if given["seconds"] is None else time.monotonic() + given["seconds"]
     tables, complete = [], True
     for number, block in enumerate(blocks, 1):
         if block.title:
             say("\n" * (number > 1) + block.title)
-        _show_refusals(block)
+        for refusal in block.refusals:
+            note(f"Refused: {refusal}")
         waiting = sum(len(later.problems) for later in blocks[number - 1 :]) or 1
         seconds = deadline and max(deadline - time.monotonic(), 0) * len(block.problems) / waiting
+        complete &= not block.refusals
         try:
             if block.problems:
                 table, solved = _run(block, target, request, seconds, _study_path(given["path"], number, len(blocks)))
                 tables.append(table)
-            complete &= not block.refusals and solved
+                complete &= solved
         except GemmlabError as error:
             note(f"Error: {error}")
             complete = False
     if given["csv"] and tables:
-        _write(tables, given["csv"], given["overwrite"])
+        write_csv(stack(tables), given["csv"], overwrite=given["overwrite"])
     if not complete:
-        click.get_current_context().exit(1 if tables else 2)
+        raise click.exceptions.Exit(FELL_SHORT if tables else REFUSED)
 
 
 def _request(given: dict[str, Any]) -> _Request:
     settings, backend = options.assignments(given["settings"]), given["backend"]
     if given["pool"]:
-        settings, backend = settings | {"pool": given["pool"]}, backend or "exhaustive"
+        pool = given["pool"] if options.is_study(given["pool"]) else options.read_table([given["pool"]])
+        settings, backend = settings | {"pool": pool}, backend or "exhaustive"
     if given["build_only"] and (given["path"] or given["seconds"]):
         raise InputError("--build-only measures nothing, so it takes no --study or --seconds. Limit it with --budget.")
     lists = options.assignments(given["forks"], lists=True)
     return _Request(
         given["budget"], backend, given["seed"], lists, settings, given["build_only"], not given["no_vendor"]
     )
-
-
-def _blocks(words: tuple[str, ...], target: "Target", fields: dict[str, str]) -> "list[Block]":
-    from gemmlab.studies.configs import Block
-
-    files = [word for word in words if not re.fullmatch(r"[\dx×X,\s-]+", word)]
-    if not files:
-        return [Block("", [Problem.parse(word, **fields) for word in words])]
-    if not os.path.exists(files[0]):
-        raise InputError(f"{files[0]!r} is neither a file nor a size. Write a size as MxNxK, such as 512x384x1024.")
-    if len(words) > 1:
-        raise InputError("Give either sizes or one file.")
-    if fields:
-        raise InputError(f"{files[0]} gives its own types and transposes, so it takes no --dtype or --trans.")
-    return _file_blocks(files[0], target)
-
-
-def _file_blocks(path: str, target: "Target") -> "list[Block]":
-    from gemmlab.formats.tensile_config import read_config
-    from gemmlab.studies import configs
-
-    config = read_config(path)
-    blocks = configs.blocks_of(config, target)
-    for kind, names in configs.left_out(config, target).items():
-        note(f"Left out, as target {target.name!r} does not implement these {kind}: {', '.join(names)}")
-    return blocks
-
-
-def _show_refusals(block: "Block") -> None:
-    for refusal in block.refusals[:_MOST_REFUSALS]:
-        note(f"Refused: {refusal}")
-    if (more := len(block.refusals) - _MOST_REFUSALS) > 0:
-        note(f"Refused: {more:,} more.")
 
 
 def _study_path(path: str | None, number: int, blocks: int) -> Path | None:
@@ -162,48 +136,18 @@ def _run(
     try:
         study.run(request.budget, seconds and max(seconds - (time.monotonic() - began), 0))
     except KeyboardInterrupt:
-        _report(study, vendor=False)
+        print_winners(study, vendor=False)
         if path:
             note(f"All that was measured is in {path}. Run the same command to resume.")
         raise
-    _report(study, vendor=request.vendor)
+    print_winners(study, vendor=request.vendor)
     return study.results, len(study.best()) == len(study.problems)
 
 
 def _build(study: "Study", budget: int | None) -> "tuple[pd.DataFrame, bool]":
     table = study.build(budget)
     failed = table[table["status"] != "untimed"]
-    for row in failed[:_MOST_REFUSALS].itertuples():
+    for row in failed[:_FAILURES_SHOWN].itertuples():
         note(f"Failed: {row.solution}: {row.note}")
     say(f"Built {len(table) - len(failed):,} of {len(table):,} kernels, and ran none.")
     return table, failed.empty
-
-
-def _report(study: "Study", *, vendor: bool) -> None:
-    """Where there is a vendor, both rates are those of one alternating run."""
-    from gemmlab.targets.base import Job
-
-    rows = []
-    for (problem, solution), best in zip(study.winners().items(), study.best().itertuples(), strict=True):
-        job = Job(problem, study.candidate(solution), source=study.source(solution))
-        timings = dict(study.target.versus_vendor(job)) if vendor else {}
-        ours = timings.pop("gemmlab", best)
-        row = {"problem": str(problem), "µs": f"{ours.us:,.2f}" if ours.us is not None else "", "GFLOPS": _rate(ours)}
-        for name, theirs in timings.items():
-            row |= {name: _rate(theirs), f"× {name}": f"{theirs.us / ours.us:.2f}" if ours.us and theirs.us else ""}
-        rows.append(row | {"winner": solution})
-    say(str(study))
-    if rows:
-        say(grid(rows, left=("problem", "winner")))
-
-
-def _rate(timing: Any) -> str:
-    return f"{timing.gflops:,.1f}" if timing.status == "ok" else str(timing.status)
-
-
-def _write(tables: "list[pd.DataFrame]", path: str, overwrite: bool) -> None:
-    import pandas as pd
-
-    from gemmlab.formats.text import write_text
-
-    write_text(path, pd.concat(tables, ignore_index=True).to_csv(index=False), overwrite=overwrite)

@@ -1,0 +1,51 @@
+"""What the arguments of `gemmlab tune` ask for: sizes, a Tensile config, or a workload."""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from gemmlab.commands.terminal import note
+from gemmlab.errors import InputError
+from gemmlab.formats.text import open_text
+from gemmlab.problem import Problem
+
+if TYPE_CHECKING:
+    from gemmlab.studies.configs import Block
+    from gemmlab.targets.base import Target
+
+# Even with this key misspelt, a config goes to the reader that can say so.
+_CONFIG = re.compile(r"""(^|[{,])\s*["']?(Bench\w*Prob\w*|GlobalParameters|ForkParameters)["']?\s*:""", re.M | re.I)
+
+
+def blocks_named(words: tuple[str, ...], target: "Target", fields: dict[str, str]) -> "list[Block]":
+    """`fields` holds the type and the transposes, if they were given."""
+    from gemmlab.formats.definitions import read_workload
+    from gemmlab.formats.tensile_config import read_config
+    from gemmlab.studies import configs
+
+    if all(re.fullmatch(r"\d[^./]*", word) and not os.path.isfile(word) for word in words):
+        return [configs.Block("", [Problem.parse(word, **fields) for word in words])]
+    if len(words) > 1:
+        raise InputError("Give either sizes, such as 512x384x1024, or one file.")
+    is_config = _is_config(path := words[0])
+    for name in fields:
+        if is_config or name != "dtype":
+            raise InputError(f"{path} gives its own {name}, so it takes no --{name}.")
+    if is_config:
+        config = read_config(path)
+        blocks = configs.blocks_of(config, target)
+        left_out = configs.left_out(config, blocks, target)
+    else:
+        problems = read_workload(path, dtype=fields.get("dtype")).problems
+        blocks, left_out = [configs.accepted("", problems, target)], {"epilogue features": configs.epilogues(problems)}
+    for kind, names in left_out.items():
+        if names:
+            note(f"Left out, as {target.name} does not implement these {kind}: {', '.join(names)}")
+    return blocks
+
+
+def _is_config(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open_text(path) as stream:
+        return bool(_CONFIG.search(stream.read(1 << 16)))

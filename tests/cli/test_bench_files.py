@@ -1,0 +1,68 @@
+"""read, compare and bench. All timings here are made up."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import gemmlab as gl
+
+HEADER = "transA,transB,batch_count,m,n,k,a_type,hipblaslt-Gflops,us"
+PROGRAM = f"""#!{sys.executable}
+import sys
+print("[0]:{HEADER}")
+print("    N,N,1," + sys.argv[sys.argv.index("-m") + 1] + ",500,100,f32_r,1000,100")
+if "two words" not in sys.argv:
+    sys.exit("no device")
+"""
+
+
+def log(name, gflops):
+    Path(name).write_text(f"[0]:{HEADER}\n    N,N,1,1000,500,100,f32_r,{gflops},{1e5 / gflops}\n")
+
+
+def test_read_summarises_and_converts(gemmlab):
+    log("a.log", 1000)
+    assert "1000×500×100" in gemmlab("read a.log --csv a.csv --problem-sizes sizes.yaml").stdout
+    assert gl.read_bench("a.csv")["gflops"].tolist() == [1000]
+    assert gl.read_config("sizes.yaml").searches[0].problems == [gl.Problem(1000, 500, 100)]
+    assert gemmlab("read - --bench-yaml -", input=Path("a.log").read_text()).stdout.startswith("- {function: matmul")
+    assert "--overwrite" in gemmlab("read a.log --csv a.csv", code=2).stderr
+
+
+def test_read_maps_an_unknown_csv(gemmlab):
+    Path("odd.csv").write_text("Rows,Wide,Took\n10,20,2\n")
+    assert "formats" in gemmlab("read odd.csv", code=2).stderr
+    gemmlab("read odd.csv --column m=Rows --column n=Wide --column ms=Took --default k=30 --column-major --csv out.csv")
+    assert gl.read_bench("out.csv")[["m", "n", "k", "us"]].values.tolist() == [[10, 20, 30, 2000]]
+
+
+def test_read_opens_a_study_and_keeps_control_codes_from_the_terminal(gemmlab):
+    target, space = gl.CustomTarget(lambda problem, candidate: 5), gl.SearchSpace({"Word": ["a\x1b]0;b"]})
+    gl.tune(gl.Problem(8, 8, 8), target=target, space=space, path="run")
+    assert "Word=a ]0;b" in gemmlab("read run").stdout
+
+
+@pytest.mark.parametrize(
+    ("after", "options", "code", "verdict"),
+    [
+        (900, "", 0, "slower"),
+        (900, "--fail-on-regression", 1, "slower"),
+        (900, "--fail-on-regression --threshold 0.2", 0, "same"),
+        (1100, "--fail-on-regression", 0, "faster"),
+    ],
+)
+def test_compare_fails_only_on_a_regression_and_only_if_asked(gemmlab, after, options, code, verdict):
+    log("a.log", 1000)
+    log("b.log", after)
+    assert f"1 {verdict}" in gemmlab(f"compare a.log b.log --csv out.csv {options}", code=code).stdout
+    assert verdict in Path("out.csv").read_text()
+
+
+def test_bench_passes_arguments_whole_and_keeps_the_rows_of_a_failure(gemmlab):
+    Path("stand-in").write_text(PROGRAM)
+    Path("stand-in").chmod(0o755)
+    assert "1000×500×100" in gemmlab("bench --program ./stand-in -m 1000 --note", "two words").stdout
+    failed = gemmlab("bench --program ./stand-in --csv out.csv -- -m 1000", code=1)
+    assert "no device" in failed.stderr and len(gl.read_bench("out.csv")) == 1
+    assert "no program" in gemmlab("bench --program ./absent -m 8", code=2).stderr
