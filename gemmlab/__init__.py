@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gemmlab.search.space import SearchSpace as SearchSpace
     from gemmlab.study import Study as Study
     from gemmlab.study import tune as tune
+    from gemmlab.table import problems_of as problems_of
     from gemmlab.targets.custom import CustomTarget as CustomTarget
     from gemmlab.targets.hipblaslt_bench import run_bench as run_bench
     from gemmlab.targets.registry import target as target
@@ -47,6 +48,7 @@ _HOMES = {
     "compare": "analysis.compare",
     "cover": "analysis.cover",
     "pareto": "analysis.pareto",
+    "problems_of": "table",
     "read_bench": "formats.bench",
     "read_config": "formats.tensile_config",
     "read_definition": "formats.definitions",

@@ -40,6 +40,12 @@ def labels(problems: pd.DataFrame, among: pd.DataFrame | None = None) -> list[st
     telling = [name for name in fields if among[name].nunique(dropna=False) > 1]
     minor = [name for name in telling if name.startswith("ld") or name in (COMPUTE_UNITS, COMPUTE_TYPE)]
     major = [name for name in telling if name not in minor]
+    if "device" in telling:  # one CPU at several thread counts needs only the counts
+        parts = {label: str(label).split(", ") for label in among["device"].dropna().unique()}
+        differs = [len(set(alike)) > 1 for alike in zip(*(each[:-1] for each in parts.values()), strict=False)]
+        shared = [*differs, True].index(True)
+        short_names = {label: ", ".join(each[shared:]) for label, each in parts.items()}
+        problems = problems.assign(device=problems["device"].astype(object).map(short_names))
     records = problems.to_dict("records")
     short = [_label(record, major) for record in records]
     clashes = pd.Series(short).duplicated(keep=False)

@@ -27,7 +27,10 @@ def _results(scores: Scores, rows: int) -> list[str]:
     lines = [", ".join(counts)]
     for name in ("status", "device", "dtype", "basis"):
         if name in table and len(tally := table[name].value_counts().loc[lambda count: count > 0]):
-            words = [f"{value} {count:,}" if len(tally) > 1 else str(value) for value, count in tally.items()]
+            words = [
+                f"{value}{' ' if name == 'status' else ': '}{count:,}" if len(tally) > 1 else str(value)
+                for value, count in tally.items()
+            ]
             lines.append(f"{name + ':':8}{', '.join(words) if name == 'status' else listed(words)}")
     if best.empty:
         return [*lines, "", "No row has a valid timing.", *_untimed(scores, rows)]

@@ -53,7 +53,7 @@ def read_definition(path: PathLike) -> Definition:
         kinds = [kind for kind in _KINDS if isinstance(document, dict) and kind in document]
         if len(kinds) != 1 or "version" not in document:
             raise InputError(f"A definition has 'version: {VERSION}' and exactly one of {', '.join(_KINDS)}.")
-        if document["version"] != VERSION:
+        if str(document["version"]) != str(VERSION):
             raise InputError(f"It has version {document['version']!r}, and this gemmlab reads {VERSION}. Upgrade it.")
     reader.keys(document, "definition", ["version", *kinds], 2)
     with reader.blaming(document, kinds[0]):

@@ -1,6 +1,7 @@
 """The GEMMs in one forward pass of a transformer, from its Hugging Face config.json."""
 
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,7 +80,7 @@ class _Config:
 
     @property
     def family(self) -> str:
-        return str(self.keys.get("model_type") or "")
+        return _word(self.keys.get("model_type"))
 
     @property
     def vocabulary(self) -> int:
@@ -89,7 +90,9 @@ class _Config:
 
     @property
     def gated(self) -> bool:
-        activation = str(self.keys.get("hidden_act") or self.keys.get("hidden_activation")).lower()
+        activation = _word(self.keys.get("hidden_act") or self.keys.get("hidden_activation"))
+        if not (self.family or activation):
+            raise FormatError(f"{self.source} does not tell whether its MLP is gated. Give model_type or hidden_act.")
         return self.family.startswith(_GATED) or activation in ("silu", "swish", "swiglu", "geglu")
 
     def size(self, what: str, default: int | None = None) -> int:
@@ -102,6 +105,10 @@ class _Config:
         if default is None:
             raise FormatError(f"{self.source} gives none of {', '.join(spellings)}. Is it a transformer's config.json?")
         return default
+
+
+def _word(value: Any) -> str:
+    return unicodedata.normalize("NFKC", str(value or "")).strip().lower()
 
 
 def _linears(model: _Config, tokens: int, fused: bool) -> Iterator[Linear]:

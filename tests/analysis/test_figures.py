@@ -118,3 +118,9 @@ def test_column_types_and_the_index_change_no_answer_and_the_table_is_untouched(
     assert gl.compare(sweep(2), table)["speedup"].tolist() == [1, 1]
     assert all(figure(table).axes for figure in FIGURES.values())
     assert table.equals(copy)
+
+
+def test_one_cpu_at_two_thread_counts_is_labelled_by_the_counts(table_of):
+    table = table_of({8: {"a": [{"gflops": n, "device": f"Made-up CPU, avx2, {n} threads"} for n in (2, 4)]}})
+    labels = FIGURES["winners"](table).axes[0].get_yticklabels()
+    assert [label.get_text() for label in labels] == ["8×64×64 4 threads", "8×64×64 2 threads"]

@@ -60,6 +60,7 @@ def test_a_shipped_workload_follows_from_its_model(name, keys):
         (json.dumps(BERT), [0], InputError, "tokens"),
         (json.dumps(BERT | {"hidden_size": "wide"}), 1, FormatError, "hidden_size must be"),
         (json.dumps(BERT | {"is_encoder_decoder": True}), 1, FormatError, "encoder-decoder"),
+        (json.dumps(BERT | {"model_type": None}), 1, FormatError, "gated"),
         ("{}", 1, FormatError, "gives none of hidden_size"),
         ("{", 1, FormatError, "not a config.json"),
     ],
@@ -68,3 +69,7 @@ def test_a_bad_config_is_refused(tmp_path, text, tokens, error, message):
     (tmp_path / "config.json").write_text(text)
     with pytest.raises(error, match=message):
         gl.read_workload(tmp_path / "config.json", tokens=tokens)
+
+
+def test_the_spelling_of_the_family_does_not_hide_a_gated_mlp():
+    assert gl.read_workload(LLAMA | {"model_type": " LLaMA"}, tokens=1) == gl.read_workload(LLAMA, tokens=1)

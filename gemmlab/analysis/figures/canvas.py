@@ -91,7 +91,7 @@ def legend(figure: Figure) -> None:
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     entries = {text: handle for pair in pairs for handle, text in pair}
     if entries:
-        figure.legend(entries.values(), entries, loc="outside right center", fontsize=8, frameon=False)
+        figure.legend(entries.values(), entries, loc="outside right center", fontsize=8, frameon=False, labelspacing=1)
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
@@ -110,7 +110,7 @@ def log_ticks(axis: Axis) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter
 
     low, high = axis.get_view_interval()
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 15 * low else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_minor_formatter(NullFormatter())
     short_numbers(axis)

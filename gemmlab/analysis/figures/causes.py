@@ -55,7 +55,8 @@ def plot_roofline(roofline: pd.DataFrame) -> Figure:
     (axes,) = canvas.panels(figure)
     telling = [name for name in (*PLACE, "dtype") if name in roofline and roofline[name].nunique(dropna=False) > 1]
     ridges = roofline["peak_gflops"] / roofline["bandwidth_gbs"]
-    ends = [roofline["intensity"].min() / 2, roofline["intensity"].max() * 2, ridges.min() / 4, ridges.max() * 2]
+    left = np.fmin(roofline["intensity"].min() / 2, ridges.min() / 4)
+    right = 2 * np.fmax(roofline["intensity"].max(), ridges.max())
     roofs: dict[tuple[float, float], list[str]] = {}
     for number, part in roofline.groupby(codes(roofline, telling)):
         colour, marker = canvas.style(number)
@@ -65,8 +66,8 @@ def plot_roofline(roofline: pd.DataFrame) -> Figure:
         axes.plot(part["intensity"], part["gflops"], marker, markersize=5, alpha=0.7, color=colour, label=label)
         if np.isfinite(first["peak_gflops"] + first["bandwidth_gbs"]):
             roofs.setdefault((first["peak_gflops"], first["bandwidth_gbs"]), []).append(colour)
-    axes.set(xscale="log", yscale="log", xlabel="arithmetic intensity (FLOPs per byte)")
-    _draw_roofs(axes, roofs, np.nanmin(ends), np.nanmax(ends))
+    axes.set(xscale="log", yscale="log", xlim=(left, right), xlabel="arithmetic intensity (FLOPs per byte)")
+    _draw_roofs(axes, roofs, left, right)
     canvas.log_ticks(axes.xaxis)
     canvas.log_ticks(axes.yaxis)
     canvas.in_unit(axes.yaxis, "GFLOPS")
@@ -85,5 +86,5 @@ def _draw_roofs(axes: Axes, roofs: dict[tuple[float, float], list[str]], left: f
     for (peak, bandwidth), colours in roofs.items():
         colour = colours[0] if len(colours) == 1 else canvas.INK
         axes.plot([peak / bandwidth, right], [peak, peak], color=colour, linewidth=1.2)
-        knee = (peak / bandwidth, peak)
-        axes.annotate(canvas.rate(peak), knee, (14, 3), textcoords="offset points", size=8, color=colour)
+        spot, edge = (1, peak), axes.get_yaxis_transform()
+        axes.annotate(canvas.rate(peak), spot, (4, 0), edge, "offset points", va="center", size=8, color=colour)

@@ -50,7 +50,8 @@ def plot_cover(cover: pd.DataFrame) -> Figure:
     cover = cover.sort_values("regret", ascending=False, kind="stable")
     regret, served = 100 * floats(cover, "regret"), cover["solution"].value_counts()
     mean = 100 * cover.attrs.get("regret", regret.mean() / 100)
-    note = f"Mean regret {mean:.1f}%, worst {regret.max(initial=0):.1f}%. {cover.attrs.get('note', '')}"
+    weighted = " by total time" * cover.attrs.get("weighted", False)
+    note = f"Mean regret {mean:.1f}%{weighted}, worst {regret.max(initial=0):.1f}%. {cover.attrs.get('note', '')}"
     title = canvas.titled(f"{plural(len(served), 'kernel')} for {plural(len(cover), 'problem')}", cover)
     rows = _Rows(cover, title, note, "regret: % of the best speed that is lost", width=10)
     rows.span(np.zeros(len(regret)), regret)
