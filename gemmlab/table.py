@@ -65,10 +65,16 @@ def problems_of(table: pd.DataFrame) -> list[Problem]:
     if missing := [name for name in "mnk" if name not in table.columns]:
         raise InputError(f"The table has no column {missing[0]!r}. Pass what gl.read_bench or study.results gives.")
     distinct = table[[name for name in _FIELDS if name in table.columns]].drop_duplicates().dropna(subset=list("mnk"))
-    problems = []
-    for row, known in zip(distinct.to_dict("records"), distinct.notna().to_dict("records"), strict=True):
-        fields: dict[str, Any] = {
-            name: int(value) if name in _COUNTS else value for name, value in row.items() if known[name]
-        }
-        problems.append(Problem(**fields))
-    return list(dict.fromkeys(problems))
+    return list(dict.fromkeys(map(problem_of, records_of(distinct))))
+
+
+def records_of(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each row's cells that are not empty."""
+    rows = zip(table.to_dict("records"), table.notna().to_dict("records"), strict=True)
+    return [{name: value for name, value in row.items() if known[name]} for row, known in rows]
+
+
+def problem_of(record: dict[str, Any]) -> Problem:
+    fields: dict[str, Any] = {name: record[name] for name in _FIELDS if name in record}
+    fields |= {name: int(fields[name]) for name in _COUNTS.intersection(fields)}
+    return Problem(**fields)

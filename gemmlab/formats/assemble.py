@@ -23,7 +23,7 @@ def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any], readin
     """A reader's frames as one table. They need only the columns that the file gives."""
     table = stack([_settle(frame, defaults) for frame in frames] or [_settle(pd.DataFrame(), {})])
     table = _tidy(table, readings)
-    if "MacroTile0" in table:  # the file states its parameters, and its names may be stale
+    if "macrotile0" in map(str.lower, table.columns):  # the file states its parameters, and its names may be stale
         return table
     decoded = _decoded(table["solution"], taken=table.columns)
     at = sum(name not in readings for name in table.columns)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gemmlab.formats.assemble import assemble
 from gemmlab.formats.dialect import split
-from gemmlab.formats.hipblaslt_columns import INDICES, RATES, TIMES
+from gemmlab.formats.hipblaslt_columns import INDICES, RATES, TIMES, TUNING_HEADER
 from gemmlab.formats.hipblaslt_records import Layout, Record, is_cut_short, to_frame
 from gemmlab.formats.report import MAX_LISTED, Report, attach
 from gemmlab.formats.sheet import key_of, trimmed, value_of
@@ -39,7 +39,13 @@ def is_header(keys: list[str]) -> bool:
 
 
 def matches(keys: list[str]) -> bool:
-    return is_header(keys) or bool(_SIBLING.match(keys[0]))
+    return is_header(keys) or bool(_SIBLING.match(keys[0])) or _is_bare_entry(keys)
+
+
+def _is_bare_entry(cells: list[str]) -> bool:
+    """A line of a tuning file that has no headers."""
+    cells = trimmed(cells)
+    return len(cells) == len(TUNING_HEADER) and cells[-2].strip().lower().startswith("gfx")
 
 
 def matches_rocblas(keys: list[str]) -> bool:
@@ -271,6 +277,8 @@ class BenchParser:
 
     def _values(self, line: str) -> None:
         """A line that is no header and no remark: values in an unusual form, or something else altogether."""
+        if not self._layout and _is_bare_entry(split(line)):
+            self._open((Layout(TUNING_HEADER), None))
         if self._sibling and len(cells := trimmed(split(line))) == len(self._sibling) - 1:
             if len(self.report.overhead) < MAX_LISTED:
                 values = [self._sibling[0], *(value_of(cell.strip()) for cell in cells)]

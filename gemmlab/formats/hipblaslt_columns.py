@@ -14,6 +14,13 @@ TIMES = ("us", "(us)", "rocblas_us")
 INDICES = ("solution_index", "soulution_index", "solution_idx")
 NORM_LIMIT = 0.25  # no output type, not even an 8-bit one, rounds as coarsely as this
 
+# Later builds find the columns of a tuning file by name. Earlier ones count them, and take exactly these 37.
+TUNING_HEADER = """
+    transA transB grouped_gemm batch_count m n k alpha lda stride_a beta ldb stride_b ldc stride_c ldd stride_d
+    a_type b_type c_type d_type compute_type scaleA scaleB scaleC scaleD amaxD activation_type bias_vector bias_type
+    rotating_buffer hipblaslt-Gflops hipblaslt-GB/s us solution_index gcnArchName CUs
+""".split()  # noqa: SIM905
+
 FEATURES = {
     **{"grouped_gemm": "grouped", "bias_vector": "bias", "activation_type": "activation"},
     **{"scalea": "scale_ab", "scaleb": "scale_ab", "scalec": "scale_cd", "scaled": "scale_cd"},
@@ -66,8 +73,7 @@ def problem_columns(sheet: Sheet) -> dict[str, Any]:
         grouped = columns[PROBLEM_DETAIL] != None  # noqa: E711
         columns |= {key: np.where(grouped & (columns[key] == 0), np.nan, columns[key]) for key in _SIZES}
     columns |= {key: sheet.leading(key) for key in LEADING_COLUMNS}
-    columns["trans"] = sheet.apply(_trans, "transa", "transb")
-    sheet.reject(columns["trans"] == "?", "transA and transB must each be N, T or C")
+    columns["trans"] = sheet.transposes("transa", "transb")
     sheet.reject(sheet.apply(_is_other_function, "function").astype(bool), "is not a GEMM", sheet.place("function"))
     types = sheet.apply(_types, *_TYPE_KEYS)
     for at, name in enumerate(("dtype", "out_dtype", COMPUTE_TYPE)):
@@ -114,12 +120,6 @@ def _groups(sheet: Sheet) -> dict[str, Any]:
             details[row] = " + ".join("×".join(member) for member in members)
             sheet.cells[row, places] = [sizes[0] if len(set(sizes)) == 1 else "0" for sizes in lists]
     return {PROBLEM_DETAIL: details}
-
-
-def _trans(a: str | None, b: str | None) -> str | None:
-    if a is None or b is None:
-        return None
-    return (a + b).upper() if re.fullmatch("[NTC],[NTC]", f"{a},{b}".upper()) else "?"
 
 
 def _is_other_function(name: str | None) -> bool:

@@ -8,16 +8,19 @@ import pandas as pd
 
 from gemmlab.errors import InputError
 from gemmlab.formats.dtypes import amd_types
+from gemmlab.formats.hipblaslt_columns import TUNING_HEADER
 from gemmlab.formats.problem_lists import ACTIVATIONS
 from gemmlab.formats.text import PathLike, deliver
-from gemmlab.table import COMPUTE_TYPE, COMPUTE_UNITS, PROBLEM_DETAIL, SOLUTION_INDEX, problem_key, problems_of
+from gemmlab.table import (
+    COMPUTE_TYPE,
+    COMPUTE_UNITS,
+    PROBLEM_DETAIL,
+    SOLUTION_INDEX,
+    problem_key,
+    problem_of,
+    records_of,
+)
 
-# Later builds find columns by name. Earlier ones count them, and take exactly these 37.
-_HEADER = """
-    transA transB grouped_gemm batch_count m n k alpha lda stride_a beta ldb stride_b ldc stride_c ldd stride_d
-    a_type b_type c_type d_type compute_type scaleA scaleB scaleC scaleD amaxD activation_type bias_vector bias_type
-    rotating_buffer hipblaslt-Gflops hipblaslt-GB/s us solution_index gcnArchName CUs
-""".split()  # noqa: SIM905
 _MATCHED = ("transA", "transB", "batch_count", "m", "n", "k", "a_type", "b_type", "c_type", "compute_type")
 _SWITCHES = {
     **{"scaleA": "scale_ab", "scaleB": "scale_ab", "scaleC": "scale_cd", "scaleD": "scale_cd"},
@@ -35,12 +38,11 @@ def write_override(
     """
     winners, notes = _winners(table)
     lines, chosen = [f"Git Version: {_version(table, git_version)}"], dict[tuple[Any, ...], set[int]]()
-    for at in range(len(winners)):
-        entry = _entry(winners.iloc[[at]])
-        cells = [str(entry.get(name, 0)) for name in _HEADER]
+    for entry in map(_entry, records_of(winners)):
+        cells = [str(entry.get(name, 0)) for name in TUNING_HEADER]
         if odd := [cell for cell in cells if not re.fullmatch(r"[\w.+-]*", cell)]:
             raise InputError(f"hipBLASLt has no type called {odd[0]!r}. Correct the table's types.")
-        lines += ["    " + ",".join(_HEADER), "    " + ",".join(cells)]
+        lines += ["    " + ",".join(TUNING_HEADER), "    " + ",".join(cells)]
         chosen.setdefault(tuple(entry[name] for name in _MATCHED), set()).add(entry[SOLUTION_INDEX])
     if clashes := sum(len(indices) > 1 for indices in chosen.values()):
         notes.append(
@@ -91,8 +93,8 @@ def _version(table: pd.DataFrame, given: str | None) -> str:
     return given
 
 
-def _entry(winner: pd.DataFrame) -> dict[str, Any]:
-    (problem,), row = problems_of(winner), winner.iloc[0].dropna()
+def _entry(row: dict[str, Any]) -> dict[str, Any]:
+    problem = problem_of(row)
     features = (problem.epilogue or "").split("+")
     entry: dict[str, Any] = {"transA": problem.trans[0], "transB": problem.trans[1], "batch_count": problem.batch}
     entry |= {"m": problem.m, "n": problem.n, "k": problem.k, "alpha": 1, "beta": f"{problem.beta or 0:g}"}
@@ -107,4 +109,4 @@ def _entry(winner: pd.DataFrame) -> dict[str, Any]:
     entry |= {"bias_type": entry["d_type"], "gcnArchName": architecture[0] if architecture else ""}
     entry |= {"hipblaslt-Gflops": f"{row['gflops']:g}", "hipblaslt-GB/s": f"{row.get('gib_per_s', 0):g}"}
     entry["us"] = f"{row.get('us', problem.flops / row['gflops'] / 1e3):g}"
-    return entry | {SOLUTION_INDEX: int(row[SOLUTION_INDEX]), "CUs": int(row.get(COMPUTE_UNITS, 0)) or ""}
+    return entry | {SOLUTION_INDEX: int(row[SOLUTION_INDEX]), "CUs": int(row.get(COMPUTE_UNITS, 0))}

@@ -33,6 +33,8 @@ def recognises(head: str) -> bool:
     ):
         return False
     entries = [found[0] for found in ENTRY.finditer(head)]
+    if any("call_count" in entry and "\n" not in entry for entry in entries):
+        return False
     long_form = re.search(r"^(Tests:|include:|- +\w+:( |$)|\[\s*\{)", head, re.M)
     return bool(long_form) or not entries or any(re.search(r"[\[*&\n]|\d\.\.", entry) for entry in entries)
 

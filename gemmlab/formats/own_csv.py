@@ -59,7 +59,8 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
             columns[name] = _column(sheet, name, at)
             if at > (sheet.place(VERSION_COLUMN) or len(sheet.keys)):
                 source.report.readings[name] = None
-        yield sheet.frame(columns | {"status": sheet.statuses("status")})
+        sheet.reject(pd.isna(statuses := sheet.statuses("status")), "it has no status")
+        yield sheet.frame(columns | {"status": statuses, "trans": sheet.transposes("trans")})
 
 
 def _is_ours(sheet: Sheet, at: int) -> bool:
@@ -89,10 +90,11 @@ def _value(cell: str, typed: bool) -> Any:
 
 
 def _cells(name: Any, column: pd.Series) -> list[str]:
-    values = column.to_numpy(object, na_value=None).tolist()
-    if column.dtype.kind in "biuf":
-        return ["" if value is None else str(value) for value in values]
-    return [_cell(value, name not in _TEXT) for value in values]
+    """Each distinct value is spelt once. Objects may be lists, or 1 beside True, so they go by identity."""
+    values = column.to_numpy(object, na_value=None)
+    places = pd.factorize(np.fromiter(map(id, values), np.intp) if column.dtype == object else column)[0]
+    _, first, places = np.unique(places, return_index=True, return_inverse=True)
+    return np.array([_cell(value, name not in _TEXT) for value in values[first]], object)[places].tolist()
 
 
 def _cell(value: Any, typed: bool) -> str:
@@ -107,4 +109,4 @@ def _guarded(text: str, typed: bool) -> str:
     """The apostrophe also marks text that would be read back as something else."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     marked = text.startswith((*_LIVE, "'")) or _value(text, typed) != text or is_respelt(text)
-    return f"'{text}" if marked else text
+    return f"'{text}" if text and marked else text

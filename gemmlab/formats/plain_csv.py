@@ -1,6 +1,5 @@
 """Any CSV with a row for each measurement, whose columns have the usual names or are named by the caller."""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -88,10 +87,7 @@ def _column(sheet: Sheet, ours: str, key: str) -> Any:
     if ours == "status":
         return sheet.statuses(key)
     if ours == "trans":
-        trans = sheet.apply(lambda cell: cell and cell.upper(), key)
-        unknown_ = each(lambda cell: bool(cell and not re.fullmatch("[NTC]{2}", cell)), trans).astype(bool)
-        sheet.reject(unknown_, "is not two of the letters N, T and C", sheet.place(key))
-        return trans
+        return sheet.transposes(key)
     return sheet.apply(our_type, key) if ours.endswith("dtype") else sheet.text(key)
 
 

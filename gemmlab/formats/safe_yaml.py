@@ -13,6 +13,11 @@ MAX_BYTES = 64 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000  # that aliases may add to a document
 
+_HINTS = {
+    "\t": " Indent with spaces, not tabs.",
+    "\u00a0": " Replace the no-break space there with a plain one.",
+    "```": " Remove the Markdown fence.",
+}
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -61,8 +66,8 @@ def load_yaml(text: str, *, source: str = "YAML", lines: bool = False, limit: in
         mark, opened = error.problem_mark or error.context_mark, error.context_mark
         context = f" ({error.context} that starts on line {opened.line + 1})" if error.context and opened else ""
         line = mark.line + 1 if mark else None
-        tabbed = line and "\t" in "".join(text.split("\n")[line - 1 : line])
-        hint = " Indent with spaces, not tabs." if tabbed else ""
+        near = "".join(text.split("\n")[max(line - 2, 0) : line]) if line else ""
+        hint = "".join(hint for sign, hint in _HINTS.items() if sign in near)
         raise YamlError(source, line, f"not valid YAML: {error.problem}{context}.{hint}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise YamlError(source, None, f"not valid YAML: {str(error).splitlines()[0]}.") from None

@@ -20,6 +20,7 @@ Floats = NDArray[np.float64]
 MAX_CELLS = 1_000_000  # held as text at one time
 _EMPTY = frozenset({"", "-", "n/a", "na", "#n/a", "null", "<na>"})
 _NUMERIC = re.compile(r"\s*[\d.]+\s*$")
+_SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "average", "mean", "geomean"})
 _OFF = frozenset({"0", "0.0", "false", "no", "none", "f", "n"})
 _STATUSES = {
     **{status: status for status in STATUSES},
@@ -58,6 +59,11 @@ def each(function: Callable[..., Any], *columns: Iterable[Any]) -> Cells:
 def clean(cell: str) -> str | None:
     cell = cell.strip()
     return None if cell.lower() in _EMPTY else cell
+
+
+def _whole(cell: str | None) -> str | None:
+    """pandas writes 12 as 12.0 in a column that has a gap."""
+    return cell and re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
 
 
 def is_set(cell: str | None) -> bool:
@@ -148,7 +154,7 @@ class Sheet:
 
         def call(*cells: str) -> Any:
             given = iter(cells)
-            return function(*(None if place is None else clean(next(given)) for place in places))
+            return function(*(None if place is None else _whole(clean(next(given))) for place in places))
 
         return each(call, *present) if present else each(lambda _: call(), [None] * len(self))
 
@@ -186,6 +192,13 @@ class Sheet:
         statuses = self.apply(lambda word: word and _STATUSES.get(word.lower(), "?"), key)
         self.reject(statuses == "?", f"is none of {', '.join(STATUSES)}", self.place(key))
         return statuses
+
+    def transposes(self, *keys: str) -> Cells:
+        """From one column of two letters, or two columns of one."""
+        trans = self.apply(lambda *letters: "".join(letters).upper() if all(letters) else None, *keys)
+        odd = each(lambda letters: bool(letters and not re.fullmatch("[NTC]{2}", letters)), trans).astype(bool)
+        self.reject(odd, "the transposes of A and B must each be N, T or C")
+        return trans
 
     def parameters(self, used: Iterable[str]) -> dict[str, Cells]:
         """The columns that are not among `used`, as fork parameters."""
@@ -245,6 +258,8 @@ def sheets(
             names = trimmed(cells)
         elif not names or line.startswith("#") or (is_row and not is_row(line)):
             passed += 1
+        elif cells[0].strip().lower() in _SUMMARIES:
+            source.report.leave_out(number, "a summary of other rows", line)
         elif len(cells := trimmed(cells, len(names))) == len(names):
             rows.append(cells)
             numbers.append(number)

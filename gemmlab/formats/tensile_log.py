@@ -12,7 +12,7 @@ from gemmlab.formats.tensile_names import NAMED_FIELDS, problem_fields
 from gemmlab.formats.tensile_results import SIZE_ORDER
 from gemmlab.table import COMPUTE_UNITS, PROBLEM_DETAIL
 
-_ROW = re.compile(r'\s*"?\d+"?,[^,]*,[^,]*,(?!.*solution skipped)', re.IGNORECASE)
+_ROW = re.compile(r'(?!.*solution skipped)(\s*[\d.]+,\d+/\d|(.*,)?"\(\d+,)', re.IGNORECASE)  # progress, or sizes
 _STATUSES = {"PASSED": None, "NO_CHECK": None, "FAILED": "wrong", "DID_NOT_SATISFY_ASSERTS": "skipped"}
 _VARIANTS = ("bias_type", "factor_dim", "activation_type")  # one size is run once for each of their values
 _READ = (

@@ -17,7 +17,7 @@ LETTERS = {
     **{"F8": "f8", "B8": "bf8", "F8B8": "f8/bf8", "B8F8": "bf8/f8"},
 }
 _WORDS = {"SINGLE": "f32", "DOUBLE": "f64", "HALF": "f16", "BFLOAT16": "bf16", "INT8": "i8", "INT32": "i32"}
-_CODES = dict(enumerate(LETTERS.values()))
+_CODES = {str(code): dtype for code, dtype in enumerate(LETTERS.values())}
 FEATURES = {
     "Sparse": "sparse",
     "GroupedGemm": "grouped",
@@ -39,9 +39,8 @@ FEATURES = {
 
 def type_of(value: Any) -> str:
     """Our name for a letter or a code. A type that we do not know keeps its own name."""
-    if isinstance(value, int):
-        return _CODES.get(value, f"type{value}")
-    name = str(value).strip()
+    if (name := str(value).strip()).isdecimal():
+        return _CODES.get(name, f"type{name}")
     return (LETTERS | _WORDS).get(name.upper(), name.lower())
 
 
@@ -64,7 +63,7 @@ class ProblemType:
         keys = {name: value for name, value in keys.items() if value is not None}
         common = keys["DataType"]
         dtype = str(input_type(*(type_of(keys.get(f"DataType{side}", common)) for side in "AB")))
-        if dtype == "f32" and type_of(keys.get("F32XdlMathOp", 0)) == "xf32":
+        if dtype == "f32" and type_of(keys.get("F32XdlMathOp", "S")) == "xf32":
             dtype = "xf32"
         trans = "".join(_letter(keys, side) for side in "AB")
         features = [feature for name, feature in FEATURES.items() if is_on(keys.get(name))]

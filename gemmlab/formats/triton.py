@@ -18,7 +18,7 @@ _SIZES = {"m", "n", "k", "b", "batch"}
 
 def matches(keys: list[str]) -> bool:
     named = [key for key in keys if key not in ("", "unnamed:_0")]
-    return bool(named) and named[0] in _SIZES and not _SIZES.issuperset(named) and not set("mnk").isdisjoint(named)
+    return not _SIZES.issuperset(named) and (named[0] in ("m", "n", "k") or set(named) >= set("mnk"))
 
 
 def recognises(head: str) -> bool:

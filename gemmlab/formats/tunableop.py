@@ -17,7 +17,7 @@ _OPERATOR = re.compile(r"(\w*gemm\w*?)tunableop_(.+)_[ntc]{2}")
 _TYPE = re.compile(r"float[48]_e\dm\d[a-z]*(?:_x2)?|[^_]+")
 _SIGNATURE = re.compile(
     r"(?P<trans>[ntc]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(?:_b_(?P<batch>#))?"
-    r"(?:_ld_(?P<lda>#)_(?P<ldb>#)_(?P<ldc>#))?(?P<rest>_[a-z].*)?".replace("#", r"\d{1,15}")
+    r"(?:_ld_(?P<lda>#)_(?P<ldb>#)_(?P<ldc>#))?(?P<rest>_(?!ld_|b_)[a-z].*)?".replace("#", r"\d{1,15}")
 )
 _SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
 

@@ -238,6 +238,12 @@ def test_an_override_holds_each_winner_in_the_layout_that_hipblaslt_counts(read)
     ]
 
 
+def test_a_tuning_file_without_headers(read):
+    text = write_override(read(LOG))
+    bare = "".join(line for line in text.splitlines(keepends=True) if "transA" not in line)
+    pd.testing.assert_frame_equal(read(bare), read(text))
+
+
 def test_an_override_warns_of_problems_that_hipblaslt_cannot_tell_apart(read):
     with pytest.warns(UserWarning, match="1 size.* different winners"):
         write_override(read(BANNER + record(0, 100, 1) + record(0, 100, 2, beta=1)))

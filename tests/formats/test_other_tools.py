@@ -84,6 +84,11 @@ def test_aiter_is_row_major_and_its_time_rules(read, column):
     assert column(table, "gflops") == [100, None, None, 200]
 
 
+def test_a_spreadsheet_s_total_is_no_problem_and_its_3_point_0_is_3(read_faulty):
+    table, unused = read_faulty(AITER + "gfx942,80,1,2,3,3.0,2.0,1,,1,1,0\nTotal,80,1,2,3,3,2,1,,1,1,0\n")
+    assert (table["solution"].tolist(), list(unused)) == (["3 splitK=2"], [3])
+
+
 def test_compute_units_keep_one_size_two_problems(read):
     small, large = (f"gfx942,{units},64,128,256,3,0,{us},a8w8_a,1,1,0\n" for units, us in ((80, 4), (304, 1)))
     assert gl.analysis.winners(read(AITER + small + large))["us"].tolist() == [4, 1]

@@ -160,6 +160,23 @@ def test_damage_gives_a_sound_table_or_a_refusal(read, text, data):
     assert len(problems_of(table)) <= len(table)
 
 
+def test_a_study_s_table_reads_back(read):
+    space = gl.SearchSpace(
+        {"Tile": [[16, 16], [32, 8]], "Mode": ["1", "-fast"], "Swap": [True, False], "M": [0.5, 2.0]}
+    )
+
+    def target(problem, candidate):
+        if candidate["Swap"]:
+            raise ValueError('=first, "line"\nsecond')
+        return 100.0
+
+    table = gl.tune([gl.Problem(8, 8, 8)], target=gl.CustomTarget(target), space=space, backend="exhaustive").results
+    again = read(write_csv(table))
+    assert set(again["status"]) == {"ok", "failed"}
+    for name in ("solution", "status", "note", *parameter_columns(table)):
+        assert again[name].dropna().tolist() == table[name].replace("", None).dropna().tolist(), name
+
+
 def test_real_files(corpus):
     lines = (corpus / "bench" / "SOURCES.md").read_text().splitlines()
     rows = [[cell.strip() for cell in line.split("|")[1:6]] for line in lines if line.startswith("| ")][1:]
