@@ -5,6 +5,7 @@ commits it is complete by itself, even after a kill. SQLite notices damage to it
 the values in it, so every row ends in a checksum.
 """
 
+import gc
 import json
 import os
 import sqlite3
@@ -38,6 +39,18 @@ _SCHEMA = (
 )
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The garbage collector would walk a large history many times over while it is being built."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Store:
     """Reads a history, and appends whatever a history has that the file lacks."""
 
@@ -50,6 +63,7 @@ class Store:
         self._seen: str | None = None  # the revision that `read` gave
         self._saved: dict[Any, Any] = {}  # the facts and generations that the file is known to hold
 
+    @_no_collection()
     def read(self) -> History | None:
         """The history as last committed, or None where there is no file or an empty one."""
         with self._explained("read"):
@@ -184,7 +198,7 @@ def _json(value: Any) -> str:
 
 
 def _checksum(row: tuple[Any, ...]) -> int:
-    return zlib.crc32(ascii(row).encode())
+    return zlib.crc32((("%s\0" * len(row)) % row).encode())
 
 
 def _parse(tables: dict[str, list[Any]]) -> History:

@@ -8,7 +8,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import gemmlab as gl
-from gemmlab.errors import InputError, StudyError
+from gemmlab.errors import InputError, StudyError, UnsupportedError
+from gemmlab.targets.cluster import Cluster
 
 distributed = pytest.importorskip("distributed")
 
@@ -56,6 +57,18 @@ def test_unlike_devices_are_ranked_apart(make, client, problems):
     assert study.winners(device="part 1") == {problems[0]: "Tile=1"}
     with pytest.raises(InputError, match="winner for each device"):
         study.library()
+
+
+def test_workers_that_share_cores_take_turns_at_real_kernels(client, monkeypatch):
+    try:
+        (target := gl.target("cpu", threads=1)).require_device()
+    except UnsupportedError as error:
+        pytest.skip(str(error))
+    at_once, wait = [], Cluster._wait
+    monkeypatch.setattr(Cluster, "_wait", lambda self: (at_once.append(len(self._running)), wait(self)))
+    study = gl.tune(gl.Problem(48, 24, 40), target=target, client=client, budget=3)
+    assert set(zip(study.results["status"], study.results["device"], strict=True)) == {("ok", target.device)}
+    assert max(at_once) == 1 and study.best()["confirmation"].all()
 
 
 def test_workers_without_the_device_say_why(make, client):
