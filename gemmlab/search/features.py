@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.search.genes import Candidate, freeze
+from gemmlab.search.genes import SCALARS, Candidate, freeze
 
 ABSENT = -1.0  # as far as can be from every value
 MAX_ELEMENTS = 16  # of a list value that get features of their own
@@ -22,7 +22,9 @@ def describe(candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
     """A row of features for each candidate, and each feature's expected relevance. Constants have no features."""
     features, relevance = [], []
     for name in sorted(set().union(*candidates)):
-        values = [freeze(candidate.get(name)) for candidate in candidates]
+        values = [candidate.get(name) for candidate in candidates]
+        if not SCALARS.issuperset(map(type, values)):
+            values = list(map(freeze, values))
         labels = {value: label for label, value in enumerate(dict.fromkeys(values))}
         codes = np.array([labels[value] for value in values])
         for column, expected in _columns(list(labels)):

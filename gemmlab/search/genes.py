@@ -12,7 +12,7 @@ from gemmlab.errors import InputError
 Candidate = dict[str, Any]
 Genome = tuple[int, ...]
 
-_SCALARS = frozenset({int, float, bool, str, type(None)})
+SCALARS = frozenset({int, float, bool, str, type(None)})
 _MAX_DEPTH = 16
 
 
@@ -42,7 +42,7 @@ def plain(value: Any, name: str, depth: int = 0) -> Any:
 
 def freeze(value: Any) -> Hashable:
     """A hashable that is equal for equal values. As in Python, 1, 1.0 and True are one value."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return value
     if hasattr(value, "tolist"):
         value = value.tolist()
@@ -72,7 +72,7 @@ class Genes:
         self.lengths = [len(choices) for choices in self.choices]
         self.size: int = math.prod(self.lengths)
         self.overlap = sum(len(set().union(*layer.shapes)) for layer in self._layers) > len(self.values)
-        self._nested = [name for name, values in self.values.items() if not _SCALARS.issuperset(map(type, values))]
+        self._nested = [name for name, values in self.values.items() if not SCALARS.issuperset(map(type, values))]
         self._base = {name: values[0] for name, values in parameters.items()}
         self._applied = [
             (self._varying.index(index) if index in self._varying else None, layer.choices)
@@ -183,5 +183,5 @@ def _gap(a: Any, b: Any) -> float:
 
 def _copy(value: Any) -> Any:
     if isinstance(value, list):
-        return [item if type(item) in _SCALARS else _copy(item) for item in value]
+        return [item if type(item) in SCALARS else _copy(item) for item in value]
     return {name: _copy(item) for name, item in value.items()} if isinstance(value, dict) else value

@@ -44,14 +44,16 @@ class Guided(Planner):
     def plan(self) -> list[Proposal]:
         history, rng = self.history, self.rng("mating")
         missing = max(self._settings["initial"], min(len(self.context.tasks), LARGEST)) - len(history)
+        count, scored = max(missing, self._batch()), not np.isnan(history.scores).all()
         with one_thread():
             if self._leads is None:
                 self._leads = openings.leads(self.context, self._hints)
             leads = list(history.unseen(self._leads))
-            if missing > 0 or np.isnan(history.scores).all():
-                count = max(missing, self._batch())
-                return self._new(itertools.chain(leads, self._scattered(leads[:count], rng)), count)
-            return self._new(itertools.chain(self._screened(leads, rng), self._scattered([], rng)), self._batch())
+            opening = itertools.chain(leads, self._scattered(leads[:count], rng))
+            screened = self._screened(leads, rng) if scored else iter(())
+            # Each stream is lazy, and runs only if those before it fall short.
+            streams = (opening, screened) if missing > 0 else (screened, opening)
+            return self._new(itertools.chain(*streams), count) or self._leftovers(count, rng)
 
     def champions(self) -> list[Candidate]:
         return self.history.finalists(relative(self.history.scores))
@@ -65,14 +67,17 @@ class Guided(Planner):
         return list(itertools.islice(self.history.unseen(proposals), count))
 
     def _scattered(self, chosen: list[Proposal], rng: Random) -> Iterator[Proposal]:
-        """Candidates far from those tried, and then any at all, so that the search ends only with the space."""
-        taken = [tried.candidate for tried in (*self.history.outcomes[-openings.SAMPLE :], *chosen)]
+        taken = [tried.candidate for tried in self.history.outcomes[-openings.SAMPLE :]] + [p.candidate for p in chosen]
         yield from map(Proposal, openings.far_apart(openings.sample(self.context.space, rng), taken))
+
+    def _leftovers(self, count: int, rng: Random) -> list[Proposal]:
+        """Any new candidates at all, so that the search ends only with the space."""
         try:
-            yield from self.strangers(rng.getrandbits(64))
-        except InputError:  # sampling finds nothing valid, which is no fault if something else did
-            if not taken or self.context.space.is_small:
-                raise
+            return self._new(self.strangers(rng.getrandbits(64)), count)
+        except InputError:  # sampling finds nothing valid, which is no fault in a large space where something was
+            if self.history and not self.context.space.is_small:
+                return []
+            raise
 
     def _screened(self, leads: list[Proposal], rng: Random) -> Iterator[Proposal]:
         """Leads take half of each generation while they last, in the order that the surrogate prefers."""
@@ -83,13 +88,12 @@ class Guided(Planner):
 
         @cache
         def valid(index: int) -> bool:
-            return self.history.row(candidates[index]) is None and space.is_valid(candidates[index])
+            return space.is_valid(candidates[index]) and self.history.is_new(candidates[index])
 
         led = screen.picks(screen.shortlist(range(len(leads)), count, valid), self._hints)
         yield from (leads[index] for index in itertools.islice(led, (count + len(self.history) % 2) // 2))
         listed = screen.shortlist(range(len(leads), len(candidates)), count, valid, wild=bool(self._hints))
         yield from (children[index - len(leads)].proposal(space.genes) for index in screen.picks(listed, self._hints))
-        yield from leads
 
     def _children(self, rng: Random) -> list[Child]:
         """Distinct, but not yet checked for validity or novelty."""

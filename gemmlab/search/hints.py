@@ -38,7 +38,7 @@ class Prior:
     def predict(self, candidates: Sequence[Candidate], tasks: np.ndarray) -> np.ndarray:
         rows = informative(self.shares[:, tasks], PRIOR_ROWS, Random(0))
         x, relevance = describe([*(self.candidates[row] for row in rows), *candidates])
-        y, centre, scale = standardise(self.shares[np.ix_(rows, tasks)])
+        y, centre, scale = standardise(self.shares[rows][:, tasks])
         return centre + scale * Forecast(Process(x[: len(rows)], y, relevance), x[len(rows) :]).mean(y)
 
 

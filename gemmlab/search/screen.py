@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import cycle, islice
 from random import Random
 from typing import Any
 
@@ -22,6 +23,8 @@ MODEL_ROWS = 224  # the most measurements that the surrogate is given
 MODEL_TASKS = 16  # the most tasks that one generation tries to improve
 SHORTLIST = 24  # valid children for each one to be picked, up to
 LONGEST_SHORTLIST = 192
+MEDIAN, MAX_POWER = 0.4, 6  # the share of the best score to which a power brings the median, and that power's limit
+DARING = (1.0, 2.0)  # successive picks scale the deviation by these: one refines, and the next looks for another peak
 TRUST, TRUST_WEIGHT = 0.7, 4.0  # the prior on the hints' share in the scores, and its precision
 
 
@@ -45,7 +48,7 @@ class Screen:
         self, history: History, children: Sequence[Candidate], rng: Random, *, cost: str | None = None
     ) -> None:
         scored = np.flatnonzero(~np.isnan(history.scores).all(axis=0))
-        coordinates = [history.context.tasks[task] for task in scored]
+        coordinates = [history.context.tasks[task] for task in scored.tolist()]
         chosen = spread_out(coordinates, MODEL_TASKS, rng)
         self._tasks, self._children, self._rng = scored[chosen], children, rng
         rows = informative(history.merit(cost), MODEL_ROWS, rng)
@@ -53,11 +56,11 @@ class Screen:
         x, relevance = describe([*self._measured, *children])
         known, self._x = x[: len(rows)], x[len(rows) :]
 
-        shares = relative(history.scores)[np.ix_(rows, scored)]
+        shares = relative(history.scores)[rows][:, scored]
         worked = ~np.isnan(shares[:, chosen])
-        filled = _filled(shares, history.applies[np.ix_(rows, scored)], closeness(coordinates, coordinates))
-        # Squaring spreads out the fast kernels, whose differences matter most. A front needs its slow end too.
-        self._y, _, self._scale = standardise(filled[:, chosen] ** (1 if cost else 2))
+        filled = _filled(shares, history.applies[rows][:, scored], closeness(coordinates, coordinates))
+        self._power = np.ones(len(chosen)) if cost else _contrast(filled[:, chosen])  # a front needs its slow end too
+        self._y, _, self._scale = standardise(filled[:, chosen] ** self._power)
         self._process = Process(known, self._y, relevance)
         self._odds = _odds(known, self._x, worked, relevance)
 
@@ -65,7 +68,7 @@ class Screen:
         marks = np.where(worked & history.inside(rows)[:, None], self._process.smooth(self._y), self._y.min(axis=0))
         self._best = marks.max(axis=0)[:, None]
         if cost:
-            ceilings = Ceilings(history.costs(cost)[np.ix_(rows, self._tasks)])
+            ceilings = Ceilings(history.costs(cost)[rows][:, self._tasks])
             self._odds = self._odds * ceilings.odds(known, self._x, relevance)
             self._best = ceilings.best(marks)
 
@@ -80,9 +83,9 @@ class Screen:
         gain = self._gain(forecast.mean(self._y), forecast.deviation, self._odds[among])
         order = [among[place] for place in in_turns(gain.reshape(len(among), -1), len(among))]
         length = max(min(SHORTLIST * count, LONGEST_SHORTLIST), 2 * count)
-        kept = _first(length, filter(valid, order))
+        kept = list(islice(filter(valid, order), length))
         others = order[order.index(kept[-1]) + 1 :] if wild and len(kept) == length else []
-        return kept + _first(length // 2, filter(valid, self._rng.sample(others, len(others))))
+        return kept + list(islice(filter(valid, self._rng.sample(others, len(others))), length // 2))
 
     def picks(self, listed: Sequence[int], hints: Hints | None = None) -> Iterator[int]:
         """The listed children, best first. Each is taken to score as expected, so the next one looks elsewhere."""
@@ -91,8 +94,8 @@ class Screen:
         forecast, odds = Forecast(self._process, self._x[listed]), self._odds[listed]
         mean, doubt = self._hinted(forecast, listed, hints) if hints else (forecast.mean(self._y), 1.0)
         taken: list[int] = []
-        for _ in listed:
-            gain = self._gain(mean, forecast.deviation * doubt, odds).sum(axis=(1, 2))
+        for _, daring in zip(listed, cycle(DARING), strict=False):
+            gain = self._gain(mean, forecast.deviation * doubt * daring, odds).sum(axis=(1, 2))
             gain[taken] = -1
             taken.append(pick := int(gain.argmax()))
             yield listed[pick]
@@ -111,7 +114,7 @@ class Screen:
         guesses = hints.guesses([*self._measured, *(self._children[child] for child in listed)], self._tasks)
         hinted = np.empty(guesses.shape[1:])
         for task, y in enumerate(self._y.T):
-            guess = guesses[:, :, task].T ** 2
+            guess = guesses[:, :, task].T ** self._power[task]
             guess = (guess - guess[:count].mean(axis=0)) / np.maximum(guess[:count].std(axis=0), 0.05)
             white, prior = whiten(guess[:count]), TRUST_WEIGHT * np.eye(len(guesses))
             trust = np.linalg.solve(white.T @ white + prior, white.T @ whiten(y) + TRUST_WEIGHT * TRUST / len(guesses))
@@ -128,6 +131,11 @@ def _filled(shares: np.ndarray, applies: np.ndarray, weights: np.ndarray) -> np.
     return np.where(np.isnan(shares_or_nearest), poor, shares_or_nearest)
 
 
+def _contrast(shares: np.ndarray) -> np.ndarray:
+    """A power for each task that spreads out its fast kernels, lest the gap down to the slow ones drown theirs."""
+    return np.clip(np.log(MEDIAN) / np.log(np.median(shares, axis=0).clip(0.01, 0.99)), 1, MAX_POWER)
+
+
 def _odds(known: np.ndarray, x: np.ndarray, worked: np.ndarray, relevance: np.ndarray) -> np.ndarray:
     """The chance that each child gives a score on each task. Failures have their own causes, so their own process."""
     odds = np.ones((len(x), worked.shape[1], 1))
@@ -136,7 +144,3 @@ def _odds(known: np.ndarray, x: np.ndarray, worked: np.ndarray, relevance: np.nd
         mean = centre + scale * Forecast(Process(known, y, relevance), x).mean(y)
         odds[:, mixed, 0] = mean.clip(0.03, 1) ** 2
     return odds
-
-
-def _first(count: int, items: Iterator[int]) -> list[int]:
-    return [item for _, item in zip(range(count), items, strict=False)]

@@ -32,12 +32,14 @@ class Process:
 
     def covariance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         distance = np.zeros((len(b), len(a)), dtype=np.float32)
-        for weight, left, right in zip(self._weights, a.T, b.T, strict=True):
-            distinct, codes = np.unique(right, return_inverse=True)  # few, so a small table serves every row
-            distance += (weight * gap(distinct[:, None], left))[codes]
-        return (
-            OFFSET + self._trend * self._slopes(a) @ self._slopes(b).T + self._signal / (1 + distance.T.astype(float))
-        )
+        if len(b) == 1:
+            distance[0] = gap(a, b) @ self._weights
+        else:
+            for weight, left, right in zip(self._weights, a.T, b.T, strict=True):
+                distinct = np.unique(right)  # few, so a small table serves every row
+                distance += (weight * gap(distinct[:, None], left))[np.searchsorted(distinct, right)]
+        trend = self._trend * self._slopes(a) @ self._slopes(b).T
+        return OFFSET + trend + self._signal / (1 + distance.T.astype(float))
 
     def variance(self, x: np.ndarray) -> np.ndarray:
         return OFFSET + self._trend * np.square(self._slopes(x)).sum(axis=1) + self._signal
