@@ -3,7 +3,7 @@
 The files are made up, in the layouts of Tensile's results CSV and of `hipblaslt-bench --print_kernel_info`.
 Each is read in a fresh process, whose peak memory counts Python and pandas too.
 
-    python benchmarks/read.py [--rows 100000 1000000]
+    python benchmarks/read.py [--rows 100000 1000000] [--solutions 500]
 """
 
 import argparse
@@ -20,7 +20,6 @@ from pathlib import Path
 
 import numpy as np
 
-SOLUTIONS = 500
 READ_SECONDS, READ_GIB, ANALYSIS_SECONDS = 10, 1.5, 5  # the marks, for a million rows
 GROWTH = 1.5  # linear growth allows this much more time a row in the largest file than in the smallest
 
@@ -41,21 +40,21 @@ HEADER = (
 )
 
 
-def problems(rows: int) -> Iterator[tuple[int, int, int, list[float]]]:
+def problems(rows: int, solutions: int) -> Iterator[tuple[int, int, int, list[float]]]:
     random = np.random.default_rng(0)
-    for at in range(rows // SOLUTIONS):
-        yield 64 * (1 + at % 50), 64 * (1 + at // 50), 1024, random.uniform(1e3, 5e5, SOLUTIONS).tolist()
+    for at in range(rows // solutions):
+        yield 64 * (1 + at % 50), 64 * (1 + at // 50), 1024, random.uniform(1e3, 5e5, solutions).tolist()
 
 
-def tensile_csv(rows: int) -> Iterator[str]:
-    yield "GFlops, SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops, " + ", ".join(NAMES) + "\n"
-    for at, (m, n, k, rates) in enumerate(problems(rows)):
+def tensile_csv(rows: int, solutions: int) -> Iterator[str]:
+    yield "GFlops, SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops, " + ", ".join(NAMES[:solutions]) + "\n"
+    for at, (m, n, k, rates) in enumerate(problems(rows, solutions)):
         yield f"{at}, {m}, {n}, 1, {k}, {m}, {m}, {k}, {k}, {2 * m * n * k}, {', '.join(f'{r:g}' for r in rates)}\n"
 
 
-def bench_log(rows: int) -> Iterator[str]:
+def bench_log(rows: int, solutions: int) -> Iterator[str]:
     yield "hipBLASLt version: 100200\nDevice ID 0 : Made-up GPU gfx942:sramecc+:xnack-\n"
-    for m, n, k, rates in problems(rows):
+    for m, n, k, rates in problems(rows, solutions):
         front = f"T,N,0,1,{m},{n},{k},1,{k},{m * k},0,{k},{n * k},{m},{m * n},{m},{m * n},f16_r,f16_r,f16_r,f16_r,f32_r"
         records = [
             f"[{at}]:{HEADER}\n    {front},0,0,0,0,0,0,0,none,0,f16_r,f16_r,0,0,0,{rate:g},{rate / 300:g},"
@@ -63,7 +62,7 @@ def bench_log(rows: int) -> Iterator[str]:
             f"    --Solution name:  {NAMES[at]}\n    --kernel name:    {NAMES[at].partition('_WGM')[0]}\n"
             for at, rate in enumerate(rates)
         ]
-        yield f"Is supported {SOLUTIONS} / Total solutions: {SOLUTIONS}\n{''.join(records)}"
+        yield f"Is supported {solutions} / Total solutions: {solutions}\n{''.join(records)}"
         yield f"Winner: \n{records[int(np.argmax(rates))]}"
 
 
@@ -88,14 +87,16 @@ def measure(path: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 300_000, 1_000_000])
+    parser.add_argument("--solutions", type=int, default=len(NAMES), choices=range(2, len(NAMES) + 1), metavar="A_SIZE")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:
         print(json.dumps(measure(arguments.measure)))
         return
 
+    solutions = arguments.solutions
     print(
-        f"Made-up files of {SOLUTIONS} solutions a size, on {platform.machine()}, Python {platform.python_version()}.\n"
+        f"Made-up files of {solutions} solutions a size, on {platform.machine()}, Python {platform.python_version()}.\n"
     )
     print("| File | Rows | Columns | MiB | Read, s | µs a row | Peak, GiB | Fronts and a cover of 8, s |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
@@ -106,10 +107,10 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "made-up.txt")
                 with path.open("w") as file:
-                    file.writelines(lines(rows))
+                    file.writelines(lines(rows, solutions))
                 output = subprocess.check_output([sys.executable, __file__, "--measure", path])
                 results.append(result := json.loads(output))
-                assert result["rows"] == rows - rows % SOLUTIONS
+                assert result["rows"] == rows - rows % solutions
                 print(
                     f"| {label} | {result['rows']:,} | {result['columns']} | {path.stat().st_size / 2**20:,.0f} "
                     f"| {result['read']:.2f} | {1e6 * result['read'] / result['rows']:.1f} | {result['gib']:.2f} "

@@ -72,7 +72,7 @@ class BenchParser:
         self.frames: list[pd.DataFrame] = []
         self._records: list[Record] = []
         self._steps: dict[str, _Step] = {}
-        self._identities: dict[str, tuple[str, tuple[Any, ...]]] = {"": ("", ())}
+        self._identities: dict[str, tuple[str, tuple[Any, ...]]] = {"": ("", (None, None, None))}
         self._numbered: dict[str, tuple[Layout, int]] = {}  # by the header's line
         self._layouts: dict[tuple[str, ...], Layout] = {}
         self._line = self._skipped = 0
@@ -124,10 +124,12 @@ class BenchParser:
             return False
         if self._position is None or position <= self._position or not (parts := layout.divide(values)):
             return False
-        self._latest = Record(
-            self._line + 2, layout, *parts, position, self._devices.get(self._target), self._heuristic, False, *identity
+        (front, tail), (index, name, kernel), device = parts, identity, self._devices.get(self._target)
+        last = Record(
+            self._line + 2, layout, front, tail, position, device, self._heuristic, False, index, name, kernel
         )
-        self._records.append(self._latest)
+        self._records.append(last)
+        self._latest = last
         self._position = position
         self._line += 5 if remarks else 2
         return True

@@ -128,12 +128,13 @@ def _convert(layout: Layout, records: Sequence[Record], report: Report) -> pd.Da
     columns |= result_columns(results)
 
     for name, attribute in (("solution", "solution_name"), (KERNEL_NAME, "kernel_name"), ("device", "device")):
-        columns[name] = np.where(columns[name] == None, field(attribute), columns[name])  # noqa: E711
+        columns[name] = np.where(columns[name].astype(bool), columns[name], field(attribute))
     stated = columns[SOLUTION_INDEX]
     index = columns[SOLUTION_INDEX] = np.where(np.isnan(stated), field("solution_index").astype(float), stated)
-    tunables = [columns.get(name, [None] * len(records)) for name in ("splitK", "wgm")]
-    indices = np.nan_to_num(index, nan=-1).tolist()
-    columns["solution"] = each(_solution, columns["solution"], columns[KERNEL_NAME], indices, *tunables)
+    if "splitK" in columns or "wgm" in columns or pd.isna(columns["solution"]).any():
+        tunables = [columns.get(name, [None] * len(records)) for name in ("splitK", "wgm")]
+        indices = np.nan_to_num(index, nan=-1).tolist()
+        columns["solution"] = each(_solution, columns["solution"], columns[KERNEL_NAME], indices, *tunables)
 
     chosen = "gcnarchname" in results or "winner_idx" in results  # these files list only winners
     position = results.numbers("winner_idx") if chosen else field("position").astype(float)

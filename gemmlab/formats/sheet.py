@@ -156,7 +156,7 @@ class Sheet:
             given = iter(cells)
             return function(*(None if place is None else _whole(clean(next(given))) for place in places))
 
-        return each(call, *present) if present else each(lambda _: call(), [None] * len(self))
+        return each(call, *present) if present else np.fromiter([call()], object).repeat(len(self))
 
     def values(self, *keys: str | int) -> Cells:
         return each(value_of, self.text(*keys))
