@@ -66,19 +66,12 @@ def attach(table: pd.DataFrame, reports: Sequence[Report]) -> pd.DataFrame:
 
 
 def warn_of(table: pd.DataFrame, reports: Sequence[Report]) -> None:
-    lines = [note for report in reports for note, warn in report.notes.items() if warn] + _left_out(table, 5)
+    lines = [note for report in reports for note, warn in report.notes.items() if warn] + _left_out(table)
     if lines:
         warnings.warn("\n".join(lines), ReadWarning, stacklevel=3)
 
 
-def describe(table: pd.DataFrame, *, limit: int = 20) -> str:
-    """What was read and what was left out, a line each."""
-    attrs = table.attrs
-    lines = [f"{file}: {form}" for file, form in zip(attrs.get("files", ()), attrs.get("formats", ()), strict=True)]
-    return "\n".join([*lines, *attrs.get("notes", ()), *_left_out(table, limit)])
-
-
-def _left_out(table: pd.DataFrame, limit: int) -> list[str]:
+def _left_out(table: pd.DataFrame, limit: int = 5) -> list[str]:
     if not (count := table.attrs.get("unused_count", 0)):
         return []
     rest = [f"  and {count - limit:,} more: see table.attrs['unused']"] if count > limit else []
