@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from gemmlab.errors import InputError
 from gemmlab.studies.setup import as_count
 
-DEFAULT_SECONDS = 9.0  # for each problem; with start-up, a default run ends within 10
+DEFAULT_SECONDS = 8.5  # for each problem; with imports and start-up, a default run ends within 10
 
 
 @dataclass

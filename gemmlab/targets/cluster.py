@@ -105,7 +105,7 @@ class Cluster:
                 else:
                     yield order, results
             if queue and not halt():
-                self._hand_out(queue)
+                self._hand_out(queue, alive)
             if self._running:
                 active = time.monotonic()
             elif queue and time.monotonic() - active > PATIENCE:
@@ -126,10 +126,10 @@ class Cluster:
         note = f"{ATTEMPTS} workers died while measuring it"
         return None if order.deaths < ATTEMPTS else [Measurement("failed", note=note) for _ in order.jobs]
 
-    def _hand_out(self, queue: deque[_Order]) -> None:
+    def _hand_out(self, queue: deque[_Order], alive: set[str]) -> None:
         busy = {part for address in self._running for part in self._seats[address].hardware}
         for address, seat in self._seats.items():
-            idle = address not in self._running and busy.isdisjoint(seat.hardware)
+            idle = address in alive and address not in self._running and busy.isdisjoint(seat.hardware)
             if idle and (order := next((order for order in queue if order.device == seat.device), None)):
                 queue.remove(order)
                 self._running[address] = self._submit(address, _call, order.method, order.jobs), order

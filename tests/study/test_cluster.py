@@ -76,7 +76,7 @@ def test_workers_without_the_device_say_why(make, client):
         make(target=gl.CustomTarget(len, name=lambda: 1 / 0), client=client)
 
 
-def test_a_worker_killed_in_mid_generation_loses_nothing(make, client, score, path, tmp_path):
+def test_a_worker_killed_in_mid_generation_loses_nothing(make, client, score, path, tmp_path, monkeypatch):
     unbroken = make().run(budget=24)
     fatal, mark = unbroken.generation(0).proposals[3].candidate, tmp_path / "killed"
 
@@ -86,8 +86,10 @@ def test_a_worker_killed_in_mid_generation_loses_nothing(make, client, score, pa
             os.kill(os.getpid(), signal.SIGKILL)
         return score(problem, candidate)
 
+    sent, submit = [], client.submit
+    monkeypatch.setattr(client, "submit", lambda call, **where: sent.append(call) or submit(call, **where))
     make(dying, client=client, path=path).run(budget=24)
-    assert mark.exists()
+    assert mark.exists() and sum("measure" in call.arguments for call in sent) == 48 + 1
     assert_frame_equal(gl.Study.open(path).results, unbroken.results)
 
 
