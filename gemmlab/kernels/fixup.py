@@ -49,7 +49,7 @@ class FixUp:
             ops.compute(flag, peer, "+", 1)
             with ops.leader():
                 ops.spin(flag, 1, "has this peer filled its slot?")
-                ops.release(flag, 0, "clear it for the next launch")
+                ops.clear(flag, "clear it for the next launch")
             ops.barrier()
             self.tracer.mark("wait")
             self.body.add(item, peer)
@@ -58,7 +58,7 @@ class FixUp:
             ops.branch(next_peer, covered, "<", tile_end)
 
     def split_k(self, finished: str) -> None:
-        (self._by_all if self.body.shares_fix_up else self.by_last)(finished)
+        {"last": self.by_last, "shared": self._by_all, "cluster": self._in_cluster}[self.body.fix_up](finished)
 
     def by_last(self, finished: str) -> None:
         """Every part saves its sums and counts itself in. The last to arrive adds them up, so nobody waits."""
@@ -97,7 +97,17 @@ class FixUp:
         with ops.leader():
             ops.count(arrived, flag, 2 * s.split, "count this part out")
         self.tracer.mark("add")
-        ops.jump(finished)
+
+    def _in_cluster(self, finished: str) -> None:
+        """The same among the workgroups of a cluster, which read each other's shared memory and need no flags."""
+        ops, part = self.ops, self.ops.variable("part")
+        self.body.save(self.item)
+        self.tracer.mark("save")
+        ops.cluster_barrier()
+        self.tracer.mark("wait")
+        ops.compute(part, self.item.slot, "%", self.schedule.split)
+        self.body.reduce_slice(self.item, self.item.slot, part)
+        self.tracer.mark("add")
 
     def _save(self) -> None:
         self.body.save(self.item)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 COMMENT_COLUMN = 64
+_ASCII = str.maketrans("×·−", "x*-")  # ptxas refuses anything else, even in a comment
 
 
 class Line(NamedTuple):
@@ -87,7 +88,7 @@ class Listing(Section):
         self._open.pop()
 
     def text(self) -> str:
-        return "\n".join(self._render(self)).lstrip("\n") + "\n"
+        return "\n".join(self._render(self)).lstrip("\n").translate(_ASCII) + "\n"
 
     def _render(self, section: Section) -> Iterator[str]:
         if not section.items:

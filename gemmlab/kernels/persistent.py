@@ -70,8 +70,9 @@ class PersistentLoop:
                     self.fix_up.split_k(finished)
                 else:
                     self._by_mode(lambda: self.fix_up.by_owner(finished), lambda: self.fix_up.by_last(finished))
-        self.body.store(self.item)
-        self.tracer.mark("store")
+        if self.body.fix_up == "last":  # otherwise each part has stored its slice
+            self.body.store(self.item)
+            self.tracer.mark("store")
         self.code.place(finished)
 
     def _locate_tile(self) -> None:

@@ -63,6 +63,9 @@ class Scalars(ABC):
     def barrier(self) -> None:
         """Wait for all of the worker's threads."""
 
+    def cluster_barrier(self) -> None:
+        """Wait for all the workgroups of a cluster, and see what they wrote to their shared memory."""
+
     def broadcast(self, variable: str) -> None:
         """Give the leader's value to all of the worker's threads. It is a barrier too."""
 
@@ -89,11 +92,15 @@ class Scalars(ABC):
             self.count(ticket, queue, tickets, "draw a ticket")
         self.broadcast(ticket)
 
+    def clear(self, flag: Value, note: str = "") -> None:
+        """Make a flag zero for the next launch. Nothing depends on when that is seen."""
+        self.release(flag, 0, note)
+
     def count(self, old: str, flag: Value, total: int, note: str) -> None:
         """Add one to a counter. Whoever brings it to `total` clears it for the next launch."""
         self.fetch_add(old, flag, 1, note)
         with self.when(old, "==", total - 1, "CounterKept"):
-            self.release(flag, 0, "the last one clears it for the next launch")
+            self.clear(flag, "the last one clears it for the next launch")
 
     def spin(self, flag: Value, at_least: Value, note: str) -> None:
         seen, ready = self.variable("seen"), self.code.new_label("FlagReady")

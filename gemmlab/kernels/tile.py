@@ -27,7 +27,7 @@ class TileBody(ABC):
     """Each method writes one step. Only `compute` is needed by a role that just loads, such as a producer."""
 
     sums = True  # whether this role holds sums, and so takes part in fix-ups
-    shares_fix_up = False  # whether the parts of a split tile all help to sum it, through `reduce_slice`
+    fix_up = "last"  # who sums a split-K tile: the last part, or all of them ("shared", "cluster") by `reduce_slice`
 
     @abstractmethod
     def compute(self, item: WorkItem) -> None:

@@ -17,6 +17,12 @@ def numpy_type(dtype: str) -> np.dtype:
     return np.dtype(ARRAY_TYPES[dtype])
 
 
+def aligned(size: int, alignment: int = 64) -> np.ndarray:
+    """Zeroed bytes that begin at a multiple of `alignment`."""
+    room = np.zeros(size + alignment, np.uint8)
+    return room[-room.ctypes.data % alignment :][:size]
+
+
 def host_view(name: str, array: Any) -> np.ndarray:
     try:
         return np.asarray(array)

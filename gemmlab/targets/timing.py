@@ -11,6 +11,7 @@ from gemmlab.targets.base import Measurement
 
 Timer = Callable[[], float]  # runs a batch of launches, and returns the microseconds that one took
 CLEARLY_SLOWER = 1.3  # times the best so far
+LONG_US = 50_000  # a hiccup of the machine cannot distort a launch this long by much
 
 
 class Pace(NamedTuple):
@@ -50,7 +51,8 @@ class Rig(ABC):
         """One candidate's samples. It is cut short once even its best is clearly slow."""
         samples, began = [timer()], time.perf_counter()
         while not _enough(self.search, len(samples), time.perf_counter() - began):
-            if best_us and min(samples) > CLEARLY_SLOWER * best_us and (len(samples) > 1 or samples[0] > 2 * best_us):
+            sure = len(samples) > 1 or samples[0] > LONG_US
+            if sure and best_us and min(samples) > CLEARLY_SLOWER * best_us:
                 break
             samples.append(timer())
         return samples
@@ -78,5 +80,5 @@ class Rig(ABC):
 
 def _enough(pace: Pace, count: int, seconds: float) -> bool:
     """A slow kernel may stop short of `fewest` once it has had many times its share."""
-    patience = 1 if count >= pace.fewest else 8
-    return count >= pace.most or (count >= max(pace.fewest // 2, 1) and seconds >= patience * pace.seconds)
+    patience = 1 if count >= pace.fewest else 16
+    return count >= pace.most or (count >= max(pace.fewest // 2, 2) and seconds >= patience * pace.seconds)

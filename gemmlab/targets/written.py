@@ -140,3 +140,6 @@ class WriterTarget(Target):
         kernel = self.kernel(job.problem, job.candidate, source=job.source)
         _ = kernel.binary
         return kernel
+
+    def __repr__(self) -> str:
+        return f"<Target {self.device}>"

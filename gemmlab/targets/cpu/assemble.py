@@ -4,7 +4,6 @@ import _ctypes
 import ctypes
 import importlib.util
 import shutil
-import struct
 import subprocess
 import tempfile
 import weakref
@@ -45,13 +44,6 @@ def assemble(source: str) -> bytes:
                 complaint = done.stderr.decode(errors="replace").splitlines()[:6]
                 raise KernelError("\n".join(["The listing does not assemble:", *complaint]))
         return Path(folder, SHARED).read_bytes()
-
-
-def code_bytes(elf: bytes) -> int:
-    """The size of the executable sections of a 64-bit ELF file."""
-    (table,), (stride, count) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<HH", elf, 0x3A)
-    sections = (struct.unpack_from("<8xQ16xQ", elf, table + index * stride) for index in range(count))
-    return sum(size for flags, size in sections if flags & 0x4)
 
 
 class SharedObject:

@@ -15,8 +15,9 @@ from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.trace import read_trace, trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, require_apart, stored_array, stored_copy
-from gemmlab.targets.cpu.assemble import SharedObject, assemble, code_bytes
+from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
+from gemmlab.targets.elf import code_bytes
 from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, write_runtime
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.schedule import FLAG_BYTES
+from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cpu.assemble import SharedObject, address_of, assemble
 
 HUGE_PAGE = 2 << 20
@@ -39,12 +40,6 @@ class Runtime:
 
 
 runtime = cache(Runtime)
-
-
-def aligned(size: int, alignment: int = FLAG_BYTES) -> np.ndarray:
-    """Zeroed bytes that begin at a multiple of `alignment`."""
-    room = np.zeros(size + alignment, np.uint8)
-    return room[-room.ctypes.data % alignment :][:size]
 
 
 class Block:

@@ -8,9 +8,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from gemmlab.problem import ELEMENT_BYTES, Problem
-from gemmlab.targets.arrays import numpy_type, randomise, stored_view
+from gemmlab.targets.arrays import aligned, numpy_type, randomise, stored_view
 from gemmlab.targets.cpu.kernel import CpuKernel
-from gemmlab.targets.cpu.launch import aligned, runtime
+from gemmlab.targets.cpu.launch import runtime
 from gemmlab.targets.kernel import stored_elements
 from gemmlab.targets.timing import Pace, Rig, Timer
 

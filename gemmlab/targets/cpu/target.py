@@ -96,9 +96,6 @@ class CpuTarget(IsolatedTarget):
     def rig(self, problem: Problem) -> CpuRig:
         return CpuRig(problem, self.threads)
 
-    def __repr__(self) -> str:
-        return f"<Target {self.device}>"
-
 
 _allowed_cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
 

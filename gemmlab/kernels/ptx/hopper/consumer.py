@@ -1,0 +1,124 @@
+"""The consumers: warpgroups that multiply each stage as it fills, straight from shared memory."""
+
+from gemmlab.kernels.ptx.epilogue import locate
+from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, HopperPlan
+from gemmlab.kernels.ptx.hopper.ring import EMPTY, FULL, stage_ring, ticket_ring
+from gemmlab.kernels.ptx.hopper.staging import Staging
+from gemmlab.kernels.ptx.ops import Ptx, at, braces
+from gemmlab.kernels.ptx.plan import ELEMENT, Operand
+from gemmlab.kernels.ptx.sums import Sums
+from gemmlab.kernels.tile import WorkItem
+
+STEP = 16  # K in one wgmma
+BLOCK_BYTES = SPAN * SPAN_BYTES
+# A descriptor counts in 16 bytes. Its low word has the address and the distance between blocks of 64 along M or N;
+# its high word has the distance between groups of eight rows, and the kind of swizzle.
+DESCRIPTOR_LOW = BLOCK_BYTES // 16 << 16
+DESCRIPTOR_HIGH = SWIZZLE_BYTES // 16 | 1 << 30
+
+
+class ConsumerOps(Ptx):
+    plan: HopperPlan
+
+    def draw_ticket(self, ticket: str, queue: int, tickets: int) -> None:
+        ring = ticket_ring(self, self.plan)
+        barriers = ring.wait(FULL, "has the producer drawn a ticket?")
+        self.code("ld.shared.b32", ticket, self.mailbox(1))
+        self.code("shfl.sync.idx.b32", ticket, ticket, 0, 31, -1, note="every lane has it now")
+        self.code("mbarrier.arrive.shared.b64", "_", at(barriers, EMPTY), when="%signals")
+        ring.advance()
+
+
+class Consumer(Sums):
+    plan: HopperPlan
+
+    def __init__(self, ops: ConsumerOps, plan: HopperPlan) -> None:
+        super().__init__(ops, plan)
+        self.ring = stage_ring(ops, plan)
+        self.ring.enter(producer=False)
+        if plan.schedule.mode >= 4:
+            ticket_ring(ops, plan).enter(producer=False)
+        ops.let("consumer", "shr.u32", "%warp", 2)
+        ops.test("signals", "%lane", "<", plan.ranks, note="lane r speaks for its warp to workgroup r of the cluster")
+        with self.code.section("Descriptors", "Where this consumer's operands are in stage 0, as wgmma wants it."):
+            base = ops.let("descriptor_base", "bfe.u32", "%shared", 4, 14)
+            self.code("or.b32", base, base, hex(DESCRIPTOR_LOW))
+            ops.let("rows_base", "mad.lo.s32", "%consumer", plan.layout.blocks * BLOCK_BYTES // 16, base)
+            ops.let("columns_base", "add.s32", base, plan.slab_bytes(plan.rows) // 16)
+        self.staging = Staging(ops, plan, self.epilogue) if plan.staged else None
+        if plan.dependent:
+            self.code("griddepcontrol.wait", note="it may still use D or the flags", forks=("DependentLaunch",))
+        if plan.dependent == 1:
+            self.code("griddepcontrol.launch_dependents", forks=("DependentLaunch",))
+
+    def compute(self, item: WorkItem) -> None:
+        ops, code, plan = self.ops, self.code, self.plan
+        locate(ops, plan, item)
+        if not plan.problem.k:
+            self.restart(item)
+            return
+        current = ops.let("current", "mov.b32", item.begin)
+        note = "One stage's wgmmas are issued before the last stage's have finished, so the tensor cores never drain."
+        with code.section("Main loop", note, ("MacroTile0", "MacroTile1", "Consumers", "DepthU")):
+            again = code.label("MainLoop")
+            started = ops.test("started", current, ">", item.begin)
+            barriers = self.ring.wait(FULL, "has this stage arrived?")
+            self._multiply(started)
+            code("wgmma.wait_group.sync.aligned", 1, note="the previous stage has been read")
+            self._release(ops.let("releases", "and.pred", "%signals", started, kind="pred"))
+            ops.let("previous", "mov.b32", barriers)
+            self.ring.advance()
+            ops.compute(current, current, "+", 1)
+            ops.branch(again, current, "<", item.end)
+        code("wgmma.wait_group.sync.aligned", 0)
+        self._release("%signals")
+
+    def _multiply(self, started: str) -> None:
+        ops, plan, layout = self.ops, self.plan, self.plan.layout
+        rows, columns, kind = plan.rows, plan.columns, plan.problem.dtype
+        op = f"wgmma.mma_async.sync.aligned.m64n{columns.extent}k{STEP}.f32.{kind}.{kind}"
+        for side in "rows", "columns":
+            ops.let(f"{side}_stage", "mad.lo.s32", self.ring.index, plan.stage_bytes // 16, f"%{side}_base")
+        self.code("wgmma.fence.sync.aligned")
+        for k in range(0, plan.depth, STEP):
+            right = self._descriptor("columns", self._offset(columns, k))
+            for block in range(layout.blocks):
+                left = self._descriptor("rows", self._offset(rows, k) + block * BLOCK_BYTES)
+                sums = braces(self.registers[block * 4 * layout.width :][: 4 * layout.width])
+                transposed = int(not rows.along_k), int(not columns.along_k)
+                note = f"k+{k}" if k else "a tile's first overwrites the sums"
+                self.code(op, sums, left, right, 1 if k else started, 1, 1, *transposed, note=note)
+        self.code("wgmma.commit_group.sync.aligned")
+
+    def _offset(self, operand: Operand, k: int) -> int:
+        slab, k = divmod(k, SPAN)
+        return slab * self.plan.stage_bytes * SPAN // self.plan.depth + k * (ELEMENT if operand.along_k else SPAN_BYTES)
+
+    def _descriptor(self, side: str, offset: int) -> str:
+        low = self.ops.let("low", "add.s32", f"%{side}_stage", offset // 16) if offset else f"%{side}_stage"
+        return self.ops.let(f"{side}_descriptor", "mov.b64", braces((low, hex(DESCRIPTOR_HIGH))), kind="b64")
+
+    def _release(self, guard: str) -> None:
+        previous = self.ops.variable("previous")
+        if self.plan.ranks == 1:
+            self.code("mbarrier.arrive.shared.b64", "_", at(previous, EMPTY), when=guard, note="release it")
+            return
+        remote = self.ops.let("remote", "mapa.shared::cluster.u32", previous, "%lane", when=guard)
+        note = "release it to every producer that writes to it"
+        self.code("mbarrier.arrive.shared::cluster.b64", "_", at(remote, EMPTY), when=guard, note=note)
+
+    def store(self, item: WorkItem) -> None:
+        if not self.staging:
+            super().store(item)
+            return
+        with self.code.section("Epilogue", "D = alpha·sums + beta·D.", ("Epilogue",)):
+            self.epilogue.scale(item, [self._own_patch()])
+            self.staging.store(item, self.fragments)
+
+    def finish(self) -> None:
+        """Shared memory must outlive everything that reads or signals it."""
+        if self.staging:
+            self.staging.drain(0)
+        if self.fix_up == "cluster":
+            self.code("barrier.cluster.arrive.relaxed", note="peers may still be reading our slot")
+            self.code("barrier.cluster.wait")

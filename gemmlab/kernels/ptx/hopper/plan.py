@@ -1,0 +1,238 @@
+"""From a candidate to a plan for sm_90a: its fork parameters, what follows from them, and their rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_up
+from gemmlab.kernels.ptx.ops import MAILBOX_BYTES
+from gemmlab.kernels.ptx.plan import (
+    CHUNK,
+    ELEMENT,
+    GPU_RULES,
+    SOURCE_SWAP,
+    WARP,
+    Gpu,
+    GpuPlan,
+    Layout,
+    Operand,
+    padded,
+    register_limit,
+    whole_clusters,
+)
+from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
+from gemmlab.problem import Problem
+
+WARPGROUP = 4 * WARP
+SPAN = 64  # elements in the 128 bytes that the swizzle permutes, and rows in a wgmma
+SPAN_BYTES = SPAN * ELEMENT
+SWIZZLE_BYTES = 8 * SPAN_BYTES  # the pattern repeats every eight rows, so boxes begin at multiples of this
+MAX_STAGES = 24
+BARRIER_BYTES = 16 * (MAX_STAGES + 1)  # a full and an empty one for each stage, and for the tickets
+OTHER_REGISTERS = 32  # what a consumer needs besides its sums
+REGISTER_SPLITS = {1: (255, 0), 2: (232, 40), 3: (160, 32), 4: (112, 32)}  # a consumer's and the producer's
+TILES = (8, 16, 32, 64, 96, 128, 192, 256)
+
+FORKS = declare(
+    Fork("MacroTile0", "MTM", 128, TILES, "A workgroup's tile along M.", range(8, 513, 8)),
+    Fork("MacroTile1", "MTN", 128, TILES, "A workgroup's tile along N.", range(8, 513, 8)),
+    SOURCE_SWAP,
+    Fork("Consumers", "C", 2, (1, 2, 3, 4), "Warpgroups that multiply. They divide the tile's rows among them."),
+    Fork("DepthU", "DU", 64, (64, 128, 256), "K in one stage."),
+    Fork(
+        "Stages", "S", 0, (2, 3, 4, 5, 6, 8, 12, 0),
+        "Stages in the ring. 0 is as many as fit; with fewer, two workgroups may share a multiprocessor.",
+        range(MAX_STAGES + 1),
+    ),
+    Fork("ClusterM", "CM", 1, (1, 2), "Workgroups along M that each fetch a part of their common B, for all of them."),
+    Fork("ClusterN", "CN", 1, (1, 2), "Likewise along N, for A."),
+    Fork(
+        "FixUp", "FU", "last", ("last", "shared", "cluster"),
+        "Who sums the parts of GlobalSplitU. last: the last to arrive. shared: each sums a slice, through the "
+        "workspace. cluster: each sums a slice, through the shared memory of a cluster.",
+    ),
+    Fork(
+        "Epilogue", "E", "staged", ("staged", "direct"),
+        "staged: through shared memory and tensor stores, which finish during the next tile. direct: from registers. "
+        "It is direct anyway where D's columns are not whole multiples of 16 bytes.",
+    ),
+    Fork("NonTemporalA", "NTA", 0, (0, 1), "A is read once, so the L2 cache may evict it first."),
+    Fork("NonTemporalB", "NTB", 0, (0, 1), "Likewise B."),
+    Fork(
+        "DependentLaunch", "PDL", 0, (0, 1, 2),
+        "Programmatic dependent launch: the kernel sets itself up while the one before it in the stream finishes. "
+        "It invites the next one at its own start (1), or after its last load (2).",
+    ),
+    Fork(
+        "EarlyPrefetch", "EP", 0, (0, 2, 4, 8, 16, 32),
+        "Begin by prefetching this many iterations into the L2 cache, before any wait for the previous kernel.",
+        range(257),
+    ),
+    SCHEDULE_FORKS,
+)  # fmt: skip
+
+
+class TensorMap(NamedTuple):
+    """What the copy engine is told of a matrix. Its coordinates are the contiguous axis, the other, and the batch."""
+
+    matrix: str
+    box: tuple[int, int]
+    swizzled: bool = True
+
+
+@dataclass(frozen=True)
+class HopperPlan(GpuPlan):
+    consumers: int
+    cluster_m: int
+    cluster_n: int
+    staged: bool
+    non_temporal: str  # the names of those operands
+    dependent: int
+    early_prefetch: int
+
+    @classmethod
+    def of(cls, gpu: Gpu, problem: Problem, values: Mapping[str, Any]) -> Self:
+        tile_m, tile_n, swap = values["MacroTile0"], values["MacroTile1"], bool(values["SourceSwap"])
+        rows, columns = (tile_n, tile_m) if swap else (tile_m, tile_n)
+        consumers, depth = values["Consumers"], min(values["DepthU"], round_up(max(problem.k, 1), SPAN))
+        blocks = ceil_div(rows, SPAN * consumers)
+        cluster_m = min(values["ClusterM"], ceil_div(problem.m, tile_m))
+        cluster_n = min(values["ClusterN"], ceil_div(problem.n, tile_n))
+        tiles = ceil_div(problem.m, tile_m * cluster_m), ceil_div(problem.n, tile_n * cluster_n), problem.batch
+        schedule = Schedule.of(tiles, ceil_div(problem.k, depth), values, whole_clusters(gpu, cluster_m * cluster_n))
+        fix_up = values["FixUp"] if schedule.mode == 0 and schedule.split > 1 else "last"
+        whole_chunks = problem.m % CHUNK == 0 and problem.stored("d")[2] % CHUNK == 0
+        plan = cls(
+            gpu, padded(problem), swap, tile_m, tile_n, depth, values["Stages"],
+            Layout(4 * consumers, 4, 16, SPAN * blocks, 0, blocks, SPAN, columns // 8),
+            fix_up, schedule, consumers, cluster_m, cluster_n,
+            staged=values["Epilogue"] == "staged" and whole_chunks and fix_up == "last",
+            non_temporal="a" * values["NonTemporalA"] + "b" * values["NonTemporalB"],
+            dependent=values["DependentLaunch"],
+            early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
+        )  # fmt: skip
+        fit = plan._room_for_stages() // plan.stage_bytes
+        useful = MAX_STAGES if schedule.mode else min(schedule.part_length, MAX_STAGES)
+        # A stage is released one iteration late, so with a single one the producer would wait for ever.
+        return replace(plan, stages=max(min(plan.stages or fit, useful), 2))
+
+    def spread(self, axis: str) -> int:
+        return self.cluster_m if axis == "m" else self.cluster_n
+
+    @property
+    def cluster(self) -> int:
+        return self.schedule.split if self.fix_up == "cluster" else self.ranks
+
+    def sharers(self, operand: Operand) -> int:
+        """The workgroups that want the same tile of this operand."""
+        return self.cluster_n if operand.axis == "m" else self.cluster_m
+
+    # Registers
+
+    @property
+    def registers(self) -> int:
+        return 4 * self.layout.fragments + OTHER_REGISTERS
+
+    @property
+    def moves_registers(self) -> bool:
+        """Whether the producer must give up registers. That takes a whole warpgroup, where one warp would do."""
+        return self.consumers > 1 and self.registers + 16 > register_limit(self.layout.threads + WARP)
+
+    @property
+    def threads(self) -> int:
+        return self.layout.threads + (WARPGROUP if self.moves_registers else WARP)
+
+    # Shared memory: the stages, the epilogue's boxes, the barriers and the mailbox. A stage is slabs of 64 along K.
+
+    def slab_bytes(self, operand: Operand) -> int:
+        return (operand.extent if operand.along_k else round_up(operand.extent, SPAN)) * SPAN_BYTES
+
+    def box_extent(self, operand: Operand) -> int:
+        """Along M or N, in one copy. A box is 64 elements along the contiguous axis and at most 256 along the other."""
+        return operand.extent // ceil_div(operand.extent, 256) if operand.along_k else SPAN
+
+    @cached_property
+    def stage_bytes(self) -> int:
+        return (self.slab_bytes(self.rows) + self.slab_bytes(self.columns)) * self.depth // SPAN
+
+    @property
+    def box_bytes(self) -> int:
+        return min(self.columns.extent, SPAN) * SPAN_BYTES
+
+    def _room_for_stages(self) -> int:
+        epilogue = self.consumers * self.box_bytes if self.staged and self.schedule.mode else 0
+        return self.gpu.shared_bytes - BARRIER_BYTES - MAILBOX_BYTES - epilogue
+
+    @property
+    def boxes(self) -> int:
+        """How many boxes of D each consumer can have on their way at once."""
+        wanted = self.layout.blocks * ceil_div(self.columns.extent, SPAN)
+        spare = max(self._room_for_stages() - self.stages * self.stage_bytes, 0) // (self.consumers * self.box_bytes)
+        return min(wanted, 1 + spare) if self.schedule.mode else wanted
+
+    @property
+    def boxes_offset(self) -> int:
+        """Without a persistent loop the stages are finished with by then, and the boxes take their place."""
+        return self.stages * self.stage_bytes if self.schedule.mode else 0
+
+    @cached_property
+    def barriers_offset(self) -> int:
+        boxes = self.boxes_offset + self.consumers * self.boxes * self.box_bytes if self.staged else 0
+        return max(self.stages * self.stage_bytes, boxes, self.slot_bytes * (self.fix_up == "cluster"))
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.barriers_offset + BARRIER_BYTES + MAILBOX_BYTES
+
+    @property
+    def maps(self) -> dict[str, TensorMap]:
+        maps = {}
+        for operand in (self.operand("a"), self.operand("b")) if self.problem.k else ():
+            rows = (self.box_extent(operand) if operand.along_k else SPAN) // self.sharers(operand)
+            maps[f"map_{operand.name}"] = TensorMap(operand.name, (SPAN, rows))
+        if self.staged and self.columns.extent >= SPAN:
+            maps["map_d"] = TensorMap("d", (SPAN, SPAN))
+        if self.staged and (rest := self.columns.extent % SPAN):
+            maps["map_d_rest"] = TensorMap("d", (rest, SPAN), False) if self.swap else TensorMap("d", (SPAN, rest))
+        return maps
+
+
+def _rows(plan: HopperPlan) -> str | None:
+    rows = plan.rows.extent
+    return f"{rows} rows are not a multiple of 64 × {plan.consumers}" if rows % (SPAN * plan.consumers) else None
+
+
+def _multicast(plan: HopperPlan) -> str | None:
+    columns = plan.columns
+    if columns.along_k and columns.extent % (8 * plan.sharers(columns)):
+        return f"{columns.extent} columns are not a multiple of 8 × {plan.sharers(columns)}"
+    return None
+
+
+def _cluster(plan: HopperPlan) -> str | None:
+    if plan.ranks > 1 and (plan.fix_up == "cluster" or plan.schedule.mode >= 4):
+        return f"it shares operands, and also has {'FixUp cluster' if plan.schedule.mode == 0 else 'a queue'}"
+    return at_most(plan.cluster, 8, "workgroups in a cluster")
+
+
+RULES: tuple[Rule[Any], ...] = (
+    Rule("rows", "Each consumer takes whole blocks of 64 rows, on the side that SourceSwap names.", _rows),
+    Rule(
+        "columns",
+        "A wgmma has at most 256 columns, and ptxas wants its sums to fit in the registers that a thread starts with.",
+        lambda plan: at_most(plan.columns.extent, min(256, 2 * (register_limit(plan.threads) - 26)), "columns"),
+    ),
+    Rule(
+        "registers",
+        "A consumer keeps its part of the tile in registers, and the warpgroups share 65,536 of them.",
+        lambda plan: at_most(plan.registers, REGISTER_SPLITS[plan.consumers][0], "registers a thread"),
+    ),
+    Rule("multicast", "Each workgroup's part of a shared operand is whole 8-row swizzle patterns.", _multicast),
+    Rule(
+        "cluster",
+        "A cluster has up to 8 workgroups. It shares operands in step, or sums one tile; tickets go to one workgroup.",
+        _cluster,
+    ),
+    *GPU_RULES,
+)

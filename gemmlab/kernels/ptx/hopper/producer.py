@@ -1,0 +1,152 @@
+"""The producer: one thread that runs ahead through the same work items, and keeps the ring of stages full."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gemmlab.kernels.ptx.epilogue import locate
+from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, HopperPlan
+from gemmlab.kernels.ptx.hopper.ring import EMPTY, FULL, stage_ring, ticket_ring
+from gemmlab.kernels.ptx.ops import Ptx, at, braces
+from gemmlab.kernels.ptx.plan import Operand
+from gemmlab.kernels.tile import TileBody, WorkItem
+
+COPY = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+
+class ProducerOps(Ptx):
+    """It is alone, so it is its own leader and waits at no barrier."""
+
+    plan: HopperPlan
+
+    @contextmanager
+    def leader(self) -> Iterator[None]:
+        yield
+
+    def barrier(self) -> None:
+        pass
+
+    def draw_ticket(self, ticket: str, queue: int, tickets: int) -> None:
+        ring = ticket_ring(self, self.plan)
+        barriers = ring.wait(EMPTY, "have the consumers read the last ticket?")
+        self.count(ticket, queue, tickets, "draw a ticket")
+        self.code("st.shared.b32", self.mailbox(1), ticket)
+        self.code("mbarrier.arrive.shared.b64", "_", at(barriers, FULL))
+        ring.advance()
+
+
+class Producer(TileBody):
+    sums = False
+
+    def __init__(self, ops: ProducerOps, plan: HopperPlan) -> None:
+        self.ops, self.code, self.plan, self.ring = ops, ops.code, plan, stage_ring(ops, plan)
+        self.ring.enter(producer=True)
+        if plan.schedule.mode >= 4:
+            ticket_ring(ops, plan).enter(producer=True)
+        if plan.non_temporal:
+            ops.let("read_once", "createpolicy.fractional.L2::evict_first.b64", kind="b64")
+        if plan.cluster_m > 1:
+            ops.let(
+                "sharers_b", "shl.b32", 0b11, ops.let("column_rank", "and.b32", "%rank", 2), note="ranks that want B"
+            )
+            ops.let("mask_b", "cvt.u16.u32", "%sharers_b", kind="b16")
+        if plan.cluster_n > 1:
+            first = "%rank_m" if plan.cluster_m > 1 else 0
+            ops.let("sharers_a", "shl.b32", 1 | 1 << plan.cluster_m, first, note="ranks that want A")
+            ops.let("mask_a", "cvt.u16.u32", "%sharers_a", kind="b16")
+        if plan.early_prefetch:
+            ops.move(ops.variable("waited"), 0)
+        else:
+            self._wait_for_previous_kernel()
+
+    def _wait_for_previous_kernel(self) -> None:
+        if self.plan.dependent:
+            self.code("griddepcontrol.wait", note="its results may be our operands", forks=("DependentLaunch",))
+
+    def compute(self, item: WorkItem) -> None:
+        ops, plan = self.ops, self.plan
+        if not plan.problem.k:
+            return
+        locate(ops, plan, item)
+        if plan.early_prefetch:
+            self._prefetch(item)
+        note = "The copy engine fills each stage, with zeros past any edge."
+        with (
+            self.code.section("Load loop", note, ("DepthU", "Stages")),
+            self._along_k("LoadLoop", item.begin, item.end),
+        ):
+            full = at(self.ring.wait(EMPTY, "have all its readers released this stage?"), FULL)
+            self.code("mbarrier.arrive.expect_tx.shared.b64", "_", full, plan.stage_bytes, note="full at this size")
+            stage = ops.let("stage_address", "mad.lo.s32", self.ring.index, plan.stage_bytes, "%shared")
+            for operand, start in (plan.rows, 0), (plan.columns, plan.slab_bytes(plan.rows)):
+                for offset, source in self._boxes(operand, item):
+                    self._copy(operand, stage, start + offset, source, full)
+            self.ring.advance()
+
+    def finish(self) -> None:
+        if self.plan.dependent == 2:
+            self.code("griddepcontrol.launch_dependents", forks=("DependentLaunch",))
+        if self.plan.ranks > 1:
+            with self.code.section("Drain", "Peers signal our barriers, so we stay until every stage is released."):
+                left = self.ops.let("stages_left", "mov.b32", self.plan.stages)
+                again = self.code.label("DrainLoop")
+                self.ring.wait(EMPTY, "")
+                self.ring.advance()
+                self.ops.compute(left, left, "-", 1)
+                self.ops.branch(again, left, ">", 0)
+
+    @contextmanager
+    def _along_k(self, name: str, begin: str, end: str, step: int = 1) -> Iterator[None]:
+        ops, depth = self.ops, self.plan.depth
+        k, stop = ops.let("k", "mul.lo.s32", begin, depth), ops.let("k_end", "mul.lo.s32", end, depth)
+        again = self.code.label(name)
+        yield
+        ops.compute(k, k, "+", step * depth)
+        ops.branch(again, k, "<", stop)
+
+    def _prefetch(self, item: WorkItem) -> None:
+        ops, s = self.ops, self.plan.schedule
+        note = (
+            "The tiles that read the same part of an operand take its iterations in turn, so each is asked for once.\n"
+            "The L2 cache is coherent, so this is safe even while the previous kernel writes the operands."
+        )
+        with self.code.section("Early prefetch", note, ("EarlyPrefetch",)), ops.when("%waited", "==", 0, "Waited"):
+            end = ops.let("prefetch_end", "add.s32", item.begin, self.plan.early_prefetch)
+            ops.compute(end, end, "min", item.end)
+            for name, turn, readers in ("a", item.tile_n, s.tiles_n), ("b", item.tile_m, s.tiles_m):
+                begin = ops.let("prefetch_begin", "add.s32", item.begin, turn)
+                with ops.when(begin, "<", end, "Prefetched"), self._along_k("PrefetchLoop", begin, end, readers):
+                    for _, source in self._boxes(self.plan.operand(name), item):
+                        self.code("cp.async.bulk.prefetch.tensor.3d.L2.global", source, note=name.upper())
+            self._wait_for_previous_kernel()
+            ops.move("%waited", 1)
+
+    def _boxes(self, operand: Operand, item: WorkItem) -> Iterator[tuple[int, str]]:
+        """Each box of one iteration: its offset in the operand's part of a stage, and its map with coordinates."""
+        ops, plan, first = self.ops, self.plan, f"%first_{operand.axis}"
+        for slab in range(plan.depth // SPAN):
+            for box in range(0, operand.extent, plan.box_extent(operand)):
+                k = ops.let("box_k", "add.s32", "%k", slab * SPAN) if slab else "%k"
+                free = ops.let("box_free", "add.s32", first, box) if box else first
+                inner, outer = (k, free) if operand.along_k else (free, k)
+                if plan.sharers(operand) > 1:
+                    outer = ops.let("box_row", "mad.lo.s32", *self._own_part(operand), outer, note="our part of it")
+                offset = slab * plan.stage_bytes * SPAN // plan.depth + box * SPAN_BYTES
+                yield offset, f"[%map_{operand.name}, {braces((inner, outer, item.batch))}]"
+
+    def _own_part(self, operand: Operand) -> tuple[str, int]:
+        """This workgroup's place among those that share the operand, and the rows of a box that each fetches."""
+        return "%rank_n" if operand.axis == "m" else "%rank_m", self.plan.maps[f"map_{operand.name}"].box[1]
+
+    def _copy(self, operand: Operand, stage: str, offset: int, source: str, full: str) -> None:
+        op, extras, forks = COPY, list[str](), list[str]()
+        if self.plan.sharers(operand) > 1:
+            part, rows = self._own_part(operand)
+            stage = self.ops.let("part_address", "mad.lo.s32", part, rows * SPAN_BYTES, stage)
+            op += ".multicast::cluster"
+            extras.append(f"%mask_{operand.name}")
+            forks.append("ClusterN" if operand.axis == "m" else "ClusterM")
+        if operand.name in self.plan.non_temporal:
+            op += ".L2::cache_hint"
+            extras.append("%read_once")
+            forks.append(f"NonTemporal{operand.name.upper()}")
+        self.code(op, at(stage, offset), source, full, *extras, note=operand.name.upper(), forks=tuple(forks))

@@ -1,0 +1,201 @@
+"""PTX's scalar operations. Registers are virtual, so each has a name, and ptxas decides where it lives."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from textwrap import wrap
+
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.ptx.plan import WARP, GpuPlan
+from gemmlab.kernels.scalars import Operator, Scalars, Value
+from gemmlab.kernels.schedule import FLAG_BYTES
+from gemmlab.kernels.trace import ROW_BYTES
+
+# Every kernel's last parameters. Those that say where A and B are come before them.
+PARAMETERS = {"d": "u64", "workspace": "u64", "flags": "u64", "trace": "u64", "alpha": "f32", "beta": "f32", "dynamic": "u32"}  # fmt: skip
+TENSOR_MAP = "map"
+OPCODES = {"+": "add.s32", "-": "sub.s32", "*": "mul.lo.s32", "/": "div.u32", "%": "rem.u32", "&": "and.b32", "min": "min.s32"}  # fmt: skip
+TESTS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+MAILBOX_BYTES = 16  # at the end of shared memory: a word for broadcasts, and one for tickets
+SUMMING_BARRIER = 1  # barrier 0 is the whole workgroup's
+
+
+def at(base: str, offset: int = 0) -> str:
+    return f"[{base} + {offset}]" if offset else f"[{base}]"
+
+
+def braces(registers: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, registers)) + "}"
+
+
+class Ptx(Scalars):
+    """For the threads that hold sums, which are the first of the workgroup. Its leader is thread 0."""
+
+    def __init__(self, code: Listing, plan: GpuPlan) -> None:
+        super().__init__(code)
+        self.plan = plan
+
+    # Registers
+
+    def register(self, name: str, kind: str = "b32") -> str:
+        self.code.registers.setdefault(f"%{name}", kind)
+        return f"%{name}"
+
+    def array(self, name: str, count: int, kind: str) -> list[str]:
+        self.code.registers.setdefault(f"%{name}<{count}>", kind)
+        return [f"%{name}{index}" for index in range(count)]
+
+    def variable(self, name: str) -> str:
+        return self.register(name)
+
+    def let(self, name: str, op: str, *operands: object, kind: str = "b32", note: str = "", when: str = "") -> str:
+        """An instruction whose result goes to the register of this name."""
+        self.code(op, self.register(name, kind), *operands, note=note, when=when)
+        return f"%{name}"
+
+    def test(self, name: str, a: Value, comparison: str, b: Value, also: str = "", note: str = "") -> str:
+        """A predicate: the comparison holds, and so does `also`."""
+        op, rest = f"setp.{TESTS[comparison]}{'.and' * bool(also)}.s32", [also] * bool(also)
+        return self.let(name, op, a, b, *rest, kind="pred", note=note)
+
+    def parameter(self, name: str) -> str:
+        kind = PARAMETERS.get(name, "u64")
+        return self.let(name, f"ld.param.{kind}", f"[arg_{name}]", kind="f32" if kind == "f32" else f"b{kind[1:]}")
+
+    def pointer(self, name: str, base: str, *terms: tuple[str, int], note: str = "") -> str:
+        """`base` plus each index times its stride in bytes, in 64 bits."""
+        for index, stride in terms:
+            if stride < 2**31:
+                base = self.let(name, "mad.wide.s32", index, stride, base, kind="b64", note=note)
+            else:
+                wide = self.let("wide", "cvt.s64.s32", index, kind="b64")
+                base = self.let(name, "mad.lo.s64", wide, stride, base, kind="b64", note=note)
+        return base
+
+    @contextmanager
+    def entry(self, inputs: Mapping[str, str], *directives: str) -> Iterator[None]:
+        """The kernel's frame. Inside it, `thread`, `warp`, `lane`, `worker` and `shared` are set."""
+        code, plan = self.code, self.plan
+        with code.section(
+            "Entry", f"Launch {plan.workgroups} workgroups with {plan.shared_bytes} bytes of shared memory."
+        ):
+            for text in ".version 8.0", f".target {plan.gpu.arch}", ".address_size 64":
+                code.directive(text)
+            code.directive(".extern .shared .align 1024 .b8 shared_memory[];")
+            code.directive(".visible .entry gemm(")
+            declared = [
+                f".align 64 .b8 arg_{name}[128]" if kind == TENSOR_MAP else f".{kind} arg_{name}"
+                for name, kind in {**inputs, **PARAMETERS}.items()
+            ]
+            for text in declared:
+                code.directive(f"    .param {text}{')' if text is declared[-1] else ','}")
+            for text in f".maxntid {plan.threads}", f".minnctapersm {plan.occupancy}", *directives, "{":
+                code.directive(text)
+        with code.section("Registers") as declarations:
+            pass
+        self._identify()
+        yield
+        with code.section("Return"):
+            code("ret")
+            code.directive("}")
+        names = defaultdict(list)
+        for name, kind in code.registers.items():
+            names[kind].append(name)
+        with code.reopen(declarations):
+            for kind, group in names.items():
+                for line in wrap(", ".join(group), 100):
+                    code.directive(f"    .reg .{kind:<4} {line.rstrip(',')};")
+
+    def _identify(self) -> None:
+        plan = self.plan
+        with self.code.section("Who am I"):
+            thread = self.let("thread", "mov.u32", "%tid.x")
+            self.let("lane", "and.b32", thread, WARP - 1)
+            warp = self.let("warp", "shr.u32", thread, 5)
+            self.code("shfl.sync.idx.b32", warp, warp, 0, 31, -1, note="shows ptxas that it is uniform in the warp")
+            self.test("is_leader", thread, "==", 0)
+            self.let("shared", "mov.u32", "shared_memory")
+            worker = self.let("worker", "mov.u32", "%clusterid.x" if plan.ranks > 1 else "%ctaid.x")
+            if plan.schedule.has_static:
+                self.compute(worker, plan.schedule.grid - 1, "-", worker, "those that others wait for start first")
+            if plan.ranks > 1:
+                self.let("rank", "mov.u32", "%cluster_ctarank")
+            if plan.schedule.mode == 5:
+                self.parameter("dynamic")
+
+    def mailbox(self, word: int) -> str:
+        return at("%shared", self.plan.shared_bytes - MAILBOX_BYTES + 4 * word)
+
+    # Arithmetic and branches
+
+    def move(self, to: str, value: Value, note: str = "") -> None:
+        self.code("mov.b32", to, value, note=note)
+
+    def arithmetic(self, to: str, a: Value, operator: Operator, b: Value, note: str) -> None:
+        self.code(OPCODES[operator], to, a, b, note=note)
+
+    def branch(self, label: str, a: Value, comparison: str, b: Value, note: str = "") -> None:
+        self.code("bra", label, when=self.test("taken", a, comparison, b), note=note)
+
+    def jump(self, label: str, note: str = "") -> None:
+        self.code("bra", label, note=note)
+
+    @contextmanager
+    def only(self, predicate: str, otherwise: str, note: str = "") -> Iterator[None]:
+        """Code for the threads whose predicate holds."""
+        label = self.code.new_label(otherwise)
+        self.code("bra", label, when=f"!{predicate}", note=note)
+        yield
+        self.code.place(label)
+
+    # Flags. Each workgroup of a cluster has its own set.
+
+    def _flag(self, flag: Value) -> str:
+        own = [("%rank", self.plan.schedule.flags * FLAG_BYTES)] * (self.plan.ranks > 1)
+        flags = self.pointer("flag_address", self.parameter("flags"), *own)
+        if isinstance(flag, int):
+            return at(flags, flag * FLAG_BYTES)
+        return at(self.pointer("flag_address", flags, (flag, FLAG_BYTES)))
+
+    def fetch_add(self, old: str, flag: Value, amount: Value, note: str = "") -> None:
+        self.code("atom.acq_rel.gpu.global.add.s32", old, self._flag(flag), amount, note=note)
+
+    def release(self, flag: Value, value: Value, note: str = "") -> None:
+        self.code("st.release.gpu.global.b32", self._flag(flag), value, note=note)
+
+    def clear(self, flag: Value, note: str = "") -> None:
+        self.code("st.relaxed.gpu.global.b32", self._flag(flag), 0, note=note)
+
+    def acquire(self, to: str, flag: Value, note: str = "") -> None:
+        self.code("ld.acquire.gpu.global.b32", to, self._flag(flag), note=note)
+
+    def pause(self) -> None:
+        """Nothing: a poll takes a trip to the L2 cache, during which other warps run."""
+
+    def record(self, row: str, values: Sequence[Value]) -> None:
+        first = self.test("first_rank", "%rank", "==", 0) if self.plan.ranks > 1 else ""
+        address = self.pointer("trace_address", self.parameter("trace"), (row, ROW_BYTES))
+        for index, value in enumerate((*values, self.let("unit", "mov.u32", "%smid"))):
+            self.code("st.global.b32", at(address, 8 * index), value, when=first)
+        now = self.let("now", "mov.u64", "%globaltimer", kind="b64", note="nanoseconds")
+        self.code("st.global.b64", at(address, ROW_BYTES - 8), now, when=first)
+
+    # Threads
+
+    @contextmanager
+    def leader(self) -> Iterator[None]:
+        with self.only("%is_leader", "LeaderDone"):
+            yield
+
+    def barrier(self) -> None:
+        self.code("bar.sync", SUMMING_BARRIER, self.plan.layout.threads)
+
+    def cluster_barrier(self) -> None:
+        self.code("barrier.cluster.arrive")
+        self.code("barrier.cluster.wait")
+
+    def broadcast(self, variable: str) -> None:
+        self.code("st.shared.b32", self.mailbox(0), variable, when="%is_leader")
+        self.barrier()
+        self.code("ld.shared.b32", variable, self.mailbox(0))
+        self.barrier()

@@ -1,0 +1,182 @@
+"""What the NVIDIA writers have in common: the device, the operands, the accumulators' layout and the shared rules."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gemmlab.kernels.forks import Fork, Rule, at_most, round_up
+from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_RULES, Schedule
+from gemmlab.problem import Problem
+
+ELEMENT = 2  # bytes in f16 and bf16
+CHUNK = 8  # elements in 16 bytes, the unit of every copy to shared memory
+WARP = 32
+RESERVED_SHARED = 1024  # what the system takes for each workgroup
+
+SOURCE_SWAP = Fork(
+    "SourceSwap", "SS", 1, (0, 1),
+    "Which operand gives the matrix instruction its rows: 0 is A, 1 is B. The rows come in multiples of 64 "
+    "(16 on sm_80), and the columns in multiples of 8, so a small or awkward size belongs on the columns.",
+)  # fmt: skip
+
+
+class Gpu(NamedTuple):
+    arch: str
+    multiprocessors: int
+    shared_bytes: int  # the most that one workgroup may have
+
+
+class Operand(NamedTuple):
+    name: str  # "a" or "b"
+    axis: str  # its free axis, "m" or "n"
+    size: int  # along that axis
+    extent: int  # of a workgroup's tile along that axis
+    along_k: bool  # whether K is contiguous
+    leading: int
+    batch_stride: int
+
+
+class Layout(NamedTuple):
+    """Where the sums are. A fragment is 16 rows by 8 columns, held by a warp in four registers a thread.
+
+    Warp w's first fragment is at row (w mod group)·warp_rows + (w div group)·group_rows, and at
+    column (w div group)·group_columns.
+    """
+
+    warps: int
+    group: int
+    warp_rows: int
+    group_rows: int
+    group_columns: int
+    blocks: int  # a warp's fragments down
+    block_rows: int  # from one to the next
+    width: int  # a warp's fragments across
+
+    @property
+    def fragments(self) -> int:
+        return self.blocks * self.width
+
+    @property
+    def threads(self) -> int:
+        return WARP * self.warps
+
+
+@dataclass(frozen=True)
+class GpuPlan(ABC):
+    gpu: Gpu
+    problem: Problem  # with the leading dimensions that the kernel addresses: see `padded`
+    swap: bool
+    tile_m: int
+    tile_n: int
+    depth: int
+    stages: int
+    layout: Layout
+    fix_up: str
+    schedule: Schedule
+
+    def spread(self, axis: str) -> int:
+        """Workgroups along "m" or "n" in one worker of the schedule."""
+        return 1
+
+    @property
+    def ranks(self) -> int:
+        return self.spread("m") * self.spread("n")
+
+    @property
+    def threads(self) -> int:
+        return self.layout.threads
+
+    @property
+    @abstractmethod
+    def shared_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def registers(self) -> int:
+        """The fewest with which a thread's main loop does not spill."""
+
+    def operand(self, name: str) -> Operand:
+        p = self.problem
+        _, columns, leading = p.stored(name)
+        if name == "a":
+            return Operand("a", "m", p.m, self.tile_m, p.trans[0] != "N", leading, columns * leading)
+        return Operand("b", "n", p.n, self.tile_n, p.trans[1] == "N", leading, columns * leading)
+
+    @property
+    def rows(self) -> Operand:
+        return self.operand("b" if self.swap else "a")
+
+    @property
+    def columns(self) -> Operand:
+        return self.operand("a" if self.swap else "b")
+
+    @property
+    def workgroups(self) -> int:
+        return self.schedule.workers * self.ranks
+
+    @property
+    def slot_bytes(self) -> int:
+        return 4 * self.tile_m * self.tile_n
+
+    @property
+    def workspace_bytes(self) -> int:
+        return 0 if self.fix_up == "cluster" else self.schedule.slots * self.ranks * self.slot_bytes
+
+    @property
+    def flag_bytes(self) -> int:
+        return self.schedule.flags * self.ranks * FLAG_BYTES if self.workspace_bytes or self.schedule.mode >= 4 else 0
+
+    @property
+    def occupancy(self) -> int:
+        """Workgroups on one multiprocessor. The kernel asks the assembler to leave registers for this many."""
+        return occupancy(self.gpu, self.threads, self.registers, self.shared_bytes)
+
+    @property
+    def resident(self) -> int:
+        """Workers that surely run at the same time."""
+        return whole_clusters(self.gpu, self.ranks) * self.occupancy
+
+
+def padded(problem: Problem) -> Problem:
+    """Copies to shared memory need rows that begin on 16 bytes. A launch first copies an input whose rows do not."""
+    lda, ldb = (round_up(problem.stored(name)[2], CHUNK) for name in "ab")
+    return replace(problem, lda=lda, ldb=ldb, beta=None)
+
+
+def register_limit(threads: int, workgroups: int = 1) -> int:
+    """Each quarter of a multiprocessor has 16,384 registers for its warps, which get them 8 a thread at a time."""
+    warps = round_up(workgroups * threads // WARP, 4) // 4
+    return min(16384 // (WARP * warps) // 8 * 8, 255)
+
+
+def occupancy(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> int:
+    two_fit = 2 * shared_bytes + RESERVED_SHARED <= gpu.shared_bytes and registers <= register_limit(threads, 2)
+    return 2 if two_fit else 1
+
+
+def whole_clusters(gpu: Gpu, size: int) -> int:
+    """A cluster stays within one group of 16 or 18 multiprocessors, so those larger than a pair leave some unused."""
+    return max((gpu.multiprocessors if size <= 2 else gpu.multiprocessors * 10 // 11) // size, 1)
+
+
+def _co_residency(plan: GpuPlan) -> str | None:
+    waits = plan.fix_up == "shared" or plan.schedule.shares_cut_tiles
+    return at_most(plan.schedule.workers, plan.resident, "workers resident at once") if waits else None
+
+
+GPU_RULES: tuple[Rule[GpuPlan], ...] = (
+    Rule(
+        "shared memory",
+        "The stages, and whatever the epilogue stages, must fit in a multiprocessor's shared memory.",
+        lambda plan: at_most(plan.shared_bytes, plan.gpu.shared_bytes, "bytes of shared memory"),
+    ),
+    Rule("co-residency", "Workers that wait for each other's partial sums must all be running.", _co_residency),
+    Rule(
+        "displacement",
+        "D's columns are reached by displacements of 32 bits, unless SourceSwap puts them on the rows.",
+        lambda plan: (
+            None if plan.swap else at_most(plan.tile_n * plan.problem.stored("d")[2] * ELEMENT, 2**31 - 1, "bytes")
+        ),
+    ),
+    *SCHEDULE_RULES,
+)

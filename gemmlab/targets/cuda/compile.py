@@ -1,0 +1,87 @@
+"""From PTX to a cubin, with ptxas or else the driver, and from a cubin to SASS."""
+
+import ctypes
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.targets.cuda import driver
+from gemmlab.targets.elf import code_bytes
+
+
+class Cubin(NamedTuple):
+    binary: bytes
+    report: str  # what the compiler said
+
+    @property
+    def resources(self) -> dict[str, int]:
+        patterns = {"registers": r"[Uu]sed (\d+) registers", "spill_bytes": r"(\d+) bytes spill stores"}
+        found = {
+            name: int(match[1]) for name, pattern in patterns.items() if (match := re.search(pattern, self.report))
+        }
+        return found | {"code_bytes": code_bytes(self.binary)}
+
+
+@cache
+def find_tool(name: str) -> str | None:
+    """On the PATH, in a CUDA toolkit, or in one of NVIDIA's wheels."""
+    toolkits = [Path(home, "bin") for home in (os.environ.get("CUDA_HOME"), "/usr/local/cuda") if home]
+    spec = importlib.util.find_spec("nvidia")
+    wheels = [
+        folder for root in (spec and spec.submodule_search_locations) or () for folder in Path(root).glob("*/bin")
+    ]
+    return shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, [*toolkits, *sorted(wheels)])))
+
+
+def compile_ptx(source: str, arch: str, ordinal: int | None) -> Cubin | None:
+    """None if there is neither ptxas nor a GPU, whose number is `ordinal`."""
+    if ptxas := find_tool("ptxas"):
+        with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
+            Path(folder, "kernel.ptx").write_text(source, encoding="ascii", errors="replace")
+            report = _run([ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"], folder, "assemble")
+            return Cubin(Path(folder, "kernel.cubin").read_bytes(), report)
+    return None if ordinal is None else compile_in_driver(source, ordinal)
+
+
+def compile_in_driver(source: str, ordinal: int) -> Cubin:
+    api, text, log, errors = driver.api(), source.encode("ascii", "replace") + b"\0", bytearray(8192), bytearray(8192)
+    settings = {
+        "INFO_LOG_BUFFER": log, "INFO_LOG_BUFFER_SIZE_BYTES": len(log),
+        "ERROR_LOG_BUFFER": errors, "ERROR_LOG_BUFFER_SIZE_BYTES": len(errors), "LOG_VERBOSE": 1,
+    }  # fmt: skip
+    options = [getattr(api.CUjit_option, f"CU_JIT_{name}") for name in settings]
+    with driver.current(ordinal), driver.outside_capture():
+        link = driver.call("cuLinkCreate", len(options), options, list(settings.values()))
+        try:
+            driver.call("cuLinkAddData", link, api.CUjitInputType.CU_JIT_INPUT_PTX, text, len(text), b"gemm", 0, [], [])
+            address, size = driver.call("cuLinkComplete", link)
+            return Cubin(ctypes.string_at(int(address), size), log.partition(b"\0")[0].decode())
+        except KernelError as error:
+            complaint = errors.partition(b"\0")[0].decode() or str(error)
+            raise KernelError(f"The listing does not assemble:\n{complaint}") from None
+        finally:
+            api.cuLinkDestroy(link)
+
+
+def disassemble(cubin: bytes | None) -> str:
+    nvdisasm = find_tool("nvdisasm")
+    if not nvdisasm or cubin is None:
+        raise UnsupportedError("SASS needs ptxas and nvdisasm: pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm.")
+    with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
+        Path(folder, "kernel.cubin").write_bytes(cubin)
+        return _run([nvdisasm, "--print-code", "kernel.cubin"], folder, "disassemble")
+
+
+def _run(command: list[str], folder: str, verb: str) -> str:
+    done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    said = (done.stdout + done.stderr).decode(errors="replace")
+    if done.returncode:
+        raise KernelError("\n".join([f"The listing does not {verb}:", *said.splitlines()[:6]]))
+    return said

@@ -1,0 +1,154 @@
+"""An NVIDIA kernel that can be called on PyTorch, CuPy and NumPy arrays."""
+
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gemmlab.errors import InputError
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
+from gemmlab.kernels.trace import read_trace, trace_shape
+from gemmlab.problem import Problem, element_strides
+from gemmlab.search.space import Candidate
+from gemmlab.targets.arrays import host_view, overlap, require_apart, stored_view
+from gemmlab.targets.cuda import driver, utilities
+from gemmlab.targets.cuda.compile import Cubin, compile_ptx, disassemble
+from gemmlab.targets.cuda.launch import Launcher
+from gemmlab.targets.cuda.memory import temporary
+from gemmlab.targets.cuda.views import ALIGNMENT, View, address_of, common_ordinal, current_stream, new_like, ordinal_of
+from gemmlab.targets.kernel import Kernel, Shortcut, stored_elements
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gemmlab.targets.cuda.target import CudaTarget
+
+DEFAULT_STREAM = 0
+TRACE_WARM_UPS = 3
+
+
+class CudaKernel(Kernel):
+    suffix = ".ptx"
+    plan: GpuPlan
+
+    def __init__(
+        self, target: "CudaTarget", problem: Problem, candidate: Candidate, plan: GpuPlan, source: str | None
+    ) -> None:
+        super().__init__(problem, candidate, plan, source)
+        self._target, self._launchers = target, dict[int, Launcher]()
+
+    def write(self, *, traced: bool = False) -> Listing:
+        return self._target.family.write(self.plan, traced=traced)
+
+    @cached_property
+    def cubin(self) -> Cubin | None:
+        return compile_ptx(self.source, *self._target.compile_for())
+
+    @property
+    def binary(self) -> bytes | None:
+        return self.cubin and self.cubin.binary
+
+    @property
+    def resources(self) -> dict[str, int]:
+        """Registers, spills and code size are the compiler's, and are absent without ptxas or a driver."""
+        planned = {"shared_bytes": self.plan.shared_bytes, "workspace_bytes": self.plan.workspace_bytes}
+        return planned | (self.cubin.resources if self.cubin else {})
+
+    def sass(self) -> str:
+        """The machine code, disassembled."""
+        return disassemble(self.binary)
+
+    def launcher(self, ordinal: int) -> Launcher:
+        if ordinal not in self._launchers:
+            self.require_launchable()
+            self._target.require_card(ordinal)
+            with driver.current(ordinal):
+                self._launchers[ordinal] = Launcher(driver.load_module(self.source, self.binary), self.plan, ordinal)
+        return self._launchers[ordinal]
+
+    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+        ordinal, p = common_ordinal(a=a, b=b, out=out), self.problem
+        if ordinal is None:
+            return self._run_from_host(host_view("a", a), host_view("b", b), out, alpha, beta, dynamic)
+        if out is None:
+            out = new_like(a, (p.batch, p.n, p.m)[-max(a.ndim, b.ndim) :]).swapaxes(-1, -2)
+        views = {"a": View.of(a), "b": View.of(b)}
+        d = View.of(out)
+        if any(size > 1 and not stride for size, stride in zip(d.shape, d.strides, strict=True)):
+            raise InputError("out is broadcast, so several results would share one place.")
+        for name, view in views.items():
+            if d.overlaps(view):
+                raise overlap(name)
+        launcher = self.launcher(ordinal)
+        with driver.current(ordinal):
+            launcher.multiply(views["a"], views["b"], d, current_stream(a, ordinal), alpha, beta, dynamic)
+        return out
+
+    def _run_from_host(self, a: np.ndarray, b: np.ndarray, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+        launcher, stored, p = self.launcher(self._target.ordinal), self.plan.problem, self.problem
+        if out is None:
+            out = np.empty((p.batch, p.n, p.m)[-max(a.ndim, b.ndim) :], a.dtype).mT
+        d = host_view("out", out)
+        require_apart(d, a=a, b=b)
+        with driver.current(launcher.ordinal), ExitStack() as temporaries:
+            addresses = []
+            for matrix, array in zip("abd", (a, b, d), strict=True):
+                memory = np.zeros(stored_elements(stored, matrix), a.dtype)
+                addresses.append(temporaries.enter_context(temporary(memory.nbytes, DEFAULT_STREAM)))
+                if matrix != "d" or beta:
+                    stored_view(memory, stored, matrix)[...] = array
+                    driver.call("cuMemcpyHtoD", addresses[-1], memory.ctypes.data, memory.nbytes)
+            launcher.launch(addresses[0], addresses[1], addresses[2], DEFAULT_STREAM, alpha, beta, dynamic)
+            driver.call("cuMemcpyDtoH", memory.ctypes.data, addresses[-1], memory.nbytes)
+        d[...] = stored_view(memory, stored, "d").reshape(d.shape)
+        return out
+
+    def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
+        ordinal, stored = ordinal_of(x), self.plan.problem
+        if ordinal is None or any(stored.stored(matrix) != self.problem.stored(matrix) for matrix in "ab"):
+            return None
+        launch, context, cu = self.launcher(ordinal).launch, driver.context(ordinal), driver.api()
+        kind, shape, dynamic = type(x), tuple(result.shape), self.schedule.dynamic
+        layouts = [_layout(array) for array in (w, x, result)]
+        a_bytes, b_bytes, d_bytes = (stored_elements(stored, matrix) * ELEMENT for matrix in "abd")
+
+        def multiply(x: Any, w: Any, out: Any) -> Any:
+            if not isinstance(x, kind) or [_layout(w), _layout(x)] != layouts[:2]:
+                return None
+            out = new_like(x, shape) if out is None else out
+            if _layout(out) != layouts[2]:
+                return None
+            a, b, d = address_of(w), address_of(x), address_of(out)
+            if (a | b | d) % ALIGNMENT or -a_bytes < a - d < d_bytes or -b_bytes < b - d < d_bytes:
+                return None
+            cu.cuCtxPushCurrent(context)
+            try:
+                launch(a, b, d, current_stream(x, ordinal), 1.0, 0.0, dynamic)
+            finally:
+                cu.cuCtxPopCurrent()
+            return out
+
+        return multiply
+
+    def _trace(self, dynamic: bool) -> "pd.DataFrame":
+        ordinal, stored = self._target.ordinal, self.plan.problem
+        self._target.require_device()
+        source, rows = self.write(traced=True).text(), np.zeros(trace_shape(self.schedule), np.int64)
+        cubin = compile_ptx(source, *self._target.compile_for())
+        with driver.current(ordinal), ExitStack() as temporaries:
+            launcher = Launcher(driver.load_module(source, cubin and cubin.binary), self.plan, ordinal)
+            sizes = [*(stored_elements(stored, matrix) * ELEMENT for matrix in "abd"), rows.nbytes]
+            a, b, d, trace = (temporaries.enter_context(temporary(size, DEFAULT_STREAM)) for size in sizes)
+            for seed, (matrix, address) in enumerate({"a": a, "b": b}.items()):
+                utilities.randomise(ordinal, View.stored(address, stored, matrix), stored.dtype, seed, DEFAULT_STREAM)
+            for _ in range(TRACE_WARM_UPS + 1):
+                driver.call("cuMemsetD8Async", trace, 0, rows.nbytes, DEFAULT_STREAM)
+                launcher.launch(a, b, d, DEFAULT_STREAM, 1.0, 0.0, dynamic, trace)
+            driver.call("cuMemcpyDtoH", rows.ctypes.data, trace, rows.nbytes)
+        return read_trace(rows, ticks_per_us=1000)
+
+
+def _layout(array: Any) -> Any:
+    return hasattr(array, "dtype") and (array.dtype, array.device, array.shape, element_strides(array))

@@ -1,0 +1,106 @@
+"""Launching a loaded kernel: its parameters, its tensor maps, and copies of the arrays that it cannot use in place."""
+
+import ctypes
+import struct
+from contextlib import ExitStack
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gemmlab.kernels.ptx.hopper.plan import HopperPlan, TensorMap
+from gemmlab.kernels.ptx.ops import PARAMETERS
+from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
+from gemmlab.targets.arrays import aligned
+from gemmlab.targets.cuda import utilities
+from gemmlab.targets.cuda.driver import api, call
+from gemmlab.targets.cuda.memory import scratch_for, temporary
+from gemmlab.targets.cuda.views import View
+from gemmlab.targets.kernel import stored_elements
+
+MAP_BYTES = 128
+KEPT_ARGUMENTS = 256
+_FORMATS = {"u64": "<Q", "u32": "<I", "f32": "<f"}
+
+
+class Launcher:
+    """All methods need the device's context to be current, and only queue work."""
+
+    def __init__(self, module: Any, plan: GpuPlan, ordinal: int) -> None:
+        self.plan, self.ordinal, self._function = plan, ordinal, call("cuModuleGetFunction", module, b"gemm")
+        limit = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call("cuFuncSetAttribute", self._function, limit, plan.shared_bytes)
+        self._flag_bytes, self._workspace_bytes = plan.flag_bytes, plan.workspace_bytes
+        # Encoding a tensor map takes longer than a launch, and programs use the same addresses over and over.
+        self._arguments, self._config = lru_cache(KEPT_ARGUMENTS)(self._pack), lru_cache(64)(self._configure)
+
+    def multiply(self, a: View, b: View, d: View, stream: int, alpha: float, beta: float, dynamic: bool) -> None:
+        problem, addresses = self.plan.problem, []
+        with ExitStack() as temporaries:
+            for matrix, view in zip("abd", (a, b, d), strict=True):
+                if not view.suits(problem, matrix):
+                    size = stored_elements(problem, matrix) * ELEMENT
+                    given, view = view, View.stored(temporaries.enter_context(temporary(size, stream)), problem, matrix)
+                    if matrix != "d" or beta:
+                        utilities.copy(self.ordinal, view, given, stream)
+                addresses.append(view.address)
+            self.launch(addresses[0], addresses[1], addresses[2], stream, alpha, beta, dynamic)
+            if view is not d:
+                utilities.copy(self.ordinal, d, view, stream)
+
+    def launch(
+        self, a: int, b: int, d: int, stream: int, alpha: float, beta: float, dynamic: bool, trace: int = 0
+    ) -> None:
+        workspace = flags = 0
+        if self._flag_bytes:
+            scratch = scratch_for(self.ordinal, stream)
+            workspace, flags = (
+                scratch.reserve("workspace", self._workspace_bytes),
+                scratch.reserve("flags", self._flag_bytes),
+            )
+        table, _keep_alive = self._arguments(a, b, d, workspace, flags, trace, alpha, beta, dynamic)
+        call("cuLaunchKernelEx", self._config(stream), self._function, table, 0)
+
+    def _configure(self, stream: int) -> Any:
+        plan, config = self.plan, api().CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = plan.workgroups, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = plan.threads, 1, 1
+        config.sharedMemBytes, config.hStream = plan.shared_bytes, api().CUstream(stream)
+        if isinstance(plan, HopperPlan) and plan.dependent:
+            early = api().CUlaunchAttribute()
+            early.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [early], 1
+        return config
+
+    def _pack(self, a: int, b: int, *rest: Any) -> tuple[int, Any]:
+        """The address of a table of pointers to the parameters, and the memory that holds both."""
+        if isinstance(self.plan, HopperPlan):
+            addresses = {"a": a, "b": b, "d": rest[0]}
+            values = [self._encode(tensor, addresses[tensor.matrix]) for tensor in self.plan.maps.values()]
+        else:
+            values = [struct.pack("<Q", address) for address in (a, b)]
+        values += [struct.pack(_FORMATS[kind], value) for kind, value in zip(PARAMETERS.values(), rest, strict=True)]
+        memory = aligned(len(values) * MAP_BYTES, MAP_BYTES)
+        memory.data[:] = b"".join(value.ljust(MAP_BYTES, b"\0") for value in values)
+        table = memory.ctypes.data + MAP_BYTES * np.arange(len(values), dtype=np.int64)
+        return table.ctypes.data, (table, memory)
+
+    def _encode(self, tensor: TensorMap, address: int) -> bytes:
+        cu, problem = api(), self.plan.problem
+        rows, columns, leading = problem.stored(tensor.matrix)
+        encoded = call(
+            "cuTensorMapEncodeTiled",
+            cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,  # copies do not care what the bits mean
+            3,
+            address,
+            [cu.cuuint64_t(size) for size in (rows, columns, problem.batch)],
+            [cu.cuuint64_t(stride * ELEMENT) for stride in (leading, leading * columns)],
+            [cu.cuuint32_t(size) for size in (*tensor.box, 1)],
+            [cu.cuuint32_t(1)] * 3,
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{'128B' if tensor.swizzled else 'NONE'}"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(encoded.getPtr(), MAP_BYTES)

@@ -1,0 +1,72 @@
+"""Where a GPU search begins: the tiles that fit a problem, each with the schedules that suit it."""
+
+from collections.abc import Iterator
+
+from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.kernels.ptx.plan import ELEMENT, Gpu
+from gemmlab.problem import Problem
+from gemmlab.search.space import Candidate
+
+ROW_SIDES = ((64, 1), (128, 2), (192, 3), (256, 2), (384, 3))  # rows and consumers
+WARP_TILES = (
+    (128, 128, 2, 2), (256, 128, 4, 2), (128, 256, 2, 4), (128, 64, 2, 2), (64, 128, 2, 2), (192, 128, 4, 2),
+    (128, 192, 2, 4), (128, 96, 2, 2), (64, 64, 2, 2), (128, 32, 4, 1), (32, 128, 1, 4), (64, 16, 4, 1), (32, 32, 2, 2),
+)  # fmt: skip
+SHORTEST_PART = 256  # of K: a shorter one cannot pay for its fix-up
+
+
+def hopper(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
+    for swap, (along_rows, along_columns) in enumerate(((problem.m, problem.n), (problem.n, problem.m))):
+        for rows, consumers in ROW_SIDES:
+            if rows > 64 and rows - 64 >= along_rows:
+                continue
+            down = ceil_div(along_rows, rows) * problem.batch
+            for columns in _widths(along_columns, down, gpu.multiprocessors):
+                m, n = (columns, rows) if swap else (rows, columns)
+                tile = {"MacroTile0": m, "MacroTile1": n, "SourceSwap": swap, "Consumers": consumers}
+                for schedule in _schedules(gpu, problem, tile, ("shared", "cluster")):
+                    yield from _hopper_feeds(problem, tile | schedule)
+
+
+def _widths(size: int, down: int, units: int) -> list[int]:
+    """The narrowest tile for each number of tiles across that just fills whole waves, or an even part of one."""
+    fewest = ceil_div(ceil_div(size, 256) * down, units)
+    fills = [waves * units for waves in range(fewest, fewest + 3)] + [units // parts for parts in range(2, 9)]
+    counts = {fill // down for fill in fills} | {ceil_div(size, width) for width in (64, 128, 192, 256)}
+    widths = {round_up(ceil_div(size, count), step) for count in counts if count for step in (8, 16)}
+    return sorted(width for width in widths if width <= 256)
+
+
+def _schedules(gpu: Gpu, problem: Problem, tile: Candidate, fix_ups: tuple[str, ...]) -> Iterator[Candidate]:
+    tiles = ceil_div(problem.m, tile["MacroTile0"]) * ceil_div(problem.n, tile["MacroTile1"]) * problem.batch
+    if tiles > gpu.multiprocessors:
+        yield {"StreamK": 0, "WorkGroupMapping": 8}
+        yield {"StreamK": 4, "WorkGroupMapping": 8}
+        yield {"StreamK": 3, "StreamKFullTiles": 0, "WorkGroupMapping": 8}
+        return
+    yield {}
+    if (split := min(gpu.multiprocessors // tiles, problem.k // SHORTEST_PART)) > 1:
+        yield from ({"GlobalSplitU": split, "FixUp": fix_up} for fix_up in fix_ups)
+    if problem.k >= 4 * SHORTEST_PART:
+        yield {"StreamK": 3}
+
+
+def _hopper_feeds(problem: Problem, base: Candidate) -> Iterator[Candidate]:
+    # An operand that only one tile crosses is read once.
+    once = {"NonTemporalA": int(problem.n <= base["MacroTile1"]), "NonTemporalB": int(problem.m <= base["MacroTile0"])}
+    base = base | once | {"DependentLaunch": 2, "EarlyPrefetch": 2}
+    yield base
+    yield base | {"ClusterM": 2}
+    yield base | {"ClusterN": 2}
+    if (stages := (100 << 10) // ((base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT)) >= 4:
+        yield base | {"Stages": min(stages, 8), "EarlyPrefetch": 8}
+
+
+def ampere(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
+    for m, n, warps_m, warps_n in WARP_TILES:
+        tile = {"MacroTile0": m, "MacroTile1": n, "Warps0": warps_m, "Warps1": warps_n, "SourceSwap": int(n >= 32)}
+        for schedule in _schedules(gpu, problem, tile, ("shared",)):
+            yield from (
+                tile | schedule | {"DepthU": depth, "Stages": stages}
+                for depth, stages in ((64, 3), (32, 4), (32, 3), (64, 5))
+            )

@@ -1,0 +1,166 @@
+"""NVIDIA GPUs: the one in this machine, or an architecture by name."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gemmlab.device import Device, checked_counts, recognise
+from gemmlab.errors import UnsupportedError
+from gemmlab.kernels.forks import Fork, Rule
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.ptx.ampere import plan as ampere
+from gemmlab.kernels.ptx.ampere import writer as ampere_writer
+from gemmlab.kernels.ptx.hopper import plan as hopper
+from gemmlab.kernels.ptx.hopper import writer as hopper_writer
+from gemmlab.kernels.ptx.plan import Gpu, GpuPlan
+from gemmlab.problem import Problem
+from gemmlab.search.space import Candidate
+from gemmlab.targets.cuda import driver, model, starts
+from gemmlab.targets.cuda.kernel import CudaKernel
+from gemmlab.targets.cuda.rig import CudaRig, bytes_needed
+from gemmlab.targets.isolated import IsolatedTarget
+
+STARTS = 48
+STARTS_PER_TILE = 4
+
+
+class Family(NamedTuple):
+    nominal: Gpu  # what kernels are written for where there is no GPU to ask
+    runs_on: Callable[[tuple[int, int]], bool]  # by compute capability
+    forks: Mapping[str, Fork]
+    rules: Sequence[Rule[Any]]
+    plan: Callable[[Gpu, Problem, Mapping[str, Any]], GpuPlan]
+    write: Callable[..., Listing]
+    suggest: Callable[[Gpu, Problem], Iterator[Candidate]]
+
+
+FAMILIES = {
+    "sm_90a": Family(
+        Gpu("sm_90a", 132, 227 << 10), lambda capability: capability == (9, 0),
+        hopper.FORKS, hopper.RULES, hopper.HopperPlan.of, hopper_writer.write, starts.hopper,
+    ),
+    "sm_80": Family(
+        Gpu("sm_80", 108, 163 << 10), lambda capability: capability >= (8, 0),
+        ampere.FORKS, ampere.RULES, ampere.AmperePlan.of, ampere_writer.write, starts.ampere,
+    ),
+}  # fmt: skip
+
+
+def create(
+    name: str,
+    *,
+    ordinal: int = 0,
+    multiprocessors: int | None = None,
+    shared_bytes: int | None = None,
+    timeout: float | None = None,
+) -> "CudaTarget":
+    (ordinal,) = checked_counts("ordinal", [ordinal], least=0)
+    card = driver.card(ordinal) if name == "cuda" else driver.find_card(ordinal)
+    if card and name == "cuda":
+        name = next((arch for arch, family in FAMILIES.items() if family.runs_on(card.capability)), "")
+        if not name:
+            raise UnsupportedError(f"{_named(card)} is too old: the kernels need 8.0 (Ampere) or later.")
+    family = FAMILIES[name]
+    card = card if card and family.runs_on(card.capability) else None
+    given = {"multiprocessors": multiprocessors, "shared_bytes": shared_bytes}
+    sizes = [
+        getattr(card or family.nominal, field) if value is None else checked_counts(field, [value])[0]
+        for field, value in given.items()
+    ]
+    return CudaTarget(Gpu(name, *sizes), ordinal, card, timeout)
+
+
+def _named(card: driver.Card) -> str:
+    return f"This GPU ({card.name}, compute capability {card.capability[0]}.{card.capability[1]})"
+
+
+class CudaTarget(IsolatedTarget):
+    dtypes = ("bf16", "f16")
+    builds_disturb = False
+    slowest_gflops = 1000.0
+
+    def __init__(self, gpu: Gpu, ordinal: int, card: driver.Card | None, timeout: float | None) -> None:
+        super().__init__(timeout)
+        self.name, self.gpu, self.ordinal, self.card, self.family = gpu.arch, gpu, ordinal, card, FAMILIES[gpu.arch]
+        self.forks, self.rules, self._ranked = self.family.forks, self.family.rules, lru_cache(256)(self._rank)
+
+    @property
+    def device(self) -> str:
+        return f"{self.card.name if self.card else 'no GPU'}, {self.name}"
+
+    def recipe(self) -> dict[str, Any]:
+        options = {"ordinal": self.ordinal, **self.gpu._asdict(), "timeout": self.timeout}
+        return {"name": options.pop("arch")} | {name: value for name, value in options.items() if value}
+
+    def describe(self) -> dict[str, Any] | None:
+        if not self.card:
+            return None
+        known = part.to_dict() if (part := recognise(self.card.name)) else {}
+        own = Device(self.card.name, self.name, vendor="nvidia", compute_units=self.card.multiprocessors)
+        return known | own.to_dict()
+
+    def plan(self, problem: Problem, values: Mapping[str, Any]) -> GpuPlan:
+        return self.family.plan(self.gpu, problem, values)
+
+    def new_kernel(self, problem: Problem, values: Candidate, plan: GpuPlan, source: str | None) -> CudaKernel:
+        return CudaKernel(self, problem, values, plan, source)
+
+    def compile_for(self) -> tuple[str, int | None]:
+        """The architecture of the machine code, and the GPU whose driver can compile it."""
+        if self.card and self.name == "sm_80":
+            return "sm_{}{}".format(*self.card.capability), self.ordinal
+        return self.name, self.ordinal if self.card else None
+
+    def estimate(self, problem: Problem, candidate: Candidate) -> float:
+        """Modelled GFLOPS: good enough to rank candidates, and no substitute for measuring them."""
+        return model.gflops(self.kernel(problem, candidate).plan)
+
+    def starts(self, problem: Problem) -> list[Candidate]:
+        return [dict(start) for start in self._ranked(problem)]
+
+    def _rank(self, problem: Problem) -> list[Candidate]:
+        """The model's favourites, with only a few for any one tile, in case it is wrong about that tile."""
+        suggested = self.distinct(problem, self.family.suggest(self.gpu, problem))
+        seen, ranked = Counter[Any](), []
+        for start in sorted(suggested, key=lambda start: sum(model.terms(self.judge(problem, start)[0]).values())):
+            tile = start["MacroTile0"], start["MacroTile1"]
+            seen[tile] += 1
+            if seen[tile] <= STARTS_PER_TILE:
+                ranked.append(start)
+        return ranked[:STARTS]
+
+    def values(self, problems: Sequence[Problem]) -> dict[str, list[Any]]:
+        """The usual values, and those of the starts: the tiles and splits that fit these problems."""
+        ranked = [start for problem in problems for start in self._ranked(problem)]
+        return {
+            name: sorted({*self.forks[name].values, *(start[name] for start in ranked)}, key=lambda size: size or 1e9)
+            for name in ("MacroTile0", "MacroTile1", "GlobalSplitU", "Stages")
+        }
+
+    def require(self, problem: Problem) -> None:
+        self.require_writable(problem)
+        if self.card and (needed := bytes_needed(problem)) > self.card.memory_bytes:
+            raise UnsupportedError(
+                f"{problem} is too large for the GPU's memory: it needs {needed / 2**30:,.1f} GiB, "
+                f"and there is {self.card.memory_bytes / 2**30:,.1f} GiB."
+            )
+
+    def require_device(self) -> None:
+        self.require_card(self.ordinal)
+
+    def require_card(self, ordinal: int) -> None:
+        card = driver.card(ordinal)
+        if not self.family.runs_on(card.capability):
+            raise UnsupportedError(f"{_named(card)} cannot run {self.name} kernels. gl.target('cuda') picks for it.")
+        if self.gpu.multiprocessors > card.multiprocessors or self.gpu.shared_bytes > card.shared_bytes:
+            raise UnsupportedError(
+                f"These kernels are for {self.gpu.multiprocessors} multiprocessors with {self.gpu.shared_bytes:,} bytes "
+                f"of shared memory, and {card.name} has {card.multiprocessors} with {card.shared_bytes:,}."
+            )
+
+    def enter_worker(self) -> None:
+        driver.call("cuCtxSetCurrent", driver.context(self.ordinal))
+
+    def rig(self, problem: Problem) -> CudaRig:
+        return CudaRig(problem, driver.card(self.ordinal))

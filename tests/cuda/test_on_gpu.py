@@ -1,0 +1,183 @@
+"""Run with `python -m pytest -m gpu` on a machine that has an NVIDIA GPU."""
+
+import random
+
+import numpy as np
+import pytest
+
+import gemmlab as gl
+from gemmlab.errors import InputError
+from gemmlab.targets.base import Job
+from gemmlab.targets.cuda.compile import compile_in_driver
+
+pytestmark = pytest.mark.gpu
+
+SIZES = [1, 7, 8, 64, 72, 127, 200, 256, 257, 520, 1001, 1096]
+RAGGED = gl.Problem(520, 331, 1001, dtype="bf16", trans="TN")
+MODES = [{"StreamK": mode, "StreamKGrid": 7, "StreamKSplit": 3, "GlobalSplitU": 1} for mode in range(6)]
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    module.manual_seed(0)
+    return module
+
+
+def operands(torch, problem):
+    dtype = {"bf16": torch.bfloat16, "f16": torch.float16}[problem.dtype]
+    shapes = (problem.m, problem.k), (problem.k, problem.n), (problem.m, problem.n)
+    return [torch.randn(problem.batch, *shape, device="cuda").to(dtype).squeeze(0) for shape in shapes]
+
+
+def assert_close(found, expected):
+    """Element by element: each may be off by its own rounding, and a little for the order of the sum."""
+    assert found.shape == expected.shape
+    assert ((found.double() - expected).abs() <= 2**-7 * expected.abs() + 0.01).all()
+
+
+def test_seeded_candidates_pass_the_targets_own_check(gpu, draw):
+    rng, jobs = random.Random(0), []
+    for seed in range(20):
+        m, n, k = rng.choice(SIZES), rng.choice(SIZES), rng.choice([0, *SIZES, 4000])
+        kind = rng.choice([1, 1, 3]), rng.choice(["bf16", "f16"]), rng.choice(["NN", "NT", "TN", "TT"])
+        problem = gl.Problem(m, n, k, *kind, beta=rng.choice([None, -0.5]), ldd=rng.choice([None, None, m + 8, m + 3]))
+        jobs += [Job(problem, draw(gpu, problem, f"{seed} {i}", StreamK=max(i - 2, 0)), best_us=0.1) for i in range(8)]
+    for job, result in zip(jobs, gpu.measure(jobs), strict=True):
+        assert result.status == "ok", (job.problem, gpu.solution(job.candidate), result.note)
+
+
+@pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
+def test_matches_float64_element_by_element(gpu, draw, torch, trans):
+    for seed, (m, n, k, batch, dtype) in enumerate([(520, 331, 1001, 1, "bf16"), (264, 72, 520, 3, "f16")]):
+        problem = gl.Problem(m, n, k, batch, dtype, trans)
+        kernel, (a, b, c) = gpu.kernel(problem, draw(gpu, problem, f"{trans}{seed}")), operands(torch, problem)
+        product = a.double() @ b.double()
+        assert_close(kernel(a, b), product)
+        assert_close(kernel(a, b, torch.full_like(c, float("nan")), alpha=2), 2 * product)
+        assert_close(kernel(a, b, c.clone(), alpha=0.5, beta=-2), 0.5 * product - 2 * c.double())
+
+
+@pytest.mark.parametrize("mode", MODES, ids=lambda mode: f"StreamK{mode['StreamK']}")
+def test_traces_follow_the_schedule(gpu, mode):
+    kernel = gpu.kernel(RAGGED, mode)
+    for dynamic in (False, True) if mode["StreamK"] == 5 else (None,):
+        trace = kernel.trace(dynamic=dynamic).query("phase == 'compute'")
+        schedule = gpu.kernel(RAGGED, mode | {"StreamKHybridMode": int(bool(dynamic))}).schedule
+        ran = list(trace[["worker", "tile", "begin", "end"]].itertuples(index=False, name=None))
+        if schedule.dynamic:
+            assert sorted(item[1:] for item in ran) == sorted(item[1:4] for item in schedule.items())
+        else:
+            assert ran == [item[:4] for item in schedule.items()]
+
+
+@pytest.mark.parametrize("size", [(1000, 600, 4096), (8, 8192, 8192)])
+def test_a_thousand_launches_of_a_static_mode_give_identical_bits(gpu, torch, size):
+    problem = gl.Problem(*size, dtype="bf16", trans="TN")
+    early = {"DependentLaunch": 1, "EarlyPrefetch": 4} if gpu.name == "sm_90a" else {}
+    kernel, (a, b, _) = gpu.kernel(problem, {"StreamK": 3} | early), operands(torch, problem)
+    assert kernel.schedule.shares_cut_tiles
+    b, results = (
+        b.T.contiguous().T,
+        torch.full((1000, problem.n, problem.m), float("nan"), device="cuda", dtype=a.dtype),
+    )
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # so that nothing comes between them
+        for out in results:
+            kernel(a, b, out.T)
+    graph.replay()
+    assert_close(results[0].T, a.double() @ b.double())
+    assert (results == results[0]).all()
+
+
+def test_dependent_launches_wait_for_their_operands(gpu, torch):
+    if gpu.name != "sm_90a":
+        pytest.skip("only sm_90a has dependent launch")
+    problem = gl.Problem(1024, 1024, 1024, dtype="bf16")
+    x, w = torch.randn(1024, 1024, device="cuda").bfloat16(), torch.eye(1024, device="cuda").roll(1, 1).bfloat16()
+    for early in 1, 2:
+        library = gl.Library(gpu, {problem: {"DependentLaunch": early, "EarlyPrefetch": 16, "Stages": 3}})
+        buffers, graph = [x.clone(), torch.empty_like(x)], torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for step in range(100):
+                library.matmul(buffers[step % 2], w, out=buffers[1 - step % 2])
+        graph.replay()
+        assert torch.equal(buffers[0], x.roll(100, 1))
+
+
+def test_streams_and_graphs_share_no_flags(gpu, torch):
+    problem = gl.Problem(512, 384, 8192, dtype="bf16")
+    library = gl.Library(gpu, {problem: {"StreamK": 3, "StreamKGrid": 29}})
+    w, xs = torch.randn(8192, 512, device="cuda").bfloat16(), torch.randn(4, 384, 8192, device="cuda").bfloat16()
+    streams, graphs, outs = [torch.cuda.Stream() for _ in xs], [torch.cuda.CUDAGraph() for _ in range(2)], []
+    for graph, x in zip(graphs, xs, strict=False):
+        with torch.cuda.graph(graph):
+            outs.append([library.matmul(x, w) for _ in range(30)])
+    torch.cuda.synchronize()
+    outs += [[], []]
+    for _ in range(30):
+        for index, stream in enumerate(streams):
+            with torch.cuda.stream(stream):
+                graphs[index].replay() if index < 2 else outs[index].append(library.matmul(xs[index], w))
+    torch.cuda.synchronize()
+    for x, results in zip(xs, outs, strict=True):
+        assert_close(results[0], x.double() @ w.double())
+        assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_library_takes_any_strides_and_addresses(gpu, torch):
+    library, pool = gl.Library(gpu, {RAGGED: {}}), torch.randn(3, 300, 301, device="cuda").half()
+    even = torch.randn(256, 256, device="cuda").half()
+    pairs = [
+        (even, even), (even, even), (even, even.T), (even[:, 1:], even[1:]), (pool[0], pool[1].T), (pool, pool[0].T),
+        (pool[:, ::2, ::3], pool[:, :101, 5:77]), (pool[0, 0], pool[1].T), (pool[0, :, :0], pool[0, :0]),
+    ]  # fmt: skip
+    for x, w in pairs:
+        assert_close(library.matmul(x, w), x.double() @ w.double())
+    with pytest.raises(InputError, match="overlaps"):
+        library.matmul(even, even, out=even)
+    with pytest.raises(InputError, match="one place"):
+        library.matmul(even, even.cpu())
+
+
+def test_cupy_and_numpy_arrays(gpu):
+    cupy = pytest.importorskip("cupy")
+    x, w = (np.random.default_rng(0).normal(size=shape).astype("f2") for shape in ((200, 136), (136, 72)))
+    library, expected = gl.Library(gpu, {gl.Problem.of(x, w): {"StreamK": 1}}), x.astype(float) @ w
+    with cupy.cuda.Stream(non_blocking=True):
+        results = [library.matmul(cupy.asarray(x), cupy.asarray(w)).get() for _ in range(2)]
+    for result in (*results, library.matmul(x, w)):
+        assert isinstance(result, np.ndarray) and result.flags.c_contiguous
+        np.testing.assert_allclose(result, expected, rtol=2e-3, atol=2e-3)
+
+
+def test_a_wrong_a_faulting_and_a_hanging_kernel_each_cost_one_row(gpu):
+    target = gl.target(gpu.name, timeout=2)
+    source = target.kernel(RAGGED, {}).source
+    first = source.index("    mov.u32")
+    edits = {
+        "wrong": source.replace(".f32.bf16.bf16", ".f32.f16.f16"),
+        "failed": source[:first] + "st.global.b32 [8], 0;\n" + source[first:],
+        "timeout": source[:first] + "Forever: nanosleep.u32 1000; bra Forever;\n" + source[first:],
+        "ok": source + "\n",
+    }
+    results = target.measure([Job(RAGGED, {}, source=edit) for edit in edits.values()])
+    assert [result.status for result in results] == list(edits)
+    target.close()
+
+
+def test_the_check_sees_one_wrong_element_of_many(gpu):
+    from gemmlab.targets.cuda import driver
+
+    problem = gl.Problem(2048, 2048, 2048, dtype="bf16", trans="TN")
+    with driver.current(0):
+        rig = gpu.rig(problem)
+        assert rig.check(gpu.kernel(problem, {}), 1.0, 0.0) is None
+        d = rig.sets[0][2]
+        driver.call("cuMemsetD16Async", d.address + 2 * (5 + 700 * 2048), 0x42C8, 1, rig.stream)  # 100.0
+        assert "row 5, columns 512 to 767" in rig._checker.fault(d, 1.0)
+
+
+def test_the_driver_compiles_without_a_toolkit(gpu):
+    cubin = compile_in_driver(gpu.kernel(RAGGED, {}).source, 0)
+    assert cubin.binary.startswith(b"\x7fELF") and cubin.resources["registers"] >= 64
