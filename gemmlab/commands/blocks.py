@@ -4,10 +4,10 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from gemmlab.commands.options import problem_on
 from gemmlab.commands.terminal import note
 from gemmlab.errors import InputError
 from gemmlab.formats.text import open_text
-from gemmlab.problem import Problem
 
 if TYPE_CHECKING:
     from gemmlab.studies.configs import Block
@@ -24,7 +24,7 @@ def blocks_named(words: tuple[str, ...], target: "Target", fields: dict[str, str
     from gemmlab.studies import configs
 
     if all(re.fullmatch(r"\d[^./]*", word) and not os.path.isfile(word) for word in words):
-        return [configs.Block("", [Problem.parse(word, **fields) for word in words])]
+        return [configs.Block("", [problem_on(target, word, fields) for word in words])]
     if len(words) > 1:
         raise InputError("Give either sizes, such as 512x384x1024, or one file.")
     is_config = _is_config(path := words[0])
@@ -33,8 +33,7 @@ def blocks_named(words: tuple[str, ...], target: "Target", fields: dict[str, str
             raise InputError(f"{path} gives its own {name}, so it takes no --{name}.")
     if is_config:
         config = read_config(path)
-        blocks = configs.blocks_of(config, target)
-        left_out = configs.left_out(config, blocks, target)
+        blocks, left_out = configs.blocks_of(config, target), configs.left_out(config, target)
     else:
         problems = read_workload(path, dtype=fields.get("dtype")).problems
         blocks, left_out = [configs.accepted("", problems, target)], {"epilogue features": configs.epilogues(problems)}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gemmlab.commands.options import assignments, chosen_target, given, overwrite_option, target_options
+from gemmlab.commands.options import assignments, chosen_target, given, overwrite_option, problem_on, target_options
 from gemmlab.errors import InputError, StudyError
 from gemmlab.formats.text import write_text
 from gemmlab.problem import Problem
@@ -39,19 +39,20 @@ def emit(
     the others are the target's first guess: gemmlab emit 512x512x512 StreamK=3 DepthU=128
     """
     sizes, changes = [word for word in words if "=" not in word], assignments([word for word in words if "=" in word])
-    problems = [Problem.parse(size, **given(dtype=dtype, trans=trans)) for size in sizes or ["512x512x512"]]
-    if len(problems) > 1:
+    size, fields = sizes[0] if sizes else "512x512x512", given(dtype=dtype, trans=trans)
+    asked = Problem.parse(size, **fields)
+    if len(sizes) > 1:
         raise InputError(f"A kernel is for one size, and {len(sizes)} are given. Give one.")
     if path is None:
         if solution is not None:
             raise InputError("--solution names a row of a study. Add --study FILE.")
-        source = _first_guess(chosen_target(target, threads), problems[0], changes)
+        writer = chosen_target(target, threads)
+        source = _first_guess(writer, problem_on(writer, size, fields), changes)
     else:
         from gemmlab.study import Study
 
         study = Study.open(path, chosen_target(target, threads) if target or threads else None)
-        wanted = {name: getattr(problems[0], name) for name in given(dtype=dtype, trans=trans)}
-        wanted |= {name: getattr(problems[0], name) for name in ("m", "n", "k", "batch") if sizes}
+        wanted = {name: getattr(asked, name) for name in [*fields, *("m", "n", "k", "batch") * len(sizes)]}
         source = _from_study(study, _only_problem(study, wanted), solution, changes)
     text = source.rstrip("\n") + "\n"
     if output is None:
@@ -65,7 +66,6 @@ def _first_guess(target: "Target", problem: Problem, changes: dict[str, Any]) ->
     from gemmlab.studies.context import check_names
 
     check_names(list(changes), target)
-    target.require(problem)
     starts = target.starts(problem)
     guesses = (guess | changes for guess in chain(starts, target.space([problem]).sample(50)))
     first = next(guesses)

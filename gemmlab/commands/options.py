@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gemmlab.errors import FormatError, InputError
+from gemmlab.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ def target_options(command: Command) -> Command:
     """Adds `target`, `threads`, `dtype` and `trans`, each None unless it is given."""
     for option in (
         click.option("--trans", metavar="XY", help="How A and B are stored: NN (default), NT, TN or TT."),
-        click.option("--dtype", metavar="TYPE", help="The type of the sizes given, such as f32 (default) or f64."),
+        click.option("--dtype", metavar="TYPE", help="The sizes' type; by default f32 on a CPU and bf16 on a GPU."),
         click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU threads; by default, every core."),
         click.option("--target", metavar="NAME", help="cpu (default), or another name that gl.target takes."),
     ):
@@ -61,6 +62,11 @@ def chosen_target(name: str | None, threads: int | None) -> "Target":
     target = make_target(name or "cpu", **given(threads=threads))
     click.get_current_context().call_on_close(target.close)
     return target
+
+
+def problem_on(target: "Target", size: str, fields: dict[str, str]) -> Problem:
+    """Unless `fields` gives a type, it is the first that the target lists."""
+    return Problem.parse(size, **{"dtype": getattr(target, "dtypes", ["f32"])[0]} | fields)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -55,7 +55,7 @@ class _Request:
 @click.option("--csv", metavar="FILE", help="Write every measurement as CSV.")
 @options.overwrite_option
 def tune(words: tuple[str, ...], **given: Any) -> None:
-    """Find the fastest kernel for each size, and print it beside the vendor's.
+    """Tune sizes or a file, and print each winner beside the vendor's.
 
     SIZE is column-major MxNxK or MxNxKxBATCH. FILE is a Tensile tuning config, a workload, or any file that
     `gemmlab read` opens. With neither --budget nor --seconds, a search takes up to 10 s a size.

@@ -13,6 +13,7 @@ from gemmlab.search.space import SearchSpace, key
 from gemmlab.studies.progress import counted
 from gemmlab.table import OPERATION_FEATURES
 from gemmlab.targets.base import Target
+from gemmlab.targets.written import WriterTarget
 
 # Tensile has these too, but its solution names do not abbreviate them.
 _TENSILE = (*PARAMETERS, "MatrixInstruction", "MacroTile", "TileProcessingStrategy", "WorkAssignment")
@@ -55,18 +56,17 @@ def blocks_of(config: Config, target: Target) -> list[Block]:
             block.refusals = [f"Target {target.name!r} does not implement {search.operation}."]
         elif not search.problems:
             block.refusals = ["It has no ProblemSizes."]
-        block.space = _without(search.space, _unknown(search, target), _odd_values(search, block, target))
+        block.space = _without(search.space, _unknown(search, target), _odd_values(search, target))
         block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
         blocks.append(block)
     return blocks
 
 
-def left_out(config: Config, blocks: list[Block], target: Target) -> dict[str, list[str]]:
+def left_out(config: Config, target: Target) -> dict[str, list[str]]:
     """What the file asks for and the target does not implement, by kind, each name once."""
-    odd = (_odd_values(search, block, target) for search, block in zip(config.searches, blocks, strict=True))
     found = {
         "parameters": [name for search in config.searches for name in _unknown(search, target)],
-        "values": [f"{name}={value}" for pairs in odd for name, value in pairs],
+        "values": [f"{name}={value}" for search in config.searches for name, value in _odd_values(search, target)],
         "epilogue features": [name for search in config.searches for name in search.epilogue],
         "custom kernels": [name for search in config.searches for name in search.custom_kernels],
         "sections": [name for name in ("GlobalParameters", "LibraryLogic") if config.document.get(name)],
@@ -90,16 +90,11 @@ def _unknown(search: Search, target: Target) -> list[str]:
     return [] if known is None else [name for name in search.space.genes.values if name not in known]
 
 
-def _odd_values(search: Search, block: Block, target: Target) -> list[tuple[str, Any]]:
-    """Values, such as Tensile's -1 for automatic, that the target rejects in the parameter's own name."""
-    return [
-        (name, value)
-        for problem in block.problems[:1]
-        for name, values in search.space.genes.values.items()
-        if name in (target.parameters() or ())
-        for value in values
-        if name in target.rejections(problem, {name: value})
-    ]
+def _odd_values(search: Search, target: Target) -> list[tuple[str, Any]]:
+    """Values, such as Tensile's -1 for automatic, that the target's parameter of that name does not take."""
+    forks = target.forks if isinstance(target, WriterTarget) else {}
+    lists = {name: values for name, values in search.space.genes.values.items() if name in forks}
+    return [(name, value) for name, values in lists.items() for value in values if forks[name].objection(value)]
 
 
 def _check_spelling(title: str, names: Collection[str], target: Target) -> None:

@@ -27,6 +27,11 @@ def test_every_stream_k_mode_and_the_endless_loop_can_be_read(gemmlab):
     assert len({gemmlab(f"{line} {change}").stdout for change in changes}) == 7
 
 
+def test_it_needs_neither_the_device_nor_the_memory(gemmlab):
+    assert ".target sm_90a" in gemmlab("emit --target sm_90a").stdout
+    assert "vfmadd" in gemmlab("emit 200000x200000x200000 --target avx512").stdout
+
+
 def test_a_study_gives_its_winner(gemmlab, cpu, monkeypatch):
     def measure(self, jobs):
         return (Measurement("ok", depth := float(job.candidate["DepthU"]), 1 / depth) for job in jobs)
