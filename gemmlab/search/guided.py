@@ -17,7 +17,7 @@ from gemmlab.search.hints import Hints
 from gemmlab.search.history import relative
 from gemmlab.search.operators import Member
 from gemmlab.search.planner import Planner
-from gemmlab.search.screen import Screen, one_thread
+from gemmlab.search.screen import MODEL_ROWS, Screen, one_thread
 from gemmlab.search.tasks import in_turns
 
 SMALLEST, LARGEST = 4, 16  # generations, unless `batch` is set
@@ -67,7 +67,7 @@ class Guided(Planner):
         return list(itertools.islice(self.history.unseen(proposals), count))
 
     def _scattered(self, chosen: list[Proposal], rng: Random) -> Iterator[Proposal]:
-        taken = [tried.candidate for tried in self.history.outcomes[-openings.SAMPLE :]] + [p.candidate for p in chosen]
+        taken = [tried.candidate for tried in self.history.outcomes[-MODEL_ROWS:]] + [p.candidate for p in chosen]
         yield from map(Proposal, openings.far_apart(openings.sample(self.context.space, rng), taken))
 
     def _leftovers(self, count: int, rng: Random) -> list[Proposal]:

@@ -14,10 +14,11 @@ from gemmlab.search.history import relative
 from gemmlab.search.space import SearchSpace
 from gemmlab.search.tasks import in_turns
 
-SAMPLE, DRAWS = 300, 6000  # valid candidates to choose among, and the most combinations to try for them
+SAMPLE, DRAWS = 2000, 8000  # valid candidates to choose among, and the most combinations to try for them
+ESTIMATED = 300  # the smaller sample that an estimate, which may be slow, is asked about
 FAVOURITES = 4  # taken from an estimate or an earlier study, beyond one for each task
 CLIMB = 8  # steps uphill on an estimate
-SPACING = 4.0  # two candidates that differ in everything crowd each other e^-4 as much as two that are the same
+SPACING = 2.5  # two candidates that differ in everything crowd each other e^-2.5 as much as two that are the same
 
 
 def leads(context: Context, hints: Hints) -> list[Proposal]:
@@ -33,10 +34,10 @@ def leads(context: Context, hints: Hints) -> list[Proposal]:
     return [proposal for turn in turns for proposal in turn if proposal]
 
 
-def sample(space: SearchSpace, rng: Random) -> list[Candidate]:
+def sample(space: SearchSpace, rng: Random, count: int = SAMPLE) -> list[Candidate]:
     """Some valid candidates at random. Where they are rare it gives few or none, and takes no longer."""
     drawn = map(space.genes.decode, itertools.islice(space.genes.shuffled(rng), DRAWS))
-    return list(itertools.islice(filter(space.is_valid, drawn), SAMPLE))
+    return list(itertools.islice(filter(space.is_valid, drawn), count))
 
 
 def far_apart(candidates: Sequence[Candidate], taken: Sequence[Candidate]) -> Iterator[Candidate]:
@@ -65,7 +66,7 @@ def _fitted(space: SearchSpace, candidates: Iterable[Candidate]) -> Iterator[Can
 def _climbed(context: Context, hints: Hints, starts: Sequence[Candidate], count: int) -> list[Candidate]:
     """The estimate's favourites in a sample. The first few climb to its nearest peak."""
     space, genes = context.space, context.space.genes
-    pool = [*starts, *sample(space, Random(f"{context.seed} estimate"))]
+    pool = [*starts, *sample(space, Random(f"{context.seed} estimate"), ESTIMATED)]
     shares = relative(hints.estimates(pool))
     rows, peaks = in_turns(shares, count), []
     for row in rows[:FAVOURITES]:

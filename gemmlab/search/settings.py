@@ -122,8 +122,8 @@ SETTINGS: dict[str, dict[str, tuple[Any, Check]]] = {
     },
     "guided": {
         "batch": (None, optional(whole(1))),
-        "initial": (8, whole(1)),
-        "pop_size": (16, whole(1)),
+        "initial": (10, whole(1)),
+        "pop_size": (10, whole(1)),
         "children": (900, whole(1)),
         "cost": (None, optional(text)),
         "prior": (None, optional(_prior)),
