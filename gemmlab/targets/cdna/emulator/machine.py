@@ -1,0 +1,195 @@
+"""Running a launch: workgroups are dispatched in order, and their waves take turns in a seeded order."""
+
+import heapq
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmlab.device import checked_counts
+from gemmlab.errors import InputError, unknown
+from gemmlab.kernels.forks import ceil_div
+from gemmlab.targets.cdna.emulator import hazards
+from gemmlab.targets.cdna.emulator.coherence import Coherence, knowledge, merge
+from gemmlab.targets.cdna.emulator.decoder import Step, special
+from gemmlab.targets.cdna.emulator.faults import Fault
+from gemmlab.targets.cdna.emulator.lds import BANKS, Lds
+from gemmlab.targets.cdna.emulator.memory import Memory
+from gemmlab.targets.cdna.emulator.program import Code, load
+from gemmlab.targets.cdna.emulator.syntax import EXEC, Register, register_name
+from gemmlab.targets.cdna.emulator.wave import LANES, Clock, Launch, Wave, Workgroup
+from gemmlab.targets.cdna.parts import PARTS
+
+LIMIT = 5_000_000
+TURN_CYCLES = (200, 2000)  # how long a wave runs before the one that is furthest behind does
+DISPATCH_CYCLES = (0, 2000)
+
+
+@dataclass(frozen=True)
+class Result:
+    instructions: int  # executed, each by a whole wave
+    cycles: int  # on the emulator's rough clock, which orders events and predicts nothing
+    lds_accesses: int
+    conflicts_by_line: dict[int, int]  # cycles lost to LDS bank conflicts
+
+    @property
+    def bank_conflicts(self) -> int:
+        return sum(self.conflicts_by_line.values())
+
+
+def run(
+    source: str,
+    arch: str,
+    *,
+    workgroups: int,
+    workgroup_size: int,
+    arguments: bytes,
+    memory: Memory,
+    seed: int = 0,
+    resident: int | None = None,
+    limit: int = LIMIT,
+) -> Result:
+    """Run a listing on `memory`, or raise the first Fault. `resident` workgroups run at once, or all that fit."""
+    if arch not in BANKS:
+        raise InputError(unknown("architecture", arch, BANKS))
+    counts = {"workgroups": workgroups, "workgroup_size": workgroup_size, "limit": limit}
+    for name, count in (counts | ({} if resident is None else {"resident": resident})).items():
+        checked_counts(name, [count])
+    code, part = load(source, arch), PARTS[arch]
+    if len(arguments) < code.argument_bytes:
+        raise InputError(f"The kernel takes {code.argument_bytes} bytes of arguments, and was given {len(arguments)}.")
+    waves, (sgprs, vgprs, agprs) = ceil_div(workgroup_size, LANES), code.registers.values()
+    per_unit = part.groups_per_unit(waves, vgprs, agprs, code.lds_bytes, sgprs)
+    if not per_unit or workgroup_size > 1024:
+        raise Fault(
+            "range",
+            f"{workgroup_size} threads with {vgprs + agprs} registers each and {code.lds_bytes:,} bytes of LDS do not "
+            f"fit a compute unit of {arch}.",
+        )
+    mapped = Memory()
+    mapped.buffers += memory.buffers
+    padded = np.frombuffer(bytes(arguments) + bytes(-len(arguments) % 16), np.uint8)
+    launch = Launch(mapped, Coherence(arch), random.Random(seed), part.units, part.megahertz, len(code.steps))
+    machine = _Machine(code, launch, workgroups, workgroup_size, mapped.add("the arguments", padded), limit)
+    with np.errstate(all="ignore"):
+        machine.run(resident or part.units * per_unit)
+    return Result(machine.executed, machine.time, launch.lds_accesses, dict(sorted(launch.conflicts.items())))
+
+
+class _Machine:
+    def __init__(self, code: Code, launch: Launch, workgroups: int, threads: int, arguments: int, limit: int) -> None:
+        self.code, self.launch, self.workgroups, self.threads = code, launch, workgroups, threads
+        self.arguments, self.limit = arguments, limit
+        self.dispatched = self.executed = self.time = 0
+        self.ready: list[tuple[int, int, Wave]] = []
+        self.spinning: list[Wave] = []
+
+    def run(self, resident: int) -> None:
+        for _ in range(min(resident, self.workgroups)):
+            self._dispatch(0)
+        while self.ready:
+            wave, changes = heapq.heappop(self.ready)[2], self.launch.coherence.changes
+            self._take_turn(wave)
+            if self.launch.coherence.changes != changes:
+                while self.spinning:
+                    self._resume(self.spinning.pop(), wave.time)
+            self._after_turn(wave)
+        if self.spinning:
+            step, waiting = self.code.steps[self.spinning[0].pc - 1], self.workgroups - self.dispatched
+            cause = f"Workgroup {self.spinning[0].group.number} spins on a flag that no running wave will change."
+            if waiting:
+                cause += f" {waiting} more cannot start until one ends: launch at most {resident}."
+            raise Fault("deadlock", cause, step.line, step.text)
+
+    def _dispatch(self, time: int) -> None:
+        code, count = self.code, ceil_div(self.threads, LANES)
+        group = Workgroup(self.dispatched, Lds(code.lds_bytes, count))
+        time += self.launch.chance.randrange(*DISPATCH_CYCLES)
+        given = [(place, 1, group.number * (axis == "x")) for axis, place in code.ids_at.items()]
+        given += [] if code.arguments_at is None else [(code.arguments_at, 2, self.arguments)]
+        for index in range(count):
+            wave = Wave(self.launch, group, index, group.number * count + index, code.registers)
+            wave.pc, wave.v[0] = code.entry, np.arange(LANES) + LANES * index
+            wave.unwritten &= ~(Register("v", 0).bits | special("exec").bits)
+            wave.set_scalar(EXEC, 2, (1 << min(self.threads - LANES * index, LANES)) - 1)
+            for first, length, value in given:
+                wave.set_scalar(first, length, value)
+                wave.unwritten &= ~Register("s", first, length).bits
+            group.waves.append(wave)
+            self._resume(wave, time)
+        self.dispatched += 1
+
+    def _resume(self, wave: Wave, time: int) -> None:
+        wave.state, wave.time = "ready", max(wave.time, time)
+        heapq.heappush(self.ready, (wave.time, wave.number, wave))
+
+    def _take_turn(self, wave: Wave) -> None:
+        steps, until = self.code.steps, wave.time + self.launch.chance.randrange(*TURN_CYCLES)
+        step = steps[-1]
+        try:
+            while wave.state == "ready" and wave.time < until:
+                if wave.pc == len(steps):
+                    raise Fault("range", "A wave runs past the last instruction. End the kernel with s_endpgm.")
+                step = steps[wave.pc]
+                _execute(wave, step)
+                self.executed += 1
+            if self.executed > self.limit:
+                raise Fault("limit", f"Still running after {self.limit:,} instructions. Does this loop ever end?")
+        except Fault as fault:
+            raise fault.at(step.line, step.text) from None
+        self.time = max(self.time, wave.time)
+
+    def _after_turn(self, wave: Wave) -> None:
+        group = wave.group
+        if wave.state == "ready":
+            self._resume(wave, 0)
+        elif wave.state == "spinning":
+            self.spinning.append(wave)
+        elif wave.state == "ended":
+            group.waves.remove(wave)  # a barrier does not wait for a wave that has ended
+            group.lds.settled[wave.index] = wave.retired["lds"]
+            if not group.waves and self.dispatched < self.workgroups:
+                self._dispatch(wave.time)
+        if group.waves and all(each.state == "barrier" for each in group.waves):
+            self._open_barrier(group)
+
+    def _open_barrier(self, group: Workgroup) -> None:
+        shared: Clock = {}
+        for wave in group.waves:
+            merge(shared, knowledge(wave))
+            group.lds.settled[wave.index] = wave.retired["lds"]
+        time = max(wave.time for wave in group.waves)
+        for wave in group.waves:
+            wave.known.update(shared)
+            self._resume(wave, time)
+
+
+def _execute(wave: Wave, step: Step) -> None:
+    if wave.loading and (early := wave.loading & (step.reads | step.writes)):
+        raise _too_early(wave, early & -early)
+    if unwritten := wave.unwritten & step.reads:
+        raise Fault("uninitialised", f"{register_name(unwritten)} is read before anything has written it.")
+    if wave.shadows:
+        hazards.check(wave, step)
+    if step.loads:
+        hazards.check_clause(wave, step)
+    wave.pc += 1
+    step.run(wave)
+    wave.unwritten &= ~step.writes
+    wave.time += step.cycles
+    wave.issued += step.states
+    if step.shadows:
+        hazards.cast(wave, step)
+
+
+def _too_early(wave: Wave, register: int) -> Fault:
+    queue, later, line = next(
+        (queue, later, operation.line)
+        for queue, operations in wave.queues.items()
+        for later, operation in enumerate(reversed(operations))
+        if operation.registers & register
+    )
+    wait = {"vmem": f"vmcnt({min(later, 63)})", "lds": f"lgkmcnt({min(later, 15)})", "smem": "lgkmcnt(0)"}[queue]
+    return Fault(
+        "waitcnt", f"Line {line} may still be loading {register_name(register)}. Put `s_waitcnt {wait}` first."
+    )

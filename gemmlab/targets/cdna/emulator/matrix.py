@@ -1,0 +1,70 @@
+"""MFMA: D = A·B + C on an M×M×K block that is spread over a wave's registers."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from gemmlab.targets.cdna.emulator.decoder import Action, Decode, Decoder
+from gemmlab.targets.cdna.emulator.syntax import Register
+from gemmlab.targets.cdna.emulator.vector import flushed
+from gemmlab.targets.cdna.emulator.wave import LANES, Wave
+
+ELEMENTS: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+
+
+class Shape(NamedTuple):
+    m: int
+    k: int
+    dtype: str
+    cycles: dict[str, int]  # on each architecture that has this spelling
+
+
+def _shapes() -> dict[str, Shape]:
+    shapes = {}
+    for m, cycles in (16, 32), (32, 64):
+        name, k = f"v_mfma_f32_{m}x{m}x", LANES // m
+        shapes[f"{name}{k}f32"] = Shape(m, k, "f32", dict.fromkeys(("gfx90a", "gfx942", "gfx950"), cycles))
+        shapes[f"{name}{k}_f32"] = Shape(m, k, "f32", dict.fromkeys(("gfx942", "gfx950"), cycles))
+        for dtype, old in ("f16", "f16"), ("bf16", "bf16_1k"):
+            newer = dict.fromkeys(("gfx942", "gfx950"), cycles // 2)
+            shapes[f"{name}{4 * k}{old}"] = Shape(m, 4 * k, dtype, {"gfx90a": cycles} | newer)
+            shapes[f"{name}{4 * k}_{dtype}"] = Shape(m, 4 * k, dtype, newer)
+            shapes[f"{name}{8 * k}_{dtype}"] = Shape(m, 8 * k, dtype, {"gfx950": cycles // 2})
+    return shapes
+
+
+SHAPES = _shapes()
+
+
+def _multiply(d: Decoder) -> Action:
+    m, k, dtype, cycles = SHAPES[d.opcode]
+    d.only_on(*cycles)
+    to, a, b, c = d.expect(4)
+    element, groups, d_length = np.dtype(ELEMENTS[dtype]), LANES // m, m * m // LANES
+    d.step.unit, d.step.cycles = "mfma", cycles[d.arch]
+    a_rows, b_rows = (d.rows(operand, k // groups * element.itemsize // 4, role="factor") for operand in (a, b))
+    d_rows = d.rows(to, d_length, write=True)
+    if isinstance(c, Register) and isinstance(to, Register):
+        c_rows, constant = d.rows(c, d_length, role="addend", files=to.file), None
+    else:
+        c_rows, constant = d_rows, d.vector(c, "f")
+    smallest = ml_dtypes.finfo(element).tiny if d.arch == "gfx90a" and dtype != "f32" else None
+
+    def factor(wave: Wave, rows: slice) -> np.ndarray:
+        """Lane i + M·g holds the g-th run of row i's elements along K."""
+        by_lane = np.ascontiguousarray(wave.v[rows].reshape(-1, groups, m).transpose(2, 1, 0))
+        values = by_lane.reshape(m, -1).view(element).astype(np.float32)
+        return values if smallest is None else flushed(values, np.float32(smallest))
+
+    def run(wave: Wave) -> None:
+        # Rows of D go in fours: to four registers, then to the next M lanes, then to the next four registers.
+        product = (factor(wave, a_rows) @ factor(wave, b_rows).T).reshape(-1, groups, 4, m)
+        floats = wave.views["f"]
+        addend = constant(wave) if constant else floats[c_rows]
+        floats[d_rows] = product.transpose(0, 2, 1, 3).reshape(d_length, LANES) + addend
+
+    return run
+
+
+INSTRUCTIONS: dict[str, Decode] = dict.fromkeys(SHAPES, _multiply)
