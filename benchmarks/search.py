@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 from types import SimpleNamespace
@@ -203,8 +204,7 @@ def cpu(arguments: argparse.Namespace, budget: int = 60, seeds: int = 3) -> None
 
 def made_up(candidate: dict[str, int], task: int = 0) -> float:
     """A rugged score, for the parts that time the search and not the kernels."""
-    values = list(candidate.values())
-    return 100 + sum(math.cos(0.3 * a + 0.1 * a * b + task) for a, b in zip(values, values[1:], strict=False))
+    return 100 + sum(math.cos(0.3 * a + 0.1 * a * b + task) for a, b in pairwise(candidate.values()))
 
 
 def huge_space() -> gl.SearchSpace:

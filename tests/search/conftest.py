@@ -21,7 +21,7 @@ def hill():
     return score
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def drive():
     """Step a backend until it has proposed `budget` candidates. `score` gives a number, a tuple or an Outcome."""
 

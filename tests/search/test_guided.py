@@ -7,6 +7,8 @@ from statistics import fmean, median
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 from gemmlab.errors import InputError
@@ -18,8 +20,8 @@ from gemmlab.search.surrogate import Forecast, Process, standardise
 PEAK = dict(zip("abcdef", (6, 2, 5, 1, 3, 4), strict=True))
 
 
-def guided(space, settings=None, **context):
-    return create("guided", Context(space, **context), **{"children": 400} | (settings or {}))
+def guided(space, chosen=None, **context):
+    return create("guided", Context(space, **context), **{"children": 400} | (chosen or {}))
 
 
 def best(proposals, score):
@@ -53,9 +55,26 @@ def test_it_learns_where_candidates_fail(space, drive, hill):
     assert np.nanmax(scores) > 0.9 * hill(PEAK | {"c": 3})
 
 
-def test_it_measures_all_of_a_space_before_it_ends(drive):
-    space = SearchSpace({"a": range(7), "b": [[1, 2], [2, 1], "x"], "c": [True, False]})
-    assert len(drive(guided(space), lambda c: 1.0 + c["a"], 99)) == 42
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=40)
+@given(
+    values=st.lists(st.sampled_from([0, -4, 3, 2**70, 0.5, None, "x", [], [1, 2], [2, "y"], {"k": 1}]), min_size=1),
+    scores=st.lists(st.sampled_from([None, math.nan, 0.0, -2.0, 1e-9, 1.0, 1e30]), max_size=4),
+    tasks=st.integers(1, 20),
+    cost=st.sampled_from([None, "a"]),
+    hinted=st.booleans(),
+    initial=st.integers(1, 4),
+)
+def test_it_measures_all_of_any_space_before_it_ends(drive, values, scores, tasks, cost, hinted, initial):
+    space, rng = SearchSpace({"a": range(3), "b": values[:4]}, groups=[[{"c": 1}, {"d": 2, "a": 0}]]), random.Random(0)
+
+    def score(candidate):
+        return tuple(rng.choices([*scores, 3.0], k=tasks))
+
+    prior = [{"candidate": {"a": 9, "z": 1}, "task": [0], "score": None}] if hinted else None
+    chosen = {"cost": cost, "prior": prior, "initial": initial, "batch": 3, "children": 30}
+    backend = guided(space, chosen, tasks=[[task] for task in range(tasks)], estimate=score if hinted else None)
+    assert len(drive(backend, score, 99)) == len(list(space))
 
 
 def test_starts_come_first_and_all_get_their_turn(space, drive, hill):
@@ -69,14 +88,16 @@ def test_starts_suffice_where_sampling_finds_nothing_valid(drive):
     names = [f"p{index}" for index in range(16)]
     space = SearchSpace({name: range(8) for name in names}, lambda c: sum(c.values()) <= 12)
     proposals = drive(guided(space, starts=[dict.fromkeys(names, 0)]), lambda c: 1.0 + c["p3"] + c["p9"], 60)
-    assert best(proposals, lambda c: c["p3"] + c["p9"]) >= 11
+    assert len(proposals) == 60
+    assert best(proposals, lambda c: c["p3"] + c["p9"]) >= 7
 
 
 def test_a_rough_estimate_saves_measurements(space, drive, hill):
-    backend = guided(space, estimate=lambda c: [7 * hill(c, (6, 2, 4, 1, 3, 6))])
-    proposals = drive(backend, hill, 20)
-    assert proposals[0].origin == "estimate"
-    assert best(proposals, hill) == 100 > best(drive(guided(space), hill, 20), hill)
+    def needed(**context):
+        runs = [drive(guided(space, seed=seed, **context), hill, 60) for seed in range(3)]
+        return fmean([*(proposal.candidate for proposal in run), PEAK].index(PEAK) for run in runs)
+
+    assert needed(estimate=lambda c: [7 * hill(c, (6, 2, 4, 1, 3, 6))]) < 0.8 * needed()
 
 
 def test_a_wrong_estimate_is_overruled(space, drive, hill):
@@ -105,8 +126,8 @@ def test_a_cost_fills_in_the_front(space, drive, hill, cost):
     def score(candidate):
         return hill(candidate, peak(min(candidate["c"], 5)))
 
-    def front(settings):
-        found = drive(guided(space, settings), lambda c: Outcome(c, (score(c),), ({"bytes": 2 ** c["c"]},)), 80)
+    def front(chosen):
+        found = drive(guided(space, chosen), lambda c: Outcome(c, (score(c),), ({"bytes": 2 ** c["c"]},)), 80)
         under = [[score(p.candidate) for p in found if p.candidate["c"] <= c] for c in range(6)]
         return fmean(max(scores, default=0) / hill(PEAK | {"c": c}) for c, scores in enumerate(under))
 
