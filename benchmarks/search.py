@@ -234,24 +234,23 @@ def propose(arguments: argparse.Namespace) -> None:
 def open_study(arguments: argparse.Namespace, rows: int = 100_000) -> None:
     heading(
         "Opening a study",
-        "15 parameters with made-up scores. The median of three, with the file in the page cache.",
-        *("Candidates", "Sizes", "Rows", "Study.open s", "With study.results s"),
+        "Every row is another candidate of 15 parameters, with a made-up score. Writing the file takes a minute or "
+        "two. The median of three, with the file in the page cache.",
+        *("Rows", "Study.open s", "With study.results s"),
     )
-    target = gl.CustomTarget(lambda problem, candidate: made_up(candidate, problem.m))
-    for sizes in (1, 10):
-        with tempfile.TemporaryDirectory() as folder:
-            path, problems = Path(folder, "run.gemmlab"), [gl.Problem(m + 1, 8, 8) for m in range(sizes)]
-            search = {"space": huge_space(), "backend": "random", "settings": {"batch": 1000}, "progress": False}
-            gl.tune(problems, target=target, path=path, budget=rows // sizes, **search)
-            opened, tabled = [], []
-            for _ in range(3):
-                start = time.perf_counter()
-                study = gl.Study.open(path)
-                opened.append(time.perf_counter() - start)
-                count = len(study.results)
-                tabled.append(time.perf_counter() - start)
-                del study
-            row(f"{rows // sizes:,}", sizes, f"{count:,}", f"{median(opened):.2f}", f"{median(tabled):.2f}")
+    target, opened, tabled = gl.CustomTarget(lambda problem, candidate: made_up(candidate)), [], []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.gemmlab")
+        search = {"space": huge_space(), "backend": "random", "settings": {"batch": 100}, "progress": False}
+        gl.tune(PROBLEM, target=target, path=path, budget=rows, **search)
+        for _ in range(3):
+            start = time.perf_counter()
+            study = gl.Study.open(path)
+            opened.append(time.perf_counter() - start)
+            count = len(study.results)
+            tabled.append(time.perf_counter() - start)
+            del study
+    row(f"{count:,}", f"{median(opened):.2f}", f"{median(tabled):.2f}")
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {

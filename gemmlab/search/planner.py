@@ -3,7 +3,6 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from random import Random
 from typing import Any
 
@@ -71,7 +70,7 @@ class Planner(Backend):
         self.reset()
 
     def state(self) -> dict[str, Any]:
-        return {"backend": self.name, "told": len(self.history), "waiting": list(map(asdict, self._waiting))}
+        return {"backend": self.name, "told": len(self.history), "waiting": [dict(vars(p)) for p in self._waiting]}
 
     def restore(self, generations: Sequence[Sequence[Outcome]], state: Mapping[str, Any]) -> None:
         self.history, self._waiting = History(self.context), []
