@@ -11,6 +11,7 @@ from gemmlab.targets.base import Target
 _FAMILIES = {
     "gemmlab.targets.cpu.target": ("cpu", "avx2", "avx512"),
     "gemmlab.targets.cuda.target": ("cuda", "sm_80", "sm_90a"),
+    "gemmlab.targets.cdna.target": ("hip", "gfx90a", "gfx942", "gfx950"),
 }
 
 

@@ -1,0 +1,212 @@
+"""From a candidate to a plan: the shape of everything that the writer emits, and what it costs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma
+from gemmlab.kernels.cdna.parameters import AUTOMATIC, DEFAULT_TILES
+from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.kernels.schedule import FLAG_BYTES, Schedule
+from gemmlab.problem import ELEMENT_BYTES, Problem
+
+WIDEST = 16  # bytes that a lane loads or stores at once
+LASTING_VGPRS = 18  # the thread's number, temporaries, and its places in each operand and in LDS
+STORING_VGPRS = 48  # what the fix-up and the stores check out, once the main loop has checked its own in
+
+
+class Operand(NamedTuple):
+    """An iteration's part of A or B. In LDS it lies as it does in memory: `lines` lines of `length` elements."""
+
+    name: str  # "A" or "B"
+    size: int  # of the problem, along the operand's free axis: M or N
+    along_k: bool  # whether K is the contiguous axis
+    leading: int
+    element: int  # bytes
+    depth: int
+    blocks: int  # matrix instructions of a wave along the free axis
+    waves: int  # along the free axis
+    extent: int  # of the macro tile along the free axis
+    width: int = 1  # elements in one global load
+    pad: int = 0
+
+    @property
+    def lines(self) -> int:
+        return self.extent if self.along_k else self.depth
+
+    @property
+    def length(self) -> int:
+        return self.depth if self.along_k else self.extent
+
+    @property
+    def pitch(self) -> int:
+        """Bytes from one line to the next in LDS."""
+        return (self.length + self.pad) * self.element
+
+    @property
+    def lds_bytes(self) -> int:
+        return round_up(self.lines * self.pitch, WIDEST)
+
+    @property
+    def span(self) -> int:
+        """Bytes of memory under those lines."""
+        return (self.lines * self.leading + self.length) * self.element
+
+    def strides(self, line: int) -> tuple[int, int]:
+        """Bytes to the next element along the free axis and along K, where lines are `line` bytes apart."""
+        return (line, self.element) if self.along_k else (self.element, line)
+
+    def loads(self, threads: int) -> int:
+        """Global loads of a thread in one iteration."""
+        return ceil_div(self.extent * self.depth, self.width * threads)
+
+    def shares_evenly(self, threads: int) -> bool:
+        return self.length % self.width == 0 and self.extent * self.depth % (self.width * threads) == 0
+
+
+@dataclass(frozen=True)
+class CdnaPlan:
+    arch: Arch
+    units: int
+    problem: Problem
+    instruction: tuple[int, ...]  # m, n, k and the blocks, as asked for
+    mfma: Mfma  # its opcode is empty where the architecture has no such instruction
+    a: Operand
+    b: Operand
+    global_prefetch: int
+    local_prefetch: int
+    buffers: int  # in LDS
+    schedule: Schedule
+
+    @classmethod
+    def of(cls, arch: str, units: int, problem: Problem, values: Mapping[str, Any]) -> Self:
+        p, depth, element = replace(problem, beta=None), values["DepthU"], ELEMENT_BYTES[problem.dtype]
+        numbers = values["MatrixInstruction"] or (16, 16, 4 if p.dtype == "f32" else 16, 1, 1, *DEFAULT_TILES)
+        m, n, k, _, _, blocks_m, blocks_n, waves_m, waves_n = numbers
+        instruction = mfma(arch, p.dtype, m, k) or Mfma("", 16, 4, 0)
+        a = Operand("A", p.m, p.trans[0] != "N", p.stored("a")[2], element, depth, blocks_m, waves_m, m)
+        b = Operand("B", p.n, p.trans[1] == "N", p.stored("b")[2], element, depth, blocks_n, waves_n, n)
+        a, b = (side._replace(extent=side.extent * side.blocks * side.waves) for side in (a, b))
+        a, b = (_widened(side, values, WAVE * waves_m * waves_n) for side in (a, b))
+        a, b, buffers = _laid_out(ARCHS[arch], instruction, a, b, values)
+        tiles = ceil_div(p.m, a.extent), ceil_div(p.n, b.extent), p.batch
+        split = {"GlobalSplitU": max(values["GlobalSplitU"], 1)}
+        schedule = Schedule.of(tiles, ceil_div(p.k, depth), {**values, **split}, units)
+        ahead = min(values["PrefetchLocalRead"], ceil_div(depth, instruction.depth) - 1)
+        prefetch = values["PrefetchGlobalRead"]
+        return cls(ARCHS[arch], units, p, numbers[:5], instruction, a, b, prefetch, ahead, buffers, schedule)
+
+    @property
+    def depth(self) -> int:
+        return self.a.depth
+
+    @property
+    def waves(self) -> int:
+        return self.a.waves * self.b.waves
+
+    @property
+    def threads(self) -> int:
+        return WAVE * self.waves
+
+    @property
+    def steps(self) -> int:
+        """Matrix instructions along K in one iteration."""
+        return ceil_div(self.depth, self.mfma.depth)
+
+    @property
+    def sets(self) -> int:
+        """Sets of registers that the steps read into in turn. Each iteration must begin with the first set."""
+        return next(count for count in range(self.local_prefetch + 1, self.steps + 1) if self.steps % count == 0)
+
+    @property
+    def wide_iterations(self) -> int:
+        """Those that the main loop can load in whole vectors. The tail loop takes the rest.
+
+        A vector may run over the edge of M or N, into the next column, as it feeds only results that are never
+        stored. It must not run over the end of K, nor over the end of the matrix.
+        """
+        sides = [side for side in (self.a, self.b) if not side.along_k]
+        columns = max((ceil_div(-side.size % side.width, side.leading) for side in sides), default=0)
+        return max(self.problem.k - columns, 0) // self.depth
+
+    def loop_registers(self, side: Operand) -> dict[str, int]:
+        """The VGPRs that the main loop checks out for one operand."""
+        loads, fragments = side.loads(self.threads), self.sets * side.blocks * self.fragment_registers
+        return {
+            "GlobalReadOffset": loads,
+            "G2L": loads * ceil_div(side.width * side.element, 4),  # on the way from global memory to LDS
+            "Valu": fragments,
+            "Pack": fragments * (side.element == 2 and not side.along_k),  # upper halves, which are read singly
+        }
+
+    @property
+    def fragment_registers(self) -> int:
+        return self.mfma.inputs * self.a.element // 4
+
+    @property
+    def vgprs(self) -> int:
+        loop = sum(round_up(count, 2) for side in (self.a, self.b) for count in self.loop_registers(side).values())
+        return round_up(LASTING_VGPRS + max(loop, STORING_VGPRS), 4)
+
+    @property
+    def agprs(self) -> int:
+        return self.a.blocks * self.b.blocks * self.mfma.sums
+
+    @property
+    def registers(self) -> int:
+        """A lane's part of the file of 512 that both kinds share."""
+        return round_up(self.vgprs + self.agprs, 8)
+
+    @property
+    def buffer_bytes(self) -> int:
+        return self.a.lds_bytes + self.b.lds_bytes
+
+    @property
+    def lds_bytes(self) -> int:
+        return self.buffers * self.buffer_bytes
+
+    @property
+    def occupancy(self) -> int:
+        """Workgroups on one compute unit, which has four SIMDs of up to eight waves."""
+        by_registers = 4 * min(8, 512 // self.registers) // self.waves
+        return min(by_registers, self.arch.lds_bytes // round_up(self.lds_bytes, self.arch.lds_unit))
+
+    @property
+    def slot_bytes(self) -> int:
+        return 4 * self.a.extent * self.b.extent
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.schedule.slots * self.slot_bytes
+
+    @property
+    def flag_bytes(self) -> int:
+        return self.schedule.flags * FLAG_BYTES if self.workspace_bytes or self.schedule.mode >= 4 else 0
+
+
+def _widened(side: Operand, values: Mapping[str, Any], threads: int) -> Operand:
+    if (asked := values[f"GlobalReadVectorWidth{side.name}"]) != AUTOMATIC:
+        return side._replace(width=asked)
+    choices = (side._replace(width=width) for width in (8, 4, 2) if width * side.element <= WIDEST)
+    return next((choice for choice in choices if choice.shares_evenly(threads)), side)
+
+
+def _laid_out(arch: Arch, shape: Mfma, a: Operand, b: Operand, values: Mapping[str, Any]) -> tuple[Any, Any, int]:
+    """Both operands padded, and the number of buffers. What is automatic gives way if LDS would overflow."""
+    counts = {0: [2], 1: [1], AUTOMATIC: [2, 1]}[values["1LDSBuffer"]] if values["PrefetchGlobalRead"] else [1]
+    asked = [(side, values[f"LdsPad{side.name}"]) for side in (a, b)]
+    padded = [side._replace(pad=_pad(arch, shape, side) if pad == AUTOMATIC else pad) for side, pad in asked]
+    bare = [side._replace(pad=max(pad, 0)) for side, pad in asked]
+    choices = [(a, b, count) for a, b in (padded, bare) for count in counts]
+    return next(((a, b, n) for a, b, n in choices if n * (a.lds_bytes + b.lds_bytes) <= arch.lds_bytes), choices[-1])
+
+
+def _pad(arch: Arch, shape: Mfma, side: Operand) -> int:
+    """The least padding with which the lanes that LDS serves together read from different banks."""
+    if side.along_k:  # adjacent lanes read adjacent lines, so each line begins one read further round the banks
+        return shape.inputs if side.element == 2 else 32 // shape.size
+    if shape.size == 32:  # half a wave reads one line
+        return 0
+    row, run = 4 * arch.banks, shape.size * side.element  # half a wave reads runs from two lines, `inputs` apart
+    pads = range(0, row // side.element, WIDEST // side.element)
+    return next((pad for pad in pads if run <= shape.inputs * side._replace(pad=pad).pitch % row <= row - run), 0)

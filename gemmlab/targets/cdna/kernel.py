@@ -1,0 +1,133 @@
+"""A CDNA kernel: its code object, its launch, and calls, which run on the emulator."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.kernels.cdna import writer
+from gemmlab.kernels.cdna.plan import CdnaPlan
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.trace import read_trace, trace_shape
+from gemmlab.targets.arrays import host_view, numpy_type, randomise, require_apart, stored_view
+from gemmlab.targets.cdna import emulator, launch, names
+from gemmlab.targets.cdna.assemble import CODE_OBJECT, SOURCE, assemble
+from gemmlab.targets.elf import code_bytes
+from gemmlab.targets.kernel import Kernel, stored_elements
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TICKS_PER_US = 100  # of s_memrealtime
+MOST_INSTRUCTIONS = 2_000_000  # that a call may expect to emulate, over all waves
+MOST_BYTES = 256 << 20
+
+
+class CdnaKernel(Kernel):
+    suffix = ".s"
+    plan: CdnaPlan
+    seed = 0  # of the order in which the emulator interleaves waves
+    emulation: emulator.Result | None = None  # the last call's counts of instructions and bank conflicts
+
+    def write(self, *, traced: bool = False) -> Listing:
+        return writer.write(self.plan, traced=traced)
+
+    @cached_property
+    def binary(self) -> bytes:
+        return assemble(self.source, self.plan.arch.name)
+
+    @property
+    def resources(self) -> dict[str, int]:
+        return costs(self.plan) | {"code_bytes": code_bytes(self.binary)}
+
+    @cached_property
+    def launch(self) -> dict[str, Any]:
+        return launch.describe(self.plan, names.encode(self.candidate, self.problem))
+
+    def files(self) -> dict[str, bytes]:
+        description = self.launch | {"source": SOURCE, "code_object": CODE_OBJECT}
+        return {
+            SOURCE: self.source.encode(),
+            CODE_OBJECT: self.binary,
+            "launch.json": json.dumps(description, indent=2).encode() + b"\n",
+        }
+
+    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+        self.require_runnable()
+        p, a, b = self.problem, host_view("a", a), host_view("b", b)
+        if max(abs(alpha), abs(beta)) > float(np.finfo(np.float32).max):
+            raise InputError(f"alpha and beta are passed as f32, which cannot hold {max(alpha, beta, key=abs)}.")
+        if out is None:
+            out = np.empty((p.batch, p.n, p.m)[-max(a.ndim, b.ndim) :], a.dtype).swapaxes(-1, -2)
+        d = host_view("out", out)
+        require_apart(d, a=a, b=b)
+        buffers = self.buffers()
+        for matrix, array in {"a": a, "b": b, **({"d": d} if beta else {})}.items():
+            stored_view(buffers[matrix], p, matrix)[...] = array
+        self.execute(self.source, buffers, {"alpha": alpha, "beta": beta, "dynamic": int(dynamic)})
+        d[...] = stored_view(buffers["d"], p, "d").reshape(d.shape)
+        return out
+
+    def _trace(self, dynamic: bool) -> "pd.DataFrame":
+        self.require_runnable()
+        buffers, rows = self.buffers(), np.zeros(trace_shape(self.schedule), np.int64)
+        for matrix in "ab":
+            randomise(buffers[matrix], np.random.default_rng(0))
+        self.execute(self.write(traced=True).text(), buffers | {"trace": rows}, {"dynamic": int(dynamic)})
+        return read_trace(rows, TICKS_PER_US)
+
+    def buffers(self) -> dict[str, np.ndarray]:
+        """Flat memory for A, B and D. It is NaN, so that whatever is wrongly read or left unwritten shows."""
+        kind = numpy_type(self.problem.dtype)
+        return {matrix: np.full(max(stored_elements(self.problem, matrix), 1), np.nan, kind) for matrix in "abd"}
+
+    def require_runnable(self) -> None:
+        """Refuse at once what would take the emulator minutes."""
+        size = sum(argument.get("bytes", 0) for argument in self.launch["arguments"])
+        if (count := expected_instructions(self.plan)) > MOST_INSTRUCTIONS or size > MOST_BYTES:
+            raise UnsupportedError(
+                f"{self.problem} is too large for the emulator: about {count:,} instructions on {size / 2**20:,.0f} MiB, "
+                f"where the limits are {MOST_INSTRUCTIONS:,} and {MOST_BYTES >> 20} MiB. Use a smaller size, such as "
+                "256×256×256, or write the kernel out with `gemmlab emit --out DIR` and run it on a GPU."
+            )
+
+    def execute(self, source: str, buffers: Mapping[str, np.ndarray], numbers: Mapping[str, float]) -> None:
+        """Launch once on flat arrays, by argument name. D and the trace are changed in place."""
+        plan, memory = self.plan, emulator.Memory()
+        addresses = {name: memory.add(name, array, writable=name not in ("a", "b")) for name, array in buffers.items()}
+        if plan.workspace_bytes:
+            addresses["workspace"] = memory.add(
+                "workspace", np.empty(plan.workspace_bytes, np.uint8), initialised=False
+            )
+        if plan.flag_bytes and "flags" not in buffers:
+            addresses["flags"] = memory.add("flags", np.zeros(plan.flag_bytes, np.uint8))
+        self.emulation = emulator.run(
+            source,
+            plan.arch.name,
+            workgroups=plan.schedule.workers,
+            workgroup_size=plan.threads,
+            arguments=launch.pack(self.launch, {**addresses, **numbers}),
+            memory=memory,
+            seed=self.seed,
+            limit=4 * expected_instructions(plan) + 200_000,
+        )
+
+
+def costs(plan: CdnaPlan) -> dict[str, int]:
+    """Those that need no assembler."""
+    return {"registers": plan.registers, "shared_bytes": plan.lds_bytes, "workspace_bytes": plan.workspace_bytes}
+
+
+def expected_instructions(plan: CdnaPlan) -> int:
+    """Roughly how many the waves of a launch run between them."""
+    s, sides = plan.schedule, (plan.a, plan.b)
+    reads = sum(side.blocks * (2 * plan.mfma.inputs if not side.along_k else 2) for side in sides)
+    iteration = plan.steps * (plan.a.blocks * plan.b.blocks + reads) + sum(
+        4 * side.loads(plan.threads) for side in sides
+    )
+    tail = 5 * (plan.a.extent + plan.b.extent) * plan.depth // plan.threads * (s.iterations - plan.wide_iterations)
+    items = s.tickets + min(s.grid, s.tiles * s.iterations) * s.has_static
+    return plan.waves * (s.tiles * (s.iterations * iteration + tail) + items * (200 + 10 * plan.agprs) + 80 * s.workers)

@@ -1,0 +1,169 @@
+"""AMD GPUs by architecture. Scores come from the model, and a study's finalists are proved on the emulator."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from gemmlab.errors import GemmlabError, InputError, unknown
+from gemmlab.formats.tensile_names import fork_parameters
+from gemmlab.kernels.cdna.parameters import FORKS
+from gemmlab.kernels.cdna.plan import CdnaPlan
+from gemmlab.kernels.cdna.rules import RULES
+from gemmlab.kernels.forks import complete
+from gemmlab.problem import Problem
+from gemmlab.search.space import Candidate
+from gemmlab.targets.base import Job, Measurement
+from gemmlab.targets.cdna import model, names, starts, verify
+from gemmlab.targets.cdna.kernel import CdnaKernel, costs
+from gemmlab.targets.cdna.parts import PARTS, Part
+from gemmlab.targets.written import WriterTarget
+
+STARTS = 32
+STARTS_PER_TILE = 2
+
+
+def create(name: str, *, part: str | None = None) -> "CdnaTarget":
+    if name == "hip":
+        raise InputError("Target 'hip' is not available.")
+    own = {known: each for known, each in PARTS.items() if each.arch == name and known != name}
+    if part is not None and (not isinstance(part, str) or part.upper() not in own):
+        raise InputError(unknown(f"{name} part", part, own))
+    return CdnaTarget(PARTS[name] if part is None else own[part.upper()])
+
+
+class CdnaTarget(WriterTarget):
+    basis = "modelled"
+    noisy = True  # the model is not, but a finalist may yet fail on the emulator
+    dtypes = ("f16", "bf16", "f32")
+    forks, rules = FORKS, RULES
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self.name, self.part = part.arch, part
+        self._ranked, self._fault = lru_cache(256)(self._rank), lru_cache(1024)(self._emulate)
+
+    @property
+    def device(self) -> str:
+        return f"{self.part.name}, {self.name}"
+
+    def recipe(self) -> dict[str, Any]:
+        return {"name": self.name, "part": self.part.name}
+
+    def describe(self) -> dict[str, Any]:
+        return self.part.device.to_dict()
+
+    def plan(self, problem: Problem, values: Mapping[str, Any]) -> CdnaPlan:
+        return CdnaPlan.of(self.name, self.part.units, problem, values)
+
+    def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
+        return super().judge(problem, _with_tuples(candidate))
+
+    def new_kernel(self, problem: Problem, values: Candidate, plan: CdnaPlan, source: str | None) -> CdnaKernel:
+        return CdnaKernel(problem, _with_tuples(values), plan, source)
+
+    def solution(self, candidate: Candidate) -> str:
+        values = complete(self.forks, _with_tuples(candidate))
+        malformed = self.forks["MatrixInstruction"].objection(values["MatrixInstruction"])
+        return super().solution(values) if malformed else names.encode(values)
+
+    def candidate(self, solution: str) -> Candidate:
+        """The candidate behind a solution's name."""
+        return names.decode(solution)
+
+    # Scores
+
+    def estimate(self, problem: Problem, candidate: Candidate | str) -> float:
+        """Modelled GFLOPS of a candidate, a solution's name, or a decoded name with its MacroTile0 and MacroTile1."""
+        return problem.flops / self.terms(problem, candidate)["total_us"] / 1e3
+
+    def terms(self, problem: Problem, candidate: Candidate | str) -> dict[str, float]:
+        """What the estimate is made of."""
+        values = fork_parameters(candidate) if isinstance(candidate, str) else dict(candidate)
+        if "MacroTile0" in values or "MacroTile1" in values:
+            return model.terms(self.part, problem, values)
+        if isinstance(candidate, str):
+            raise InputError(f"{candidate!r} is not a solution name, such as Cijk_MT128x128x32_MI16x16x16x1.")
+        kernel = self.kernel(problem, values)
+        return model.terms(self.part, problem, _resolved(kernel.plan, kernel.candidate))
+
+    def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
+        for job in jobs:
+            try:
+                yield self._score(job) if job.source is None else self._check_edit(job)
+            except GemmlabError as error:
+                yield Measurement("failed", note=str(error))
+
+    def _score(self, job: Job) -> Measurement:
+        plan = self.kernel(job.problem, job.candidate).plan
+        if plan.schedule.forever:
+            return Measurement("untimed", costs=costs(plan), note="It loops forever.")
+        us = self.terms(job.problem, job.candidate)["total_us"]
+        return Measurement("ok", job.problem.flops / us / 1e3, us, costs=costs(plan))
+
+    def _check_edit(self, job: Job) -> Measurement:
+        """The model knows parameters and not text, so an edited listing gets a verdict and no score."""
+        kernel: Any = self.built(job)
+        kernel.require_runnable()
+        if fault := verify.fault(kernel, alpha=1.5, beta=-0.5):
+            return Measurement("wrong", note=fault)
+        return Measurement(
+            "untimed", costs=kernel.resources, note="Right on the emulator. The model cannot score an edit."
+        )
+
+    def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
+        """The same scores, for those that assemble and match float64 on the emulator at a reduced size."""
+        results = list(self.measure(jobs))
+        for index, (job, result) in enumerate(zip(jobs, results, strict=True)):
+            if result.status == "ok":
+                kernel = self.kernel(job.problem, job.candidate)
+                small, values = verify.reduced(kernel.plan, kernel.candidate)
+                results[index] = self._fault(small, tuple(values.items())) or replace(
+                    result, note=f"Emulated at {small}."
+                )
+        return results
+
+    def _emulate(self, problem: Problem, values: tuple[tuple[str, Any], ...]) -> Measurement | None:
+        try:
+            kernel: Any = self.built(Job(problem, dict(values)))
+        except GemmlabError as error:
+            return Measurement("failed", note=str(error))
+        fault = verify.fault(kernel, alpha=1.5, beta=-0.5)
+        return Measurement("wrong", note=f"Emulated at {problem}: {fault}") if fault else None
+
+    # The default space
+
+    def values(self, problems: Sequence[Problem]) -> dict[str, list[Any]]:
+        dtypes = dict.fromkeys(problem.dtype for problem in problems)
+        numbers = dict.fromkeys(each for dtype in dtypes for each in starts.instructions(self.name, dtype))
+        return {"MatrixInstruction": list(numbers)}
+
+    def starts(self, problem: Problem) -> list[Candidate]:
+        return [dict(start) for start in self._ranked(problem)]
+
+    def _rank(self, problem: Problem) -> list[Candidate]:
+        """The model's favourites, with only a few for any one tile."""
+        suggested = self.distinct(problem, starts.suggest(self.name, self.part.units, problem))
+        seen, ranked = Counter[Any](), []
+        for start in sorted(suggested, key=lambda start: self.terms(problem, start)["total_us"]):
+            seen[start["MatrixInstruction"]] += 1
+            if seen[start["MatrixInstruction"]] <= STARTS_PER_TILE:
+                ranked.append(start)
+        return ranked[:STARTS]
+
+
+def _with_tuples(candidate: Candidate) -> Candidate:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in candidate.items()}
+
+
+def _resolved(plan: CdnaPlan, values: Candidate) -> Candidate:
+    """The values that the writer used, with nothing left automatic."""
+    a, b = plan.a, plan.b
+    return values | {
+        "MatrixInstruction": (*plan.instruction, a.blocks, b.blocks, a.waves, b.waves),
+        "PrefetchLocalRead": plan.local_prefetch,
+        "1LDSBuffer": int(plan.buffers == 1),
+        **{f"GlobalReadVectorWidth{side.name}": side.width for side in (a, b)},
+        **{f"LdsPad{side.name}": side.pad for side in (a, b)},
+    }
