@@ -126,16 +126,21 @@ def _branch(d: Decoder) -> Action:
         return lambda wave: setattr(wave, "pc", label.place)
     name, when = BRANCHES[d.opcode.removeprefix("s_cbranch_")]
     value = d.scalar(special(name), special(name).length)
-    return lambda wave: bool(value(wave)) == when and setattr(wave, "pc", label.place)
+
+    def run(wave: Wave) -> None:
+        if bool(value(wave)) == when:
+            wave.pc = label.place
+
+    return run
 
 
 def _get_pc(d: Decoder) -> Action:
-    put = d.scalar_result(*d.expect(1), length=2)
+    put = d.scalar_result(d.expect(1)[0], 2)
     return lambda wave: put(wave, CODE_ADDRESS + wave.pc * INSTRUCTION_BYTES)
 
 
 def _set_pc(d: Decoder) -> Action:
-    address = d.scalar(*d.expect(1), length=2)
+    address = d.scalar(d.expect(1)[0], 2)
 
     def run(wave: Wave) -> None:
         place, astray = divmod(address(wave) - CODE_ADDRESS, INSTRUCTION_BYTES)
@@ -148,7 +153,7 @@ def _set_pc(d: Decoder) -> Action:
 
 def _wait(d: Decoder) -> Action:
     if d.operands:
-        code = d.immediate(*d.expect(1), least=0, most=0xFFFF, what="s_waitcnt's operand")
+        code = d.immediate(d.expect(1)[0], 0, 0xFFFF, "s_waitcnt's operand")
         vm, lgkm = code & 15 | code >> 14 << 4, code >> 8 & 15
     else:
         d.expect(0, "vmcnt", "lgkmcnt", "expcnt")
@@ -168,7 +173,7 @@ def _wait(d: Decoder) -> Action:
 
 def _idle(d: Decoder) -> Action:
     most, cycles = {"s_nop": (15, 4), "s_sleep": (127, 64), "s_setprio": (3, 0)}[d.opcode]
-    count = d.immediate(*d.expect(1), least=0, most=most, what=f"{d.opcode}'s operand")
+    count = d.immediate(d.expect(1)[0], 0, most, f"{d.opcode}'s operand")
     d.step.cycles += cycles * count
     d.step.states += count if d.opcode == "s_nop" else 0
     return d.step.run
@@ -181,7 +186,7 @@ def _stop(d: Decoder) -> Action:
 
 
 def _clock(d: Decoder) -> Action:
-    put, step, real = d.scalar_result(*d.expect(1), length=2), d.step, d.opcode == "s_memrealtime"
+    put, step, real = d.scalar_result(d.expect(1)[0], 2), d.step, d.opcode == "s_memrealtime"
     step.unit = "smem"
 
     def run(wave: Wave) -> None:
