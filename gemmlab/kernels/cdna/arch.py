@@ -54,6 +54,11 @@ def shapes(arch: str, dtype: str) -> dict[tuple[int, int], int]:
     return _SINGLE if dtype == "f32" else _HALF[arch]
 
 
+def deepest(arch: str, dtype: str) -> dict[int, int]:
+    """The K of the best instruction of each size."""
+    return dict(sorted(shapes(arch, dtype)))
+
+
 def mfma(arch: str, dtype: str, size: int, depth: int) -> Mfma | None:
     if (cycles := shapes(arch, dtype).get((size, depth))) is None:
         return None

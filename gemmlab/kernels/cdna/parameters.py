@@ -13,7 +13,7 @@ DEFAULT_TILES = (2, 2, 2, 2)  # a wave's instructions along M and N, then waves 
 @dataclass(frozen=True)
 class InstructionFork(Fork):
     def objection(self, value: Any) -> str | None:
-        whole = isinstance(value, tuple) and all(type(number) is int and 1 <= number <= 256 for number in value)
+        whole = isinstance(value, list | tuple) and all(type(each) is int and 1 <= each <= 256 for each in value)
         if whole and len(value) in (0, 9):
             return None
         return f"{self.name} is {value!r}, and must be nine numbers from 1 to 256: [m, n, k, b, bm, tM, tN, wM, wN]"

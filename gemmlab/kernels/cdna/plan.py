@@ -97,6 +97,10 @@ class CdnaPlan:
         return cls(ARCHS[arch], units, p, numbers[:5], instruction, a, b, prefetch, ahead, buffers, schedule)
 
     @property
+    def matrix_instruction(self) -> tuple[int, ...]:
+        return (*self.instruction, self.a.blocks, self.b.blocks, self.a.waves, self.b.waves)
+
+    @property
     def depth(self) -> int:
         return self.a.depth
 

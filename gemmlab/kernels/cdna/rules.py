@@ -54,7 +54,7 @@ def _co_residency(plan: CdnaPlan) -> str | None:
 
 
 RULES: tuple[Rule[CdnaPlan], ...] = (
-    Rule("matrix instruction", "The writer uses the square, single-block instructions of the problem's type.", _instruction),
+    Rule("matrix instruction", "The writer uses square instructions of one block.", _instruction),
     Rule("waves", "A workgroup has 1, 2, 4, 8 or 16 waves, as threads find their places by shifts.", _waves),
     Rule("depth", "An iteration is a whole number of matrix instructions deep.", _depth),
     Rule("global read", "Every thread makes the same number of loads, each of 16 bytes at most.", _global_read),
@@ -93,4 +93,4 @@ RULES: tuple[Rule[CdnaPlan], ...] = (
     Rule("span", "Offsets from a tile's corner stay below 2 GiB, as the top bit masks a lane.", _span),
     Rule("co-residency", "Workers that wait for each other's partial sums must all be running.", _co_residency),
     *SCHEDULE_RULES,
-)  # fmt: skip
+)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.registers import named_in
@@ -32,6 +32,10 @@ class Effects(NamedTuple):
     lands: tuple[str, ...] = ()  # these are safe once the counter has passed it
     uses: tuple[Hazard, ...] = ()
     forbids: tuple[tuple[Hazard, int], ...] = ()  # for this many wait states
+    spelling: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each operand, with its registers
+
+    def spell(self, register: str) -> str:
+        return next((operand.split()[0] for operand, names in self.spelling if register in names), register)
 
 
 @dataclass
@@ -46,7 +50,7 @@ class Debts:
         return Debts(flying, _merged(max, self.hazards, other.hazards))
 
 
-def _merged(worse: Callable[[int, int], int], a: Mapping, b: Mapping) -> dict:  # type: ignore[type-arg]
+def _merged(worse: Callable[[int, int], int], a: dict[Any, int], b: dict[Any, int]) -> dict[Any, int]:
     return {**a, **b} | {key: worse(a[key], b[key]) for key in a.keys() & b.keys()}
 
 
@@ -86,12 +90,12 @@ def _walk(debts: Debts, block: range, effects: list[Effects | None], inserted: d
                 counts.append(f"{counter}({count})")
                 since[counter] = {name: at for name, at in flying.items() if count and issued[counter] - at < count}
         if counts:
-            inserted[index].append(Line("s_waitcnt", (" ".join(counts),), f"wait for {cause}"))
+            inserted[index].append(Line("s_waitcnt", (" ".join(counts),), f"wait for {effect.spell(cause)}"))
             now += 1
         ready, use = max(((free_at.get(use, 0), use) for use in effect.uses), default=(0, ("", "")))
         while now < ready:
             states = min(ready - now, LONGEST_NOP)
-            inserted[index].append(Line("s_nop", (str(states - 1),), f"too soon for {use[0]} {use[1]}"))
+            inserted[index].append(Line("s_nop", (str(states - 1),), f"too soon for {use[0]} {effect.spell(use[1])}"))
             now += states
         now += 1
         for hazard, states in effect.forbids:
@@ -106,7 +110,12 @@ def _walk(debts: Debts, block: range, effects: list[Effects | None], inserted: d
 
 
 def _effects(line: Line, plan: CdnaPlan, registers: Callable[[str], tuple[str, ...]]) -> Effects:
-    op, operands = line.op, [registers(operand) for operand in line.operands] or [()]
+    spelling = tuple((operand, registers(operand)) for operand in line.operands)
+    return _by_opcode(line, plan, [names for _, names in spelling] or [()])._replace(spelling=spelling)
+
+
+def _by_opcode(line: Line, plan: CdnaPlan, operands: list[tuple[str, ...]]) -> Effects:
+    op = line.op
     first, rest = operands[0], tuple(name for operand in operands[1:] for name in operand)
     every, later = first + rest, plan.arch.name != "gfx90a"
     if op.startswith("v_mfma"):  # a run of these on the same accumulators needs no gap

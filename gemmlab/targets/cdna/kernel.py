@@ -45,7 +45,8 @@ class CdnaKernel(Kernel):
 
     @cached_property
     def launch(self) -> dict[str, Any]:
-        return launch.describe(self.plan, names.encode(self.candidate, self.problem))
+        values = self.candidate | {"MatrixInstruction": self.plan.matrix_instruction}
+        return launch.describe(self.plan, names.encode(values, self.problem))
 
     def files(self) -> dict[str, bytes]:
         description = self.launch | {"source": SOURCE, "code_object": CODE_OBJECT}
@@ -89,7 +90,7 @@ class CdnaKernel(Kernel):
         size = sum(argument.get("bytes", 0) for argument in self.launch["arguments"])
         if (count := expected_instructions(self.plan)) > MOST_INSTRUCTIONS or size > MOST_BYTES:
             raise UnsupportedError(
-                f"{self.problem} is too large for the emulator: about {count:,} instructions on {size / 2**20:,.0f} MiB, "
+                f"{self.problem} is too large for the emulator: about {count:,} instructions on {size >> 20:,} MiB, "
                 f"where the limits are {MOST_INSTRUCTIONS:,} and {MOST_BYTES >> 20} MiB. Use a smaller size, such as "
                 "256×256×256, or write the kernel out with `gemmlab emit --out DIR` and run it on a GPU."
             )

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gemmlab.errors import InputError
-from gemmlab.formats.tensile_names import fork_parameters
-from gemmlab.kernels.cdna.arch import WAVE
+from gemmlab.formats.tensile_names import fork_parameters, problem_fields
+from gemmlab.kernels.cdna.arch import WAVE, deepest
 from gemmlab.kernels.cdna.parameters import DEFAULT_TILES, FORKS
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
@@ -30,17 +30,22 @@ def encode(values: Mapping[str, Any], problem: Problem | None = None) -> str:
     return "_".join(words + [f"{short}{value}".replace("-", "n") for short, value in sorted(named.items())])
 
 
-def decode(name: str) -> Candidate:
+def decode(name: str, arch: str) -> Candidate:
     """The candidate in one of our names or Tensile's, as far as our parameters go."""
-    found = fork_parameters(name)
-    if not isinstance(shape := found.get("MatrixInstruction"), tuple) or not isinstance(found.get("MIWaveTile"), tuple):
-        raise InputError(
-            f"Cannot make a candidate of {name!r}: it needs the parts MT…, MI… and MIWT… of a solution name."
-        )
-    (m, n, *_), (blocks_m, blocks_n, *_) = shape, found["MIWaveTile"]
-    waves = found["MacroTile0"] // max(m * blocks_m, 1), found["MacroTile1"] // max(n * blocks_n, 1)
-    tiles = (blocks_m, blocks_n, *waves)
-    if len(shape) == 3 and (shape, tiles) != ((16, 16, 1), DEFAULT_TILES):
-        raise InputError(f"{name!r} leaves out its matrix instruction's K. Write it in, as in MI{m}x{n}x{256 // m}x1.")
-    found["MatrixInstruction"] = (*shape, 1, *tiles) if len(shape) == 4 else ()
+    found, dtype = fork_parameters(name), problem_fields(name).get("dtype")
+    shape, blocks = found.get("MatrixInstruction"), found.get("MIWaveTile")
+    if not (isinstance(shape, tuple) and isinstance(blocks, tuple) and len(blocks) == 2 and all(shape + blocks)):
+        raise InputError(f"Cannot make a candidate of {name!r}. A solution's name has the parts MT…, MI… and MIWT….")
+    tiles = (*blocks, found["MacroTile0"] // (shape[0] * blocks[0]), found["MacroTile1"] // (shape[1] * blocks[1]))
+    is_default = dtype is None and (shape, tiles) == ((16, 16, 1), DEFAULT_TILES)
+    found["MatrixInstruction"] = () if is_default else (*with_depth(shape, arch, dtype), 1, *tiles)
     return {name: found.get(name, found.get(fork.abbreviation, fork.default)) for name, fork in FORKS.items()}
+
+
+def with_depth(shape: tuple[int, ...], arch: str, dtype: str | None) -> tuple[int, ...]:
+    """hipBLASLt's names leave out the instruction's K, which follows from the type."""
+    if len(shape) != 3:
+        return shape
+    if dtype not in _TYPES or shape[0] not in deepest(arch, dtype):
+        raise InputError(f"The K of MI{'x'.join(map(str, shape))} is not known. Write it in, as in MI16x16x16x1.")
+    return (*shape[:2], deepest(arch, dtype)[shape[0]], shape[2])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from gemmlab.kernels.cdna.arch import shapes
+from gemmlab.kernels.cdna.arch import deepest
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate
@@ -23,10 +23,9 @@ SHORTEST_PART = 256  # of K: a shorter one cannot pay for its fix-up
 
 def instructions(arch: str, dtype: str) -> list[tuple[int, ...]]:
     """Values of MatrixInstruction: each tile, of the deepest instruction of each size that divides it."""
-    deepest = dict(sorted(shapes(arch, dtype)))
     return [
         (size, size, depth, 1, 1, m // (size * down), n // (size * across), down, across)
-        for size, depth in deepest.items()
+        for size, depth in deepest(arch, dtype).items()
         for (down, across), tiles in TILES.items()
         for m, n in tiles
         if m % (size * down) == n % (size * across) == 0

@@ -70,7 +70,7 @@ class CdnaTarget(WriterTarget):
 
     def candidate(self, solution: str) -> Candidate:
         """The candidate behind a solution's name."""
-        return names.decode(solution)
+        return names.decode(solution, self.name)
 
     # Scores
 
@@ -80,13 +80,19 @@ class CdnaTarget(WriterTarget):
 
     def terms(self, problem: Problem, candidate: Candidate | str) -> dict[str, float]:
         """What the estimate is made of."""
-        values = fork_parameters(candidate) if isinstance(candidate, str) else dict(candidate)
-        if "MacroTile0" in values or "MacroTile1" in values:
+        values = _with_tuples(self._named(candidate) if isinstance(candidate, str) else candidate)
+        if "MacroTile0" in values or "MacroTile1" in values:  # no kernel of ours: only the model has a say
+            if isinstance(shape := values.get("MatrixInstruction"), tuple):
+                values["MatrixInstruction"] = names.with_depth(shape, self.name, problem.dtype)
             return model.terms(self.part, problem, values)
-        if isinstance(candidate, str):
-            raise InputError(f"{candidate!r} is not a solution name, such as Cijk_MT128x128x32_MI16x16x16x1.")
         kernel = self.kernel(problem, values)
         return model.terms(self.part, problem, _resolved(kernel.plan, kernel.candidate))
+
+    def _named(self, solution: str) -> Candidate:
+        if not (values := fork_parameters(solution)):
+            raise InputError(f"{solution!r} is not a solution's name, such as Cijk_MT128x128x32_MI16x16x16x1.")
+        ours = self.forks["StreamKHybridMode"].abbreviation in values  # Tensile has no such parameter
+        return self.candidate(solution) if ours else values
 
     def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
         for job in jobs:
@@ -161,7 +167,7 @@ def _resolved(plan: CdnaPlan, values: Candidate) -> Candidate:
     """The values that the writer used, with nothing left automatic."""
     a, b = plan.a, plan.b
     return values | {
-        "MatrixInstruction": (*plan.instruction, a.blocks, b.blocks, a.waves, b.waves),
+        "MatrixInstruction": plan.matrix_instruction,
         "PrefetchLocalRead": plan.local_prefetch,
         "1LDSBuffer": int(plan.buffers == 1),
         **{f"GlobalReadVectorWidth{side.name}": side.width for side in (a, b)},

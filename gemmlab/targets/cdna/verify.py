@@ -49,7 +49,8 @@ def fault(kernel: CdnaKernel, *, alpha: float = 1.0, beta: float = 0.0, seed: in
     found = views["d"].astype(np.float64)
     if (wrong := ~(np.abs(found - expected) <= tolerance)).any():
         first = tuple(map(int, np.argwhere(wrong)[0]))
-        return f"{wrong.sum():,} of {wrong.size:,} results are wrong: D{list(first)} is {found[first]}, not {expected[first]}"
+        example = f"D{list(first)} is {found[first]}, not {expected[first]}"
+        return f"{wrong.sum():,} of {wrong.size:,} results are wrong: {example}"
     if strays := np.count_nonzero(~np.isnan(buffers["d"])) - found.size:
         return f"{strays:,} elements between the columns of D were written"
     return "the flags were not left zero for the next launch" if any(each.any() for each in flags.values()) else None
