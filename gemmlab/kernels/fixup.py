@@ -92,10 +92,12 @@ class FixUp:
             ops.spin(flag, s.split, "have all the parts arrived?")
         ops.barrier()
         self.tracer.mark("wait")
+        with ops.leader():
+            ops.tally(arrived, flag, "count this part out; the answer arrives while we sum")
         ops.compute(part, item.slot, "-", first)
         self.body.reduce_slice(item, first, part)
         with ops.leader():
-            ops.count(arrived, flag, 2 * s.split, "count this part out")
+            ops.clear_if_last(arrived, flag, 2 * s.split)
         self.tracer.mark("add")
 
     def _in_cluster(self, finished: str) -> None:

@@ -19,6 +19,11 @@ class Fork:
     values: tuple[Any, ...]  # what the default space offers
     meaning: str
     accepts: range | None = None  # what a user may ask for, if that is more than `values`
+    modes: tuple[int, ...] | None = None  # the values of StreamK under which it has an effect, if not all
+
+    def shapes(self, values: Mapping[str, Any]) -> bool:
+        """Whether this parameter makes the candidate differ from the default one."""
+        return values[self.name] != self.default and (self.modes is None or values["StreamK"] in self.modes)
 
     def objection(self, value: Any) -> str | None:
         if self.accepts is None:

@@ -92,6 +92,10 @@ class Scalars(ABC):
             self.count(ticket, queue, tickets, "draw a ticket")
         self.broadcast(ticket)
 
+    def tally(self, old: str, flag: Value, note: str = "") -> None:
+        """Add one atomically, where no other access needs to be ordered by it."""
+        self.fetch_add(old, flag, 1, note)
+
     def clear(self, flag: Value, note: str = "") -> None:
         """Make a flag zero for the next launch. Nothing depends on when that is seen."""
         self.release(flag, 0, note)
@@ -99,6 +103,9 @@ class Scalars(ABC):
     def count(self, old: str, flag: Value, total: int, note: str) -> None:
         """Add one to a counter. Whoever brings it to `total` clears it for the next launch."""
         self.fetch_add(old, flag, 1, note)
+        self.clear_if_last(old, flag, total)
+
+    def clear_if_last(self, old: str, flag: Value, total: int) -> None:
         with self.when(old, "==", total - 1, "CounterKept"):
             self.clear(flag, "the last one clears it for the next launch")
 

@@ -27,23 +27,24 @@ SCHEDULE_FORKS = (
     Fork(
         "StreamKGrid", "SKG", 0, (0,),
         "Workers in the persistent loop. 0 is one per thread or multiprocessor.",
-        range(4097),
+        range(4097), modes=(1, 2, 3, 4, 5),
     ),
     Fork(
-        "StreamKFullTiles", "SKFT", 1, (0, 1),
-        "StreamK 2 and 3 share the last partial wave of tiles, and this many full waves with it.",
-        range(65),
+        "StreamKFullTiles", "SKFT", 1, (-1, 0, 1),
+        "StreamK 2 and 3 share the last partial wave of tiles, and this many full waves with it. "
+        "-1 shares nothing: the loop is persistent over whole tiles.",
+        range(-1, 65), modes=(2, 3, 5),
     ),
     Fork(
         "StreamKSplit", "SKS", 1, (1, 2, 4, 8),
         "The dynamic queue cuts each tile of the last partial wave into this many parts along K.",
-        range(1, 1025),
+        range(1, 1025), modes=(4, 5),
     ),
-    Fork("StreamKHybridMode", "SKHM", 0, (0, 1), "StreamK 5's launch argument: 0 static, 1 dynamic."),
+    Fork("StreamKHybridMode", "SKHM", 0, (0, 1), "StreamK 5's launch argument: 0 static, 1 dynamic.", modes=(5,)),
     Fork(
         "GlobalSplitU", "GSU", 1, (1, 2, 4, 8),
         "Split-K for StreamK 0: this many workgroups share each tile's K.",
-        range(1, 1025),
+        range(1, 1025), modes=(0,),
     ),
     Fork(
         "DebugPersistentKernelLoopForever", "DPKLF", 0, (0,),
@@ -120,7 +121,7 @@ class Schedule:
     def shared_tiles(self) -> int:
         if self.mode == 1:
             return self.tiles
-        return min(self.tiles, self.full_tiles * self.grid + self.tiles % self.grid)
+        return min(self.tiles, max(self.full_tiles * self.grid + self.tiles % self.grid, 0))
 
     @property
     def first_shared_tile(self) -> int:

@@ -39,6 +39,7 @@ class Context:
     identity: Callable[[Candidate], Hashable] | None = None  # equal for candidates that are the same experiment
     estimate: Callable[[Candidate], Sequence[float | None]] | None = None  # cheap modelled scores, None if invalid
     starts: Sequence[Candidate] = ()  # worth trying first, best first; some may lie outside the space
+    batch: int = 1  # this many candidates take little longer to score together than one does
 
 
 class Backend(ABC):

@@ -22,10 +22,8 @@ from gemmlab.search.tasks import in_turns
 
 SMALLEST, LARGEST = 4, 16  # generations, unless `batch` is set
 MUTATIONS = 1.5  # genes of a child, on average
-NEIGHBOURS, IMMIGRANTS = (
-    0.25,
-    0.1,
-)  # the most of the children that are one step from a leader, and those drawn at random
+NEIGHBOURS = 0.25  # the most of the children that are one step from a leader
+IMMIGRANTS = 0.1  # and those that are drawn at random
 
 
 class Guided(Planner):
@@ -61,7 +59,7 @@ class Guided(Planner):
     def _batch(self) -> int:
         """Early on every score changes the surrogate's mind, so generations start small and then grow."""
         natural = max(len(self.history) // 16, len(self.context.tasks))
-        return self._settings["batch"] or min(max(natural, SMALLEST), LARGEST)
+        return self._settings["batch"] or max(min(max(natural, SMALLEST), LARGEST), self.context.batch)
 
     def _new(self, proposals: Iterable[Proposal], count: int) -> list[Proposal]:
         return list(itertools.islice(self.history.unseen(proposals), count))

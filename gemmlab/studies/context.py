@@ -70,6 +70,7 @@ def make_context(space: SearchSpace, target: Target, tasks: Sequence[Task], seed
         identity=identity if _overrides(target, "identity") else None,
         estimate=estimate if has_model else None,
         starts=_starts(space, target, problems),
+        batch=target.batch,
     )
 
 

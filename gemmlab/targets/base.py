@@ -38,6 +38,7 @@ class Target(ABC):
     name: str
     basis = "measured"
     noisy = False  # whether a second measurement can differ, so that finalists are worth confirming
+    batch = 1  # this many candidates take little longer to score together than one does
 
     @property
     @abstractmethod

@@ -71,7 +71,7 @@ class Rig(ABC):
 
     def summary(self, samples: Sequence[float], costs: dict[str, int] | None = None) -> Measurement:
         """The median, with the interquartile range over it as the spread."""
-        us, spread = statistics.median(samples), None
+        us, spread = statistics.median_low(samples), None
         if len(samples) > 1:
             low, _, high = statistics.quantiles(samples, n=4, method="inclusive")
             spread = (high - low) / us

@@ -108,22 +108,23 @@ class WriterTarget(Target):
         return list(found.values())
 
     def solution(self, candidate: Candidate) -> str:
-        """In Tensile's manner: abbreviations and values. Parameters at their defaults are left out."""
-        values = complete(self.forks, candidate).items()
-        named = [
-            f"{self.forks[name].abbreviation}{value}" for name, value in values if value != self.forks[name].default
-        ]
+        """In Tensile's manner: abbreviations and values. Parameters at their defaults or idle are left out."""
+        values = complete(self.forks, candidate)
+        named = [f"{fork.abbreviation}{values[name]}" for name, fork in self.forks.items() if fork.shapes(values)]
         return "_".join([self.name, *named])
 
     def kernel(self, problem: Problem, candidate: Candidate, *, source: str | None = None) -> Kernel:
         """The kernel for a candidate, whose missing parameters take their defaults. `source` replaces its listing."""
+        return self.new_kernel(problem, complete(self.forks, candidate), self.valid_plan(problem, candidate), source)
+
+    def valid_plan(self, problem: Problem, candidate: Candidate) -> Any:
         self.require_writable(problem)
         plan, broken = self.judge(problem, candidate)
         if broken:
             reasons = {rule.name: f" {rule.reason}" for rule in self.rules}
             lines = [f"  {name}: {sentence}.{reasons.get(name, '')}" for name, sentence in broken.items()]
             raise InputError("\n".join([f"This candidate is not valid for {problem}:", *lines]))
-        return self.new_kernel(problem, complete(self.forks, candidate), plan, source)
+        return plan
 
     def build(self, jobs: Sequence[Job]) -> list[Measurement]:
         def build(job: Job) -> Measurement:

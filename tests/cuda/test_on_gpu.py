@@ -58,6 +58,18 @@ def test_matches_float64_element_by_element(gpu, draw, torch, trans):
         assert_close(kernel(a, b, c.clone(), alpha=0.5, beta=-2), 0.5 * product - 2 * c.double())
 
 
+@pytest.mark.parametrize("mode", range(6))
+def test_ragged_sizes_in_every_mode(gpu, draw, mode):
+    """On NumPy arrays, each of which gets an allocation of its own size: the test to run under compute-sanitizer."""
+    rng = np.random.default_rng(mode)
+    for index, size in enumerate([(264, 131, 520), (257, 330, 1001), (72, 9, 777), (200, 201, 333)]):
+        problem = gl.Problem(*size, dtype="f16", trans=["NN", "NT", "TN", "TT"][(index + mode) % 4])
+        kernel = gpu.kernel(problem, draw(gpu, problem, f"{mode} {index}", StreamK=mode, StreamKGrid=7))
+        a, b, c = (rng.normal(size=shape).astype("f2") for shape in (size[::2], size[:0:-1], size[:2]))
+        expected = a.astype(float) @ b + c
+        np.testing.assert_allclose(kernel(a, b, c, beta=1), expected, rtol=2e-3, atol=5e-3)
+
+
 @pytest.mark.parametrize("mode", MODES, ids=lambda mode: f"StreamK{mode['StreamK']}")
 def test_traces_follow_the_schedule(gpu, mode):
     kernel = gpu.kernel(RAGGED, mode)

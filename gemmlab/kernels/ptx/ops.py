@@ -12,9 +12,15 @@ from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.trace import ROW_BYTES
 
 # Every kernel's last parameters. Those that say where A and B are come before them.
-PARAMETERS = {"d": "u64", "workspace": "u64", "flags": "u64", "trace": "u64", "alpha": "f32", "beta": "f32", "dynamic": "u32"}  # fmt: skip
+PARAMETERS = dict.fromkeys(("d", "workspace", "flags", "trace"), "u64") | {
+    "alpha": "f32",
+    "beta": "f32",
+    "dynamic": "u32",
+}
 TENSOR_MAP = "map"
-OPCODES = {"+": "add.s32", "-": "sub.s32", "*": "mul.lo.s32", "/": "div.u32", "%": "rem.u32", "&": "and.b32", "min": "min.s32"}  # fmt: skip
+OPCODES = {
+    "+": "add.s32", "-": "sub.s32", "*": "mul.lo.s32", "/": "div.u32", "%": "rem.u32", "&": "and.b32", "min": "min.s32",
+}  # fmt: skip
 TESTS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 MAILBOX_BYTES = 16  # at the end of shared memory: a word for broadcasts, and one for tickets
 SUMMING_BARRIER = 1  # barrier 0 is the whole workgroup's
@@ -159,6 +165,9 @@ class Ptx(Scalars):
 
     def fetch_add(self, old: str, flag: Value, amount: Value, note: str = "") -> None:
         self.code("atom.acq_rel.gpu.global.add.s32", old, self._flag(flag), amount, note=note)
+
+    def tally(self, old: str, flag: Value, note: str = "") -> None:
+        self.code("atom.relaxed.gpu.global.add.s32", old, self._flag(flag), 1, note=note)
 
     def release(self, flag: Value, value: Value, note: str = "") -> None:
         self.code("st.release.gpu.global.b32", self._flag(flag), value, note=note)

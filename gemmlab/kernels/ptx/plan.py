@@ -155,8 +155,8 @@ def occupancy(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> int:
 
 
 def whole_clusters(gpu: Gpu, size: int) -> int:
-    """A cluster stays within one group of 16 or 18 multiprocessors, so those larger than a pair leave some unused."""
-    return max((gpu.multiprocessors if size <= 2 else gpu.multiprocessors * 10 // 11) // size, 1)
+    """A cluster stays within one group of up to 18 multiprocessors, so those larger than a pair leave some unused."""
+    return max((gpu.multiprocessors if size <= 2 else gpu.multiprocessors * 5 // 6) // size, 1)
 
 
 def _co_residency(plan: GpuPlan) -> str | None:

@@ -8,7 +8,7 @@ from gemmlab.kernels.ptx.ops import Ptx, at, braces
 from gemmlab.kernels.ptx.plan import WARP, GpuPlan
 from gemmlab.kernels.tile import TileBody, WorkItem
 
-LOADS_IN_FLIGHT = 16  # of 16 bytes, for each thread that sums a slice
+LOADS_IN_FLIGHT = 32  # of 16 bytes, for each thread that sums a slice
 
 
 class Sums(TileBody):
@@ -89,7 +89,7 @@ class Sums(TileBody):
         ops, layout, split = self.ops, self.plan.layout, self.plan.schedule.split
         size = 2 if self.plan.swap and layout.width % 2 == 0 else 1  # fragments that make whole sectors of D
         count, stride = layout.fragments // size * layout.warps, split * layout.warps
-        together = min(ceil_div(count, stride), max(LOADS_IN_FLIGHT // size // split, 1))
+        together = min(ceil_div(count, stride), max(min(LOADS_IN_FLIGHT, layout.fragments) // size // split, 1))
         with self.code.section("Sum a slice", f"Each warp sums {together * size} fragment(s) at a time.", ("FixUp",)):
             piece, done = ops.let("piece", "mad.lo.s32", "%warp", split, part), self.code.new_label("SliceDone")
             ops.branch(done, piece, ">=", count)

@@ -36,7 +36,8 @@ class CpuRig(Rig):
         self.threads, self.nbytes, self.type = threads, bytes_needed(problem), numpy_type(problem.dtype)
         self._blas, self._blas_ran, self._seconds = ThreadpoolController(), 0.0, 0.0
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
-        (_, self.a), (_, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
+        (a_memory, self.a), (b_memory, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
+        self._inputs = a_memory.view(np.uint32), b_memory.view(np.uint32)
         random = np.random.default_rng()
         randomise(self.a, random)
         randomise(self.b, random)
@@ -44,6 +45,10 @@ class CpuRig(Rig):
         self._c = [random.uniform(-1, 1, shape).astype(self.type) for shape in ((problem.m, 1), (1, problem.n))]
         with self._blas.limit(limits=1):
             self._product = self._reference()
+        self._checksums = self._sum_inputs()
+
+    def _sum_inputs(self) -> list[int]:
+        return [int(words.sum(dtype=np.uint32)) for words in self._inputs]
 
     def _guarded(self, matrix: str) -> tuple[np.ndarray, np.ndarray]:
         size = stored_elements(self.problem, matrix) * self.type.itemsize
@@ -72,6 +77,8 @@ class CpuRig(Rig):
         self._seconds = time.perf_counter() - began
         if launch.flags.any():
             return "it left a flag set, which would spoil the next launch"
+        if self._sum_inputs() != self._checksums:
+            return "it wrote to A or B"
         return self._fault(expected, scale=max(abs(alpha), abs(beta), 1))
 
     def _fault(self, expected: np.ndarray, scale: float) -> str | None:

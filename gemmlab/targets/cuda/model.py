@@ -1,6 +1,7 @@
 """A cost model for ranking NVIDIA candidates before any is measured. Its figures are modelled, and rough.
 
 A kernel takes as long as its busiest multiprocessor or the memory, whichever is slower, plus what cannot overlap.
+The sm_90a constants are fitted to timings on Hopper. Those of sm_80 are an A100's nominal rates, uncalibrated.
 """
 
 from typing import NamedTuple
@@ -11,51 +12,60 @@ from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan, whole_clusters
 
 
 class Rates(NamedTuple):
-    """Per microsecond. The first three are one multiprocessor's."""
+    """Per microsecond. All but the last are one multiprocessor's."""
 
     flops: float
     shared_bytes: float  # read by the matrix instructions
-    l2_bytes: float
+    operand_bytes: float  # fetched through the L2 cache
+    slot_bytes: float  # of partial sums, which no other multiprocessor is fetching at the same time
     memory_bytes: float
 
 
-RATES = {"sm_90a": Rates(6.9e6, 220e3, 64e3, 3.0e6), "sm_80": Rates(2.6e6, 170e3, 36e3, 1.7e6)}
-LAUNCH_US = 2.5
-DEPENDENT_LAUNCH_US = 1.5
-LATENCY_US = 0.8  # a trip to memory: a ring that holds less than this stalls
-HANDSHAKE_US = {"last": 1.5, "shared": 2.0, "cluster": 1.5}
-TRAFFIC_SHARE = 0.08  # moving data costs power, and so clock, even while it is hidden behind arithmetic
-DRIFT = 1.15  # Stream-K workers at different places along K no longer find each other's operands in the L2 cache
+RATES = {"sm_90a": Rates(7.1e6, 180e3, 170e3, 46e3, 2.9e6), "sm_80": Rates(2.6e6, 170e3, 80e3, 30e3, 1.7e6)}
+LAUNCH_US = 2.7
+OVERLAP_US = 1.1  # of that, hidden by a dependent launch
+LATENCY_US = 0.7  # a trip to memory: a ring that holds less than this stalls
+HANDSHAKE_US = 2.0
+TRAFFIC_SHARE = 0.09  # moving data costs power, and so clock, even while it is hidden behind arithmetic
+DRIFT = 1.1  # Stream-K workers at different places along K no longer find each other's operands in the L2 cache
+SOFTNESS = 3  # limits that are close add up a little: they are combined by this norm, not by their maximum
+
+
+def gflops(plan: GpuPlan) -> float:
+    return plan.problem.flops / sum(terms(plan).values()) / 1e3
 
 
 def terms(plan: GpuPlan) -> dict[str, float]:
     """The parts of a launch, in microseconds."""
-    p, s, rates = plan.problem, plan.schedule, RATES[plan.gpu.arch]
-    hopper = isinstance(plan, HopperPlan)
-    units = whole_clusters(plan.gpu, plan.cluster) * plan.cluster // plan.ranks if hopper else plan.gpu.multiprocessors
-    step = _iteration_us(plan, rates)
-    if s.mode == 0 or s.dynamic:
-        items = ceil_div(s.tickets, min(units, s.workers))
-        iterations = (s.tiles - s.split_tiles) // units * s.iterations
-        iterations += (items - iterations // s.iterations) * (s.part_length if s.split_tiles else s.iterations)
-        parts = s.split if s.split_tiles else 1
-    else:
-        share, crowding = s.share_length[0] + bool(s.share_length[1]), ceil_div(s.grid, units)
-        iterations = crowding * (
-            (s.tiles - s.shared_tiles) // s.grid * s.iterations + share * (DRIFT if s.shares_cut_tiles else 1)
-        )
-        items, parts = ceil_div(s.tiles, units), 1 + ceil_div(s.iterations, max(share, 1)) * s.shares_cut_tiles
-    tile_us = plan.slot_bytes / rates.l2_bytes  # to move a tile of f32
-    staged = isinstance(plan, HopperPlan) and plan.staged
-    between = 0.4 + tile_us * (0.25 if staged else 1.0) / (parts if plan.fix_up != "last" else 1)
-    transfers = {"last": 1 + parts, "shared": 2, "cluster": 0.7}[plan.fix_up]
+    p, rates, hopper = plan.problem, RATES[plan.gpu.arch], plan if isinstance(plan, HopperPlan) else None
+    units = (
+        whole_clusters(plan.gpu, hopper.cluster) * hopper.cluster // plan.ranks if hopper else plan.gpu.multiprocessors
+    )
+    iterations, items, parts = _busiest(plan, units)
     memory = p.batch * (p.m * p.k + p.k * p.n + p.m * p.n) * ELEMENT / rates.memory_bytes
+    slot = plan.slot_bytes / rates.slot_bytes
+    store = slot * (0.4 if hopper and hopper.staged else 0.6) / (1 if plan.fix_up == "last" else parts)
+    slots_moved = {"last": parts + (plan.schedule.mode in (0, 4)), "shared": 2, "cluster": 1}[plan.fix_up]
     return {
-        "main loop": max(iterations * step, memory) + 0.1 * min(iterations * step, memory),
-        "epilogue": items * between + (items - 1) * LATENCY_US * (s.mode == 0) / plan.occupancy,
-        "fix-up": (HANDSHAKE_US[plan.fix_up] + transfers * tile_us) * (parts > 1),
-        "launch": DEPENDENT_LAUNCH_US if isinstance(plan, HopperPlan) and plan.dependent else LAUNCH_US,
+        "main loop": _slowest(iterations * _iteration_us(plan, rates), memory),
+        "epilogue": items * store,
+        "refills": (items - 1) * LAUNCH_US / plan.occupancy * (not hopper or plan.schedule.mode == 0) / 2,
+        "fix-up": (HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot) * (parts > 1),
+        "launch": LAUNCH_US - OVERLAP_US * bool(hopper and hopper.dependent),
     }
+
+
+def _busiest(plan: GpuPlan, units: int) -> tuple[float, int, int]:
+    """The iterations and items of the busiest of `units` processors, and the most parts that a tile is cut into."""
+    s = plan.schedule
+    if s.mode == 0 or s.dynamic:
+        items, whole = ceil_div(s.tickets, min(units, s.workers)), (s.tiles - s.split_tiles) // units
+        last = s.part_length if s.split_tiles else s.iterations
+        return whole * s.iterations + (items - whole) * last, items, s.split if s.split_tiles else 1
+    share, whole = s.share_length[0] + bool(s.share_length[1]), ceil_div(s.tiles - s.shared_tiles, s.grid)
+    parts = 1 + ceil_div(s.iterations - 1, share) if s.shares_cut_tiles else 1
+    iterations = whole * s.iterations + share * (DRIFT if s.shares_cut_tiles else 1)
+    return ceil_div(s.grid, units) * iterations, ceil_div(s.tiles, min(units, s.grid)), parts
 
 
 def _iteration_us(plan: GpuPlan, rates: Rates) -> float:
@@ -65,13 +75,13 @@ def _iteration_us(plan: GpuPlan, rates: Rates) -> float:
         fetched = sum(operand.extent / plan.sharers(operand) ** 0.5 for operand in (rows, columns))
     else:
         read, fetched = layout.warps * (16 * layout.blocks + 8 * layout.width), rows.extent + columns.extent
-    arithmetic = 2 * rows.extent * columns.extent * plan.depth / rates.flops * max(1, 4 / layout.warps / plan.occupancy)
-    reading, fetching = (
-        plan.depth * ELEMENT * size / rate for size, rate in ((read, rates.shared_bytes), (fetched, rates.l2_bytes))
-    )
+    idle_quarters = max(1, 4 / layout.warps / plan.occupancy)
+    arithmetic = 2 * rows.extent * columns.extent * plan.depth / rates.flops * idle_quarters
+    reading = plan.depth * ELEMENT * read / rates.shared_bytes
+    fetching = plan.depth * ELEMENT * fetched / rates.operand_bytes
     stalling = LATENCY_US / (plan.stages - 1) / plan.occupancy
-    return max(arithmetic, reading, fetching, stalling) + TRAFFIC_SHARE * (reading + fetching) / 2
+    return _slowest(max(arithmetic, reading), fetching, stalling) + TRAFFIC_SHARE * fetching
 
 
-def gflops(plan: GpuPlan) -> float:
-    return plan.problem.flops / sum(terms(plan).values()) / 1e3
+def _slowest(*times: float) -> float:
+    return sum(time**SOFTNESS for time in times) ** (1 / SOFTNESS)

@@ -12,7 +12,7 @@ import numpy as np
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.problem import ARRAY_TYPES, Problem
-from gemmlab.targets.cuda import utilities
+from gemmlab.targets.cuda import model, utilities
 from gemmlab.targets.cuda.check import POISON, Checker
 from gemmlab.targets.cuda.driver import Card, api, call, new_stream
 from gemmlab.targets.cuda.kernel import CudaKernel
@@ -80,34 +80,33 @@ class CudaRig(Rig):
 
     def timer(self, kernel: CudaKernel) -> Timer:
         launcher, beta, dynamic = kernel.launcher(self.ordinal), self.problem.beta or 0.0, kernel.schedule.dynamic
+        self._us = self._us or sum(model.terms(kernel.plan).values())  # only to give every graph one length
         return self.graph_timer(lambda a, b, d: launcher.multiply(a, b, d, self.stream, 1.0, beta, dynamic))
 
     def graph_timer(self, multiply: Callable[[View, View, View], Any]) -> Timer:
-        """`multiply` queues one product on our stream. A graph of many leaves the host out of the time."""
-        if not self._us:  # the first contestant sets every graph's length
-            multiply(*self.sets[0])
-            self._us = self._between_events(lambda: multiply(*self.sets[0]))
-        launches = round_up(int(BATCH_US / self._us) + 1, len(self.sets))
-        call("cuStreamBeginCapture", self.stream, api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        """`multiply` queues one product. The graph holds many, and the events too, so the host cannot disturb it."""
+        cu, (start, stop) = api(), self._events
+        launches, as_node = (
+            round_up(int(BATCH_US / self._us) + 1, len(self.sets)),
+            cu.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL.value,
+        )
+        call("cuStreamBeginCapture", self.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        call("cuEventRecordWithFlags", start, self.stream, as_node)
         for index in range(launches):
             multiply(*self.sets[index % len(self.sets)])
+        call("cuEventRecordWithFlags", stop, self.stream, as_node)
         graph = call("cuStreamEndCapture", self.stream)
         replay = call("cuGraphInstantiate", graph, 0)
         call("cuGraphDestroy", graph)
 
         def timer() -> float:
-            call("cuGraphLaunch", replay, self.stream)  # it warms up, and lets the host get ahead
-            return self._between_events(lambda: call("cuGraphLaunch", replay, self.stream)) / launches
+            for _ in range(2):  # the first is a warm-up, whose events the second records over
+                call("cuGraphLaunch", replay, self.stream)
+            call("cuStreamSynchronize", self.stream)
+            return 1000 * call("cuEventElapsedTime", start, stop) / launches
 
-        weakref.finalize(timer, api().cuGraphExecDestroy, replay).atexit = False
+        weakref.finalize(timer, cu.cuGraphExecDestroy, replay).atexit = False
         return timer
-
-    def _between_events(self, queue: Callable[[], Any]) -> float:
-        call("cuEventRecord", self._events[0], self.stream)
-        queue()
-        call("cuEventRecord", self._events[1], self.stream)
-        call("cuEventSynchronize", self._events[1])
-        return 1000 * call("cuEventElapsedTime", *self._events)
 
     def vendors(self) -> dict[str, Timer]:
         """cuBLAS is reached through PyTorch, where that is installed."""

@@ -24,8 +24,10 @@ def hopper(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
             for columns in _widths(along_columns, down, gpu.multiprocessors):
                 m, n = (columns, rows) if swap else (rows, columns)
                 tile = {"MacroTile0": m, "MacroTile1": n, "SourceSwap": swap, "Consumers": consumers}
-                for schedule in _schedules(gpu, problem, tile, ("shared", "cluster")):
-                    yield from _hopper_feeds(problem, tile | schedule)
+                pairs = [{"ClusterM": 2}] * (problem.m > m) + [{"ClusterN": 2}] * (problem.n > n)
+                for tiles in [tile, *(tile | pair for pair in pairs)]:
+                    for schedule in _schedules(gpu, problem, tiles, ("shared", "cluster")):
+                        yield from _hopper_feeds(gpu, problem, tiles | schedule)
 
 
 def _widths(size: int, down: int, units: int) -> list[int]:
@@ -38,28 +40,36 @@ def _widths(size: int, down: int, units: int) -> list[int]:
 
 
 def _schedules(gpu: Gpu, problem: Problem, tile: Candidate, fix_ups: tuple[str, ...]) -> Iterator[Candidate]:
-    tiles = ceil_div(problem.m, tile["MacroTile0"]) * ceil_div(problem.n, tile["MacroTile1"]) * problem.batch
-    if tiles > gpu.multiprocessors:
-        yield {"StreamK": 0, "WorkGroupMapping": 8}
-        yield {"StreamK": 4, "WorkGroupMapping": 8}
-        yield {"StreamK": 3, "StreamKFullTiles": 0, "WorkGroupMapping": 8}
+    cluster_m, cluster_n = tile.get("ClusterM", 1), tile.get("ClusterN", 1)
+    down, across = (
+        ceil_div(problem.m, tile["MacroTile0"] * cluster_m),
+        ceil_div(problem.n, tile["MacroTile1"] * cluster_n),
+    )
+    tiles, units = down * across * problem.batch, max(gpu.multiprocessors // (cluster_m * cluster_n), 1)
+    if tiles > units:
+        banded, even = {"WorkGroupMapping": 8}, ceil_div(tiles, ceil_div(tiles, units))
+        # The fewest workers that need no more waves keep in step, and so share more in the L2 cache.
+        yield banded | {"StreamK": 3, "StreamKFullTiles": -1, "StreamKGrid": even if even < units else 0}
+        yield banded | {"StreamK": 3, "StreamKFullTiles": 0}
+        yield banded | {"StreamK": 4}
+        yield banded
         return
     yield {}
-    if (split := min(gpu.multiprocessors // tiles, problem.k // SHORTEST_PART)) > 1:
+    if (split := min(units // tiles, problem.k // SHORTEST_PART)) > 1:
         yield from ({"GlobalSplitU": split, "FixUp": fix_up} for fix_up in fix_ups)
-    if problem.k >= 4 * SHORTEST_PART:
+    if problem.k >= 4 * SHORTEST_PART and tiles < units:
         yield {"StreamK": 3}
 
 
-def _hopper_feeds(problem: Problem, base: Candidate) -> Iterator[Candidate]:
+def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candidate]:
     # An operand that only one tile crosses is read once.
     once = {"NonTemporalA": int(problem.n <= base["MacroTile1"]), "NonTemporalB": int(problem.m <= base["MacroTile0"])}
-    base = base | once | {"DependentLaunch": 2, "EarlyPrefetch": 2}
-    yield base
-    yield base | {"ClusterM": 2}
-    yield base | {"ClusterN": 2}
-    if (stages := (100 << 10) // ((base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT)) >= 4:
-        yield base | {"Stages": min(stages, 8), "EarlyPrefetch": 8}
+    yield base | once | {"DependentLaunch": 2, "EarlyPrefetch": 2}
+    # With half of the shared memory, the next kernel can move in and keep the memory busy while this one finishes.
+    stages = (gpu.shared_bytes // 2 - 2048) // ((base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT)
+    if stages >= 3 and not base.get("StreamK"):
+        yield base | once | {"Stages": min(stages, 8), "DependentLaunch": 1, "EarlyPrefetch": 4}
+        yield base | once | {"Stages": min(stages, 8), "DependentLaunch": 2, "EarlyPrefetch": 8}
 
 
 def ampere(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:

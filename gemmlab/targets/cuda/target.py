@@ -22,7 +22,7 @@ from gemmlab.targets.cuda.rig import CudaRig, bytes_needed
 from gemmlab.targets.isolated import IsolatedTarget
 
 STARTS = 48
-STARTS_PER_TILE = 4
+STARTS_PER_TILE = 6
 
 
 class Family(NamedTuple):
@@ -77,6 +77,7 @@ def _named(card: driver.Card) -> str:
 
 class CudaTarget(IsolatedTarget):
     dtypes = ("bf16", "f16")
+    batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
     slowest_gflops = 1000.0
 
@@ -114,7 +115,7 @@ class CudaTarget(IsolatedTarget):
 
     def estimate(self, problem: Problem, candidate: Candidate) -> float:
         """Modelled GFLOPS: good enough to rank candidates, and no substitute for measuring them."""
-        return model.gflops(self.kernel(problem, candidate).plan)
+        return model.gflops(self.valid_plan(problem, candidate))
 
     def starts(self, problem: Problem) -> list[Candidate]:
         return [dict(start) for start in self._ranked(problem)]
@@ -135,7 +136,7 @@ class CudaTarget(IsolatedTarget):
         ranked = [start for problem in problems for start in self._ranked(problem)]
         return {
             name: sorted({*self.forks[name].values, *(start[name] for start in ranked)}, key=lambda size: size or 1e9)
-            for name in ("MacroTile0", "MacroTile1", "GlobalSplitU", "Stages")
+            for name in ("MacroTile0", "MacroTile1", "GlobalSplitU", "Stages", "StreamKGrid")
         }
 
     def require(self, problem: Problem) -> None:
@@ -155,8 +156,8 @@ class CudaTarget(IsolatedTarget):
             raise UnsupportedError(f"{_named(card)} cannot run {self.name} kernels. gl.target('cuda') picks for it.")
         if self.gpu.multiprocessors > card.multiprocessors or self.gpu.shared_bytes > card.shared_bytes:
             raise UnsupportedError(
-                f"These kernels are for {self.gpu.multiprocessors} multiprocessors with {self.gpu.shared_bytes:,} bytes "
-                f"of shared memory, and {card.name} has {card.multiprocessors} with {card.shared_bytes:,}."
+                f"These kernels are for {self.gpu.multiprocessors} multiprocessors with {self.gpu.shared_bytes:,} "
+                f"bytes of shared memory, and {card.name} has {card.multiprocessors} with {card.shared_bytes:,}."
             )
 
     def enter_worker(self) -> None:

@@ -31,10 +31,11 @@ FORKS = declare(
     Fork("Warps0", "WM", 2, (1, 2, 4), "Warps along M.", range(1, 9)),
     Fork("Warps1", "WN", 2, (1, 2, 4), "Warps along N.", range(1, 9)),
     Fork("DepthU", "DU", 32, (32, 64, 128), "K in one stage."),
-    Fork("Stages", "S", 3, (2, 3, 4, 5, 6), "Stages in shared memory: one is multiplied while the rest fill.", range(2, 17)),
+    Fork("Stages", "S", 3, (2, 3, 4, 5, 6), "In shared memory: one is multiplied while the rest fill.", range(2, 17)),
     Fork(
         "FixUp", "FU", "last", ("last", "shared"),
         "Who sums the parts of GlobalSplitU. last: the last to arrive. shared: each sums a slice.",
+        modes=(0,),
     ),
     SCHEDULE_FORKS,
 )  # fmt: skip

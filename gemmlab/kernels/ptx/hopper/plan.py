@@ -51,6 +51,7 @@ FORKS = declare(
         "FixUp", "FU", "last", ("last", "shared", "cluster"),
         "Who sums the parts of GlobalSplitU. last: the last to arrive. shared: each sums a slice, through the "
         "workspace. cluster: each sums a slice, through the shared memory of a cluster.",
+        modes=(0,),
     ),
     Fork(
         "Epilogue", "E", "staged", ("staged", "direct"),

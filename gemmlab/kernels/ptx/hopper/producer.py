@@ -28,7 +28,8 @@ class ProducerOps(Ptx):
     def draw_ticket(self, ticket: str, queue: int, tickets: int) -> None:
         ring = ticket_ring(self, self.plan)
         barriers = ring.wait(EMPTY, "have the consumers read the last ticket?")
-        self.count(ticket, queue, tickets, "draw a ticket")
+        self.tally(ticket, queue, "draw a ticket")
+        self.clear_if_last(ticket, queue, tickets)
         self.code("st.shared.b32", self.mailbox(1), ticket)
         self.code("mbarrier.arrive.shared.b64", "_", at(barriers, FULL))
         ring.advance()

@@ -1,0 +1,193 @@
+"""Tuned CPU kernels, through library.matmul, beside NumPy's OpenBLAS and oneDNN. Prints Markdown.
+
+    python benchmarks/cpu.py suite --threads 1
+    python benchmarks/cpu.py suite --threads 2
+    python benchmarks/cpu.py stream-k --threads 2
+    python benchmarks/cpu.py first
+
+Run it on a quiet machine. oneDNN (pip install onednn) is timed for f32 on one thread.
+"""
+
+import os
+
+# Either of these can hold OpenBLAS to a slower kernel, and it reads them as NumPy is imported.
+for variable in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS":
+    os.environ.pop(variable, None)
+
+import argparse
+import ctypes
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+from suite import heading, read_suite, row, size
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import gemmlab as gl
+from gemmlab.targets.arrays import stored_array
+from gemmlab.targets.cpu.assemble import SharedObject, assemble
+from gemmlab.targets.cpu.rig import BLAS_SPIN_SECONDS
+from gemmlab.targets.cpu.target import CpuTarget
+
+ROUNDS = 15
+BATCH_SECONDS = 0.01
+STREAM_K_SIZES = gl.Problem(32, 12, 65536), gl.Problem(1024, 1024, 64)
+Call = Callable[[], object]
+
+
+class Product:
+    """Random operands as a NumPy user has them: `x @ w` is the problem."""
+
+    def __init__(self, problem: gl.Problem) -> None:
+        random = np.random.default_rng()
+        self.w, self.x, self.out = (stored_array(problem, matrix, random)[0].T for matrix in "abd")
+        assert gl.Problem.of(self.x, self.w) == problem
+        self.problem, self._expected = problem, self.x.astype(float) @ self.w.astype(float)
+
+    def check(self, call: Call) -> None:
+        self.out.fill(np.nan)
+        call()
+        tolerance = 2 * np.finfo(self.out.dtype).eps * (self.problem.k + 8)
+        assert np.abs(self.out - self._expected).max() <= tolerance, f"a wrong result for {self.problem}"
+
+    def through(self, matmul: Callable[..., object]) -> Call:
+        x, w, out = self.x, self.w, self.out
+        self.check(lambda: matmul(x, w, out=out))
+        return lambda: matmul(x, w, out=out)
+
+    def onednn(self) -> Call | None:
+        path, p = Path(sys.prefix, "lib", "libdnnl.so"), self.problem
+        if p.dtype != "f32" or not path.exists():
+            return None
+        for needed in "libintlc.so.5", "libimf.so", "libsvml.so", "libtbb.so.12", "libur_loader.so.0", "libsycl.so.9":
+            if (path.parent / needed).exists():  # its wheel does not say where they are
+                ctypes.CDLL(str(path.parent / needed))
+        sgemm, count, address = ctypes.CDLL(str(path)).dnnl_sgemm, ctypes.c_int64, ctypes.c_void_p
+        x, w, out = (
+            (address(array.ctypes.data), count(p.stored(matrix)[2]))
+            for array, matrix in ((self.x, "b"), (self.w, "a"), (self.out, "d"))
+        )
+        letters = (ctypes.c_char(letter.encode()) for letter in reversed(p.trans))  # it is row-major
+        arguments = *letters, count(p.n), count(p.m), count(p.k), ctypes.c_float(1), *x, *w, ctypes.c_float(0), *out
+        self.check(lambda: sgemm(*arguments))
+        return lambda: sgemm(*arguments)
+
+
+def fma_loop(target: CpuTarget, problem: gl.Problem) -> Call:
+    """As many flops as the problem has, from independent multiply-adds on random numbers in registers."""
+    vector, suffix = "zmm" if target.name == "avx512" else "ymm", "ps" if problem.dtype == "f32" else "pd"
+    sums, values = range(2, 14), np.random.default_rng().uniform(-1, 1, 32).astype(f"f{int(problem.dtype[1:]) // 8}")
+    lines = [
+        ".intel_syntax noprefix", '.section .note.GNU-stack, "", @progbits', ".text", ".globl peak", "peak:",
+        *(f"vmovups {vector}{i}, [rsi + {8 * i}]" for i in (0, 1, *sums)),
+        ".p2align 6", "Again:", *(f"vfmadd231{suffix} {vector}{i}, {vector}0, {vector}1" for i in sums),
+        "dec rdi", "jg Again", "vzeroupper", "ret",
+    ]  # fmt: skip
+    code, values = SharedObject(assemble("\n".join(lines) + "\n")), np.tile(values, 2)
+    peak = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)(code.address("peak"))
+    trips = problem.flops // (2 * len(sums) * target.isa.vector_bytes // values.itemsize)
+    address = values.ctypes.data
+    return lambda keep_alive=(code, values): peak(trips, address)
+
+
+def race(problem: gl.Problem, calls: dict[str, Call], threads: int) -> dict[str, float]:
+    """Median GFLOPS over alternating rounds. Each turn is a warm-up and then a timed batch."""
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    order = list(calls)
+    for turn in range(ROUNDS):
+        for name in order[turn % len(order) :] + order[: turn % len(order)]:
+            call, count, began = calls[name], 0, time.perf_counter()
+            while time.perf_counter() - began < BATCH_SECONDS:
+                call()
+                count += 1
+            began = time.perf_counter()
+            for _ in range(count):
+                call()
+            seconds[name].append((time.perf_counter() - began) / count)
+            if name == "OpenBLAS" and threads > 1:
+                time.sleep(BLAS_SPIN_SECONDS)
+    return {name: problem.flops / median(times) / 1e9 for name, times in seconds.items()}
+
+
+def tuned(problem: gl.Problem, target: CpuTarget, budget: int, **options: object) -> tuple[gl.Library, str]:
+    study = gl.tune([problem], target=target, budget=budget, progress=False, **options)
+    target.close()
+    return study.library(), study.winners()[problem].removeprefix(f"{target.name}_")
+
+
+def suite(target: CpuTarget, options: argparse.Namespace) -> None:
+    heading("m×n×k", "gemmlab", "OpenBLAS", "oneDNN", "÷ OpenBLAS", "÷ better", "÷ FMA peak", "Tuning, s", "Winner")
+    over_blas, over_better = [], []
+    for problem in read_suite(options.suite, dtype=options.dtype):
+        began = time.perf_counter()
+        library, winner = tuned(problem, target, options.budget)
+        seconds, product = time.perf_counter() - began, Product(problem)
+        calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
+        if target.threads == 1:
+            calls |= {"peak": fma_loop(target, problem)} | ({"oneDNN": call} if (call := product.onednn()) else {})
+        rates = race(problem, calls, target.threads)
+        over_blas.append(rates["gemmlab"] / rates["OpenBLAS"])
+        over_better.append(rates["gemmlab"] / max(rates["OpenBLAS"], rates.get("oneDNN", 0)))
+        gflops = (f"{rates[name]:.1f}" if name in rates else "" for name in ("gemmlab", "OpenBLAS", "oneDNN"))
+        peak = f"{rates['gemmlab'] / rates['peak']:.2f}" if "peak" in rates else ""
+        row([size(problem), *gflops, f"{over_blas[-1]:.2f}", f"{over_better[-1]:.2f}", peak, f"{seconds:.0f}", winner])
+        del product, calls
+    for name, summary in ("Geometric mean", geometric_mean), ("Lowest", min):
+        row([name, "", "", "", f"{summary(over_blas):.3f}", f"{summary(over_better):.3f}", "", "", ""])
+    own, worker = (resource.getrusage(who).ru_maxrss >> 10 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    print(f"\nPeak memory: {own} MiB in this process and {worker} MiB in the largest measuring process.")
+
+
+def stream_k(target: CpuTarget, options: argparse.Namespace) -> None:
+    """Each kind of schedule is tuned on its own, with the same budget."""
+    heading("m×n×k", "Whole tiles", "Stream-K", "Ratio", "Stream-K's winner")
+    for problem in STREAM_K_SIZES:
+        space, product = target.space([problem]), Product(problem)
+
+        def cuts(candidate: dict[str, object], problem: gl.Problem = problem) -> bool:
+            return not target.rejections(problem, candidate) and bool(target.kernel(problem, candidate).schedule.slots)
+
+        whole, _ = tuned(problem, target, options.budget, space=space.replace(valid=lambda c: not cuts(c)))
+        cut, winner = tuned(problem, target, options.budget, space=space.replace({"StreamK": [1, 2, 3]}, valid=cuts))
+        rates = race(
+            problem, {"whole": product.through(whole.matmul), "cut": product.through(cut.matmul)}, target.threads
+        )
+        row(
+            [size(problem), *(f"{rate:.1f}" for rate in rates.values()), f"{rates['cut'] / rates['whole']:.2f}", winner]
+        )
+
+
+def first(target: CpuTarget, options: argparse.Namespace) -> None:
+    product, began = Product(gl.Problem(512, 512, 512)), time.perf_counter()
+    product.through(gl.tune([product.problem], progress=False).library().matmul)
+    print(
+        f"\nFrom gl.tune, with its defaults, to a checked product of 512×512×512: {time.perf_counter() - began:.1f} s."
+    )
+
+
+def main() -> None:
+    parts = {"suite": suite, "stream-k": stream_k, "first": first}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts, nargs="?", default="suite")
+    parser.add_argument("--suite", type=Path, default=Path(__file__).parent / "suites" / "cpu.csv")
+    parser.add_argument("--target", default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--budget", type=int, default=200)
+    parser.add_argument("--dtype", choices=["f32", "f64"])
+    options = parser.parse_args()
+    target = gl.target(options.target, threads=options.threads)
+    if options.threads == 1:  # this is also what holds oneDNN to one thread
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    threadpool_limits(options.threads, "blas")
+    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    print(f"{target.device}. NumPy {np.__version__} with {blas['internal_api']} {blas['version']},", end=" ")
+    print(f"{blas.get('architecture')} kernel, {blas['num_threads']} thread(s). Rates are GFLOPS.")
+    parts[options.part](target, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+import random
+import re
+
+import numpy as np
+import pytest
+
+import gemmlab as gl
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.targets.cuda import compile as compiler
+from gemmlab.targets.cuda import driver, utilities
+from gemmlab.targets.cuda.views import View
+
+SQUARE = gl.Problem(4096, 4096, 4096, dtype="bf16", trans="TN")
+needs_ptxas = pytest.mark.skipif(not compiler.find_tool("ptxas"), reason="needs ptxas: pip install nvidia-cuda-nvcc")
+needs_nvdisasm = pytest.mark.skipif(not compiler.find_tool("nvdisasm"), reason="needs nvdisasm")
+
+
+def main_loops(sass):
+    """For each matrix instruction, the instructions of the tightest loop around it."""
+    lines = sass.splitlines()
+    labels = {line.rstrip(":"): index for index, line in enumerate(lines) if line.startswith(".L_")}
+    jumps = [(labels[to[1]], at) for at, line in enumerate(lines) if (to := re.search(r"BRA.*`\((\.L_\w+)\)", line))]
+    multiplies = [index for index, line in enumerate(lines) if re.search(r"\bH(G?)MMA\b", line)]
+    around = [[(first, last) for first, last in jumps if first < index < last] for index in multiplies]
+    return [
+        "\n".join(lines[first:last])
+        for first, last in {min(loops, key=lambda loop: loop[1]) for loops in around if loops}
+    ]
+
+
+@needs_ptxas
+@needs_nvdisasm
+@pytest.mark.parametrize("seed", range(36))
+def test_a_seeded_sample_assembles_with_no_spill_in_the_main_loop(draw, seed):
+    rng, target = random.Random(seed), gl.target("sm_80" if seed % 3 == 2 else "sm_90a")
+    sizes = rng.choice([4096, 777]), rng.choice([2048, 1001]), rng.choice([8192, 5001]), rng.choice([1, 2])
+    problem = gl.Problem(*sizes, rng.choice(["bf16", "f16"]), rng.choice(["NN", "NT", "TN", "TT"]))
+    # Spills threaten the largest tiles, which a uniform draw seldom gives.
+    drawn = [draw(target, problem, f"{seed} {i}", StreamK=seed // 3 % 6) for i in range(3)] + target.starts(problem)[
+        : seed % 2
+    ]
+    kernel = target.kernel(problem, max(drawn, key=lambda c: c["MacroTile0"] * c["MacroTile1"]))
+    assert "Performance Loss" not in kernel.cubin.report  # ptxas says so when it serialises wgmma or drops setmaxnreg
+    loops = main_loops(kernel.sass())
+    assert loops and not any(re.search(r"\b(LDL|STL)\b", loop) for loop in loops)
+
+
+@needs_ptxas
+@needs_nvdisasm
+def test_the_spill_check_can_fail():
+    target = gl.target("sm_80")
+    starved = re.sub(r"\.minnctapersm \d", ".minnctapersm 4", target.kernel(SQUARE, {}).source)
+    assert any("STL" in loop or "LDL" in loop for loop in main_loops(target.kernel(SQUARE, {}, source=starved).sass()))
+
+
+@needs_ptxas
+def test_a_kernel_that_moves_registers_starts_with_all_of_them():
+    """With fewer in the pool, setmaxnreg would wait for ever."""
+    for rows, columns, consumers, registers in (128, 256, 2, 168), (192, 192, 3, 128), (256, 128, 4, 96):
+        kernel = gl.target("sm_90a").kernel(
+            SQUARE, {"MacroTile0": columns, "MacroTile1": rows, "Consumers": consumers, "Stages": 3}
+        )
+        assert "setmaxnreg" in kernel.source or consumers == 2
+        assert kernel.resources["registers"] == registers or "setmaxnreg" not in kernel.source
+
+
+@needs_ptxas
+def test_traced_builds_and_the_utilities_assemble():
+    for name in "sm_80", "sm_90a":
+        traced = gl.target(name).kernel(SQUARE, {"StreamK": 5, "StreamKSplit": 2}).write(traced=True)
+        assert compiler.compile_ptx(traced.text(), name, None).resources["code_bytes"] > 0
+        assert compiler.compile_ptx(utilities.source(), name, None).binary
+
+
+def test_without_tools_a_kernel_can_still_be_read(no_gpu, monkeypatch):
+    monkeypatch.setattr(compiler, "find_tool", lambda name: None)
+    kernel = gl.target("sm_90a").kernel(SQUARE, {})
+    assert "wgmma.mma_async" in kernel.source and kernel.binary is None
+    assert set(kernel.resources) == {"shared_bytes", "workspace_bytes"}
+    with pytest.raises(UnsupportedError, match="nvdisasm"):
+        kernel.sass()
+
+
+def test_launching_says_what_is_missing(no_gpu):
+    ones, problem = np.ones((8, 8), "f2"), gl.Problem(8, 8, 8, dtype="f16")
+    attempts = (
+        lambda: gl.target("cuda"),
+        lambda: gl.target("sm_90a").kernel(problem, {})(ones, ones),
+        lambda: gl.tune([problem], target="sm_80", budget=1),
+    )
+    for attempt in attempts:
+        with pytest.raises(UnsupportedError, match=r"cuda-bindings|NVIDIA driver"):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("capability", "name"), [((7, 5), None), ((8, 9), "sm_80"), ((9, 0), "sm_90a"), ((12, 0), "sm_80")]
+)
+def test_cuda_picks_by_device(monkeypatch, capability, name):
+    monkeypatch.setattr(
+        driver, "card", lambda _: driver.Card(0, "Made up", capability, 58, 99 << 10, 48 << 20, 1 << 34)
+    )
+    if name is None:
+        with pytest.raises(UnsupportedError, match=r"capability 7\.5.* too old"):
+            gl.target("cuda")
+        return
+    target = gl.target("cuda")
+    assert target.name == name and target.device == f"Made up, {name}"
+    assert max(target.kernel(SQUARE, start).plan.shared_bytes for start in target.starts(SQUARE)) <= 99 << 10
+
+
+@pytest.mark.parametrize(
+    ("candidate", "rule", "sentence"),
+    [
+        ({"MacroTile0": 256, "MacroTile1": 256}, "registers", "needs 288 registers a thread, has 232"),
+        ({"Stages": 8}, "shared memory", "has 232,448"),
+        ({"MacroTile1": 192}, "rows", "192 rows are not a multiple of 64 × 2"),
+        ({"GlobalSplitU": 2, "FixUp": "shared"}, "co-residency", "needs 2,048 workers resident at once, has 132"),
+        ({"StreamK": 4, "ClusterM": 2}, "cluster", "a queue"),
+        ({"MacroTile0": 136, "ClusterN": 2}, "multicast", "136 columns"),
+    ],
+)
+def test_rules_give_their_arithmetic(no_gpu, candidate, rule, sentence):
+    assert sentence in gl.target("sm_90a").rejections(SQUARE, candidate)[rule]
+    with pytest.raises(InputError, match=re.escape(sentence)):
+        gl.target("sm_90a").kernel(SQUARE, candidate)
+
+
+@pytest.mark.parametrize("name", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize(
+    "size", ["1x1x1", "8x8192x8192", "5000x77x0", "100x100x100000", "130x70x96x500", "9000x7000x5000"]
+)
+def test_every_problem_has_starts_inside_the_default_space(name, size):
+    target, problem = gl.target(name), gl.Problem.parse(size, dtype="f16", trans="NT")
+    space, starts = target.space([problem]), target.starts(problem)
+    assert starts and all(start in space for start in starts)
+
+
+def test_the_space_offers_tiles_that_fill_whole_waves(no_gpu):
+    target, problem = gl.target("sm_90a"), gl.Problem(11 * 152, 12 * 192, 8192, dtype="bf16", trans="TN")
+    fitted = next(start for start in target.starts(problem) if (start["MacroTile0"], start["MacroTile1"]) == (152, 192))
+    assert target.kernel(problem, fitted).plan.workgroups == 132
+    assert target.estimate(problem, fitted) > 1.1 * target.estimate(problem, {"MacroTile0": 256})
+
+
+def test_views_overlap_by_their_bounds():
+    forwards, backwards = View(1000, (1, 4, 4), (0, 1, 4)), View(1062, (1, 4, 4), (0, -1, -4))
+    assert forwards.bounds() == (1000, 1032) and backwards.bounds() == (1032, 1064)
+    assert not forwards.overlaps(backwards) and forwards.overlaps(backwards._replace(address=1060))
