@@ -1,0 +1,129 @@
+"""The AMD GPU in this machine. Its kernels are those of its architecture's target, and their scores are measured."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gemmlab.device import checked_counts, recognise
+from gemmlab.errors import UnsupportedError
+from gemmlab.problem import Problem
+from gemmlab.search.space import Candidate
+from gemmlab.targets.base import Job
+from gemmlab.targets.cdna import hip
+from gemmlab.targets.cdna.assemble import assemble
+from gemmlab.targets.cdna.hip_rig import HipRig, bytes_needed
+from gemmlab.targets.cdna.kernel import CdnaKernel
+from gemmlab.targets.cdna.parts import PARTS, Part
+from gemmlab.targets.cdna.target import CdnaTarget
+from gemmlab.targets.isolated import IsolatedTarget
+
+CHECK_SECONDS = 2e-7  # allowed for each element of D, which the host checks
+
+
+def create(*, ordinal: int = 0, timeout: float | None = None) -> "HipTarget":
+    (ordinal,) = checked_counts("ordinal", [ordinal], least=0)
+    card = hip.card(ordinal)
+    if card.arch not in PARTS:
+        raise UnsupportedError(f"{card.name} is {card.arch}, and the kernels are for gfx90a, gfx942 and gfx950.")
+    _warn_once()
+    return HipTarget(card, ordinal, timeout)
+
+
+@cache
+def _warn_once() -> None:
+    warnings.warn(
+        "Target 'hip' has been tested against a stand-in runtime only, and has not been run on hardware. "
+        "Every kernel's result is checked before it is timed.",
+        stacklevel=5,
+    )
+
+
+def _part(card: hip.Card) -> Part:
+    """The nearest known part, with as many compute units as this GPU, or this partition of one, has."""
+    known = recognise(card.name)
+    part = PARTS[known.name if known and known.architecture == card.arch else card.arch]
+    peaks = {dtype: rate * card.units / part.units for dtype, rate in part.device.peak_gflops.items()}
+    return replace(part, device=replace(part.device, name=card.name, compute_units=card.units, peak_gflops=peaks))
+
+
+class HipKernel(CdnaKernel):
+    """It takes arrays in the host's memory, and copies them to the GPU and back."""
+
+    ordinal = 0
+
+    def require_runnable(self) -> None:
+        """The emulator's limit on size does not apply."""
+
+    def execute(self, source: str, buffers: Mapping[str, np.ndarray], numbers: Mapping[str, float]) -> None:
+        hip.call("hipSetDevice", self.ordinal)
+        code_object = self.binary if source == self.source else assemble(source, self.plan.arch.name)
+        copies = {name: hip.Buffer.holding(array) for name, array in buffers.items()}
+        hip.Launcher(code_object, self.launch).run({**{name: each.address for name, each in copies.items()}, **numbers})
+        for name in copies.keys() - {"a", "b"}:
+            copies[name].read(buffers[name])
+
+
+class HipTarget(IsolatedTarget):
+    name = "hip"
+    dtypes, forks, rules = CdnaTarget.dtypes, CdnaTarget.forks, CdnaTarget.rules
+    builds_disturb = False
+    slowest_gflops = 20.0  # the host works out the reference product within the time that this allows
+
+    def __init__(self, card: hip.Card, ordinal: int, timeout: float | None) -> None:
+        super().__init__(timeout)
+        self.card, self.ordinal, self._modelled = card, ordinal, CdnaTarget(_part(card))
+
+    @property
+    def device(self) -> str:
+        return f"{self.card.name}, {self.card.arch}"
+
+    def recipe(self) -> dict[str, Any]:
+        return {"name": self.name, "ordinal": self.ordinal, "timeout": self.timeout}
+
+    def describe(self) -> dict[str, Any]:
+        return self._modelled.describe()
+
+    def plan(self, problem: Problem, values: Mapping[str, Any]) -> Any:
+        return self._modelled.plan(problem, values)
+
+    def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
+        return self._modelled.judge(problem, candidate)
+
+    def new_kernel(self, problem: Problem, values: Candidate, plan: Any, source: str | None) -> HipKernel:
+        kernel = HipKernel(problem, self._modelled.new_kernel(problem, values, plan, source).candidate, plan, source)
+        kernel.ordinal = self.ordinal
+        return kernel
+
+    def solution(self, candidate: Candidate) -> str:
+        return self._modelled.solution(candidate)
+
+    def estimate(self, problem: Problem, candidate: Candidate) -> float:
+        return self._modelled.estimate(problem, candidate)
+
+    def values(self, problems: Sequence[Problem]) -> Mapping[str, Sequence[Any]]:
+        return self._modelled.values(problems)
+
+    def starts(self, problem: Problem) -> list[Candidate]:
+        return self._modelled.starts(problem)
+
+    def require(self, problem: Problem) -> None:
+        self.require_writable(problem)
+        if (needed := bytes_needed(problem)) > self.card.memory_bytes:
+            raise UnsupportedError(
+                f"{problem} needs {needed / 2**30:,.1f} GiB of memory, and {self.card.name} has "
+                f"{self.card.memory_bytes / 2**30:,.1f} GiB."
+            )
+
+    def enter_worker(self) -> None:
+        hip.call("hipSetDevice", self.ordinal)
+
+    def rig(self, problem: Problem) -> HipRig:
+        return HipRig(problem)
+
+    def _patience(self, job: Job) -> float:
+        p = job.problem
+        return self.timeout or super()._patience(job) + CHECK_SECONDS * p.batch * p.m * p.n
