@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma
@@ -11,6 +12,7 @@ from gemmlab.kernels.schedule import FLAG_BYTES, Schedule
 from gemmlab.problem import ELEMENT_BYTES, Problem
 
 WIDEST = 16  # bytes that a lane loads or stores at once
+LDS_REACH = 1 << 16  # of the offset in an LDS instruction
 LASTING_VGPRS = 18  # the thread's number, temporaries, and its places in each operand and in LDS
 STORING_VGPRS = 48  # what the fix-up and the stores check out, once the main loop has checked its own in
 
@@ -195,14 +197,18 @@ def _widened(side: Operand, values: Mapping[str, Any], threads: int) -> Operand:
     return next((choice for choice in choices if choice.shares_evenly(threads)), side)
 
 
-def _laid_out(arch: Arch, shape: Mfma, a: Operand, b: Operand, values: Mapping[str, Any]) -> tuple[Any, Any, int]:
+def _laid_out(
+    arch: Arch, shape: Mfma, a: Operand, b: Operand, values: Mapping[str, Any]
+) -> tuple[Operand, Operand, int]:
     """Both operands padded, and the number of buffers. What is automatic gives way if LDS would overflow."""
     counts = {0: [2], 1: [1], AUTOMATIC: [2, 1]}[values["1LDSBuffer"]] if values["PrefetchGlobalRead"] else [1]
     asked = [(side, values[f"LdsPad{side.name}"]) for side in (a, b)]
     padded = [side._replace(pad=_pad(arch, shape, side) if pad == AUTOMATIC else pad) for side, pad in asked]
     bare = [side._replace(pad=max(pad, 0)) for side, pad in asked]
-    choices = [(a, b, count) for a, b in (padded, bare) for count in counts]
-    return next(((a, b, n) for a, b, n in choices if n * (a.lds_bytes + b.lds_bytes) <= arch.lds_bytes), choices[-1])
+    for (a, b), count in product((padded, bare), counts):
+        if count * (a.lds_bytes + b.lds_bytes) <= arch.lds_bytes and max(a.lds_bytes, b.lds_bytes) <= LDS_REACH:
+            break
+    return a, b, count
 
 
 def _pad(arch: Arch, shape: Mfma, side: Operand) -> int:

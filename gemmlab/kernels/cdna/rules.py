@@ -1,7 +1,7 @@
 """Why a plan may be invalid. The assembler lets several of these faults through in silence."""
 
 from gemmlab.kernels.cdna.arch import shapes
-from gemmlab.kernels.cdna.plan import WIDEST, CdnaPlan
+from gemmlab.kernels.cdna.plan import LDS_REACH, WIDEST, CdnaPlan
 from gemmlab.kernels.forks import Rule, at_most
 from gemmlab.kernels.schedule import SCHEDULE_RULES
 
@@ -83,7 +83,7 @@ RULES: tuple[Rule[CdnaPlan], ...] = (
     Rule(
         "LDS offset",
         "An operand's lines are reached from one address by offsets of 16 bits.",
-        lambda plan: at_most(max(plan.a.lds_bytes, plan.b.lds_bytes), 1 << 16, "bytes for one operand"),
+        lambda plan: at_most(max(plan.a.lds_bytes, plan.b.lds_bytes), LDS_REACH, "bytes for one operand"),
     ),
     Rule(
         "store offset",

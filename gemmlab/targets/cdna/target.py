@@ -20,13 +20,19 @@ from gemmlab.targets.cdna.kernel import CdnaKernel, costs
 from gemmlab.targets.cdna.parts import PARTS, Part
 from gemmlab.targets.written import WriterTarget
 
-STARTS = 32
+STARTS = 24
 STARTS_PER_TILE = 2
 
 
-def create(name: str, *, part: str | None = None) -> "CdnaTarget":
+def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> "CdnaTarget":
     if name == "hip":
-        raise InputError("Target 'hip' is not available.")
+        from gemmlab.targets.cdna import hip_target
+
+        if part is not None:
+            raise InputError("Target 'hip' is the GPU in this machine, so it takes no part=. Name an architecture.")
+        return hip_target.create(ordinal=ordinal, timeout=timeout)
+    if ordinal or timeout is not None:
+        raise InputError(f"Target {name!r} is modelled, so it takes no ordinal= or timeout=. Use 'hip' for a GPU.")
     own = {known: each for known, each in PARTS.items() if each.arch == name and known != name}
     if part is not None and (not isinstance(part, str) or part.upper() not in own):
         raise InputError(unknown(f"{name} part", part, own))
@@ -36,7 +42,7 @@ def create(name: str, *, part: str | None = None) -> "CdnaTarget":
 class CdnaTarget(WriterTarget):
     basis = "modelled"
     noisy = True  # the model is not, but a finalist may yet fail on the emulator
-    dtypes = ("f16", "bf16", "f32")
+    dtypes = ("bf16", "f16", "f32")
     forks, rules = FORKS, RULES
 
     def __init__(self, part: Part) -> None:
@@ -102,7 +108,7 @@ class CdnaTarget(WriterTarget):
                 yield Measurement("failed", note=str(error))
 
     def _score(self, job: Job) -> Measurement:
-        plan = self.kernel(job.problem, job.candidate).plan
+        plan = self.valid_plan(job.problem, job.candidate)
         if plan.schedule.forever:
             return Measurement("untimed", costs=costs(plan), note="It loops forever.")
         us = self.terms(job.problem, job.candidate)["total_us"]
@@ -150,13 +156,15 @@ class CdnaTarget(WriterTarget):
 
     def _rank(self, problem: Problem) -> list[Candidate]:
         """The model's favourites, with only a few for any one tile."""
-        suggested = self.distinct(problem, starts.suggest(self.name, self.part.units, problem))
+        self.require_writable(problem)
+        suggested = starts.suggest(self.name, self.part.units, problem)
         seen, ranked = Counter[Any](), []
-        for start in sorted(suggested, key=lambda start: self.terms(problem, start)["total_us"]):
-            seen[start["MatrixInstruction"]] += 1
-            if seen[start["MatrixInstruction"]] <= STARTS_PER_TILE:
+        for start in sorted(suggested, key=lambda start: model.terms(self.part, problem, start)["total_us"]):
+            tile = start["MatrixInstruction"]
+            if len(ranked) < STARTS and seen[tile] < STARTS_PER_TILE and not self.rejections(problem, start):
+                seen[tile] += 1
                 ranked.append(start)
-        return ranked[:STARTS]
+        return self.distinct(problem, ranked)
 
 
 def _with_tuples(candidate: Candidate) -> Candidate:
