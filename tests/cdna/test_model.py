@@ -55,6 +55,12 @@ def test_one_tile_too_many_costs_a_wave_and_stream_k_wins_it_back():
         assert model.gflops("gfx90a", over, shared) > 1.2 * model.gflops("gfx90a", over, TILE)
 
 
+@pytest.mark.parametrize("tiles", [3, 111])
+def test_a_persistent_loop_over_whole_tiles_is_quantised_like_no_loop(tiles):
+    problem, whole = Problem(128 * tiles, 128, 1024, dtype="f16"), TILE | {"StreamK": 3, "StreamKFullTiles": -1}
+    assert model.terms("gfx90a", problem, whole)["quantisation"] == model.terms("gfx90a", problem, TILE)["quantisation"]
+
+
 def test_split_k_pays_only_where_tiles_are_few():
     deep, split = Problem(256, 256, 65536, dtype="f16"), TILE | {"GlobalSplitU": 8}
     assert model.gflops("gfx942", deep, split) > 4 * model.gflops("gfx942", deep, TILE)

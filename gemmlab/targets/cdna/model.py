@@ -144,7 +144,7 @@ def _load(s: Schedule, units: int) -> Load:
         whole, parts = ceil_div(s.tiles - s.split_tiles, s.grid), ceil_div(s.split_tiles * s.split, s.grid)
         return Load(groups, whole * s.iterations + parts * s.part_length, whole + parts, s.split if parts else 1)
     share = s.share_length[0] + bool(s.share_length[1])
-    iterations = (s.tiles - s.shared_tiles) // s.grid * s.iterations + share
+    iterations = ceil_div(s.tiles - s.shared_tiles, s.grid) * s.iterations + share
     parts = max(2, ceil_div(s.iterations, share)) if s.shares_cut_tiles else 1
     return Load(groups, iterations, ceil_div(s.tiles, s.grid), parts)
 

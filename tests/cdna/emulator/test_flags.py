@@ -78,6 +78,13 @@ def test_each_part_of_it_is_needed_in_every_order(emulate, arch, old, new, kind)
         assert caught.value.kind == kind
 
 
+def test_an_earlier_release_neither_covers_nor_spoils_a_later_one(emulate):
+    earlier = "s_barrier\nbuffer_wbl2 sc1\ns_waitcnt vmcnt(0)\ns_barrier\n"
+    emulate(earlier + SOURCES["gfx942"], waves=2, workgroups=2)
+    with pytest.raises(Fault, match="needs `buffer_wbl2 sc1`"):
+        emulate(earlier + SOURCES["gfx942"].replace("buffer_wbl2 sc1", ""), waves=2, workgroups=2)
+
+
 def test_waiting_for_a_workgroup_that_cannot_start_is_a_deadlock(emulate):
     with pytest.raises(Fault, match=r"global_load_dword.*Workgroup 0 spins.*1 more cannot start"):
         emulate(SOURCES["gfx942"], waves=2, workgroups=2, resident=1)

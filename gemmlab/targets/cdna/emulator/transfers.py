@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gemmlab.targets.cdna.emulator.coherence import knowledge, merge
+from gemmlab.targets.cdna.emulator.coherence import merge
 from gemmlab.targets.cdna.emulator.decoder import Action, Decode, Decoder
 from gemmlab.targets.cdna.emulator.faults import Fault
 from gemmlab.targets.cdna.emulator.memory import Buffer, from_cells, to_cells
@@ -187,7 +187,7 @@ def _cache_control(d: Decoder) -> Action:
     line, agent = d.step.line, d.arch == "gfx90a" or "sc1" in d.modifiers
 
     def write_back(wave: Wave) -> None:
-        written = {(number, True): count for (number, _), count in knowledge(wave).items() if number in wave.neighbours}
+        written = {(number, True): wave.known.get((number, False), 0) for number in wave.neighbours}
         written[wave.number, True] = wave.upcoming("vmem")  # a wave's own operations stay in order
         _issue(wave, 0, line, partial(merge, wave.known, written if agent else {}))
 
