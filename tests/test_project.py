@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import gemmlab as gl
-
 ROOT = Path(__file__).parents[1]
 # A module may import from its own layer and from those before it.
 LAYERS = (
@@ -17,7 +15,7 @@ LAYERS = (
     ("problem", "device", "workload", "table"),
     ("search", "kernels"),
     ("formats",),
-    ("targets", "analysis"),
+    ("targets", "analysis", "samples"),
     ("library", "store", "studies", "study"),
     ("runs", "run_worker", "inspection"),
     ("widgets", "commands", "cli", "__main__", "__init__"),
@@ -69,7 +67,6 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("name", ["avx512", "sm_90a", "sm_80"])
-def test_the_manual_names_every_fork_parameter(name):
-    page = (ROOT / "docs" / "targets.md").read_text()
-    assert [fork for fork in gl.target(name).forks if f"`{fork}`" not in page] == []
+def test_the_page_of_parameters_is_what_the_declarations_say():
+    written = subprocess.run([sys.executable, ROOT / "docs/parameters.py"], capture_output=True, text=True, check=True)
+    assert written.stdout == (ROOT / "docs/parameters.md").read_text()
