@@ -1,12 +1,22 @@
 """`gemmlab emit`: a kernel's assembly."""
 
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gemmlab.commands.options import assignments, chosen_target, given, overwrite_option, problem_on, target_options
-from gemmlab.errors import InputError, StudyError
+from gemmlab.commands.options import (
+    assignments,
+    chosen_target,
+    given,
+    overwrite_option,
+    problem_on,
+    require_writable,
+    target_options,
+)
+from gemmlab.commands.terminal import note
+from gemmlab.errors import FormatError, InputError, StudyError, UnsupportedError
 from gemmlab.formats.text import write_text
 from gemmlab.problem import Problem
 
@@ -21,6 +31,7 @@ if TYPE_CHECKING:
 @click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target.")
 @click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner.")
 @click.option("--output", "-o", metavar="FILE", help="Write to a file.")
+@click.option("--out", "folder", metavar="DIR", help="AMD: write the source, the code object and launch.json here.")
 @overwrite_option
 def emit(
     words: tuple[str, ...],
@@ -31,6 +42,7 @@ def emit(
     path: str | None,
     solution: str | None,
     output: str | None,
+    folder: str | None,
     overwrite: bool,
 ) -> None:
     """Print a kernel's assembly. It needs no device.
@@ -43,34 +55,54 @@ def emit(
     asked = Problem.parse(size, **fields)
     if len(sizes) > 1:
         raise InputError(f"A kernel is for one size, and {len(sizes)} are given. Give one.")
+    if output is not None and folder is not None:
+        raise InputError("--output is a file for the source, and --out a folder for all of a kernel. Give one.")
     if path is None:
         if solution is not None:
             raise InputError("--solution names a row of a study. Add --study FILE.")
         writer = chosen_target(target, threads)
-        source = _first_guess(writer, problem_on(writer, size, fields), changes)
+        kernel = _first_guess(writer, problem_on(writer, size, fields), changes)
     else:
         from gemmlab.study import Study
 
         study = Study.open(path, chosen_target(target, threads) if target or threads else None)
         wanted = {name: getattr(asked, name) for name in [*fields, *("m", "n", "k", "batch") * len(sizes)]}
-        source = _from_study(study, _only_problem(study, wanted), solution, changes)
-    text = source.rstrip("\n") + "\n"
-    if output is None:
+        kernel = _from_study(study, _only_problem(study, wanted), solution, changes)
+    text = kernel.source.rstrip("\n") + "\n"
+    if folder is not None:
+        _write_folder(Path(folder).expanduser(), kernel, overwrite)
+    elif output is None:
         click.echo(text, nl=False)
     else:
         write_text(output, text, overwrite=overwrite)
 
 
-def _first_guess(target: "Target", problem: Problem, changes: dict[str, Any]) -> str:
+def _write_folder(folder: Path, kernel: Any, overwrite: bool) -> None:
+    """Nothing is written unless all of it may be, so that the files always belong together."""
+    if not hasattr(kernel, "files"):
+        raise UnsupportedError("--out is for the AMD targets. Write this target's source with --output FILE.")
+    files = {folder / name: content for name, content in kernel.files().items()}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in files:
+            require_writable(str(path), overwrite)
+        for path, content in files.items():
+            path.write_bytes(content)
+    except OSError as error:
+        raise FormatError(f"Cannot write into {folder}: {error.strerror or error}.") from None
+    note(f"Wrote {', '.join(map(str, files))}")
+
+
+def _first_guess(target: "Target", problem: Problem, changes: dict[str, Any]) -> Any:
     """Of the target's starts, and then of its space, the first that stays valid with the changes."""
     from gemmlab.studies.context import check_names
 
     check_names(list(changes), target)
     starts = target.starts(problem)
     guesses = (guess | changes for guess in chain(starts, target.space([problem]).sample(50)))
-    first = next(guesses)
+    first = next(guesses, changes)
     valid = (guess for guess in chain([first], guesses) if not target.rejections(problem, guess))
-    return str(target.kernel(problem, next(valid, first)).source)  # the target explains a rejection
+    return target.kernel(problem, next(valid, first))  # the target explains a rejection
 
 
 def _only_problem(study: "Study", wanted: dict[str, Any]) -> Problem:
@@ -83,10 +115,11 @@ def _only_problem(study: "Study", wanted: dict[str, Any]) -> Problem:
     return matches[0]
 
 
-def _from_study(study: "Study", problem: Problem, solution: str | None, changes: dict[str, Any]) -> str:
+def _from_study(study: "Study", problem: Problem, solution: str | None, changes: dict[str, Any]) -> Any:
     solution = solution or study.winners().get(problem)
     if solution is None:
         raise StudyError(f"{study.path} has no winner on {problem} yet. Tune it first, or give --solution.")
     if (custom := study.source(solution)) and changes:
         raise InputError(f"{solution} is an edited listing, so its parameters cannot be changed.")
-    return custom or str(study.target.kernel(problem, study.candidate(solution) | changes).source)
+    target: Any = study.target
+    return target.kernel(problem, study.candidate(solution) | changes, **given(source=custom or None))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gemmlab.errors import InputError
-from gemmlab.formats.tensile_names import fork_parameters, problem_fields
+from gemmlab.formats.tensile_names import PARAMETERS, fork_parameters, problem_fields
 from gemmlab.kernels.cdna.arch import WAVE, deepest
 from gemmlab.kernels.cdna.parameters import DEFAULT_TILES, FORKS
 from gemmlab.problem import Problem
@@ -25,7 +25,9 @@ def encode(values: Mapping[str, Any], problem: Problem | None = None) -> str:
     across = m * along_m * waves_m
     words.append(f"MT{across * blocks_m}x{n * blocks // along_m * blocks_n * waves_n}x{values['DepthU']}")
     words += ["MI" + "x".join(str(number) for number in (m, n, k, blocks) if number), "SN"]
-    named = {fork.abbreviation: values[name] for name, fork in FORKS.items() if name not in _IN_THE_TILE}
+    # Those that Tensile's names never have are written only where they differ from the default.
+    shown = (name for name, fork in FORKS.items() if name in PARAMETERS or values[name] != fork.default)
+    named = {FORKS[name].abbreviation: values[name] for name in shown if name not in _IN_THE_TILE}
     named |= {"MIWT": f"{blocks_m}_{blocks_n}", "WG": f"{across}_{WAVE * waves_m * waves_n // across}_1"}
     return "_".join(words + [f"{short}{value}".replace("-", "n") for short, value in sorted(named.items())])
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -24,7 +25,7 @@ STARTS = 24
 STARTS_PER_TILE = 2
 
 
-def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> "CdnaTarget":
+def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> WriterTarget:
     if name == "hip":
         from gemmlab.targets.cdna import hip_target
 
@@ -63,6 +64,9 @@ class CdnaTarget(WriterTarget):
     def plan(self, problem: Problem, values: Mapping[str, Any]) -> CdnaPlan:
         return CdnaPlan.of(self.name, self.part.units, problem, values)
 
+    def parameters(self) -> dict[str, Any]:
+        return _with_lists(super().parameters())
+
     def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
         return super().judge(problem, _with_tuples(candidate))
 
@@ -76,7 +80,7 @@ class CdnaTarget(WriterTarget):
 
     def candidate(self, solution: str) -> Candidate:
         """The candidate behind a solution's name."""
-        return names.decode(solution, self.name)
+        return _with_lists(names.decode(solution, self.name))
 
     # Scores
 
@@ -92,13 +96,18 @@ class CdnaTarget(WriterTarget):
                 values["MatrixInstruction"] = names.with_depth(shape, self.name, problem.dtype)
             return model.terms(self.part, problem, values)
         kernel = self.kernel(problem, values)
-        return model.terms(self.part, problem, _resolved(kernel.plan, kernel.candidate))
+        return model.terms(
+            self.part, problem, _resolved(kernel.plan, kernel.candidate), occupancy=kernel.plan.occupancy
+        )
 
     def _named(self, solution: str) -> Candidate:
+        """The whole candidate if the name is one of ours, and otherwise what it says."""
         if not (values := fork_parameters(solution)):
             raise InputError(f"{solution!r} is not a solution's name, such as Cijk_MT128x128x32_MI16x16x16x1.")
-        ours = self.forks["StreamKHybridMode"].abbreviation in values  # Tensile has no such parameter
-        return self.candidate(solution) if ours else values
+        with suppress(InputError):
+            if solution.endswith(self.solution(ours := self.candidate(solution)).removeprefix("Cijk")):
+                return ours
+        return values
 
     def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
         for job in jobs:
@@ -152,13 +161,13 @@ class CdnaTarget(WriterTarget):
         return {"MatrixInstruction": list(numbers)}
 
     def starts(self, problem: Problem) -> list[Candidate]:
-        return [dict(start) for start in self._ranked(problem)]
+        return [_with_lists(start) for start in self._ranked(problem)]
 
     def _rank(self, problem: Problem) -> list[Candidate]:
         """The model's favourites, with only a few for any one tile."""
         self.require_writable(problem)
         suggested = starts.suggest(self.name, self.part.units, problem)
-        seen, ranked = Counter[Any](), []
+        seen, ranked = Counter[Any](), list[Candidate]()
         for start in sorted(suggested, key=lambda start: model.terms(self.part, problem, start)["total_us"]):
             tile = start["MatrixInstruction"]
             if len(ranked) < STARTS and seen[tile] < STARTS_PER_TILE and not self.rejections(problem, start):
@@ -167,7 +176,13 @@ class CdnaTarget(WriterTarget):
         return self.distinct(problem, ranked)
 
 
+def _with_lists(candidate: Candidate) -> Candidate:
+    """As spaces and files have them."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in candidate.items()}
+
+
 def _with_tuples(candidate: Candidate) -> Candidate:
+    """As plans and caches need them."""
     return {name: tuple(value) if isinstance(value, list) else value for name, value in candidate.items()}
 
 
