@@ -73,9 +73,17 @@ class Load(NamedTuple):
 
 
 def terms(
-    part: Part | str, problem: Problem, values: Mapping[str, Any], *, constants: Constants = FITTED
+    part: Part | str,
+    problem: Problem,
+    values: Mapping[str, Any],
+    *,
+    occupancy: int | None = None,
+    constants: Constants = FITTED,
 ) -> dict[str, float]:
-    """`total_us` is loop + store + fix-up + launch. The five times before `loop_us` overlap to make it."""
+    """`total_us` is loop + store + fix-up + launch. The five times before `loop_us` overlap to make it.
+
+    `occupancy` is a written kernel's workgroups to a compute unit. Without it, it is estimated from the tile.
+    """
     part = _part(part, problem)
     tile, element, values = Tile.of(values), ELEMENT_BYTES[problem.dtype], dict(values)
     (rows, columns), waves = tile.extents, math.prod(tile.waves)
@@ -84,7 +92,7 @@ def terms(
     for name in ("GlobalSplitU", "WorkGroupMapping", "StreamKSplit"):
         settings[name] = max(abs(settings[name]), 1)
     schedule = Schedule.of(counts, ceil_div(problem.k, tile.depth), settings, part.units)
-    load, occupancy = _load(schedule, part.units), _occupancy(part, tile, element, values)
+    load, occupancy = _load(schedule, part.units), occupancy or _occupancy(part, tile, element, values)
     resident, rounds = min(occupancy, load.groups), ceil_div(load.groups, occupancy)
 
     # Cycles for one iteration of one workgroup.

@@ -3,6 +3,7 @@
 import struct
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,16 @@ from gemmlab.targets.cdna.emulator import Fault, Memory, run
 
 
 @pytest.fixture(scope="module", params=["gfx90a", "gfx942", "gfx950"])
-def compiled(request):
+def arch(request):
+    return request.param
+
+
+@cache
+def compiled(name, arch):
     pytest.importorskip("ziglang")
-    command = [sys.executable, "-m", "ziglang", "clang", "-target", "amdgcn-amd-amdhsa", f"-mcpu={request.param}"]
-    command += ["-nogpulib", "-O2", "-S", str(Path(__file__).with_name("product.c")), "-o", "-"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout, request.param
+    command = [sys.executable, "-m", "ziglang", "clang", "-target", "amdgcn-amd-amdhsa", f"-mcpu={arch}"]
+    command += ["-nogpulib", "-O2", "-S", str(Path(__file__).with_name(name)), "-o", "-"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def multiply(source, arch):
@@ -28,19 +34,43 @@ def multiply(source, arch):
     return d, a.astype(float) @ b.astype(float)
 
 
-def test_it_computes_the_product(compiled):
-    np.testing.assert_array_equal(*multiply(*compiled))
+def test_it_computes_the_product(arch):
+    np.testing.assert_array_equal(*multiply(compiled("product.c", arch), arch))
 
 
 @pytest.mark.parametrize(
     ("opcode", "kinds"), [("s_barrier", {"race"}), ("s_waitcnt", {"waitcnt", "race"}), ("s_nop", {"wait states"})]
 )
-def test_what_clang_put_in_is_needed(compiled, opcode, kinds):
-    source, arch = compiled
-    lines = source.splitlines()
+def test_what_clang_put_in_is_needed(arch, opcode, kinds):
+    lines = compiled("product.c", arch).splitlines()
     places = [number for number, line in enumerate(lines) if line.split()[:1] == [opcode]]
     assert places
     for place in places:
         with pytest.raises(Fault) as caught:
             multiply("\n".join(lines[:place] + lines[place + 1 :]), arch)
         assert caught.value.kind in kinds
+
+
+def relay(source, arch):
+    memory, rows = Memory(), np.zeros((4, 64), np.uint32)
+    rows[3] = np.random.default_rng(0).integers(0, 2**32, 64)
+    arguments = struct.pack("<QQI", memory.add("rows", rows), memory.add("flags", np.zeros(4, np.uint32)), 12345)
+    run(source, arch, workgroups=3, workgroup_size=64, arguments=arguments, memory=memory)
+    return rows
+
+
+def test_clang_s_release_and_acquire_are_accepted(arch):
+    rows = relay(compiled("relay.c", arch), arch)
+    np.testing.assert_array_equal(rows[:3], rows[1:] // 12345 + rows[1:] * np.uint32(2654435761))
+
+
+def test_and_its_fences_are_needed(arch):
+    fences = (
+        {"buffer_wbinvl1_vol": "acquire"}
+        if arch == "gfx90a"
+        else {"buffer_wbl2 sc1": "release", "buffer_inv sc1": "acquire"}
+    )
+    for fence, kind in fences.items():
+        with pytest.raises(Fault) as caught:
+            relay(compiled("relay.c", arch).replace(fence, ""), arch)
+        assert caught.value.kind == kind

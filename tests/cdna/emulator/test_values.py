@@ -49,6 +49,12 @@ def test_result(emulate, body, expected):
     assert lane_5(emulate, body) == expected
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_any_editor_s_text_is_read(emulate, ending):
+    body = "V_MOV_B32\tv2 ,7 // é\n/* two\nlines */"
+    assert lane_5(emulate, body, edit=lambda text: "\ufeff" + text.replace("\n", ending)) == 7
+
+
 def test_subnormals_are_flushed_where_hardware_flushes_them(emulate):
     double = "v_mul_f32 v2, 2.0, 1"
     assert lane_5(emulate, double) == 2

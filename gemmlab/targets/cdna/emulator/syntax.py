@@ -79,9 +79,10 @@ def parse(source: str) -> Program:
 
 def _lines(source: str) -> Iterator[tuple[int, str]]:
     """Each label, with its colon, and each statement."""
+    source = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     plain = _COMMENT.sub(lambda found: found[0] if found[0][0] == '"' else "\n" * found[0].count("\n"), source)
     in_metadata = False
-    for number, line in enumerate(plain.removeprefix("\ufeff").split("\n"), 1):
+    for number, line in enumerate(plain.split("\n"), 1):
         text = line.strip()
         if text in (".amdgpu_metadata", ".end_amdgpu_metadata"):
             in_metadata = text == ".amdgpu_metadata"
