@@ -3,7 +3,8 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -77,16 +78,20 @@ class Study:
         """Read a saved study, even during a run. To step it, pass again whatever held your own functions."""
         return cls._of(Session.open(path, target, space, backend, settings, client))
 
-    def restarted(self) -> Self:
-        """A new study, with no file and nothing measured, set up as this one is now."""
-        return self._of(self._session.restarted())
+    def restarted(self, *, problems: Iterable[Problem] | None = None) -> Self:
+        """A new study, with no file and nothing measured, set up as this one is now, or for other problems."""
+        return self._of(self._session.restarted(problems))
+
+    def follow(self, method: Callable[[], object]) -> None:
+        """Call a method as `watch` is called, in every step and run, for as long as its object lives."""
+        self._session.followers.append(weakref.WeakMethod(method))
 
     def step(self, *, stop: threading.Event | None = None, watch: Callable[[], object] | None = None) -> pd.DataFrame:
         """Measure one generation, or the rest of an unfinished one, and return its rows. Empty once the search is over.
 
         Setting `stop` ends it after the measurement in flight. `watch()` is called after each candidate.
         """
-        number = running.step(self._session, Limits(stop=stop, watch=watch))
+        number = running.step(self._session, self._session.followed(Limits(stop=stop, watch=watch)))
         return self._table([] if number is None else [row for row in self._rows() if row.generation == number])
 
     def run(
@@ -173,6 +178,29 @@ class Study:
         return self._history.facts["stopped"]
 
     @property
+    def running(self) -> bool:
+        """Whether a thread of this process is changing the study now."""
+        return self._session.busy
+
+    @property
+    def revision(self) -> tuple[int, ...]:
+        """A value that changes whenever the results, the generations, the space or the settings do."""
+        history, facts = self._history, self._history.facts
+        lists: tuple[Sized, ...] = (
+            history.rows,
+            history.generations,
+            facts["spaces"],
+            facts["settings"],
+            facts["injected"],
+        )
+        return (*map(len, lists), facts["told"], hash(tuple(history.generations[-1:])))
+
+    @property
+    def pace(self) -> float | None:
+        """The seconds that a candidate has taken in this process, on average. None before the first."""
+        return self._session.pace
+
+    @property
     def partial(self) -> bool:
         """Whether a time limit or a stop cut the search short."""
         return self.stopped in ("seconds", "stop")
@@ -224,6 +252,11 @@ class Study:
     def candidate(self, solution: str) -> Candidate:
         """The exact candidate behind a name in the `solution` column."""
         return plain(self._history.entries[self._entry(solution)].candidate, "candidate")
+
+    def solution(self, candidate: Candidate) -> str | None:
+        """A candidate's name in the `solution` column, or None if it has not been measured."""
+        entry = self._history.find(dict(candidate))
+        return self._history.entries[entry].solution if entry is not None and self._history.scored(entry) else None
 
     def source(self, solution: str) -> str | None:
         """A custom kernel's listing, or None for a generated kernel."""
@@ -285,7 +318,7 @@ class Study:
         asked = limits.seconds
         if limits.budget is None and asked is None:
             limits = replace(limits, seconds=DEFAULT_SECONDS * len(self._history.problems))
-        running.run(self._session, limits, show)
+        running.run(self._session, self._session.followed(limits), show)
         if asked is not None and self.stopped == "seconds":
             count = progress.counted(self.measured, "candidate")
             warnings.warn(

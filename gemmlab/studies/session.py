@@ -4,8 +4,9 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, Self
 
 from gemmlab.errors import StudyError, UnsupportedError
@@ -15,6 +16,7 @@ from gemmlab.search.space import SearchSpace
 from gemmlab.store import Store
 from gemmlab.studies import setup as facts
 from gemmlab.studies.history import History
+from gemmlab.studies.limits import Limits
 from gemmlab.studies.local import Local
 from gemmlab.studies.measuring import Bench
 from gemmlab.studies.search import Search
@@ -27,11 +29,13 @@ from gemmlab.targets.cluster import Cluster
 class Session:
     def __init__(self, setup: Setup, store: Store | None, client: Any, site: Local | Cluster | None = None) -> None:
         self.setup, self.store, self.client = setup, store, client
+        self.followers: list[weakref.WeakMethod[Callable[[], object]]] = []
         self._site = site
         self._search: Search | None = None
         self._bench: Bench | None = None
         self._offered: dict[str, Any] = {}  # settings given on reopening, which take effect with the first change
         self._busy, self._building = threading.Lock(), threading.Lock()
+        self._reading = threading.Lock()  # a refresh is waited for, where a run is not
 
     @classmethod
     def start(
@@ -94,20 +98,42 @@ class Session:
         session._offered = resolve(settings, history.facts)
         return session
 
-    def restarted(self) -> Self:
+    def restarted(self, problems: Iterable[Problem] | None = None) -> Self:
         old = self.setup
         setup = Setup(History(old.facts | facts.blank_search()))
         setup.given_target, setup.given_space, setup.given_backend = old.target, old.given_space, old.given_backend
         setup.given_settings = list(old.given_settings)
         session = type(self)(setup, None, self.client, self._site)
         session._offered = self._offered
+        if problems is not None:
+            setup.change_problems(facts.as_problems(problems))
+            session.search()  # refuses sizes that no candidate suits
         return session
+
+    def followed(self, limits: Limits) -> Limits:
+        """The limits, with the followers added to their `watch`."""
+
+        def watch() -> None:
+            for method in (limits.watch, *(follower() for follower in self.followers)):
+                if method:
+                    method()
+
+        return replace(limits, watch=watch)
+
+    @property
+    def busy(self) -> bool:
+        return self._busy.locked()
+
+    @property
+    def pace(self) -> float | None:
+        return (self._bench and self._bench.job_seconds * len(self.setup.history.tasks)) or None
 
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Hold the right to change the study, and save on the way out, whatever happens."""
-        if not self._busy.acquire(blocking=False):
-            raise StudyError("The study is running. Stop it, or wait for the step to end, and then change it.")
+        with self._reading:
+            if not self._busy.acquire(blocking=False):
+                raise StudyError("The study is running. Stop it, or wait for the step to end, and then change it.")
         try:
             with self.store.writing() if self.store else ExitStack():
                 self._catch_up()
@@ -154,12 +180,8 @@ class Session:
             self.setup.facts["stopped"] = None
 
     def refresh(self) -> bool:
-        if not self._busy.acquire(blocking=False):
-            return False
-        try:
-            return self._catch_up()
-        finally:
-            self._busy.release()
+        with self._reading:
+            return not self._busy.locked() and self._catch_up()
 
     def close(self) -> None:
         if self._site and not self._busy.locked():

@@ -66,6 +66,14 @@ class Setup:
                 )
         return space
 
+    def change_problems(self, problems: Sequence[Problem]) -> None:
+        """Before anything is measured. The target's rules are about particular problems, so they are made again."""
+        for problem in problems:
+            self.target.require(problem)
+        self.history = History(self.facts | {"problems": [problem.to_dict() for problem in problems]})
+        if self.given_space and self.facts["functions"].get("rules") == "target":
+            self.given_space = self.given_space.replace(rules=self.target.space(problems).rules)
+
     def edit_space(self, space: SearchSpace) -> None:
         self.given_space = space
         self.facts.update(space_facts(space, self.facts["spaces"]))

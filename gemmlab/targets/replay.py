@@ -67,8 +67,11 @@ class ReplayTarget(Target):
 
     def optimum(self, problem: Problem) -> float | None:
         """The best GFLOPS on record: what a perfect search would find."""
-        results = (self._replay(problem, rows) for rows in self._sweep(problem).values())
-        return max((result.gflops for result in results if result.gflops is not None), default=None)
+        return max(self.scores(problem), default=None) or None
+
+    def scores(self, problem: Problem) -> list[float]:
+        """Each recorded candidate's GFLOPS, with 0 for a fault."""
+        return [self._replay(problem, rows).gflops or 0.0 for rows in self._sweep(problem).values()]
 
     def parameters(self) -> Mapping[str, Any]:
         return {name: plain(values[0], name) for name, values in self._lists.items()}
