@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gemmlab import analysis as analysis
     from gemmlab import formats as formats
     from gemmlab import search as search
+    from gemmlab import widgets as widgets
     from gemmlab.analysis.compare import compare as compare
     from gemmlab.analysis.cover import cover as cover
     from gemmlab.analysis.pareto import pareto as pareto
@@ -59,7 +60,7 @@ _HOMES = {
     "tune": "study",
     "write_definition": "formats.definitions",
 }
-_PACKAGES = ("analysis", "formats", "search")
+_PACKAGES = ("analysis", "formats", "search", "widgets")
 __all__ = list(_HOMES)
 
 

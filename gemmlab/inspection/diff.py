@@ -1,0 +1,82 @@
+"""Two listings side by side, overlooking comments and the numbers of labels and registers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from gemmlab.inspection.reading import Reading, Row
+
+_REGISTER = re.compile(r"(?<![\w.%])(%[A-Za-z_]+|[xyz]mm|[kvsaq])(?:(\d+)\b|\[(\d+):(\d+)\])")
+_WORD = re.compile(r"[A-Za-z_.$][\w.$]*")
+_LONG = 250_000  # pairs of lines, beyond which a section is compared a window at a time
+_WINDOW = 200
+
+
+class Change(NamedTuple):
+    sign: str  # "-" only in the baseline, "+" only in the other, " " in both
+    row: Row
+
+
+class _Side:
+    """A listing cut at its headings, with the form in which each row is compared."""
+
+    def __init__(self, reading: Reading) -> None:
+        labels = {row.op: re.sub(r"_?\d+$", "", row.op) for row in reading.rows if row.kind == "label"}
+
+        @cache
+        def plain(text: str) -> str:
+            return _unnumbered(_WORD.sub(lambda word: labels.get(word[0], word[0]), text))
+
+        self.rows = [row for row in reading.rows if row.kind != "comment"]
+        self.forms = [row.op if row.kind == "section" else plain(str(row)) for row in self.rows]
+        headings = [number for number, row in enumerate(self.rows) if row.kind == "section"]
+        self.pieces = [range(*ends) for ends in pairwise([*headings, len(self.rows)])]
+        self.names = [self.forms[number] for number in headings]
+
+    def changes(self, sign: str, numbers: Sequence[int]) -> list[Change]:
+        return [Change(sign, self.rows[number]) for number in numbers]
+
+
+def diff(baseline: Reading, other: Reading) -> list[Change]:
+    """Sections are paired by name and then compared line by line, so a change never runs across two of them."""
+    old, new, changes = _Side(baseline), _Side(other), []
+    for tag, i, i_end, j, j_end in _edits(old.names, new.names):
+        if tag == "equal":
+            for before, after in zip(old.pieces[i:i_end], new.pieces[j:j_end], strict=True):
+                edits = _edits(old.forms[before.start : before.stop], new.forms[after.start : after.stop])
+                for kind, a, a_end, b, b_end in edits:
+                    changes += [] if kind == "equal" else old.changes("-", before[a:a_end])
+                    changes += new.changes(" " if kind == "equal" else "+", after[b:b_end])
+        else:
+            changes += [change for piece in old.pieces[i:i_end] for change in old.changes("-", piece)]
+            changes += [change for piece in new.pieces[j:j_end] for change in new.changes("+", piece)]
+    return changes
+
+
+def _edits(a: Sequence[str], b: Sequence[str]) -> Iterator[tuple[str, int, int, int, int]]:
+    """difflib is cubic on unrolled code, where every line repeats. Windows keep it linear, if not minimal."""
+    if a == b:
+        yield "equal", 0, len(a), 0, len(b)
+        return
+    i = j = 0
+    while i < len(a) or j < len(b):
+        size = _WINDOW if (len(a) - i) * (len(b) - j) > _LONG else len(a) + len(b)
+        edits = SequenceMatcher(None, a[i : i + size], b[j : j + size], autojunk=False).get_opcodes()
+        if len(edits) > 1 and edits[-1][0] != "equal" and size == _WINDOW:
+            edits.pop()  # the window's end cut it short
+        yield from ((tag, i + first, i + last, j + start, j + stop) for tag, first, last, start, stop in edits)
+        i, j = i + edits[-1][2], j + edits[-1][4]
+
+
+def _unnumbered(text: str) -> str:
+    """Number registers by first use within the line, so that `xor r, r` still differs from `xor r, s`."""
+    seen: dict[str, int] = {}
+
+    def renumber(match: re.Match[str]) -> str:
+        width = int(match[4]) - int(match[3]) + 1 if match[3] else 1
+        return f"{match[1]}#{seen.setdefault(match[0], len(seen))}:{width}"
+
+    return _REGISTER.sub(renumber, text)

@@ -1,0 +1,68 @@
+"""The selected kernel as the inspector sees it: written once, with its listing, its diff and its timelines."""
+
+from functools import cached_property, lru_cache
+
+from gemmlab.errors import InputError, KernelError
+from gemmlab.inspection import gauges, timeline
+from gemmlab.inspection.diff import Change, diff
+from gemmlab.inspection.reading import Reading
+from gemmlab.inspection.selection import Choice, Selection
+from gemmlab.inspection.timeline import Timeline
+from gemmlab.targets.kernel import Kernel
+
+
+class Specimen:
+    """`trace` is None until the kernel has been traced."""
+
+    def __init__(self, kernel: Kernel, *, edited: bool) -> None:
+        self.kernel, self.edited = kernel, edited
+        self.trace: Timeline | None = None
+        self.changes = lru_cache(maxsize=1)(self._changes)
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading.of_text(self.kernel.source) if self.edited else Reading(self.kernel.listing)
+
+    @cached_property
+    def planned(self) -> Timeline:
+        return timeline.planned(self.kernel.schedule, gauges.units(self.kernel.plan))
+
+    def run_traced(self) -> None:
+        self.trace = timeline.traced(self.kernel.schedule, self.kernel.trace())
+
+    def _changes(self, baseline: "Specimen") -> list[Change]:
+        # Text has no tree, so an edited listing is compared with the other's text.
+        if self.edited or baseline.edited:
+            return diff(Reading.of_text(baseline.kernel.source), Reading.of_text(self.kernel.source))
+        return diff(baseline.reading, self.reading)
+
+
+class Shelf:
+    """The kernels that were looked at last."""
+
+    SIZE = 16
+
+    def __init__(self, selection: Selection) -> None:
+        self.selection, self._specimens = selection, dict[str, Specimen]()
+
+    def get(self, choice: Choice, mode: int | None = None) -> Specimen:
+        """A choice's kernel on the selected problem, as it is or with another StreamK."""
+        writer, problem = self.selection.writer(), self.selection.problem
+        if mode is not None and choice.source:
+            raise InputError("An edited listing has one StreamK mode: the one that it was written with.")
+        candidate = choice.candidate | ({} if mode is None else {"StreamK": mode})
+        name = repr((writer.device, problem, sorted(candidate.items()), choice.source))
+        specimen = self._specimens.pop(name, None)
+        if specimen is None:
+            kernel = writer.kernel(problem, candidate, source=choice.source)  # type: ignore[arg-type]
+            specimen = Specimen(kernel, edited=choice.source is not None)
+        self._specimens = dict([*self._specimens.items(), (name, specimen)][-self.SIZE :])
+        return specimen
+
+    def require_sound(self) -> None:
+        """A trace runs in this process, which a kernel that is known to be faulty could take down."""
+        rows = self.selection.sweep.rows(self.selection.number)
+        if {"solution", "status"} <= set(rows.columns):
+            statuses = set(rows.loc[rows["solution"] == self.selection.solution, "status"])
+            for status in statuses & {"wrong", "failed", "timeout"}:
+                raise KernelError(f"This kernel's status is {status!r}, so it is not run again for a trace.")

@@ -1,0 +1,179 @@
+"""A results table, indexed for looking things up between two clicks."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gemmlab.analysis import naming
+from gemmlab.analysis.cover import cover
+from gemmlab.analysis.pareto import _undominated as undominated
+from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
+from gemmlab.errors import InputError, unknown
+from gemmlab.problem import Problem
+from gemmlab.search.genes import plain
+from gemmlab.search.space import Candidate
+from gemmlab.table import COST_COLUMNS, FIRST_CHOICE, SOLUTION_INDEX, parameter_columns, problem_of, records_of
+from gemmlab.targets.replay import cell_value
+
+RANK = "rank"  # stands in for a cost where a table has none
+
+
+class Front(NamedTuple):
+    """One problem's solutions, from the cheapest on."""
+
+    entries: Ints
+    x: Floats
+    y: Floats
+    on_front: Flags
+
+
+class Regrets(NamedTuple):
+    kernels: list[str]  # the chosen ones, then the others from the least mean regret on
+    chosen: int
+    regret: Floats  # problems by kernels; NaN without a valid timing
+    mean: float  # of the chosen ones together
+    optimal: bool
+
+
+class Sweep:
+    """Problems are numbered in order of appearance. An entry is one solution that solved one problem."""
+
+    def __init__(self, table: pd.DataFrame, expected: Sequence[Problem] = ()) -> None:
+        self.table, self.scores = table, score(table)
+        records = records_of(self.scores.problems)
+        self.problems = [problem_of(record) if record.keys() >= set("mnk") else None for record in records]
+        self.devices = [str(record.get("device", "")) for record in records]
+        self.bases = [str(record.get("basis", "")) for record in records]
+        waiting = [problem for problem in expected if problem not in self.problems]
+        self.problems += waiting
+        self.labels = naming.labels(self.scores.problems) if records else []
+        self.labels += naming.labels(pd.DataFrame([problem.to_dict() for problem in waiting])) if waiting else []
+        self.parameters = parameter_columns(table)
+        self._edges = np.searchsorted(self.scores.problem, np.arange(len(self.problems) + 1))
+        self._costs: dict[str, Floats] = {}
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """Each entry's solution. One that has no name, or shares it, is known by its index or its row."""
+        scores = self.scores
+        _, first, inverse = np.unique(scores.solution, return_index=True, return_inverse=True)
+        given, indexes = (scores.column(name, first) for name in ("solution", SOLUTION_INDEX))
+        shared, names = given.duplicated(keep=False), []
+        for name, index, row, clash in zip(given, indexes, scores.row[first], shared, strict=True):
+            number = f"row {row}" if pd.isna(index) else f"index {naming.shown(index)}"
+            names.append(number if pd.isna(name) else f"{name} ({number})" if clash else str(name))
+        return np.array(names, dtype=object)[inverse]
+
+    @property
+    def named(self) -> bool:
+        """Whether a solution can be recognised from one problem to the next."""
+        return any(self.table[name].notna().any() for name in IDENTITY if name in self.table)
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return [name for name in self.parameters if self.table[name].astype(str).nunique(dropna=False) > 1]
+
+    @cached_property
+    def costs(self) -> list[str]:
+        """What a front can be drawn against: the costs that vary, then other numbers that do, then the rank."""
+        numeric = self.table.select_dtypes("number")
+        names = dict.fromkeys([*COST_COLUMNS, *self.table.attrs.get("readings", ()), *self.parameters])
+        found = [name for name in names if name in numeric and numeric[name].nunique() > 1]
+        return [*found, RANK] if found and found[0] in COST_COLUMNS else [RANK, *found]
+
+    def number(self, problem: Problem | str | int) -> int:
+        """A problem's number, from itself, its label, a size such as "64x64x64", or the number."""
+        if isinstance(problem, int):
+            if problem not in range(len(self.problems)):
+                raise InputError(f"There is no problem {problem}: there are {len(self.problems)}, numbered from 0.")
+            return problem
+        for known in (self.problems, self.labels):
+            with suppress(ValueError):
+                return known.index(problem)  # type: ignore[arg-type]
+        return int(np.flatnonzero(naming.select(self.scores.problems, problem))[0])
+
+    def entries(self, number: int) -> Ints:
+        """A problem's entries, fastest first."""
+        return np.arange(self._edges[number], self._edges[number + 1])
+
+    def entry(self, number: int, solution: str | None) -> int | None:
+        entries = self.entries(number)
+        return next(map(int, entries[self.names[entries] == solution]), None)
+
+    def rows(self, number: int) -> pd.DataFrame:
+        """A problem's rows, failures included."""
+        return self.table[self.scores.row_problem == number]
+
+    def record(self, entry: int) -> dict[str, Any]:
+        return {
+            name: cell for name, cell in self.table.iloc[self.scores.row[entry]].items() if pd.isna(cell) is not True
+        }
+
+    def candidate(self, entry: int) -> Candidate:
+        record = self.record(entry)
+        cells = {name: record[name] for name in self.parameters if name in record}
+        return {name: plain(cell_value(c.item() if hasattr(c, "item") else c), name) for name, c in cells.items()}
+
+    def unit(self, number: int) -> str:
+        entries = self.entries(number)
+        return "GFLOPS" if not len(entries) or self._gflops[entries[0]] > 0 else "calls/s"
+
+    def first_choice(self, number: int) -> float | None:
+        """The speed of what the library runs untuned, if the table says."""
+        entries = self.entries(number)
+        return next(map(float, self.scores.speed[entries[self._first_choices[entries]]]), None)
+
+    @cached_property
+    def _gflops(self) -> Floats:
+        return self.scores.values("gflops")
+
+    @cached_property
+    def _first_choices(self) -> Flags:
+        return flags(self.table, FIRST_CHOICE)[self.scores.row]
+
+    def cost(self, name: str) -> Floats:
+        """Of every entry."""
+        if name not in self._costs:
+            if name != RANK and name not in self.table:
+                raise InputError(unknown("cost", name, self.costs))
+            ranks = np.arange(len(self.scores.row)) - self._edges[self.scores.problem] + 1.0
+            self._costs[name] = ranks if name == RANK else self.scores.cost(name)
+        return self._costs[name]
+
+    def front(self, number: int, against: str | int) -> Front:
+        """Against a cost, where less is better, or against the speed on the problem of that number."""
+        entries, scores = self.entries(number), self.scores
+        if isinstance(against, str):
+            x = price = self.cost(against)[entries]
+        else:
+            there = self.entries(against)
+            x = (
+                pd.Series(scores.speed[there], index=scores.solution[there])
+                .reindex(scores.solution[entries])
+                .to_numpy()
+            )
+            price = -x
+        known = np.flatnonzero(np.isfinite(x))
+        order = known[sorted_within(np.zeros(len(known), np.intp), price[known])]
+        y = scores.speed[entries[order]]
+        return Front(entries[order], x[order], y, undominated(np.zeros(len(order), np.intp), price[order], y))
+
+    def regrets(self, kernels: int, most: int) -> Regrets:
+        """The best few kernels, as `gl.cover` chooses them, beside the next best up to `most` in all."""
+        scores = self.scores
+        best = cover(self.table, kernels)
+        served = scores.column("solution", np.arange(len(scores.row))).isin(best.attrs["kernels"]).to_numpy()
+        if SOLUTION_INDEX in best:
+            indexes = scores.column(SOLUTION_INDEX, np.arange(len(scores.row)))
+            served = indexes.isin(best[SOLUTION_INDEX].dropna()).to_numpy() | (served & indexes.isna().to_numpy())
+        worth = pd.Series(scores.relative).groupby(self.names).sum().sort_values(ascending=False, kind="stable")
+        chosen = worth.index.isin(self.names[served])
+        names = [*worth.index[chosen], *worth.index[~chosen]][: max(most, chosen.sum())]
+        column = pd.Index(names).get_indexer(self.names)
+        regret = np.full((len(self.problems), len(names)), np.nan)
+        regret[scores.problem[column >= 0], column[column >= 0]] = 1 - scores.relative[column >= 0]
+        return Regrets(names, int(chosen.sum()), regret, best.attrs["regret"], best.attrs["optimal"])

@@ -1,0 +1,80 @@
+"""Work in the background, with everything else fitted in between its measurements."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from gemmlab.errors import StudyError
+
+REDRAW_SECONDS = 0.5  # at least, between two redraws of a running study
+REDRAW_SHARE = 0.15  # at most, of a run's time
+SETTLE_SECONDS = 0.1  # for the browser to paint before the next timing begins
+
+
+class Worker:
+    """Runs one job at a time on a thread. `changed` is called whenever there is something new to show."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.doing = self.did = ""  # the job now, and the latest
+        self.error: Exception | None = None
+        self.stopping = threading.Event()
+        self._changed, self._thread, self._timing = changed, threading.Thread(), False
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._turn = threading.Lock()
+        self._next_redraw = 0.0
+
+    def start(self, doing: str, job: Callable[[], object], *, timing: bool) -> None:
+        """With `timing`, the job times something on this machine, which nothing else may disturb."""
+        with self._turn:
+            if self.doing:
+                raise StudyError(f"The study is busy {self.doing}. Stop it, or wait for it to end.")
+            self.doing, self.did, self.error, self._timing = doing, doing, None, timing
+        self.stopping.clear()
+        self._thread = threading.Thread(target=self._run, args=(job,), name="gemmlab worker", daemon=True)
+        self._thread.start()
+
+    def wait(self) -> None:
+        """Wait for the job, and raise what it raised. Ctrl-C stops it."""
+        try:
+            if self._thread.is_alive():
+                self._thread.join()
+        except KeyboardInterrupt:
+            self.stopping.set()
+            raise
+        if self.error:
+            raise self.error
+
+    def when_quiet(self, task: Callable[[], None]) -> None:
+        """Do a task now, or between two candidates if they are being timed."""
+        with self._turn:
+            if self.doing and self._timing:
+                self._waiting.append(task)
+                return
+        task()
+
+    def pause(self, *, timing: bool) -> None:
+        """Called between two candidates: the only moment at which a running study is redrawn."""
+        began = time.monotonic()
+        if (self.stopping.is_set() and self.doing) or (began < self._next_redraw and not self._waiting):
+            return
+        self._catch_up()
+        if timing:
+            time.sleep(SETTLE_SECONDS)
+        self._next_redraw = time.monotonic() + max(REDRAW_SECONDS, (time.monotonic() - began) / REDRAW_SHARE)
+
+    def _catch_up(self) -> None:
+        while self._waiting:
+            self._waiting.popleft()()
+        self._changed()
+
+    def _run(self, job: Callable[[], object]) -> None:
+        try:
+            self._next_redraw = 0.0
+            self.pause(timing=self._timing)
+            job()
+        except Exception as error:  # shown by the views, and raised by `wait`
+            self.error = error
+        with self._turn:
+            self.doing = ""
+        self._catch_up()

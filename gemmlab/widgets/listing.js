@@ -1,0 +1,85 @@
+// A listing of any length: only the rows in sight are in the page.
+
+const ROW_PIXELS = 17;
+const TOKEN = /([vsa]\[\d+:\d+\]|%?[A-Za-z_]\w*|-?\b\d\w*)/;
+const KEYWORD = /^([xyz]mmword|[dq]?word|byte|ptr|offset|offen|off|z)$/;
+
+function span(className, textContent, data = {}) {
+  const element = Object.assign(document.createElement("span"), { className, textContent });
+  Object.assign(element.dataset, data);
+  return element;
+}
+
+function operands(text, { homes }) {
+  return text.split(TOKEN).map((token, index) => {
+    if (index % 2 === 0 || KEYWORD.test(token)) return token;
+    if (/^-?\d/.test(token)) return span("number", token);
+    const home = Object.hasOwn(homes, token) ? { tip: `${token}: ${homes[token]}` } : {};
+    return span("name", token, { do: JSON.stringify(["show_uses", token]), ...home });
+  });
+}
+
+function listing(box, model) {
+  const page = box.appendChild(document.createElement("div"));
+  let data, marks, visible, marked, folded, jump;
+
+  function line(number) {
+    const [kind, depth, op, text, note, guard, sign] = data.rows[number];
+    const row = document.createElement("div");
+    row.className = `row ${kind}`;
+    row.classList.toggle("marked", marked.has(number));
+    row.classList.toggle("current", marks.current.includes(number));
+    if (sign && sign !== " ") row.classList.add(sign === "+" ? "added" : "removed");
+    const body = span("code", "");
+    const help = Object.hasOwn(data.help, op) ? { tip: `${op}\n${data.help[op]}` } : {};
+    if (kind === "section") {
+      row.dataset.do = JSON.stringify(["_toggle", number]);
+      body.append(`${"  ".repeat(Math.max(depth - 1, 0))}${folded.has(number) ? "▸" : "▾"} ${op} `, span("forks", text));
+    } else if (kind === "instruction") {
+      body.append("    ", ...operands(guard && `@${guard} `, data), span("op", op, help));
+      body.append(" ".repeat(Math.max(1, 14 - op.length - (guard ? guard.length + 2 : 0))), ...operands(text, data));
+    } else if (kind === "label") {
+      body.append("  ", ...operands(op, data), ":");
+    } else {
+      body.append("  ", op);
+    }
+    row.append(span("gutter", sign ?? number), body, span("remark", note && `${kind === "comment" ? "" : "  "}// ${note}`));
+    return row;
+  }
+
+  function draw() {
+    const first = Math.max(0, Math.floor(box.scrollTop / ROW_PIXELS) - 8);
+    page.style.height = `${visible.length * ROW_PIXELS}px`;
+    page.style.paddingTop = `${first * ROW_PIXELS}px`;
+    page.replaceChildren(...visible.slice(first, first + 48).map(line));
+  }
+
+  // A box that is not yet laid out cannot scroll, so the jump waits until it is.
+  function scroll() {
+    if (jump === marks.jump || !box.clientHeight) return;
+    jump = marks.jump;
+    const at = visible.findIndex((number) => number >= marks.at);
+    box.scrollTop = (at - marks.lead) * ROW_PIXELS;
+    draw();
+  }
+
+  let text;
+  function update() {
+    if (text !== model.get("_rows")) data = JSON.parse((text = model.get("_rows")));
+    marks = JSON.parse(model.get("_marks"));
+    [marked, folded, visible] = [new Set(marks.marked), new Map(marks.folded), []];
+    for (let number = 0; number < data.rows.length; number = folded.get(number) ?? number + 1) visible.push(number);
+    box.hidden = !visible.length;
+    draw();
+    scroll();
+  }
+
+  model.on("change:_rows", update);
+  model.on("change:_marks", update);
+  box.addEventListener("scroll", draw);
+  update();
+  const sizes = new ResizeObserver(scroll);
+  sizes.observe(box);
+  return () => sizes.disconnect();
+}
+

@@ -1,0 +1,88 @@
+"""HTML and SVG in which all text is escaped unless it was built here, and the controls that every view uses."""
+
+import json
+from collections.abc import Iterable, Mapping
+from html import escape
+from typing import Any
+
+from gemmlab.analysis.naming import shown
+
+
+class Markup(str):
+    """Text that is already safe."""
+
+
+def join(*parts: Any) -> Markup:
+    return Markup("".join(map(_text, parts)))
+
+
+def _text(part: Any) -> str:
+    if isinstance(part, Markup):
+        return part
+    if isinstance(part, str) or not isinstance(part, Iterable):
+        return "" if part is None or part is False else escape(str(part))
+    return "".join(map(_text, part))
+
+
+def h(tag: str, /, *children: Any, do: tuple[Any, ...] | None = None, tip: str | None = None, **attrs: Any) -> Markup:
+    """An element. The tag may carry classes, as in "div.row". `do` is an action's name and its first arguments."""
+    name, *classes = tag.split(".")
+    attrs |= {"class": " ".join(filter(None, classes)) or None, "data_do": do and json.dumps(do), "data_tip": tip}
+    given = ((key.replace("_", "-"), value) for key, value in attrs.items() if value is not None and value is not False)
+    text = "".join(f' {key}="{round(v, 3) if isinstance(v, float) else escape(str(v))}"' for key, v in given)
+    return Markup(f"<{name}{text}>" + ("" if name == "input" else f"{_text(children)}</{name}>"))
+
+
+def slot(name: str, classes: str = "") -> Markup:
+    """The place of a pane."""
+    return h(f"div.{classes}", data_pane=name)
+
+
+def button(text: Any, *do: Any, on: bool | None = None, kind: str = "", **attrs: Any) -> Markup:
+    return h(f"button.{kind}", text, do=do, aria_pressed=None if on is None else str(on).lower(), **attrs)
+
+
+def menu(label: str, options: Mapping[Any, str] | Iterable[Any], chosen: Any, *do: Any, bare: bool = False) -> Markup:
+    """A drop-down list, whose value is the action's last argument."""
+    pairs = options.items() if isinstance(options, Mapping) else ((value, value_text(value)) for value in options)
+    choices = (h("option", clipped(text, 48), value=json.dumps(v), selected=v == chosen) for v, text in pairs)
+    box = h("select", choices, do=do, aria_label=label)
+    return box if bare else h("label", label, box)
+
+
+def field(label: str, *do: Any, **attrs: Any) -> Markup:
+    """A box whose text, or number, is the action's last argument."""
+    return h("input", do=do, aria_label=label, **attrs)
+
+
+def note(*text: Any) -> Markup:
+    return h("p.note", text)
+
+
+def alert(text: str) -> Markup:
+    return h("div.error", text, role="alert")
+
+
+def heading(text: str, *rest: Any) -> Markup:
+    return h("h4", text, h("span.note", rest))
+
+
+def legend(*entries: tuple[str, str]) -> Markup:
+    """Pairs of a swatch's class and its meaning."""
+    return h("div.legend", (h("span", h(f"i.{kind}"), text) for kind, text in entries))
+
+
+def meter(name: str, share: float, text: str, kind: str = "", *, minor: bool = False) -> Markup:
+    bar = h("span.track", h(f"i.{'over' if share > 1 else 'minor' * minor}", style=f"width:{min(share, 1):.1%}"))
+    return h(f"div.meter.{kind}", h("span", name), bar, h("span.note", text))
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {value_text(each)}" for name, each in value.items())
+    return "×".join(map(value_text, value)) if isinstance(value, list | tuple) else shown(value)
+
+
+def clipped(text: str, limit: int) -> str:
+    """Kernel names differ at their ends, so a long one loses its middle."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit - limit // 2 - 1) :]}"
