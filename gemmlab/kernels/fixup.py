@@ -28,7 +28,8 @@ class FixUp:
     def by_owner(self, finished: str) -> None:
         """Static modes: contributors raise a flag, and the tile's owner waits for each in turn.
 
-        A worker waits only for higher-numbered ones, and launches start those first, so no grid can deadlock.
+        A worker waits only for higher-numbered ones. The CPU's dispatcher starts those first, so no grid can deadlock
+        there. A GPU promises no order, so its rules keep the whole grid resident.
         """
         ops, s, item = self.ops, self.schedule, self.item
         if not s.shares_cut_tiles:

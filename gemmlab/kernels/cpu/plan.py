@@ -50,7 +50,7 @@ FORKS = declare(
         "K per iteration (Goto's KC). D is read and written once in each, and Stream-K cuts between them.",
         range(1, 2**31),
     ),
-    Fork("Unroll", "U", 4, (1, 2, 4, 8), "Steps along K in one trip of the main loop.", range(1, 33)),
+    Fork("Unroll", "U", 4, (1, 2, 4, 8, 16), "Steps along K in one trip of the main loop.", range(1, 33)),
     Fork(
         "PackA", "PA", 1, (0, 1, 2),
         "0: read A where it lies. 1: copy each block into aligned, contiguous panels first. "
@@ -61,8 +61,9 @@ FORKS = declare(
     Fork("PrefetchB", "PFB", 0, (0, 16, 64), "Prefetch B this many steps ahead along K.", range(1025)),
     Fork(
         "PrefetchNextA", "PFNA", 0, (0, 1, 2, 4),
-        "Where A is read in place, prefetch the rows that are this many register tiles further down.",
-        range(65),
+        "Prefetch the block of A that is this many blocks on. The tile's columns each fetch a part of it, so "
+        "memory stays busy throughout.",
+        range(9),
     ),
     Fork("PrefetchNextB", "PFNB", 0, (0, 1), "Prefetch the columns of B this many register tiles on.", range(65)),
     Fork("PrefetchC", "PFC", 0, (0, 1), "Prefetch the register tile's part of D before its main loop."),
@@ -111,19 +112,18 @@ class Plan:
         mr, nr = min(values["ThreadTile0"], ceil_div(m, rows)) * rows, min(values["ThreadTile1"], n)
         tile_m = min(round_up(values["MacroTile0"] or m, mr), m)
         tile_n = min(round_up(values["MacroTile1"] or n, nr), n)
+        block_m = min(round_up(values["BlockM"] or tile_m, mr), tile_m)
         depth = max(min(values["DepthU"], k), 1)
         pack_a = min(values["PackA"], 2 if dot == (problem.trans[0] != "N") else 1)
         tiles = ceil_div(m, tile_m), ceil_div(n, tile_n), problem.batch
         return cls(
-            isa, problem, threads, dot, mr, nr, tile_m, tile_n,
-            block_m=min(round_up(values["BlockM"] or tile_m, mr), tile_m),
-            depth=depth,
+            isa, problem, threads, dot, mr, nr, tile_m, tile_n, block_m, depth,
             unroll=min(values["Unroll"], ceil_div(depth, step)),
             pack_a=pack_a,
             pack_b=values["PackB"],
             prefetch_a=values["PrefetchA"],
             prefetch_b=values["PrefetchB"],
-            prefetch_next_a=values["PrefetchNextA"] if pack_a != 1 and m > mr else 0,
+            prefetch_next_a=values["PrefetchNextA"] if m > block_m or k > depth else 0,
             prefetch_next_b=values["PrefetchNextB"] if n > nr else 0,
             prefetch_c=values["PrefetchC"],
             schedule=Schedule.of(tiles, ceil_div(k, depth), values, threads),
@@ -187,6 +187,13 @@ class Plan:
         return self.packed_a_bytes + (ceil_div(self.tile_n, self.nr) * self.packed_b.panel if self.pack_b else 0)
 
     @property
+    def prefetch_parts(self) -> tuple[int, int]:
+        """What one trip of the main loop reads of A is cut along A's strided axis: the parts, and the size of each."""
+        whole = self.mr if self.a.along_k else self.unroll * (self.lanes if self.dot else 1)
+        size = ceil_div(whole, ceil_div(self.tile_n, self.nr))
+        return ceil_div(whole, size), size
+
+    @property
     def slot_stride(self) -> int:
         """Bytes between the columns of a workspace slot."""
         return odd_lines(self.tile_m * self.element)
@@ -199,7 +206,7 @@ class Plan:
     def reach(self) -> int:
         """The largest displacement from a pointer that the writer may need."""
         steps = (self.unroll + max(self.prefetch_a, self.prefetch_b)) * (self.lanes if self.dot else 1) + 3 * self.lanes
-        operands = ((self.a, self.prefetch_next_a), (self.b, self.prefetch_next_b))
+        operands = ((self.a, 0), (self.b, self.prefetch_next_b))
         rows, columns = min(self.mr, self.problem.m), self.nr
         return max(
             (width + ahead * width) * view.free + min(steps, self.problem.k) * view.k

@@ -51,6 +51,8 @@ class RegisterTile:
             ops.move(self.b_k, "b_tile")
             if self.packs_a:
                 ops.move(ops.register("copy_k", "r15"), "a_copy")
+            if plan.prefetch_next_a:
+                ops.move(ops.register("ahead_k", "rdx"), "ahead_tile")
             ops.move(left, "depth")
             if not plan.dot:
                 v.set_mask(self.rows % plan.lanes or plan.lanes)
@@ -70,6 +72,8 @@ class RegisterTile:
             if whole:
                 self.ops.compute(self.a_k, self.a_k, "+", depth * self.a.k)
                 self.ops.compute(self.b_k, self.b_k, "+", depth * self.b.k)
+                if self.plan.prefetch_next_a:
+                    self.ops.compute("ahead_k", "ahead_k", "+", depth * self.plan.a.k)
                 if self.packs_a:
                     self.ops.compute("copy_k", "copy_k", "+", depth * self.plan.packed_a.k)
 
@@ -105,15 +109,22 @@ class RegisterTile:
         streams = (
             ("PrefetchA", self.a_k, a_lines, plan.prefetch_a * self.step * a.k),
             ("PrefetchB", self.b_k, b_lines, plan.prefetch_b * self.step * b.k),
-            ("PrefetchNextA", self.a_k, a_lines, plan.prefetch_next_a * a.panel * self.a_in_place),
             ("PrefetchNextB", self.b_k, b_lines, plan.prefetch_next_b * b.panel),
         )
-        return [
-            (fork, at(pointer, line + ahead))
-            for fork, pointer, lines, ahead in streams
+        # These are only hints, so one that is out of reach is left out.
+        near = [
+            (fork, at(base, line + ahead))
+            for fork, base, lines, ahead in streams
             for line in lines
-            if 0 < ahead < 2**31 - line  # only a hint, so one that is out of reach is left out
+            if 0 < ahead < 2**31 - line
         ]
+        return near + [("PrefetchNextA", at("ahead_k", line)) for line in self._next_block(depth)]
+
+    def _next_block(self, depth: int) -> list[int]:
+        plan, part = self.plan, self.plan.prefetch_parts[1]
+        if not plan.prefetch_next_a:
+            return []
+        return _lines(plan.a, min(part, self.rows), depth) if plan.a.along_k else _lines(plan.a, self.rows, part)
 
     def _prefetch_d(self) -> None:
         size = self.rows * self.plan.element

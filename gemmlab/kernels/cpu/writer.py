@@ -9,6 +9,7 @@ Sizes and strides are constants, so the hot loops test for no edge: each ragged 
 """
 
 from gemmlab.kernels.cpu.avx import Avx
+from gemmlab.kernels.cpu.lookahead import Lookahead
 from gemmlab.kernels.cpu.packing import Packer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.register_tile import ONE, RegisterTile, update
@@ -52,6 +53,7 @@ class BlockedTile(TileBody):
         self.vectors, self.ops, self.code, self.plan = vectors, vectors.ops, vectors.code, plan
         self.rows, self.columns = pieces({plan.problem.m}, plan.tile_m), pieces({plan.problem.n}, plan.tile_n)
         self.blocks, self.depths = pieces(self.rows, plan.block_m), pieces({plan.problem.k}, plan.depth)
+        self.lookahead = Lookahead(self.ops, plan)
         for name, physical in HOT_REGISTERS.items():
             self.ops.register(name, physical)
         for name in ("rows", "columns", "depth", "scale", "keep", "d_matrix"):
@@ -83,6 +85,7 @@ class BlockedTile(TileBody):
     def compute(self, item: WorkItem) -> None:
         ops, plan = self.ops, self.plan
         self._locate(item)
+        self.lookahead.start()
         with self.code.section("Iterations", f"Each covers up to {plan.depth} of K.", ("DepthU",)):
             current = ops.variable("current")
             ops.move(current, item.begin)
@@ -142,6 +145,7 @@ class BlockedTile(TileBody):
                     packer = Packer(self.vectors, plan.a, plan.packed_a, plan.mr, self.blocks, self.depths)
                     packer.pack(a_block, "a_panels", block, "depth")
             self._sweep_columns()
+            self.lookahead.next_block()
             ops.compute(a_block, a_block, "+", plan.block_m * plan.a.free)
             ops.compute(d_block, d_block, "+", plan.block_m * plan.element)
             ops.compute(rest, rest, "-", block)
@@ -169,12 +173,14 @@ class BlockedTile(TileBody):
             RegisterTile(self.vectors, plan, rows, columns, self.depths, packs_a).write()
             ops.compute("a_tile", "a_tile", "+", (plan.a if in_place else plan.packed_a).panel, "on down the block")
             ops.compute("d_tile", "d_tile", "+", plan.mr * plan.element)
+            self.lookahead.next_rows()
             if packs_a:
                 ops.compute("a_copy", "a_copy", "+", plan.packed_a.panel)
 
         ops.move("a_tile", "a_block" if in_place else "a_panels")
         if packs_a:
             ops.move("a_copy", "a_panels")
+        self.lookahead.next_columns()
         ops.move("d_tile", "d_column")
         ops.move("rows_left", "block_rows")
         ops.strips("RowLoop", "rows_left", self.blocks, plan.mr, register_tile)
