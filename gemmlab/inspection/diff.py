@@ -11,6 +11,7 @@ from gemmlab.inspection.reading import Reading, Row
 
 _REGISTER = re.compile(r"(?<![\w.%])(%[A-Za-z_]+|[xyz]mm|[kvsaq])(?:(\d+)\b|\[(\d+):(\d+)\])")
 _WORD = re.compile(r"[A-Za-z_.$][\w.$]*")
+_HOME = re.compile(r"^(\.set [vsa]gpr\w+|#define \w+)\b.*")  # where a named register lives
 _LONG = 250_000  # pairs of lines, beyond which a section is compared a window at a time
 _WINDOW = 200
 
@@ -28,7 +29,7 @@ class _Side:
 
         @cache
         def plain(text: str) -> str:
-            return _unnumbered(_WORD.sub(lambda word: labels.get(word[0], word[0]), text))
+            return _unnumbered(_WORD.sub(lambda word: labels.get(word[0], word[0]), _HOME.sub(r"\1", text)))
 
         self.rows = [row for row in reading.rows if row.kind != "comment"]
         self.forms = [row.op if row.kind == "section" else plain(str(row)) for row in self.rows]

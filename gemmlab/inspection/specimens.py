@@ -2,6 +2,8 @@
 
 from functools import cached_property, lru_cache
 
+import pandas as pd
+
 from gemmlab.errors import InputError, KernelError
 from gemmlab.inspection import gauges, timeline
 from gemmlab.inspection.diff import Change, diff
@@ -10,6 +12,8 @@ from gemmlab.inspection.selection import Choice, Selection
 from gemmlab.inspection.timeline import Timeline
 from gemmlab.targets.kernel import Kernel
 
+TRACE_COLUMNS = ("worker", "phase", "tile", "begin", "end", "unit", "start_us", "stop_us")
+
 
 class Specimen:
     """`trace` is None until the kernel has been traced."""
@@ -17,6 +21,7 @@ class Specimen:
     def __init__(self, kernel: Kernel, *, edited: bool) -> None:
         self.kernel, self.edited = kernel, edited
         self.trace: Timeline | None = None
+        self.recorded = False  # whether the trace was made elsewhere
         self.changes = lru_cache(maxsize=1)(self._changes)
 
     @cached_property
@@ -28,7 +33,17 @@ class Specimen:
         return timeline.planned(self.kernel.schedule, gauges.units(self.kernel.plan))
 
     def run_traced(self) -> None:
-        self.trace = timeline.traced(self.kernel.schedule, self.kernel.trace())
+        self.trace, self.recorded = timeline.traced(self.kernel.schedule, self.kernel.trace()), False
+
+    def adopt(self, trace: pd.DataFrame) -> None:
+        """Take a trace that was recorded elsewhere, if it ran exactly this kernel's work items."""
+        if not isinstance(trace, pd.DataFrame) or not set(TRACE_COLUMNS) <= set(trace.columns):
+            raise InputError(f"A trace is a table with the columns of kernel.trace(): {', '.join(TRACE_COLUMNS)}.")
+        schedule = self.kernel.schedule
+        ran = trace.loc[trace["phase"] == "compute", ["tile", "begin", "end"]].itertuples(index=False, name=None)
+        if sorted(ran) != sorted(item[1:4] for item in schedule.items()) or trace["worker"].max() >= schedule.workers:
+            raise InputError("That trace has other work items than this kernel. Select the one that it came from.")
+        self.trace, self.recorded = timeline.traced(schedule, trace), True
 
     def _changes(self, baseline: "Specimen") -> list[Change]:
         # Text has no tree, so an edited listing is compared with the other's text.

@@ -104,6 +104,12 @@ class AssemblyInspector(LinkedView):
             self.selection.worker.wait()
 
     @action
+    def show_trace(self, trace: pd.DataFrame) -> None:
+        """Draw what `kernel.trace()` gave for the kernel on show, at another time or on another machine."""
+        self._shown().adopt(trace)
+        self.tracing = True
+
+    @action
     def show_plan(self) -> None:
         self.tracing = False
 
@@ -271,8 +277,9 @@ class AssemblyInspector(LinkedView):
 
     def _caption(self) -> str:
         writer, shown = self.selection.writer(), self._timeline()
-        how = "measured" if writer.basis == "measured" else "emulated"
-        axis = f"µs, {how} on {writer.device}" if self._shown_trace else "iterations, planned, with free fix-ups"
+        how = f"{'measured' if writer.basis == 'measured' else 'emulated'} on {writer.device}"
+        how = "from a recorded trace" if self._shown().recorded else how
+        axis = f"µs, {how}" if self._shown_trace else "iterations, planned, with free fix-ups"
         return f"{axis}; workers multiply {shown.busy:.0%} of the time"
 
     @pane(*_TIMELINE)

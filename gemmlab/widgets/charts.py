@@ -74,7 +74,7 @@ def x_axis(x: Scale, at: float, caption: str, *, whole: bool = False) -> Markup:
 def speed_axis(x: Scale, y: Scale, unit: str) -> Markup:
     scale, unit = (1000, "TFLOPS") if unit == "GFLOPS" and y.high >= 5000 else (1, unit)
     rules = [
-        (line("grid", x.start, y(t), x.stop, y(t)), text(x.start - 6, y(t) + 4, short(t / scale), "end"))
+        (line("grid", x.start, y(t), x.stop, y(t)), text(x.start - 6, y(t) + 4, f"{t / scale:,.6g}", "end"))
         for t in y.ticks(6)
     ]
     return join(rules, text(0, 0, unit, transform=f"translate(10 {(y.start + y.stop) / 2}) rotate(-90)"))

@@ -160,7 +160,7 @@ class ForkEditor(LinkedView):
         else:
             some = f"{BUDGET} take about {editing.duration(pace * BUDGET)}, and " * (census.valid > BUDGET)
             whole = editing.duration(pace * census.valid)
-            time = f"At the {pace:.2g} s a candidate seen so far, {some}all would take {whole}."
+            time = f"At {pace:.2g} s to score a candidate, as so far, {some}all would take {whole}."
         return h("p", h("b.count", str(census))), note(time)
 
     @pane("study.space", "selection.choice")

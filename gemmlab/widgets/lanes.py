@@ -8,7 +8,7 @@ from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, box, text
 from gemmlab.widgets.markup import Markup, h
 
-WIDTH, LEFT, TOP = 820, 62, 4
+WIDTH, LEFT, TOP = 820, 70, 4
 COLOURS = (SKY, ORANGE, GREEN, PURPLE, "#F0E442", BLUE, "#BBBBBB")  # a prime count, so that few grids repeat one
 MOST_BARS = 2500
 _HATCH = h(
@@ -21,12 +21,12 @@ _PHASES = {"save": "saves partial sums of", "wait": "waits for parts of", "add":
 class LaneChart:
     def __init__(self, timeline: Timeline, length: float) -> None:
         self.timeline, self.x = timeline, Scale(0, max(length, timeline.length) * 1.01, LEFT, WIDTH - 8)
-        self.pitch = min(28.0, max(230 / timeline.workers, min(2.0, 600 / timeline.workers)))
+        self.pitch = min(28.0, max(200 / timeline.workers, min(1.5, 300 / timeline.workers)))
         self.bottom = TOP + self.pitch * timeline.workers
         self.thick = self.pitch * (0.8 if self.pitch > 4 else 1)
 
     def draw(self, caption: str) -> Markup:
-        every = int(-(-14 // self.pitch))
+        every = int(-(-18 // self.pitch))
         names = [
             text(LEFT - 6, TOP + worker * self.pitch + self.thick / 2 + 4, f"worker {worker}", "end")
             for worker in range(0, self.timeline.workers, every)

@@ -165,7 +165,7 @@ class ParetoExplorer(LinkedView):
         rows = []
         for name, value in sorted(values.items(), key=lambda pair: old.get(pair[0], pair[1]) == pair[1]):
             was = old.get(name, value) != value and h("span.was", f"{value_text(old[name])} → ")
-            rows.append(h(f"tr.{'differs' * bool(was)}", h("td", name), h("td", was, value_text(value))))
+            rows.append(h(f"tr.{'differs' * bool(was)}", h("td", name, tip=name), h("td", was, value_text(value))))
         pinned = s.baseline == s.choice
         pin = button("Unpin" if pinned else "Pin as baseline", "_pin", not pinned)
         table = h("div.scroll", h("table.pairs", rows), style="max-height:190px")

@@ -12,7 +12,7 @@ from gemmlab.search.space import Candidate
 from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, speed
 from gemmlab.widgets.fronts import Levels
-from gemmlab.widgets.markup import Markup, button, h, heading, legend, note, value_text
+from gemmlab.widgets.markup import Markup, button, clipped, h, heading, legend, note, value_text
 
 MOST_ROWS = 128
 ORIGINS = {
@@ -56,7 +56,7 @@ def progress_chart(curves: pd.DataFrame, generation: int | None, levels: Levels,
 def grid(members: list[Member], genes: list[str], selected: Candidate) -> Iterator[Markup]:
     candidates, best = [member.birth.proposal.candidate for member in members], members[0].gflops
     shares = {gene: diversity(candidates, gene) for gene in genes}
-    names = (h("th", h("span", gene), tip=gene) for gene in genes)
+    names = (h("th", h("span", clipped(gene, 18)), tip=gene) for gene in genes)
     bars = (h("td", style=f"--share:{s:.0%}", tip=f"{s:.0%} of pairs differ in {gene}") for gene, s in shares.items())
     head = h("tr", h("th"), names), h("tr", h("th", "diversity"), bars)
     rows = []

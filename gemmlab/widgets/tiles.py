@@ -38,7 +38,7 @@ def tile_diagram(plan: Any) -> list[Markup]:
         text(left + width / 2, 10, f"n {p.n:,}"), text(left - 4, top - 10, f"k {p.k:,}", "end"),
         text(0, 0, f"m {p.m:,}", transform=f"translate(10 {top + height / 2:.1f}) rotate(-90)"),
     )  # fmt: skip
-    caption = f"{s.tiles_m}×{s.tiles_n} tiles of {rows}×{columns}, each {s.iterations} × {plan.depth} deep"
+    caption = f"{s.tiles_m}×{s.tiles_n} tiles of {rows}×{columns}, K in {s.iterations} × {plan.depth}"
     layers = [m[:2] for m in matrices], lit, [m[2] for m in matrices], sizes
     centred = h("g", layers, transform=f"translate({max(250 - left - width - 10, 0) / 2:.0f} 0)")
     return [svg(250, top + height + 4, centred), note(caption)]

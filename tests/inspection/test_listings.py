@@ -26,6 +26,7 @@ def test_diff_overlooks_renumbering_and_comments():
     before = "Loop_2:\n vaddps zmm1, zmm2, zmm1 // a\n ds_read v[4:7], v9\n add.s32 %r1, %r2, 4;\n jl Loop_2"
     after = "Loop_7:\n vaddps zmm8, zmm3, zmm8 // b\n ds_read v[8:11], v1\n add.s32 %r5, %r9, 4;\n jl Loop_7"
     assert changed(before, after) == []
+    assert changed(".set vgprA, 4\n#define a r8", ".set vgprA, 6\n#define a r9") == []
 
 
 @pytest.mark.parametrize(

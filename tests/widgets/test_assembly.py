@@ -75,6 +75,15 @@ def test_the_trace_has_the_planned_items(inspector, shown):
     assert items() == planned and inspector.timeline().attrs["unit"] == "µs" and "µs, measured on" in shown(inspector)
 
 
+def test_a_recorded_trace_must_be_this_kernels(inspector, shown):
+    trace = inspector.kernel.trace()
+    inspector.show_trace(trace)
+    assert inspector.timeline()["stop"].max() == trace["stop_us"].max() and "recorded trace" in shown(inspector)
+    inspector.set_mode(0)
+    with pytest.raises(gl.GemmlabError, match="other work items"):
+        inspector.show_trace(trace)
+
+
 def test_an_emulated_trace_says_so(shown):
     inspector = AssemblyInspector(gl.Study([gl.Problem(64, 64, 64, dtype="f16")], target="gfx90a"))
     inspector.trace()

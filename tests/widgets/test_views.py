@@ -138,6 +138,22 @@ def test_an_error_in_the_background_is_shown_and_raised(study, shown, tmp_path):
     assert "a file cannot hold" in shown(lab.stepper)
 
 
+@pytest.mark.parametrize("score", [lambda problem, candidate: 1 / 0, lambda problem, candidate: 5])
+def test_failures_and_ties_throughout(study, shown, score):
+    lab = Lab(gl.Study(study.problems, target=gl.CustomTarget(score), space=study.space, backend="exhaustive"))
+    lab.stepper.step()
+    lab.stepper.step()
+    lab._repr_mimebundle_()
+    assert ALERT not in shown(lab) and lab.study.measured == 64
+
+
+def test_a_problem_without_arithmetic(shown):
+    with gl.Study([gl.Problem(8, 8, 0)], target=gl.target("cpu", threads=1)) as empty:
+        lab = Lab(empty)
+        lab.forks.measure()
+    assert ALERT not in shown(lab) and "calls/s" in shown(lab.pareto)
+
+
 def test_it_follows_runs_here_and_in_a_file(study, tmp_path):
     writer = gl.Study(study.problems, target=study.target, space=study.space, path=tmp_path / "saved")
     here, there, seen = ParetoExplorer(writer), ParetoExplorer(tmp_path / "saved"), []
