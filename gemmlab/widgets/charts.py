@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from gemmlab.analysis.figures.canvas import _short
 from gemmlab.widgets.markup import Markup, h, join
 
 
@@ -36,11 +37,6 @@ class Scale:
         return [tick for tick in ticks if self.low <= tick <= self.high]
 
 
-def short(value: float) -> str:
-    scale, suffix = next((step for step in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(value) >= step[0]), (1, ""))
-    return f"{value / scale + 0:.4g}{suffix}"
-
-
 def speed(value: float, unit: str = "GFLOPS") -> str:
     tera = unit == "GFLOPS" and value >= 5000
     return (
@@ -67,7 +63,7 @@ def box(kind: str, x: float, y: float, width: float, height: float, **attrs: Any
 
 
 def x_axis(x: Scale, at: float, caption: str, *, whole: bool = False) -> Markup:
-    ticks = [(line("axis", x(t), at, x(t), at + 4), text(x(t), at + 16, short(t))) for t in x.ticks(7, whole=whole)]
+    ticks = [(line("axis", x(t), at, x(t), at + 4), text(x(t), at + 16, _short(t))) for t in x.ticks(7, whole=whole)]
     return join(line("axis", x.start, at, x.stop, at), ticks, text((x.start + x.stop) / 2, at + 32, caption))
 
 
