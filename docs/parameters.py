@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 import gemmlab as gl
+from gemmlab.kernels.cdna.parameters import InstructionFork
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES
 
-TARGETS = {"avx2 and avx512": "avx512", "sm_90a": "sm_90a", "sm_80": "sm_80"}
+TARGETS = {"avx2 and avx512": "avx512", "sm_90a": "sm_90a", "sm_80": "sm_80", "gfx90a, gfx942 and gfx950": "gfx942"}
 INTRODUCTION = """# Fork parameters and rules
 
 `docs/parameters.py` writes this page from the declarations that the writers use. A candidate may leave any parameter
@@ -16,12 +17,15 @@ out, which then has its default. The short names are those in solution names."""
 def section(title: str, forks: Iterable[Fork], rules: Iterable[Rule]) -> Iterator[str]:
     yield f"\n## {title}\n\n| Parameter | Short | Default | Accepts | Meaning |\n|---|---|---|---|---|"
     for fork in forks:
-        yield f"| `{fork.name}` | {fork.abbreviation} | {fork.default} | {accepted(fork)} | {fork.meaning} |"
+        default = list(fork.default) if isinstance(fork, InstructionFork) else fork.default
+        yield f"| `{fork.name}` | {fork.abbreviation} | {default} | {accepted(fork)} | {fork.meaning} |"
     yield "\n| Rule | Why |\n|---|---|"
     yield from (f"| {rule.name} | {rule.reason} |" for rule in rules)
 
 
 def accepted(fork: Fork) -> str:
+    if isinstance(fork, InstructionFork):
+        return "nine numbers"
     if fork.accepts is None:
         return ", ".join(map(str, fork.values))
     last = "up" if fork.accepts[-1] > 1e9 else f"to {fork.accepts[-1]}"

@@ -11,8 +11,6 @@ import gemmlab as gl
 from gemmlab.cli import main
 from gemmlab.formats.tensile_names import fork_parameters, problem_fields
 from gemmlab.kernels.cdna import writer
-from gemmlab.kernels.cdna.parameters import FORKS
-from gemmlab.kernels.cdna.rules import RULES
 from gemmlab.targets.cdna import emulator, launch
 
 pytest.importorskip("ziglang")
@@ -152,9 +150,3 @@ def test_tensile_stream_k_configs_are_tuned_as_written(corpus, name, tile):
     assert result.exit_code == 0
     assert tile in result.output
     assert "these values" not in result.output
-
-
-def test_the_manual_lists_every_parameter_and_rule():
-    manual = (Path(__file__).parents[2] / "docs" / "amd.md").read_text()
-    assert [name for name in FORKS if f"`{name}`" not in manual] == []
-    assert [rule.name for rule in RULES if f"| {rule.name} | {rule.reason} |" not in manual] == []

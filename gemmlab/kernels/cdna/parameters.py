@@ -26,6 +26,11 @@ def _for_each_operand(fork: Fork) -> list[Fork]:
     ]
 
 
+def _allowing_zero(split: Fork) -> Fork:
+    """Tensile writes GlobalSplitU 0 for a kernel without split-K code, which here is any that does not split."""
+    return replace(split, accepts=range(1025), meaning=f"{split.meaning} 0 is the same as 1.")
+
+
 FORKS = declare(
     InstructionFork(
         "MatrixInstruction", "MI", (), ((),),
@@ -58,6 +63,5 @@ FORKS = declare(
         "if it fits.",
         range(AUTOMATIC, 65),
     )),
-    # Tensile writes GlobalSplitU 0 for a kernel without split-K code, which here is any that does not split.
-    [replace(fork, accepts=range(1025)) if fork.name == "GlobalSplitU" else fork for fork in SCHEDULE_FORKS],
+    [_allowing_zero(fork) if fork.name == "GlobalSplitU" else fork for fork in SCHEDULE_FORKS],
 )  # fmt: skip
