@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.formats.dtypes import our_type
-from gemmlab.formats.sheet import Sheet, is_set, sheets
+from gemmlab.formats.sheet import Sheet, is_set, joined, sheets
 from gemmlab.formats.source import Source
 from gemmlab.table import COMPUTE_UNITS, KERNEL_NAME, SOLUTION_INDEX
 
@@ -19,17 +19,22 @@ _PROBLEM = ("m", "n", "k", "batch", "dtype", "out_dtype", "epilogue", "device", 
 _FEATURES = {"bias": "bias", "scaleab": "scale_ab", "bpreshuffle": "swizzle_a"}  # the weights become A
 _IMPLIED_TYPES = {"a4w4": "f4", "a8w8.*(blockscale|mx)": "f8", "a8w8": "i8", "bf16": "bf16"}
 _PARAMETERS = {"libtype": "libtype", "kernelid": "kernelId", "solidx": "solidx", "splitk": "splitK"}
-_READ = (*"bmnk", "gfx", "dtype", "us", "tflops", "kernelname", "err_ratio", *_OWN, *_FEATURES, *_PARAMETERS)
+_READ = (*"bmnk", "gfx", "dtype", "us", "tflops", "kernelname", *_OWN, *_FEATURES, *_PARAMETERS)
 
 
 def matches(keys: list[str]) -> bool:
     found = set(keys) - {""}
-    return found >= set("mnk") and (found <= set("bmnk") or not found.isdisjoint(_OWN))
+    return found >= set("mnk") and (found <= set("bmnk") or _has_own(keys))
+
+
+def _has_own(keys: list[str]) -> bool:
+    """Other tools have an `out_dtype` too, so that word tells only as AITER spells it."""
+    return "outdtype" in keys or not set(map(joined, _OWN - {"outdtype"})).isdisjoint(map(joined, keys))
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
     for sheet in sheets(source, matches):
-        if _OWN.isdisjoint(sheet.keys) and source.options.row_major is None:
+        if not _has_own(sheet.keys) and source.options.row_major is None:
             source.report.note(
                 "a bare list of M, N and K is taken as AITER's, so m and n are swapped. "
                 "Pass row_major=True to confirm that, or row_major=False to keep them.",
@@ -42,7 +47,7 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     row_major = source.options.row_major is not False
     theirs = "nmk" if row_major else "mnk"
     columns: dict[str, Any] = {ours: sheet.counts(key, required=True) for ours, key in zip("mnk", theirs, strict=True)}
-    us, error = sheet.timing("us"), sheet.numbers("errratio", "err_ratio")
+    us, error = sheet.timing("us"), sheet.numbers("errratio")
     file = os.path.basename(source.name)
     columns |= {
         "batch": sheet.counts("b"),

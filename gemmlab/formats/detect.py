@@ -53,7 +53,7 @@ FORMATS = (
     Format("Triton report", triton.read, triton.matches, triton.recognises),
 )
 _TOP = 50  # lines in which any header is looked for; further down, only a line with one of these words is
-_TELLING = re.compile(r"transa|sizei|problem.sizes|tunableop|disposition|blas(lt)?.gflops|\[(overhead|amax)")
+_TELLING = re.compile(r"trans.?a|size.?i|problem.?sizes|tunableop|disposition|blas(lt)?.gflops|\[(overhead|amax)")
 
 
 def known_formats() -> str:

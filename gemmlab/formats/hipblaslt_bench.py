@@ -9,7 +9,7 @@ import pandas as pd
 
 from gemmlab.formats.assemble import assemble
 from gemmlab.formats.dialect import split
-from gemmlab.formats.hipblaslt_columns import INDICES, RATES, TIMES, TUNING_HEADER
+from gemmlab.formats.hipblaslt_columns import INDICES, RATES, TIMES, TUNING_HEADER, known_key
 from gemmlab.formats.hipblaslt_records import Layout, Record, is_cut_short, to_frame
 from gemmlab.formats.report import MAX_LISTED, Report, attach
 from gemmlab.formats.sheet import key_of, trimmed, value_of
@@ -29,17 +29,20 @@ _BANNER = re.compile(
     r"[-=]*$|with [\d.]+ [GM]B|maxGridDim|rotating buffer|adaptive timing|rocblas(-commit| info)|tensile-commit", re.I
 )
 
+# A CSV of someone's own may have transA and us too, but not these.
+_OWN = frozenset({"hipblaslt_gflops", "grouped_gemm", "stride_a", "a_type", "d_type", "compute_type", *INDICES})
 _UNKNOWN: tuple[Any, Any] = (None, None)
 _Step = tuple[Callable[[Any], None], Any]
 
 
 def is_header(keys: list[str]) -> bool:
-    found = {key.rpartition("]")[2].lstrip(":_") for key in keys}
+    found = {known_key(key.rpartition("]")[2].lstrip(":_")) for key in keys}
     return {"transa", "m", "n", "k"} <= found and not found.isdisjoint((*RATES, *TIMES, *INDICES, "grouped_gemm"))
 
 
 def matches(keys: list[str]) -> bool:
-    return is_header(keys) or bool(_SIBLING.match(keys[0])) or _is_bare_entry(keys)
+    theirs = keys[0].startswith("[") or not _OWN.isdisjoint(keys)
+    return (theirs and is_header(keys)) or bool(_SIBLING.match(keys[0])) or _is_bare_entry(keys)
 
 
 def _is_bare_entry(cells: list[str]) -> bool:
@@ -173,7 +176,7 @@ class BenchParser:
     def _header(self, text: str) -> _Step | None:
         if sibling := _SIBLING.match(text):
             return self._open_sibling, [sibling[1].lower(), *split(sibling[2])]
-        if "transa" not in text.lower() and "rocblas" not in text.lower():
+        if "trans" not in text.lower() and "rocblas" not in text.lower():
             return None
         position = _POSITION.match(text)
         names = tuple(split(text[position.end() if position else 0 :]))

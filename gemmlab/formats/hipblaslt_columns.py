@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gemmlab.formats.dtypes import input_type, our_type
-from gemmlab.formats.sheet import Sheet, each, is_set, value_of
+from gemmlab.formats.sheet import Sheet, each, is_set, joined, value_of
 from gemmlab.table import COMPUTE_TYPE, COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, SOLUTION_INDEX
 
 RATES = ("hipblaslt_gflops", "rocblas_gflops", "gflops")
@@ -63,6 +63,12 @@ _READ = (
     "rel_iqr",
     "winner_idx",
 )
+_KNOWN = {joined(key): key for key in (*sorted(PROBLEM_KEYS), *_READ)}
+
+
+def known_key(key: str) -> str:
+    """A column's key as the program spells it, even if its header was retyped as `Trans A` or `batchCount`."""
+    return _KNOWN.get(joined(key), key)
 
 
 def problem_columns(sheet: Sheet) -> dict[str, Any]:

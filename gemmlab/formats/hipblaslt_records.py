@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.formats.dialect import split
-from gemmlab.formats.hipblaslt_columns import INDICES, PROBLEM_KEYS, RATES, TIMES, problem_columns, result_columns
+from gemmlab.formats.hipblaslt_columns import (
+    INDICES,
+    PROBLEM_KEYS,
+    RATES,
+    TIMES,
+    known_key,
+    problem_columns,
+    result_columns,
+)
 from gemmlab.formats.report import Report
 from gemmlab.formats.sheet import Sheet, distinct, each, key_of, trimmed
 from gemmlab.table import FIRST_CHOICE, KERNEL_NAME, SOLUTION_INDEX, WINNER
@@ -23,7 +31,7 @@ class Layout:
     """A header. Its front columns name the problem and repeat for every solution; its tail holds the results."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self.names, self.keys = names, [key_of(name) for name in names]
+        self.names, self.keys = names, [known_key(key_of(name)) for name in names]
         self.width = 1 + max(at for at, key in enumerate(self.keys) if key in PROBLEM_KEYS)
         self._m = self.keys.index("m")
         self._tail = len(names) - self.width

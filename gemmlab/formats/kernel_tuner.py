@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.formats.sheet import frozen, parameter_name
+from gemmlab.formats.sheet import frozen, parameter_name, value_of
 from gemmlab.formats.source import Source
 from gemmlab.formats.units import UNITS, unit_of
 from gemmlab.table import PROBLEM_DETAIL
@@ -41,6 +41,7 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
         if not isinstance(entry, dict):
             source.report.leave_out(None, "this configuration has no results", name)
             continue
+        entry = {key: value if key in parameters else _unquoted(value) for key, value in entry.items()}
         row = common | {"solution": name} | _result(entry)
         row |= {parameter_name(key): frozen(entry.get(key)) for key in parameters}
         metrics = {key: value for key, value in entry.items() if key not in parameters and _is_number(value)}
@@ -65,6 +66,13 @@ def _result(entry: dict[str, Any]) -> dict[str, Any]:
         low, median, high = statistics.quantiles(times, method="inclusive")
         result["spread"] = (high - low) / median
     return result
+
+
+def _unquoted(value: Any) -> Any:
+    """Scripts that rewrite a cache often leave its numbers as text."""
+    if isinstance(value, list):
+        return [_unquoted(each) if isinstance(each, str) else each for each in value]
+    return value_of(value, keep_floats=True) if isinstance(value, str) else value
 
 
 def _is_number(value: Any) -> bool:

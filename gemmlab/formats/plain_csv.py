@@ -11,12 +11,23 @@ from gemmlab.errors import unknown
 from gemmlab.formats.assemble import COUNTS
 from gemmlab.formats.dialect import delimiter_of, split
 from gemmlab.formats.dtypes import our_type
-from gemmlab.formats.sheet import Sheet, each, key_of, sheets
+from gemmlab.formats.sheet import Sheet, each, joined, key_of, sheets
 from gemmlab.formats.source import MAPPED, Source
 from gemmlab.formats.units import UNITS, unit_of
 from gemmlab.table import COST_COLUMNS
 
-_ALIASES = {"batch_count": "batch", "kernel": "solution", "kernel_name": "solution", "call_count": "calls"}
+_SPELLINGS = {
+    "batch": "batchcount batchsize",
+    "dtype": "datatype precision",
+    "device": "devicename gpu gpuname",
+    "solution": "kernel kernelname solutionname",
+    "calls": "callcount",
+    "transa": "transa transposea",
+    "transb": "transb transposeb",
+}
+_ALIASES = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings.split()}
+_OURS = {joined(name): name for name in MAPPED}
+_TRANSPOSES = ("transa", "transb")
 _SWAPPED = {"m": "n", "n": "m", "lda": "ldb", "ldb": "lda"}
 
 
@@ -24,7 +35,7 @@ def matches(keys: list[str]) -> bool:
     found = _usual(keys).keys()
     # Sizes with a type, say, are a list of problems; beside unknown columns they may be a Triton report.
     return found >= set("mnk") and (
-        not found.isdisjoint(UNITS) or "trans" in found or len(found) == len(set(keys) - {""})
+        not found.isdisjoint((*UNITS, "trans", "transa")) or len(found) == len(set(keys) - {""})
     )
 
 
@@ -41,9 +52,16 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
 
 
 def _usual(keys: list[str]) -> dict[str, str]:
-    """Our name for each column that has a usual one. A column `S` is more likely a size than seconds."""
-    named = ((key if key in MAPPED else _ALIASES.get(key) or (key != "s" and unit_of(key)), key) for key in keys[::-1])
-    return {ours: key for ours, key in named if ours}
+    """Our name for each column that has a usual one. Our own word wins, and then the first column."""
+    found = {ours: key for key in keys[::-1] if (ours := _ALIASES.get(joined(key)) or unit_of(key))}
+    found |= {ours: key for key in keys[::-1] if (ours := _OURS.get(joined(key)))}
+    if found.get("seconds") == "s":  # more likely a size
+        del found["seconds"]
+    if "b" in keys and "a" not in keys:  # beside an A, it is the matrix
+        found.setdefault("batch", "b")
+    if "trans" in found or not found.keys() >= set(_TRANSPOSES):
+        return {ours: key for ours, key in found.items() if ours not in _TRANSPOSES}
+    return found
 
 
 def _find_header(source: Source, mapping: Mapping[str, str]) -> None:
@@ -62,8 +80,10 @@ def _frame(sheet: Sheet, mapping: Mapping[str, str], row_major: bool) -> pd.Data
         if ours in UNITS:
             column, factor = UNITS[ours]
             columns.setdefault(column, sheet.timing(key) * factor)
-        else:
+        elif ours not in _TRANSPOSES:
             columns[ours] = _column(sheet, ours, key)
+    if "trans" not in columns and "transa" in mapping:
+        columns["trans"] = sheet.transposes(*(mapping[ours] for ours in _TRANSPOSES))
     if row_major:  # D = A·B is then the column-major Dᵀ = Bᵀ·Aᵀ
         columns = {_SWAPPED.get(name, name): values for name, values in columns.items()}
         if "trans" in columns:

@@ -22,6 +22,7 @@ _EMPTY = frozenset({"", "-", "n/a", "na", "#n/a", "null", "<na>"})
 _NUMERIC = re.compile(r"\s*[\d.]+\s*$")
 _SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "average", "mean", "geomean"})
 _OFF = frozenset({"0", "0.0", "false", "no", "none", "f", "n"})
+_TRANSPOSED = {"TRUE": "T", "1": "T", "FALSE": "N", "0": "N"}
 _STATUSES = {
     **{status: status for status in STATUSES},
     **dict.fromkeys(("pass", "passed", "success", "valid", "correct"), "ok"),
@@ -32,6 +33,15 @@ _STATUSES = {
 def key_of(name: str) -> str:
     """A column's name, whatever its letter case and spacing."""
     return re.sub(r"[\s-]+", "_", name.strip(' \t"\ufeff\u00a0').lower())
+
+
+def joined(key: str) -> str:
+    """A key without its word breaks, which people add and drop when they retype a header."""
+    return key.replace("_", "")
+
+
+def has(keys: Iterable[str], *wanted: str) -> bool:
+    return set(map(joined, wanted)) <= set(map(joined, keys))
 
 
 def trimmed(cells: list[str], keep: int = 0) -> list[str]:
@@ -118,6 +128,11 @@ def _to_float(cell: str, nan: float) -> float | None:
         return None
 
 
+def _letters(*cells: str | None) -> str | None:
+    given = [cell.upper() for cell in cells if cell]
+    return "".join(_TRANSPOSED.get(cell, cell) for cell in given) if len(given) == len(cells) else None
+
+
 def parameter_name(name: str) -> str:
     return f"param_{name}" if name in RESERVED_COLUMNS else name
 
@@ -131,16 +146,17 @@ class Sheet:
         self.cells: Cells = np.array(cells, dtype=object).reshape(len(lines), len(names))
         self.lines, self.report = lines, report
         self.faults: dict[int, str] = {}  # by row
-        self._places = {key: place for place, key in reversed(list(enumerate(self.keys)))}
+        places = list(enumerate(self.keys))[::-1]  # the first of equal keys counts, and an exact one before a retyped
+        self._places = {joined(key): place for place, key in places} | {key: place for place, key in places}
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._places
+        return self.place(key) is not None
 
     def place(self, *keys: str | int) -> int | None:
-        places = (key if isinstance(key, int) else self._places.get(key) for key in keys)
+        places = (key if isinstance(key, int) else self._places.get(key, self._places.get(joined(key))) for key in keys)
         return next((place for place in places if place is not None), None)
 
     def text(self, *keys: str | int) -> Cells:
@@ -194,8 +210,8 @@ class Sheet:
         return statuses
 
     def transposes(self, *keys: str) -> Cells:
-        """From one column of two letters, or two columns of one."""
-        trans = self.apply(lambda *letters: "".join(letters).upper() if all(letters) else None, *keys)
+        """From one column of two letters, or from two columns that each hold a letter or a boolean."""
+        trans = self.apply(_letters, *keys)
         odd = each(lambda letters: bool(letters and not re.fullmatch("[NTC]{2}", letters)), trans).astype(bool)
         self.reject(odd, "the transposes of A and B must each be N, T or C")
         return trans
@@ -207,6 +223,7 @@ class Sheet:
     def others(self, used: Iterable[str]) -> dict[str, int]:
         """The place of each named column that is not among `used`."""
         skipped = {"", "unnamed:_0", *used}
+        skipped |= {self.keys[at] for at in map(self.place, skipped) if at is not None}
         return {self.names[at]: at for at, key in enumerate(self.keys) if key not in skipped}
 
     def readings(self, columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.formats.sheet import Sheet, is_set, sheets, spread_out
+from gemmlab.formats.sheet import Sheet, has, is_set, sheets, spread_out
 from gemmlab.formats.source import Source
 from gemmlab.formats.tensile_names import NAMED_FIELDS, problem_fields
 from gemmlab.formats.tensile_results import SIZE_ORDER
@@ -22,7 +22,7 @@ _READ = (
 
 
 def matches(keys: list[str]) -> bool:
-    return {"problem_sizes", "solution", "validation"} <= set(keys)
+    return has(keys, "problem_sizes", "solution", "validation")
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:

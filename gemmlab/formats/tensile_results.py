@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.formats.sheet import Sheet, each, sheets, to_floats
+from gemmlab.formats.sheet import Sheet, each, has, joined, sheets, to_floats
 from gemmlab.formats.source import Source
 from gemmlab.formats.tensile_names import NAMED_FIELDS, problem_fields
 from gemmlab.table import COMPUTE_UNITS, LEADING_COLUMNS, PROBLEM_DETAIL, WINNER
@@ -19,7 +19,7 @@ _STATUSES = np.array([None, "skipped", "wrong"], object)  # of a rate, of 0 and 
 
 
 def matches(keys: list[str]) -> bool:
-    return {"sizei", "sizej", "sizek"} <= set(keys)
+    return has(keys, "sizei", "sizej", "sizek")
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
@@ -52,7 +52,7 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
 
 
 def _problems(sheet: Sheet) -> dict[str, Any]:
-    sizes = [sheet.counts(key, required=True) for key in sorted(filter(_SIZE.fullmatch, sheet.keys))]
+    sizes = [sheet.counts(key, required=True) for key in sorted(filter(_SIZE.fullmatch, map(joined, sheet.keys)))]
     if len(sizes) not in SIZE_ORDER:  # a contraction, whose indices the file does not explain
         return {PROBLEM_DETAIL: each(lambda *size: "×".join(f"{extent:.0f}" for extent in size), *sizes)}
     return dict(zip(SIZE_ORDER[len(sizes)], sizes, strict=True)) | {key: sheet.leading(key) for key in LEADING_COLUMNS}
@@ -60,7 +60,7 @@ def _problems(sheet: Sheet) -> dict[str, Any]:
 
 def _solution_places(sheet: Sheet) -> list[int]:
     """A custom kernel may have any name, but a plain word among Tensile's own names is some further statistic."""
-    places = [at for at, key in enumerate(sheet.keys) if key and not _ABOUT_THE_SIZE.fullmatch(key)]
+    places = [at for at, key in enumerate(sheet.keys) if key and not _ABOUT_THE_SIZE.fullmatch(joined(key))]
     if not any("cij" in sheet.keys[at] for at in places):
         return places
     words = {at for at in places if "_" not in sheet.names[at] and "kernel" not in sheet.keys[at]}

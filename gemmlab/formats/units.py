@@ -7,7 +7,10 @@ UNITS = {  # each with the table's column, and the factor that leads there
     **{"us": ("us", 1.0), "ns": ("us", 1e-3), "ms": ("us", 1e3), "seconds": ("us", 1e6)},
 }
 _SPELLINGS = {"µs": "us", "μs": "us", "usec": "us", "msec": "ms", "s": "seconds", "sec": "seconds"}
-_QUANTITY = re.compile(r"^(avg|mean|median)?[\s_]*(time|runtime|latency|elapsed|duration|perf(ormance)?|throughput)")
+_QUANTITY = re.compile(
+    r"^((avg|average|mean|median|gpu|kernel|exec|execution|elapsed|run)[\s_]*)*"
+    r"(time|latency|elapsed|duration|perf(ormance)?|throughput)"
+)
 
 
 def unit_of(name: str) -> str | None:

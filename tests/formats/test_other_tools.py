@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -135,6 +136,12 @@ def test_a_kernel_tuner_cache_without_a_problem_size(read, column):
     assert (parameter_columns(table), table["spread"][0], table["energy"][0]) == (["tile", "param_k"], 0.5, 0.5)
     assert table["m"].isna().all()
     assert read(json.dumps(CACHE), defaults={"m": 100, "n": 100, "k": 100})["gflops"][3] == 2
+
+
+def test_a_kernel_tuner_cache_with_its_results_in_quotes(read):
+    quoted = re.sub(r"\d+\.\d+", r'"\g<0>"', json.dumps(CACHE))
+    assert '"time": "2.0"' in quoted
+    assert read(quoted).equals(read(json.dumps(CACHE)))
 
 
 @pytest.mark.filterwarnings("ignore::gemmlab.formats.report.ReadWarning")

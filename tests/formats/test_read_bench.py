@@ -20,7 +20,7 @@ SAMPLES = {
     "tensile log": f'run,a,b,problem-sizes,solution,validation,gflops\n0,0/0,0/0,"(100,200,50)",{NAME},PASSED,1250.5\n',
     "tunableop": "Validator,PT_VERSION,2.9.0\nGemmTunableOp_Half_TN,tn_100_200_50,Default,0.00159936\n",
     "cutlass": "Operation,Disposition,m,n,k,Runtime,GFLOPs\ntile,passed,100,200,50,0.00159936,1250.5\n",
-    "aiter": "cu_num,M,N,K,kernelId,us\n80,200,100,50,3,1.59936\n",
+    "aiter": "cu_num,M,N,K,kernelId,kernelName,us\n80,200,100,50,3,tile,1.59936\n",
     "triton": "M,N,K,Triton (TFLOPS)\n200.0,100.0,50.0,1.2505\n",
     "plain": "m,n,k,Tile,Time (ms)\n100,200,50,16,0.00159936\n",
 }
@@ -47,6 +47,8 @@ RESAVED = {
     "titles and empty rows": lambda text: ("Résultats,,\n\n" + text.replace("\n", "\n,,,\n")).encode("cp1252"),
     "capitals": lambda text: text.upper().encode(),
     "small letters": lambda text: text.lower().encode(),
+    "words set apart": lambda text: re.sub(r"(Size|Total|kernel|trans)(?=[A-Z])", r"\1 ", text).encode(),
+    "words run together": lambda text: re.sub(r"(cu|problem|d)[-_](?=num|sizes|type)", r"\1", text).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
 
@@ -110,6 +112,21 @@ def test_paths_folders_and_open_files(tmp_path, read):
 def test_refusals(source, options, words):
     with pytest.raises(gl.GemmlabError, match=words):
         gl.read_bench(io.BytesIO(source) if isinstance(source, bytes) else source, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "M,N,K,Batch Size,Data Type,transA,transB,Kernel time (ms)\n100,200,50,4,fp16,T,N,0.008\n",
+        "transA,transB,m,n,k,batch,dtype,us\nT,N,100,200,50,4,f16,8\n",
+        "B,M,N,K,precision,trans_a,trans_b,avg_gpu_time_us\n4,100,200,50,half,True,False,8\n",
+        "m,n,k,batchCount,precision,dtype,Transpose A,Transpose B,TFLOP/s\n100,200,50,4,high,f16,1,0,1\n",
+    ],
+)
+def test_a_plain_csv_s_usual_words_describe_the_problem_and_not_the_solution(read, text):
+    table = read(text)
+    assert problems_of(table) == [gl.Problem(100, 200, 50, 4, "f16", "TN")]
+    assert table[["gflops", "us"]].values.tolist() == [[1000, 8]]
 
 
 def test_an_unrecognised_csv_is_mapped_by_naming_its_columns(read_faulty):
