@@ -30,6 +30,19 @@ def test_read_summarises_and_converts(gemmlab):
     assert "--overwrite" in gemmlab("read a.log --csv a.csv", code=2).stderr
 
 
+def test_read_writes_the_winners_as_an_override(gemmlab):
+    record = f"[0]:{HEADER}\n    N,N,1,1000,500,100,f32_r,{{}},{{}}\n    --Solution index: {{}}\n"
+    Path("a.log").write_text(
+        "hipBLASLt git version: abc1234\n" + record.format(1e3, 100, 7) + record.format(2e3, 50, 9)
+    )
+    gemmlab("read a.log --override override.txt")
+    assert "abc1234" in Path("override.txt").read_text()
+    assert gl.read_bench("override.txt")["solution_index"].tolist() == [9]
+    log("bare.log", 1000)
+    assert "--print_kernel_info" in gemmlab("read bare.log --override none.txt", code=2).stderr
+    assert not Path("none.txt").exists()
+
+
 def test_read_maps_an_unknown_csv(gemmlab):
     Path("odd.csv").write_text("Rows,Wide,Took\n10,20,2\n")
     assert "formats" in gemmlab("read odd.csv", code=2).stderr

@@ -51,12 +51,21 @@ def test_real_winners_stand_beside_numpy(gemmlab):
     lines = gemmlab("tune 48x24x40 16x8x32x2 --threads 1 --budget 2 --study run.gemmlab").stdout.splitlines()
     assert lines[1].split() == ["problem", "µs", "GFLOPS", "NumPy", "×", "NumPy", "winner"]
     for line, (problem, winner) in zip(lines[2:], gl.Study.open("run.gemmlab").winners().items(), strict=True):
-        assert re.fullmatch(rf"{problem}( +[\d,.]+){{4}}  {winner}", line)
+        assert re.fullmatch(rf"{problem}( +~?[\d,.]+){{4}}  {winner}", line)
 
 
 def test_the_ratio_is_that_of_one_alternating_run(gemmlab, scored):
     assert gemmlab("tune 64x64x64 --budget 2").stdout.splitlines()[2].split()[3:7] == ["2.00", "30.0", "20.0", "1.50"]
     assert "NumPy" not in gemmlab("tune 64x64x64 --budget 2 --no-vendor").stdout
+
+
+@pytest.mark.parametrize(("ours", "theirs", "ratio"), [(0.01, 3.0, "~1.50"), (3.0, None, "~1.50"), (0.1, 0.1, "1.50")])
+def test_a_ratio_of_unsteady_timings_is_marked(gemmlab, scored, monkeypatch, ours, theirs, ratio):
+    timings = {"gemmlab": Measurement("ok", 30.0, 2.0, ours), "NumPy": Measurement("ok", 20.0, 3.0, theirs)}
+    monkeypatch.setattr(CpuTarget, "versus_vendor", lambda self, job: timings)
+    result = gemmlab("tune 64x64x64 --budget 2")
+    assert result.stdout.splitlines()[2].split()[6] == ratio
+    assert ("spread by up to 300%" in result.stderr) == ("~" in ratio)
 
 
 def test_options_reach_the_study_which_resumes(gemmlab, scored):
@@ -137,7 +146,7 @@ def test_a_workload_gives_its_sizes_in_the_type_asked_for(gemmlab, scored):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
 def test_each_example_builds_with_nothing_left_out(gemmlab, sample):
-    target = {"cuda": "sm_90a"}.get(sample.stem, sample.stem)
+    target = {"amd": "gfx942", "cuda": "sm_90a"}.get(sample.stem, sample.stem)
     result = gemmlab(f"tune --target {target} --build-only --budget 1", sample)
     assert not result.stderr
     assert len(re.findall(r"Built ([1-9]\d*) of \1 kernels", result.stdout)) == len(gl.read_config(sample).searches)
