@@ -115,6 +115,8 @@ def _check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
 
 
 def _array(value: Any) -> Any:
+    if np.ma.is_masked(value):
+        raise InputError("A kernel would multiply a masked array's hidden values too. Pass array.filled(0).")
     return np.asarray(value) if isinstance(value, np.ndarray | list | tuple) else value
 
 

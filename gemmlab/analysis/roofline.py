@@ -32,7 +32,8 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
     problems = [{name: value for name, value in record.items() if not pd.isna(value)} for record in records]
     labels = {problem.get("device") for problem in problems}
     if spec and len(labels) > 1:
-        raise InputError(f"The table has several devices: {listed(sorted(map(str, labels)))}. Select one's rows.")
+        names = sorted(str(label or "one with no name") for label in labels)
+        raise InputError(f"The table has several devices: {listed(names)}. Select one's rows.")
     specs = {label: spec or recognise(str(label)) for label in labels}
 
     figures = [(_intensity(problem), *_limits(problem, specs[problem.get("device")])) for problem in problems]

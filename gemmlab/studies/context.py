@@ -6,11 +6,13 @@ from collections.abc import Hashable, Sequence
 from itertools import zip_longest
 
 from gemmlab.errors import InputError, unknown
+from gemmlab.formats.tensile_names import PARAMETERS
 from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.backend import Context
 from gemmlab.search.space import Candidate, SearchSpace, key
 from gemmlab.studies.history import Task
 from gemmlab.targets.base import Target
+from gemmlab.targets.written import rejections_on_all
 
 
 def coordinates(task: Task, devices: Sequence[str]) -> list[float]:
@@ -31,14 +33,8 @@ def on_target(space: SearchSpace, target: Target, problems: Sequence[Problem]) -
         return space
 
     def rules(candidate: Candidate) -> dict[str, str]:
-        if space.rules and (own := space.rules(candidate)):
-            return dict(own)
-        broken: dict[str, str] = {}
-        for problem in problems:
-            if not (here := target.rejections(problem, candidate)):
-                return {}
-            broken = here | broken
-        return broken
+        own = space.rules(candidate) if space.rules else None
+        return dict(own or rejections_on_all(target, problems, candidate))
 
     return space.replace(rules=rules)
 
@@ -47,7 +43,8 @@ def check_names(names: Sequence[str], target: Target) -> None:
     known = target.parameters()
     for name in names:
         if known is not None and name not in known:
-            raise InputError(unknown(f"{target.name} parameter", name, known))
+            hint = "\n`gemmlab tune FILE.yaml` runs a Tensile config without what the target lacks."
+            raise InputError(unknown(f"{target.name} parameter", name, known) + hint * (name in PARAMETERS))
 
 
 def make_context(space: SearchSpace, target: Target, tasks: Sequence[Task], seed: int) -> Context:

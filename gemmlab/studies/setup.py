@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from gemmlab.errors import InputError, StudyError
 from gemmlab.problem import Problem
 from gemmlab.search import registry as backends
@@ -189,6 +191,8 @@ def _other(path: os.PathLike[str] | None, what: str, detail: str, hint: str = ""
 
 
 def as_problems(problems: Problem | Iterable[Problem]) -> list[Problem]:
+    if isinstance(problems, pd.DataFrame):
+        raise InputError("A study takes problems, not a table. Pass gl.problems_of(table).")
     listed = list(problems) if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
     if not listed:
         raise InputError("A study needs at least one problem, such as gl.Problem(512, 512, 512).")

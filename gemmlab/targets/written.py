@@ -4,7 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError
@@ -15,6 +15,16 @@ from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.kernel import Kernel
 
 MAX_SIZE = 2**31 - 1
+
+
+def rejections_on_all(target: Target, problems: Sequence[Problem], candidate: Candidate) -> dict[str, str]:
+    """The rules that a candidate breaks, or none if it suits at least one of the problems."""
+    broken: dict[str, str] = {}
+    for problem in problems:
+        if not (here := target.rejections(problem, candidate)):
+            return {}
+        broken = here | broken
+    return broken
 
 
 class WriterTarget(Target):
@@ -45,15 +55,7 @@ class WriterTarget(Target):
             raise InputError("A space is made for some problems: pass a list of at least one gl.Problem.")
         for problem in problems:
             self.require_writable(problem)
-
-        def rules(candidate: Candidate) -> dict[str, str]:
-            broken: dict[str, str] = {}
-            for problem in problems:
-                if not (here := self.rejections(problem, candidate)):
-                    return {}
-                broken = here | broken
-            return broken
-
+        rules = partial(rejections_on_all, self, problems)
         lists = {name: fork.values for name, fork in self.forks.items()} | dict(self.values(problems))
         return SearchSpace(lists, rules=rules, meanings={name: fork.meaning for name, fork in self.forks.items()})
 

@@ -62,3 +62,5 @@ def test_a_roof_comes_from_the_label_or_not_at_all(table_of):
     assert "No roof is known for 1 problem" in roofline(table).attrs["note"]
     with pytest.raises(InputError, match="several devices"):
         roofline(table, "MI300X")
+    with pytest.raises(InputError, match=r"gfx942.*one with no name"):
+        roofline(table.assign(device=["gfx942", None]), "MI300X")

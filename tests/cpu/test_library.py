@@ -108,3 +108,9 @@ def test_a_library_still_works_in_a_forked_child(library):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_mask_is_not_dropped_silently(library):
+    np.testing.assert_array_equal(library.matmul(np.ma.array(X), W), library.matmul(X, W))
+    with pytest.raises(InputError, match="filled"):
+        library.matmul(np.ma.masked_less(X, 0), W)

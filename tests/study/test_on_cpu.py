@@ -41,3 +41,10 @@ def test_edited_listings_are_checked_like_any_other(saved):
         for status, edit in edits.items():
             assert study.measure(candidate, source=edit, name=status)["status"].tolist() == [status]
         assert study.library().kernel(PROBLEM).source == edits["ok"]
+
+
+def test_what_was_read_from_a_file_is_refused_with_the_way_to_tune_it(saved):
+    with pytest.raises(gl.GemmlabError, match="problems_of"):
+        gl.tune(gl.Study.open(saved).results)
+    with pytest.raises(gl.GemmlabError, match="gemmlab tune FILE"):
+        gl.tune(PROBLEM, space=gl.SearchSpace({"EdgeType": ["ShiftPtr"]}))
