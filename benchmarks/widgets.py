@@ -24,7 +24,7 @@ CLICKS = 20
 TIMED_CLICK = """async (root, [targets, index, watched]) => {
     const changed = (selector) => new Promise((done) => {
         const observer = new MutationObserver(() => { observer.disconnect(); done(); });
-        observer.observe(root.querySelector(selector), { childList: true, subtree: true });
+        observer.observe(root.querySelector(selector), { childList: true, attributes: true, subtree: true });
     });
     const all = root.querySelectorAll(targets), changes = watched.map(changed), began = performance.now();
     all[index % all.length].dispatchEvent(new MouseEvent("click", { bubbles: true }));
@@ -69,7 +69,7 @@ def main():
     here = Path(__file__).resolve()
     jupyterlab = runpy.run_path(str(here.parents[1] / "tests" / "widgets" / "jupyter.py"))["jupyterlab"]
     point, size = ("circle.dominated", 7), (".multiples button", 1)
-    linked = ["[data-pane=card]", "[data-pane=story]", "[data-pane=chips]", ".listing"]
+    linked = ["[data-pane=card]", "[data-pane=marks]", "[data-pane=chips]", ".listing"]
     cases = [
         ("Lab: 2,000 candidates, 5,000 lines", "lab(2_000, 5_000)", "a point", point, linked, "250"),
         ("Lab: 20,000 candidates, 50,000 lines", "lab(20_000, 50_000)", "a point", point, linked, "1,000"),

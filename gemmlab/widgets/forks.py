@@ -150,7 +150,7 @@ class ForkEditor(LinkedView):
             drop = button("✕", "_edit_sizes", number, tip=warning, aria_label=f"Remove {problem}")
             yield h("span.group", show, len(problems) > 1 and drop)
         yield h("span.note", f"and {len(problems) - MOST_CHIPS:,} more" * (len(problems) > MOST_CHIPS))
-        yield field("Add a size", "_edit_sizes", None, placeholder="add M×N×K", size=10, tip=warning)
+        yield field("Add a size", "_edit_sizes", None, placeholder="add M×N×K", size=10, tip=warning, data_clears=True)
 
     @pane("study.space", "selection.version")
     def _count(self) -> Any:
@@ -170,7 +170,7 @@ class ForkEditor(LinkedView):
             on, choices, group = set(map(freeze, values)), self._choices(gene), gene not in space.parameters
             chips = [self._chip(gene, v, v if group else {gene: v}, freeze(v) in on) for v in choices[:MOST_CHIPS]]
             more = len(choices) > MOST_CHIPS and h("span.note", f"and {len(choices) - MOST_CHIPS:,} more")
-            add = not group and field(f"Add to {gene}", "_add_text", gene, placeholder="+")
+            add = not group and field(f"Add to {gene}", "_add_text", gene, placeholder="+", data_clears=True)
             options = editing.merged(choices[:MOST_CHIPS], [own[gene]] if gene in own else [])
             picker = (
                 h("span") if group else menu(f"Selected {gene}", options, own.get(gene), "set_value", gene, bare=True)

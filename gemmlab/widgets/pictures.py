@@ -30,7 +30,9 @@ def progress(curves: pd.DataFrame, title: str) -> "Figure":
     axes.scatter(curves["candidates"], curves["gflops"], s=8, color=canvas.GREY, label="candidate")
     for name, colour, dashes in ("best", canvas.BLUE, "-"), ("median", canvas.GREEN, "--"):
         axes.step(curves["candidates"], curves[name], dashes, where="post", color=colour, label=name)
-    axes.set(xlabel="candidates tried", ylabel="GFLOPS", ylim=(0, None))
+    axes.set(xlabel="candidates tried", ylim=(0, axes.get_ylim()[1] * 1.08))
+    axes.locator_params(axis="x", integer=True)
+    canvas.in_unit(axes.yaxis, "GFLOPS")
     canvas.legend(figure)
     return figure
 
@@ -48,7 +50,7 @@ def timeline(shown: Timeline, caption: str) -> "Figure":
         ]
         colours = [COLOURS[span.tile % len(COLOURS)] for span in spans]
         axes.add_collection(
-            PolyCollection(bars, facecolors=colours, edgecolors="white", linewidths=0, hatch="//" * partial)
+            PolyCollection(bars, facecolors=colours, edgecolors="white", linewidths=0, snap=False, hatch="//" * partial)
         )
     axes.set(xlim=(0, shown.length), ylim=(shown.workers - 0.5, -0.5), xlabel=canvas.plain(caption), ylabel="worker")
     axes.locator_params(axis="y", integer=True)

@@ -110,6 +110,11 @@ class GenerationStepper(LinkedView):
         return self.selection.genealogy  # type: ignore[return-value]
 
     @property
+    def _highlighted(self) -> Candidate | None:
+        birth = self._family.birth(self.selection.candidate)
+        return self.selection.candidate if birth and birth.generation == self.generation else None
+
+    @property
     def _stopping(self) -> bool:
         return self.selection.worker.stopping.is_set()
 
@@ -185,7 +190,7 @@ class GenerationStepper(LinkedView):
     def _story(self) -> Any:
         return population.story(self.selection, self._family)
 
-    @pane(*_DATA, "generation", "selection.choice")
+    @pane(*_DATA, "generation", "_highlighted")
     def _grid(self) -> Any:
         genes = [name for name, values in self.study.space.genes.values.items() if len(values) > 1]
         members = self._members()

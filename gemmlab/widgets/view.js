@@ -2,17 +2,27 @@
 
 const UPLOAD_BYTES = 4 << 20; // a websocket message must stay under the server's 10 MiB
 
-// Replace a pane, and keep the focus and any half-typed text.
-function paint(pane, html) {
-  const was = pane.contains(document.activeElement) ? document.activeElement : null;
-  pane.dataset.painting = "yes";
-  pane.innerHTML = html;
-  delete pane.dataset.painting;
-  const name = (control) => control.getAttribute("aria-label") ?? control.textContent;
-  const now = was && [...pane.querySelectorAll(was.tagName)].find((control) => name(control) === name(was));
-  if (!now) return;
-  if (was.dataset.typing) Object.assign(now, { value: was.value }).dataset.typing = "yes";
-  now.focus({ preventScroll: true });
+const typing = new WeakSet(); // controls that hold something not yet applied
+
+// Change only what differs. That is quicker to lay out, and keeps the focus, the scrolling and half-typed text.
+function morph(old, fresh) {
+  const wanted = [...fresh.childNodes];
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
+  [...old.childNodes].forEach((node, index) => {
+    const like = wanted[index];
+    if (node.isEqualNode(like)) return;
+    if (node.nodeName !== like.nodeName || !node.attributes) return node.replaceWith(like);
+    for (const { name } of [...node.attributes]) if (!like.hasAttribute(name)) node.removeAttribute(name);
+    for (const { name, value } of like.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+    const value = like.matches("input, select, textarea") && !typing.has(node) ? like.value : null;
+    morph(node, like);
+    if (value !== null) node.value = value;
+  });
+  for (const node of wanted.slice(old.childNodes.length)) old.append(node);
+}
+
+function paint(pane, innerHTML) {
+  morph(pane, Object.assign(document.createElement("template"), { innerHTML }).content);
 }
 
 function valueOf(control) {
@@ -70,20 +80,17 @@ function render({ model, el }) {
     else if (control.dataset.saves) ask(action, save);
     else call(action);
   });
-  el.addEventListener("input", ({ target }) => (target.dataset.typing = "yes"));
-  // Text applies on Enter or on leaving its box, and never just because its pane was redrawn.
-  const edited = ({ target }) => target.dataset.typing && !target.closest("[data-painting]") && apply(target);
-  el.addEventListener("change", edited);
-  el.addEventListener("focusout", edited);
+  el.addEventListener("input", ({ target }) => typing.add(target));
+  el.addEventListener("change", ({ target }) => typing.has(target) && apply(target));
   async function apply(target) {
-    delete target.dataset.typing;
+    typing.delete(target);
     const action = JSON.parse(target.dataset.do);
-    if (target.type !== "file") return call([...action, valueOf(target)]);
-    const [file] = target.files;
+    const [file] = target.files ?? [];
+    if (target.type !== "file") call([...action, valueOf(target)]);
     for (let at = 0; file && (at === 0 || at < file.size); at += UPLOAD_BYTES) {
       call([...action, file.name, at, file.size], [await file.slice(at, at + UPLOAD_BYTES).arrayBuffer()]);
     }
-    target.value = "";
+    if (file || target.dataset.clears) target.value = "";
   }
   el.addEventListener("keydown", (event) => {
     const applies = event.shiftKey || event.ctrlKey ? "input, textarea" : "input";
