@@ -34,7 +34,7 @@ def test_a_sample_of_the_sweep(seed):
     outcome = SWEEP["check"](kernel)
     assert outcome.fault is None
     assert outcome.re_entered == (kernel.schedule.mode > 0)
-    assert outcome.contributors >= 3 or kernel.schedule.mode == 0 or kernel.schedule.dynamic
+    assert outcome.contributors >= 3 or kernel.schedule.mode == 0
 
 
 @pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
@@ -103,6 +103,17 @@ def test_a_kernel_that_loops_forever_assembles_and_is_never_run():
     assert kernel.binary.startswith(b"\x7fELF")
     with pytest.raises(gl.GemmlabError, match="never end"):
         kernel(*np.ones((2, 32, 32), np.float16))
+
+
+def test_loads_that_were_turned_off_cost_one_wait():
+    def waits(prefetch, name):
+        kernel = kernel_for(64, 32, 170, StreamK=3, StreamKGrid=10, PrefetchGlobalRead=prefetch)
+        lines = kernel.listing.find(name)[0].lines()
+        return sum(line.op == "s_waitcnt" and "vmcnt" in line.operands[0] for line in lines)
+
+    assert waits(2, "No-load loop") == 1
+    for name in "Prefetch", "Tail loop", "Fix-up", "Global write":
+        assert waits(2, name) == waits(1, name)
 
 
 def test_long_branches_go_both_ways():

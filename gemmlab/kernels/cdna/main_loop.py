@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from gemmlab.kernels.cdna.feed import Feed
 from gemmlab.kernels.cdna.ops import Cdna
 from gemmlab.kernels.cdna.registers import Registers
+from gemmlab.kernels.cdna.waits import SETTLE
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.listing import Section
 from gemmlab.kernels.tile import WorkItem
@@ -44,6 +45,8 @@ class MainLoop:
                     with self._step(step):
                         if step + plan.local_prefetch < plan.steps:
                             self._local_read(step + plan.local_prefetch)
+                if plan.global_prefetch == 2:  # the loads that were turned off still write zeros
+                    code(SETTLE, *(feed.staged for feed in self.feeds))
             if has_tail:
                 self._tail_loop(item, tail, no_load, end)
         code.place(end)

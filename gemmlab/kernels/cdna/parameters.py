@@ -16,7 +16,7 @@ class InstructionFork(Fork):
         whole = isinstance(value, list | tuple) and all(type(each) is int and 1 <= each <= 256 for each in value)
         if whole and len(value) in (0, 9):
             return None
-        return f"{self.name} is {value!r}, and must be nine numbers from 1 to 256: [m, n, k, b, bm, tM, tN, wM, wN]"
+        return f"{self.name} is {value!r}, and must be a list, [m, n, k, b, bm, tM, tN, wM, wN], each from 1 to 256"
 
 
 def _for_each_operand(fork: Fork) -> list[Fork]:

@@ -20,6 +20,8 @@ LONGEST_NOP = 8
 UNORDERED = -(1 << 30)  # the age of a scalar load: they return in any order, so only lgkmcnt(0) covers one
 # Besides registers, a wave can owe these to the rest of its workgroup and to other workgroups.
 LDS, PUBLISHED = "this wave's LDS accesses", "the partial sums"
+# No instruction, and the pass takes it out: loads into its operands land here, in one wait, and not at each later use.
+SETTLE = "settle"
 
 Hazard = tuple[str, str]  # a way to use a register, and the register
 
@@ -33,6 +35,7 @@ class Effects(NamedTuple):
     uses: tuple[Hazard, ...] = ()
     forbids: tuple[tuple[Hazard, int], ...] = ()  # for this many wait states
     spelling: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each operand, with its registers
+    states: int = 1  # that it lets pass
 
     def spell(self, register: str) -> str:
         return next((operand.split()[0] for operand, names in self.spelling if register in names), register)
@@ -72,7 +75,7 @@ def insert_waits(code: Section, plan: CdnaPlan, symbols: Mapping[str, int]) -> N
             if joined != entering.get(successor):
                 entering[successor] = joined
                 waiting.add(successor)
-    rewrite(code, lambda index, line: [*inserted.get(index, ()), line])
+    rewrite(code, lambda index, line: inserted.get(index, []) + [line] * (line.op != SETTLE))
 
 
 def _walk(debts: Debts, block: range, effects: list[Effects | None], inserted: dict[int, list[Line]]) -> Debts:
@@ -97,7 +100,7 @@ def _walk(debts: Debts, block: range, effects: list[Effects | None], inserted: d
             states = min(ready - now, LONGEST_NOP)
             inserted[index].append(Line("s_nop", (str(states - 1),), f"too soon for {use[0]} {effect.spell(use[1])}"))
             now += states
-        now += 1
+        now += effect.states
         for hazard, states in effect.forbids:
             free_at[hazard] = now + states
         if effect.counter == "scalar":
@@ -118,6 +121,8 @@ def _by_opcode(line: Line, plan: CdnaPlan, operands: list[tuple[str, ...]]) -> E
     op = line.op
     first, rest = operands[0], tuple(name for operand in operands[1:] for name in operand)
     every, later = first + rest, plan.arch.name != "gfx90a"
+    if op == SETTLE:
+        return Effects(every, states=0)
     if op.startswith("v_mfma"):  # a run of these on the same accumulators needs no gap
         margin = {"gfx90a": 3, "gfx942": 3, "gfx950": 4}[plan.arch.name]
         states = plan.mfma.cycles // 4 + (2 if later and plan.problem.dtype == "f32" else margin)

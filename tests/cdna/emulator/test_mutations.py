@@ -18,7 +18,11 @@ REPORTS = {
 PROBLEM = gl.Problem(48, 30, 72, dtype="f16", trans="TN")
 TILE = {"MatrixInstruction": [16, 16, 16, 1, 1, 1, 1, 2, 1], "DepthU": 16}
 KERNELS = [
-    ("gfx942", {"StreamK": 3, "StreamKGrid": 3, "StreamKFullTiles": 0}, {"buffer_wbl2", "buffer_inv", "s_nop"}),
+    (
+        "gfx942",
+        {"StreamK": 3, "StreamKGrid": 3, "StreamKFullTiles": 0, "PrefetchGlobalRead": 2},
+        {"buffer_wbl2", "buffer_inv", "s_nop"},
+    ),
     ("gfx90a", {"StreamK": 4, "StreamKGrid": 3, "StreamKSplit": 2, "1LDSBuffer": 1}, {"buffer_wbinvl1_vol"}),
 ]
 
