@@ -91,6 +91,8 @@ def _write_folder(folder: Path, kernel: Any, overwrite: bool) -> None:
     except OSError as error:
         raise FormatError(f"Cannot write into {folder}: {error.strerror or error}.") from None
     note(f"Wrote {', '.join(map(str, files))}")
+    if kernel.schedule.forever:
+        note("This kernel loops forever: a launch hangs the GPU.")
 
 
 def _first_guess(target: "Target", problem: Problem, changes: dict[str, Any]) -> Any:

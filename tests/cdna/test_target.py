@@ -137,6 +137,11 @@ def test_emit_writes_all_that_a_launch_needs(tmp_path):
     assert run(*words, "--overwrite").exit_code == 0
 
 
+def test_emit_warns_of_a_kernel_that_never_ends(tmp_path):
+    words = ("emit", "64x64x64", "StreamK=3", "DebugPersistentKernelLoopForever=1", "--target", "gfx950")
+    assert "loops forever" in run(*words, "--out", tmp_path).output
+
+
 def test_the_example_config_builds():
     example = Path(gl.__file__).parent / "samples" / "configs" / "amd.yaml"
     result = run("tune", example, "--target", "gfx942", "--build-only", "--budget", 2)
