@@ -1,7 +1,9 @@
 """Any CSV with a row for each measurement, whose columns have the usual names or are named by the caller."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,11 +24,13 @@ _SPELLINGS = {
     "device": "devicename gpu gpuname",
     "solution": "kernel kernelname solutionname",
     "calls": "callcount",
-    "transa": "transa transposea",
-    "transb": "transb transposeb",
+    "transa": "transa transposea atranspose",
+    "transb": "transb transposeb btranspose",
 }
 _ALIASES = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings.split()}
 _OURS = {joined(name): name for name in MAPPED}
+# Columns that tell one run from the next. As parameters, they would make each repeat a solution of its own.
+_OF_A_RUN = re.compile(r"(run|rep|repeat|repetition|trial|iter|iteration|sample)_?(id|no)?|date(time)?|time(stamp)?")
 _TRANSPOSES = ("transa", "transb")
 _SWAPPED = {"m": "n", "n": "m", "lda": "ldb", "ldb": "lda"}
 
@@ -57,7 +61,7 @@ def _usual(keys: list[str]) -> dict[str, str]:
     found |= {ours: key for key in keys[::-1] if (ours := _OURS.get(joined(key)))}
     if found.get("seconds") == "s":  # more likely a size
         del found["seconds"]
-    if "b" in keys and "a" not in keys:  # beside an A, it is the matrix
+    if ("b", "m") in pairwise(keys) and "a" not in keys:  # elsewhere, B may be the matrix or a block size
         found.setdefault("batch", "b")
     if "trans" in found or not found.keys() >= set(_TRANSPOSES):
         return {ours: key for ours, key in found.items() if ours not in _TRANSPOSES}
@@ -88,14 +92,18 @@ def _frame(sheet: Sheet, mapping: Mapping[str, str], row_major: bool) -> pd.Data
         columns = {_SWAPPED.get(name, name): values for name, values in columns.items()}
         if "trans" in columns:
             columns["trans"] = each(lambda trans: trans and trans[::-1], columns["trans"])
-    # A parameter is a word or a whole number. A column with fractions in it was measured.
     others = sheet.parameters(mapping.values())
-    readings = {name: values for name, values in others.items() if any(type(value) is float for value in values)}
+    readings = {name: values for name, values in others.items() if _is_reading(name, values)}
     sheet.report.readings.update(dict.fromkeys(readings))
     parameters = {name: values for name, values in others.items() if name not in readings}
     if "solution" not in columns and parameters:
         columns["solution"] = each(partial(_named_after, list(parameters)), *parameters.values())
     return sheet.frame(columns | others)
+
+
+def _is_reading(name: str, values: Any) -> bool:
+    """A parameter is a word or a whole number. A column with fractions in it was measured."""
+    return bool(_OF_A_RUN.fullmatch(key_of(name))) or any(type(value) is float for value in values)
 
 
 def _column(sheet: Sheet, ours: str, key: str) -> Any:

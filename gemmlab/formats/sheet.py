@@ -22,7 +22,7 @@ _EMPTY = frozenset({"", "-", "n/a", "na", "#n/a", "null", "<na>"})
 _NUMERIC = re.compile(r"\s*[\d.]+\s*$")
 _SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "average", "mean", "geomean"})
 _OFF = frozenset({"0", "0.0", "false", "no", "none", "f", "n"})
-_TRANSPOSED = {"TRUE": "T", "1": "T", "FALSE": "N", "0": "N"}
+_TRANSPOSED = dict.fromkeys(("TRUE", "YES", "1"), "T") | dict.fromkeys(("FALSE", "F", "NO", "0"), "N")
 _STATUSES = {
     **{status: status for status in STATUSES},
     **dict.fromkeys(("pass", "passed", "success", "valid", "correct"), "ok"),
@@ -129,7 +129,7 @@ def _to_float(cell: str, nan: float) -> float | None:
 
 
 def _letters(*cells: str | None) -> str | None:
-    given = [cell.upper() for cell in cells if cell]
+    given = [cell.upper().rpartition("_OP_")[2] for cell in cells if cell]  # as in CUBLAS_OP_T
     return "".join(_TRANSPOSED.get(cell, cell) for cell in given) if len(given) == len(cells) else None
 
 

@@ -119,6 +119,8 @@ def test_refusals(source, options, words):
     [
         "M,N,K,Batch Size,Data Type,transA,transB,Kernel time (ms)\n100,200,50,4,fp16,T,N,0.008\n",
         "transA,transB,m,n,k,batch,dtype,us\nT,N,100,200,50,4,f16,8\n",
+        "m,n,k,batch,dtype,transA,transB,us\n100,200,50,4,f16,CUBLAS_OP_T,CUBLAS_OP_N,8\n",
+        "m,n,k,batch,dtype,a_transpose,b_transpose,B,us\n100,200,50,4,f16,Yes,No,col,8\n",
         "B,M,N,K,precision,trans_a,trans_b,avg_gpu_time_us\n4,100,200,50,half,True,False,8\n",
         "m,n,k,batchCount,precision,dtype,Transpose A,Transpose B,TFLOP/s\n100,200,50,4,high,f16,1,0,1\n",
     ],
@@ -127,6 +129,11 @@ def test_a_plain_csv_s_usual_words_describe_the_problem_and_not_the_solution(rea
     table = read(text)
     assert problems_of(table) == [gl.Problem(100, 200, 50, 4, "f16", "TN")]
     assert table[["gflops", "us"]].values.tolist() == [[1000, 8]]
+
+
+def test_numbered_and_dated_repeats_are_one_solution(read):
+    table = read("Timestamp,Run ID,m,n,k,Tile,gflops\nMon 09:00,1,8,8,8,16,10\nMon 09:05,2,8,8,8,16,20\n")
+    assert table["solution"].tolist() == ["Tile=16"] * 2 and parameter_columns(table) == ["Tile"]
 
 
 def test_an_unrecognised_csv_is_mapped_by_naming_its_columns(read_faulty):
