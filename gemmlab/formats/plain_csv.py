@@ -39,7 +39,7 @@ def matches(keys: list[str]) -> bool:
     found = _usual(keys).keys()
     # Sizes with a type, say, are a list of problems; beside unknown columns they may be a Triton report.
     return found >= set("mnk") and (
-        not found.isdisjoint((*UNITS, "trans", "transa")) or len(found) == len(set(keys) - {""})
+        not found.isdisjoint(UNITS) or "trans" in found or len(found) == len(set(keys) - {""})
     )
 
 
@@ -95,6 +95,12 @@ def _frame(sheet: Sheet, mapping: Mapping[str, str], row_major: bool) -> pd.Data
     others = sheet.parameters(mapping.values())
     readings = {name: values for name, values in others.items() if _is_reading(name, values)}
     sheet.report.readings.update(dict.fromkeys(readings))
+    if readings and mapping.keys().isdisjoint(UNITS):
+        sheet.report.note(
+            "no column is named after a unit of time or of FLOPS, so the rows are untimed. "
+            f"If one is a timing, name it, as in columns={{'ms': {next(iter(readings))!r}}}.",
+            warn=True,
+        )
     parameters = {name: values for name, values in others.items() if name not in readings}
     if "solution" not in columns and parameters:
         columns["solution"] = each(partial(_named_after, list(parameters)), *parameters.values())

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,8 +32,8 @@ _STATUSES = {
 
 
 def key_of(name: str) -> str:
-    """A column's name, whatever its letter case and spacing."""
-    return re.sub(r"[\s-]+", "_", name.strip(' \t"\ufeff\u00a0').lower())
+    """A column's name, whatever its letter case, spacing and width of characters."""
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip(' \t"\ufeff').lower())
 
 
 def joined(key: str) -> str:

@@ -131,6 +131,14 @@ def test_a_plain_csv_s_usual_words_describe_the_problem_and_not_the_solution(rea
     assert table[["gflops", "us"]].values.tolist() == [[1000, 8]]
 
 
+def test_timings_in_no_known_unit_are_not_dropped_silently(read):
+    with pytest.warns(gl.formats.ReadWarning, match="'ms': 'Took'"):
+        assert read("m,n,k,trans,Took\n8,8,8,NN,0.5\n")["status"].tolist() == ["untimed"]
+    with pytest.raises(gl.GemmlabError, match="name its columns"):
+        read("m,n,k,transA,transB,Took\n8,8,8,N,N,0.5\n")
+    assert read("m,n,k,Time \uff08µs\uff09\n8,8,8,0.5\n")["us"].tolist() == [0.5]
+
+
 def test_numbered_and_dated_repeats_are_one_solution(read):
     table = read("Timestamp,Run ID,m,n,k,Tile,gflops\nMon 09:00,1,8,8,8,16,10\nMon 09:05,2,8,8,8,16,20\n")
     assert table["solution"].tolist() == ["Tile=16"] * 2 and parameter_columns(table) == ["Tile"]
