@@ -244,7 +244,7 @@ class AssemblyInspector(LinkedView):
         yield h("div", heading("Main loop", f"{len(loop):,} instructions"), bars)
         common = Counter(row.op for row in loop).most_common(max(len(mix), 4))
         rows = (
-            h("tr", h("td", h("code", clipped(op, 30))), h("td", n), tip=f"{op}\n{self.help(op)}") for op, n in common
+            h("tr", h("td", h("code", clipped(op, 26))), h("td", n), tip=f"{op}\n{self.help(op)}") for op, n in common
         )
         yield h("div", heading("Commonest"), h("table.pairs", rows))
         s = self.selection

@@ -176,7 +176,7 @@ class ParetoExplorer(LinkedView):
         sweep = self.selection.sweep
         if len(sweep.labels) < 2 or not len(sweep.names) or not sweep.named:
             return None
-        self._regrets: Regrets = sweep.regrets(self.kernels, MAP_KERNELS)
+        self._regrets: Regrets = sweep.regrets(self.kernels, min(MAP_KERNELS, max(40, 5 * len(sweep.labels))))
         found, most = self._regrets, max(min(len(sweep.labels), 32), self.kernels)
         slider = field("Best k kernels", "set_kernels", type="range", min=1, max=most, value=self.kernels)
         claim = f"with the best {plural(found.chosen, 'kernel')}{'' if found.optimal else ' found'}"
