@@ -34,6 +34,7 @@ CHOICES = {
     "StreamKHybridMode": (0, 1),
 }
 WAVES = ((1, 1), (1, 1), (2, 1), (1, 2), (2, 2), (2, 2), (4, 1), (1, 4), (4, 2))
+ORDERS = 8
 
 
 class Outcome(NamedTuple):
@@ -74,12 +75,23 @@ def combination(seed: int) -> Any:
         kernel = target.kernel(problem, candidate)
         items = kernel.schedule.items()
         parts = max(Counter(item.tile for item in items).values())
-        if len(items) * kernel.plan.waves <= 64 and (mode == 0 or (parts >= 3 and len(items) > kernel.schedule.grid)):
+        covers = mode == 0 or (parts >= 3 and 3 <= kernel.schedule.grid < len(items))
+        if covers and len(items) * kernel.plan.waves <= 64:
             kernel.seed = seed
             return kernel
 
 
 def check(kernel: Any) -> Outcome:
+    """Under the queue one worker may draw two parts of a tile. Then another order of the waves is checked as well."""
+    for _ in range(ORDERS):
+        outcome = check_one_order(kernel)
+        if outcome.fault or outcome.contributors >= 3 or not kernel.schedule.dynamic:
+            break
+        kernel.seed += 1
+    return outcome
+
+
+def check_one_order(kernel: Any) -> Outcome:
     alpha, beta = ((1.0, 0.0), (-0.75, 0.0), (1.0, 1.0), (1.5, -0.5), (0.0, 2.0), (2.0, 0.25), (1.0, 0.0))[
         kernel.seed % 7
     ]
