@@ -18,7 +18,7 @@ from suite import heading, read_suite, row, size
 import gemmlab as gl
 
 ROUNDS = 15
-ROTATION_BYTES = 200e6  # four times an H100's L2 cache
+ROTATION_BYTES = 800e6  # 16 times an H100's L2 cache, so that not even evict-first loads can leave much of a set there
 GRAPH_US = 2000
 Matmul = Callable[..., object]
 

@@ -20,10 +20,12 @@ class Fork:
     meaning: str
     accepts: range | None = None  # what a user may ask for, if that is more than `values`
     modes: tuple[int, ...] | None = None  # the values of StreamK under which it has an effect, if not all
+    needs: str | None = None  # another parameter, which must be above 1 for this one to have an effect
 
     def shapes(self, values: Mapping[str, Any]) -> bool:
         """Whether this parameter makes the candidate differ from the default one."""
-        return values[self.name] != self.default and (self.modes is None or values["StreamK"] in self.modes)
+        idle = (self.modes and values["StreamK"] not in self.modes) or (self.needs and values[self.needs] == 1)
+        return values[self.name] != self.default and not idle
 
     def objection(self, value: Any) -> str | None:
         if self.accepts is None:

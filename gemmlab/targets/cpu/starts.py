@@ -85,21 +85,25 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         columns = CACHE_TILES[-1] if pack_b and n > 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
         return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
 
-    ahead = {"PrefetchC": 1, "PrefetchA": 8}
+    ahead, turn_b = {"PrefetchC": 1, "PrefetchNextB": 1, "Unroll": 16}, int(not b_along_k)
     large = [
-        (outer, blocked(512, 2, int(not b_along_k)) | {"PrefetchC": 1, "PrefetchNextB": 1}),
-        (outer, blocked(256, 1, 1) | ahead),
-        (outer, blocked(1024, 1, int(not b_along_k)) | ahead),
+        (outer, blocked(512, 2, turn_b) | ahead),
+        (outer, blocked(256, 2, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
+        (outer, blocked(1024, 1, turn_b) | ahead),
     ]
     small = [
         (outer, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
         (outer, {"PackA": int(a_along_k), "BlockM": 1, "DepthU": 256}),
     ]
-    streaming = [(outer, {"PackA": 2, "BlockM": 1, "DepthU": depth, "PrefetchNextA": 2}) for depth in (16, 32)]
+    # Where few columns share A, fetching it takes as long as multiplying it, and the two must overlap.
+    streaming = [
+        (outer, {"PackA": 2, "BlockM": rows, "DepthU": depth, "PrefetchNextA": blocks, "Unroll": 8, "PackB": turn_b})
+        for rows, depth, blocks in ((1, 32, 2), (1, 128, 1), (256, 64, 1))
+    ]
     dotted = [(dots, {"PackA": 2 * (not a_along_k), "PackB": 1, "BlockM": 1, "DepthU": 1024, "PrefetchNextA": 1})]
-    ragged = [(dots, blocked(1024, 1, int(not b_along_k)))] if round_up(m, lanes) > 1.1 * m else []
-    if n <= 64 and m * k > room:
-        families = [*dotted, *large, *streaming] if a_along_k else [*streaming, *large, *small]
+    ragged = [(dots, blocked(1024, 1, turn_b))] if round_up(m, lanes) > 1.1 * m else []
+    if n <= 256 and m * k > room:
+        families = [*dotted, *streaming, *large] if a_along_k else [*streaming, *large]
     else:
         families = [*small, *large] if (m + n) * k <= room else [*large, *small]
     rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*families, *ragged]))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.problem import ARRAY_TYPES, Problem
 from gemmlab.targets.cuda import model, utilities
@@ -22,7 +22,7 @@ from gemmlab.targets.kernel import stored_elements
 from gemmlab.targets.timing import Pace, Rig, Timer
 
 GUARD_BYTES = 1 << 14
-ROTATION = 4  # times the L2 cache pass before an operand is used again
+ROTATION = 8  # about this many times the L2 cache pass before an operand is used again
 MAX_SETS = 128  # so problems under a few megabytes are timed from the cache, which is where they would be
 BATCH_US = 1000
 Operands = tuple[View, View, View]
@@ -41,7 +41,7 @@ class CudaRig(Rig):
         self.ordinal, self.stream, self._us = card.ordinal, new_stream(), 0.0
         self._events = [call("cuEventCreate", 0) for _ in range(2)]
         sizes = [round_up(stored_elements(problem, matrix) * ELEMENT, 1024) + GUARD_BYTES for matrix in "abd"]
-        sets = min(ceil_div(ROTATION * card.l2_bytes, bytes_needed(problem)), MAX_SETS)
+        sets = min(max(round(ROTATION * card.l2_bytes / bytes_needed(problem)), 1), MAX_SETS)
         self._memory = Buffer(GUARD_BYTES + sets * sum(sizes))
         self.nbytes, self._d_bytes = self._memory.size, GUARD_BYTES + sizes[2]
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.

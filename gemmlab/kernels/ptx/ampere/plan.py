@@ -35,7 +35,7 @@ FORKS = declare(
     Fork(
         "FixUp", "FU", "last", ("last", "shared"),
         "Who sums the parts of GlobalSplitU. last: the last to arrive. shared: each sums a slice.",
-        modes=(0,),
+        modes=(0,), needs="GlobalSplitU",
     ),
     SCHEDULE_FORKS,
 )  # fmt: skip

@@ -51,7 +51,7 @@ FORKS = declare(
         "FixUp", "FU", "last", ("last", "shared", "cluster"),
         "Who sums the parts of GlobalSplitU. last: the last to arrive. shared: each sums a slice, through the "
         "workspace. cluster: each sums a slice, through the shared memory of a cluster.",
-        modes=(0,),
+        modes=(0,), needs="GlobalSplitU",
     ),
     Fork(
         "Epilogue", "E", "staged", ("staged", "direct"),
@@ -68,6 +68,11 @@ FORKS = declare(
     Fork(
         "EarlyPrefetch", "EP", 0, (0, 2, 4, 8, 16, 32),
         "Begin by prefetching this many iterations into the L2 cache, before any wait for the previous kernel.",
+        range(257),
+    ),
+    Fork(
+        "PrefetchL2", "PF", 0, (0, 6, 12),
+        "Keep prefetching into the L2 cache this many iterations ahead, for when the ring is too short to hide memory.",
         range(257),
     ),
     SCHEDULE_FORKS,
@@ -91,6 +96,7 @@ class HopperPlan(GpuPlan):
     non_temporal: str  # the names of those operands
     dependent: int
     early_prefetch: int
+    prefetch: int
 
     @classmethod
     def of(cls, gpu: Gpu, problem: Problem, values: Mapping[str, Any]) -> Self:
@@ -112,6 +118,7 @@ class HopperPlan(GpuPlan):
             non_temporal="a" * values["NonTemporalA"] + "b" * values["NonTemporalB"],
             dependent=values["DependentLaunch"],
             early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
+            prefetch=values["PrefetchL2"] if values["PrefetchL2"] < schedule.part_length else 0,
         )  # fmt: skip
         fit = plan._room_for_stages() // plan.stage_bytes
         useful = MAX_STAGES if schedule.mode else min(schedule.part_length, MAX_STAGES)
@@ -128,6 +135,13 @@ class HopperPlan(GpuPlan):
     def sharers(self, operand: Operand) -> int:
         """The workgroups that want the same tile of this operand."""
         return self.cluster_n if operand.axis == "m" else self.cluster_m
+
+    def readers(self, operand: Operand) -> int:
+        """About how many of the tiles that run at one time read the same part of this operand."""
+        s = self.schedule
+        running = max(min(s.workers, whole_clusters(self.gpu, self.ranks)) // (1 if s.mode else s.split), 1)
+        across = min(s.tiles_n, max(s.mapping, running // s.tiles_m))
+        return across if operand.axis == "m" else min(s.tiles_m, ceil_div(running, across))
 
     # Registers
 
