@@ -1,9 +1,10 @@
 """ForkEditor: a study's space and sizes, and what the selected candidate makes of the machine."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from gemmlab.errors import InputError, unknown
+from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.formats.tensile_space import space_to_yaml
 from gemmlab.inspection import editing
 from gemmlab.inspection.gauges import Gauge, gauges
@@ -175,9 +176,15 @@ class ForkEditor(LinkedView):
             picker = (
                 h("span") if group else menu(f"Selected {gene}", options, own.get(gene), "set_value", gene, bare=True)
             )
-            meaning = "Alternatives whose values go together." if group else space.meanings.get(gene)
+            meaning = "Alternatives whose values go together." if group else self._meaning(gene)
             name = h("b", gene, tip=f"{gene}\n{meaning or ''}")
             yield h("div.fork", name, h("div.bar", chips, more, add), picker, h("span.note", meaning, tip=meaning))
+
+    def _meaning(self, name: str) -> str | None:
+        """A replayed or hand-made space has no meanings of its own, but the writer does."""
+        with suppress(UnsupportedError, KeyError):
+            return self.study.space.meanings.get(name) or self.selection.writer().forks[name].meaning
+        return None
 
     def _chip(self, gene: str, value: Any, settings: dict[str, Any], on: bool) -> Markup:
         never = on and any(each in self.census.unused.get(name, ()) for name, each in settings.items())

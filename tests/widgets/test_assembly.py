@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 import gemmlab as gl
+from gemmlab import samples
 from gemmlab.widgets import AssemblyInspector, Lab
 
 TILES = {"MacroTile0": 32, "MacroTile1": 32, "DepthU": 16, "StreamK": 3}  # 3 tiles of 4 iterations
@@ -105,3 +106,16 @@ def test_a_recorded_sweep_gets_its_writer_from_the_device():
     replay = gl.ReplayTarget(table)
     for source in table, gl.tune(replay.problems, target=replay, budget=1):
         assert "mma.sync" in AssemblyInspector(source).kernel.source
+
+
+def test_the_recorded_h100_sweep_and_its_traces(shown):
+    replay, traces = gl.ReplayTarget(samples.h100_sweep()), samples.h100_traces()
+    lab = Lab(gl.Study(replay.problems, target=replay))
+    lab.stepper.step()
+    assert "true optimum" in shown(lab) and "wgmma" in lab.assembly.kernel.source
+    traced = {"MacroTile0": 128, "MacroTile1": 256, "SourceSwap": 0, "StreamKFullTiles": 0, "StreamK": 3}
+    lab.selection.select(traced, problem="2560x1792x4096")
+    for mode in 0, 3:
+        lab.assembly.set_mode(mode)
+        lab.assembly.show_trace(traces[traces["StreamK"] == mode])
+        assert "recorded trace" in shown(lab) and 'role="alert"' not in shown(lab)
