@@ -77,7 +77,7 @@ class Launcher:
         """The address of a table of pointers to the parameters, and the memory that holds both."""
         if isinstance(self.plan, HopperPlan):
             addresses = {"a": a, "b": b, "d": rest[0]}
-            values = [self._encode(tensor, addresses[tensor.matrix]) for tensor in self.plan.maps.values()]
+            values = [_encode(self.plan, tensor, addresses[tensor.matrix]) for tensor in self.plan.maps.values()]
         else:
             values = [struct.pack("<Q", address) for address in (a, b)]
         values += [struct.pack(_FORMATS[kind], value) for kind, value in zip(PARAMETERS.values(), rest, strict=True)]
@@ -86,21 +86,22 @@ class Launcher:
         table = memory.ctypes.data + MAP_BYTES * np.arange(len(values), dtype=np.int64)
         return table.ctypes.data, (table, memory)
 
-    def _encode(self, tensor: TensorMap, address: int) -> bytes:
-        cu, problem = api(), self.plan.problem
-        rows, columns, leading = problem.stored(tensor.matrix)
-        encoded = call(
-            "cuTensorMapEncodeTiled",
-            cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,  # copies do not care what the bits mean
-            3,
-            address,
-            [cu.cuuint64_t(size) for size in (rows, columns, problem.batch)],
-            [cu.cuuint64_t(stride * ELEMENT) for stride in (leading, leading * columns)],
-            [cu.cuuint32_t(size) for size in (*tensor.box, 1)],
-            [cu.cuuint32_t(1)] * 3,
-            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{'128B' if tensor.swizzled else 'NONE'}"),
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
-        return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
+
+def _encode(plan: HopperPlan, tensor: TensorMap, address: int) -> bytes:
+    cu, problem = api(), plan.problem
+    rows, columns, leading = problem.stored(tensor.matrix)
+    encoded = call(
+        "cuTensorMapEncodeTiled",
+        cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,  # copies do not care what the bits mean
+        3,
+        address,
+        [cu.cuuint64_t(size) for size in (rows, columns, problem.batch)],
+        [cu.cuuint64_t(stride * ELEMENT) for stride in (leading, leading * columns)],
+        [cu.cuuint32_t(size) for size in (*tensor.box, 1)],
+        [cu.cuuint32_t(1)] * 3,
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{'128B' if tensor.swizzled else 'NONE'}"),
+        getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{plan.promotion}B"),
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    return ctypes.string_at(encoded.getPtr(), MAP_BYTES)

@@ -64,6 +64,7 @@ def _schedules(gpu: Gpu, problem: Problem, tile: Candidate, fix_ups: tuple[str, 
 def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candidate]:
     # An operand that only one tile crosses is read once.
     once = {"NonTemporalA": int(problem.n <= base["MacroTile1"]), "NonTemporalB": int(problem.m <= base["MacroTile0"])}
+    once["L2Promotion"] = 256 if sum(once.values()) == 1 else 128
     yield base | once | {"DependentLaunch": 2, "EarlyPrefetch": 2}
     # With half of the shared memory, the next kernel can move in and keep the memory busy while this one finishes.
     stages = (gpu.shared_bytes // 2 - 2048) // ((base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT)

@@ -71,9 +71,8 @@ FORKS = declare(
         range(257),
     ),
     Fork(
-        "PrefetchL2", "PF", 0, (0, 6, 12),
-        "Keep prefetching into the L2 cache this many iterations ahead, for when the ring is too short to hide memory.",
-        range(257),
+        "L2Promotion", "LP", 128, (128, 256),
+        "Bytes that a miss brings into the L2 cache. More can suit streaming, but slows rows that straddle its lines.",
     ),
     SCHEDULE_FORKS,
 )  # fmt: skip
@@ -96,7 +95,7 @@ class HopperPlan(GpuPlan):
     non_temporal: str  # the names of those operands
     dependent: int
     early_prefetch: int
-    prefetch: int
+    promotion: int
 
     @classmethod
     def of(cls, gpu: Gpu, problem: Problem, values: Mapping[str, Any]) -> Self:
@@ -118,7 +117,7 @@ class HopperPlan(GpuPlan):
             non_temporal="a" * values["NonTemporalA"] + "b" * values["NonTemporalB"],
             dependent=values["DependentLaunch"],
             early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
-            prefetch=values["PrefetchL2"] if values["PrefetchL2"] < schedule.part_length else 0,
+            promotion=values["L2Promotion"],
         )  # fmt: skip
         fit = plan._room_for_stages() // plan.stage_bytes
         useful = MAX_STAGES if schedule.mode else min(schedule.part_length, MAX_STAGES)
@@ -135,13 +134,6 @@ class HopperPlan(GpuPlan):
     def sharers(self, operand: Operand) -> int:
         """The workgroups that want the same tile of this operand."""
         return self.cluster_n if operand.axis == "m" else self.cluster_m
-
-    def readers(self, operand: Operand) -> int:
-        """About how many of the tiles that run at one time read the same part of this operand."""
-        s = self.schedule
-        running = max(min(s.workers, whole_clusters(self.gpu, self.ranks)) // (1 if s.mode else s.split), 1)
-        across = min(s.tiles_n, max(s.mapping, running // s.tiles_m))
-        return across if operand.axis == "m" else min(s.tiles_m, ceil_div(running, across))
 
     # Registers
 

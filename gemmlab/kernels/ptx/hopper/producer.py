@@ -79,11 +79,9 @@ class Producer(TileBody):
             self.code("mbarrier.arrive.expect_tx.shared.b64", "_", full, plan.stage_bytes, note="full at this size")
             stage = ops.let("stage_address", "mad.lo.s32", self.ring.index, plan.stage_bytes, "%shared")
             for operand, start in (plan.rows, 0), (plan.columns, plan.slab_bytes(plan.rows)):
-                for offset, source in self._boxes(operand, item, "%k"):
+                for offset, source in self._boxes(operand, item):
                     self._copy(operand, stage, start + offset, source, full)
             self.ring.advance()
-            if plan.prefetch:
-                self._prefetch_ahead(item)
 
     def finish(self) -> None:
         if self.plan.dependent == 2:
@@ -106,22 +104,10 @@ class Producer(TileBody):
         ops.compute(k, k, "+", step * depth)
         ops.branch(again, k, "<", stop)
 
-    def _prefetch_ahead(self, item: WorkItem) -> None:
-        ops, plan = self.ops, self.plan
-        with self.code.section("Prefetch", "The tiles that read the same boxes take turns.", ("PrefetchL2",)):
-            ahead = ops.let("k_ahead", "add.s32", "%k", plan.prefetch * plan.depth)
-            with ops.when(ahead, "<", "%k_end", "NothingAhead"):
-                for operand, place in (plan.operand("a"), item.tile_n), (plan.operand("b"), item.tile_m):
-                    turn = ops.let("whose_turn", "div.u32", ahead, plan.depth)
-                    ops.compute(turn, turn, "+", place)
-                    ops.compute(turn, turn, "%", plan.readers(operand))
-                    with ops.when(turn, "==", 0, "NotOurTurn"):
-                        self._prefetch(operand, item, ahead)
-
-    def _prefetch(self, operand: Operand, item: WorkItem, k: str) -> None:
+    def _prefetch(self, operand: Operand, item: WorkItem) -> None:
         once = operand.name in self.plan.non_temporal
         op = "cp.async.bulk.prefetch.tensor.3d.L2.global" + ".L2::cache_hint" * once
-        for _, source in self._boxes(operand, item, k):
+        for _, source in self._boxes(operand, item):
             self.code(op, source, *["%read_once"] * once, note=operand.name.upper())
 
     def _prefetch_early(self, item: WorkItem) -> None:
@@ -136,16 +122,16 @@ class Producer(TileBody):
             for name, turn, readers in ("a", item.tile_n, s.tiles_n), ("b", item.tile_m, s.tiles_m):
                 begin = ops.let("prefetch_begin", "add.s32", item.begin, turn)
                 with ops.when(begin, "<", end, "Prefetched"), self._along_k("PrefetchLoop", begin, end, readers):
-                    self._prefetch(self.plan.operand(name), item, "%k")
+                    self._prefetch(self.plan.operand(name), item)
             self._wait_for_previous_kernel()
             ops.move("%waited", 1)
 
-    def _boxes(self, operand: Operand, item: WorkItem, first_k: str) -> Iterator[tuple[int, str]]:
+    def _boxes(self, operand: Operand, item: WorkItem) -> Iterator[tuple[int, str]]:
         """Each box of one iteration: its offset in the operand's part of a stage, and its map with coordinates."""
         ops, plan, first = self.ops, self.plan, f"%first_{operand.axis}"
         for slab in range(plan.depth // SPAN):
             for box in range(0, operand.extent, plan.box_extent(operand)):
-                k = ops.let("box_k", "add.s32", first_k, slab * SPAN) if slab else first_k
+                k = ops.let("box_k", "add.s32", "%k", slab * SPAN) if slab else "%k"
                 free = ops.let("box_free", "add.s32", first, box) if box else first
                 inner, outer = (k, free) if operand.along_k else (free, k)
                 if plan.sharers(operand) > 1:
