@@ -21,7 +21,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import numpy as np
 from suite import heading, read_suite, row, size
@@ -33,8 +33,8 @@ from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.rig import BLAS_SPIN_SECONDS
 from gemmlab.targets.cpu.target import CpuTarget
 
-ROUNDS = 15
-BATCH_SECONDS = 0.01
+ROUNDS = 21
+BATCH_SECONDS = 0.005
 STREAM_K_SIZES = gl.Problem(32, 12, 65536), gl.Problem(1024, 1024, 64)
 Call = Callable[[], object]
 
@@ -94,8 +94,8 @@ def fma_loop(target: CpuTarget, problem: gl.Problem) -> Call:
     return lambda keep_alive=(code, values): peak(trips, address)
 
 
-def race(problem: gl.Problem, calls: dict[str, Call], threads: int) -> dict[str, float]:
-    """Median GFLOPS over alternating rounds. Each turn is a warm-up and then a timed batch."""
+def race(problem: gl.Problem, calls: dict[str, Call], threads: int) -> dict[str, np.ndarray]:
+    """GFLOPS in each of some alternating rounds. Each turn is a warm-up and then a timed batch."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     order = list(calls)
     for turn in range(ROUNDS):
@@ -110,7 +110,12 @@ def race(problem: gl.Problem, calls: dict[str, Call], threads: int) -> dict[str,
             seconds[name].append((time.perf_counter() - began) / count)
             if name == "OpenBLAS" and threads > 1:
                 time.sleep(BLAS_SPIN_SECONDS)
-    return {name: problem.flops / median(times) / 1e9 for name, times in seconds.items()}
+    return {name: problem.flops / np.array(times) / 1e9 for name, times in seconds.items()}
+
+
+def ratio(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Round by round, since a shared machine's speed can change between rounds."""
+    return float(np.median(ours / theirs))
 
 
 def tuned(problem: gl.Problem, target: CpuTarget, budget: int, **options: object) -> tuple[gl.Library, str]:
@@ -120,7 +125,17 @@ def tuned(problem: gl.Problem, target: CpuTarget, budget: int, **options: object
 
 
 def suite(target: CpuTarget, options: argparse.Namespace) -> None:
-    heading("m×n×k", "gemmlab", "OpenBLAS", "oneDNN", "÷ OpenBLAS", "÷ better", "÷ FMA peak", "Tuning, s", "Winner")
+    heading(
+        "m×n×k",
+        "gemmlab",
+        "OpenBLAS",
+        "oneDNN",
+        "÷ OpenBLAS",
+        "÷ better",
+        "÷ FMA peak (best ÷ best)",
+        "Tuning, s",
+        "Winner",
+    )
     over_blas, over_better = [], []
     for problem in read_suite(options.suite, dtype=options.dtype):
         began = time.perf_counter()
@@ -130,10 +145,11 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
         if target.threads == 1:
             calls |= {"peak": fma_loop(target, problem)} | ({"oneDNN": call} if (call := product.onednn()) else {})
         rates = race(problem, calls, target.threads)
-        over_blas.append(rates["gemmlab"] / rates["OpenBLAS"])
-        over_better.append(rates["gemmlab"] / max(rates["OpenBLAS"], rates.get("oneDNN", 0)))
-        gflops = (f"{rates[name]:.1f}" if name in rates else "" for name in ("gemmlab", "OpenBLAS", "oneDNN"))
-        peak = f"{rates['gemmlab'] / rates['peak']:.2f}" if "peak" in rates else ""
+        ours, peers = rates["gemmlab"], [rates[name] for name in ("OpenBLAS", "oneDNN") if name in rates]
+        over_blas.append(ratio(ours, rates["OpenBLAS"]))
+        over_better.append(min(ratio(ours, peer) for peer in peers))
+        gflops = (f"{np.median(rates[n]):.1f}" if n in rates else "" for n in ("gemmlab", "OpenBLAS", "oneDNN"))
+        peak = f"{ratio(ours, rates['peak']):.2f} ({ours.max() / rates['peak'].max():.2f})" if "peak" in rates else ""
         row([size(problem), *gflops, f"{over_blas[-1]:.2f}", f"{over_better[-1]:.2f}", peak, f"{seconds:.0f}", winner])
         del product, calls
     for name, summary in ("Geometric mean", geometric_mean), ("Lowest", min):
@@ -157,7 +173,12 @@ def stream_k(target: CpuTarget, options: argparse.Namespace) -> None:
             problem, {"whole": product.through(whole.matmul), "cut": product.through(cut.matmul)}, target.threads
         )
         row(
-            [size(problem), *(f"{rate:.1f}" for rate in rates.values()), f"{rates['cut'] / rates['whole']:.2f}", winner]
+            [
+                size(problem),
+                *(f"{np.median(rate):.1f}" for rate in rates.values()),
+                f"{ratio(rates['cut'], rates['whole']):.2f}",
+                winner,
+            ]
         )
 
 

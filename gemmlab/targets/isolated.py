@@ -12,6 +12,7 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +27,7 @@ from gemmlab.targets.written import WriterTarget
 SET_UP_SECONDS = 300.0  # for starting, building and making operands
 HANG_SECONDS = 5.0  # on top of what the arithmetic can explain
 HOPELESS = 40  # times the best so far
+OUTPACED = 1.2
 
 
 class Lost(Exception):
@@ -94,6 +96,7 @@ def _end(child: "subprocess.Popen[bytes]", errors: IO[bytes], parent: int) -> No
 class IsolatedTarget(WriterTarget):
     noisy = True
     builds_disturb = True  # whether assembling must finish before timing begins
+    paced = False  # whether the device's speed drifts so much that a search must correct for it
     slowest_gflops: float  # a kernel below this rate is taken to hang
 
     def __init__(self, timeout: float | None) -> None:
@@ -101,6 +104,7 @@ class IsolatedTarget(WriterTarget):
         self.timeout = None if timeout is None else checked_rate("timeout", timeout)
         self._process: Process | None = None
         self._prepared: list[Job] = []
+        self._pacers: dict[Problem, Job] = {}
         self._turn = threading.RLock()
 
     @abstractmethod
@@ -112,7 +116,17 @@ class IsolatedTarget(WriterTarget):
 
     def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
         for index, job in enumerate(jobs):
-            yield self._run("measure", [job], ahead=jobs[index + 1 : index + 64])[0]
+            pacer = self._pacers.get(job.problem)
+            (result,) = self._run("measure", [job, pacer] if pacer else [job], ahead=jobs[index + 1 : index + 64])
+            # A pacer must slow down as the contenders do, so it is replaced once they have left it behind.
+            if (
+                self.paced
+                and result.us
+                and not job.source
+                and (not pacer or result.us * OUTPACED < (pacer.best_us or 0))
+            ):
+                self._pacers[job.problem] = replace(job, best_us=result.us)
+            yield result
 
     def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
         if not jobs:
@@ -132,6 +146,7 @@ class IsolatedTarget(WriterTarget):
 
     def close(self) -> None:
         with self._turn:
+            self._pacers.clear()
             if self._process:
                 self._process.end()
 

@@ -1,5 +1,6 @@
 """Checking and timing, as a measuring process does them on any device."""
 
+import math
 import statistics
 import time
 from abc import ABC, abstractmethod
@@ -10,7 +11,6 @@ from gemmlab.problem import Problem
 from gemmlab.targets.base import Measurement
 
 Timer = Callable[[], float]  # runs a batch of launches, and returns the microseconds that one took
-CLEARLY_SLOWER = 1.3  # times the best so far
 LONG_US = 50_000  # a hiccup of the machine cannot distort a launch this long by much
 
 
@@ -25,6 +25,7 @@ class Pace(NamedTuple):
 class Rig(ABC):
     """One problem's random operands on one device, and the means to check and time kernels on them."""
 
+    clearly_slower = 1.15  # times the best so far
     search: Pace
     final: Pace
     nbytes: int
@@ -51,8 +52,8 @@ class Rig(ABC):
         """One candidate's samples. It is cut short once even its best is clearly slow."""
         samples, began = [timer()], time.perf_counter()
         while not _enough(self.search, len(samples), time.perf_counter() - began):
-            sure = len(samples) > 1 or samples[0] > LONG_US
-            if sure and best_us and min(samples) > CLEARLY_SLOWER * best_us:
+            margin = self.clearly_slower if len(samples) > 1 or samples[0] > LONG_US else math.inf
+            if best_us and min(samples) > margin * best_us:
                 break
             samples.append(timer())
         return samples
@@ -76,6 +77,33 @@ class Rig(ABC):
             low, _, high = statistics.quantiles(samples, n=4, method="inclusive")
             spread = (high - low) / us
         return Measurement("ok", self.problem.flops / us / 1e3, us, spread, costs or {})
+
+
+class Paced:
+    """A timer that follows each sample with one of a kernel whose time is known, and scales it by that one's drift.
+
+    On a shared machine, speed moves by half from one second to the next, which would bury a search's differences.
+    """
+
+    def __init__(self, timer: Timer, pacer: Timer, known_us: float) -> None:
+        self._timer, self._pacer, self._known_us, self.drifts = timer, pacer, known_us, list[float]()
+
+    def __call__(self) -> float:
+        us = self._timer()
+        self.drifts.append(self._pacer() / self._known_us)
+        return us / self.drifts[-1]
+
+    @property
+    def note(self) -> str:
+        drift = statistics.median(self.drifts)
+        return f"scaled for drift: the machine took {drift:.2f} times as long as usual" if abs(drift - 1) > 0.03 else ""
+
+
+def levelled(samples: Sequence[Sequence[float]]) -> list[list[float]]:
+    """The samples of a race between near equals, less the drift that hit whole rounds."""
+    rounds = [statistics.median(times) for times in zip(*samples, strict=True)]
+    usual = statistics.median(rounds)
+    return [[us * usual / level for us, level in zip(times, rounds, strict=True)] for times in samples]
 
 
 def _enough(pace: Pace, count: int, seconds: float) -> bool:

@@ -20,7 +20,7 @@ from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.isolated import IsolatedTarget
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.registry import target
-from gemmlab.targets.timing import Rig
+from gemmlab.targets.timing import Paced, Rig, levelled
 
 KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
 KEPT_KERNELS = 512
@@ -51,11 +51,16 @@ class Worker:
         return [self._built(job) for job in jobs]
 
     def measure(self, jobs: list[Job]) -> list[Measurement]:
-        (job,) = jobs
+        """A second job is a pacer, which has been checked before, and whose `best_us` is its own time."""
+        job, *pacers = jobs
         rig, kernel = self.rigs[job.problem], self._build(job).result()
         if fault := rig.check(kernel, 1.0, job.problem.beta or 0.0):
             return [Measurement("wrong", costs=kernel.resources, note=fault)]
-        return [rig.summary(rig.time(rig.timer(kernel), job.best_us), kernel.resources)]
+        if not pacers:
+            return [rig.summary(rig.time(rig.timer(kernel), job.best_us), kernel.resources)]
+        known_us = pacers[0].best_us or 1.0
+        timer = Paced(rig.timer(kernel), rig.timer(self._build(pacers[0]).result()), known_us)
+        return [replace(rig.summary(rig.time(timer, job.best_us or known_us), kernel.resources), note=timer.note)]
 
     def race(self, jobs: list[Job], *, vendors: bool = False) -> list[Measurement]:
         """Stops at the first that is wrong, and then returns only that one."""
@@ -66,6 +71,7 @@ class Worker:
             timers.append(rig.timer(kernel))
         peers = rig.vendors() if vendors else {}
         samples = rig.race([*timers, *peers.values()], settle=vendors)
+        samples = levelled(samples) if len(kernels) > 2 else samples
         ours = [rig.summary(times, kernel.resources) for times, kernel in zip(samples, kernels, strict=False)]
         theirs = zip(peers, samples[len(kernels) :], strict=True)
         return ours + [replace(rig.summary(times), note=name) for name, times in theirs]

@@ -16,7 +16,7 @@ from gemmlab.targets.timing import Pace, Rig, Timer
 
 GUARD_BYTES = 4096
 NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned ones would flatter unpacked kernels
-BATCH_SECONDS = 0.001
+BATCH_SECONDS = 0.0005
 BLAS_SPIN_SECONDS = 0.12  # how long OpenBLAS's idle threads keep their cores after a call
 REFERENCE_ELEMENTS = 1 << 21  # of an operand in float64 at one time
 
@@ -28,8 +28,8 @@ def bytes_needed(problem: Problem) -> int:
 
 
 class CpuRig(Rig):
-    search = Pace(seconds=0.012, fewest=4, most=9)
-    final = Pace(seconds=0.06, fewest=7, most=41)
+    search = Pace(seconds=0.024, fewest=5, most=15)
+    final = Pace(seconds=0.08, fewest=9, most=61)
 
     def __init__(self, problem: Problem, threads: int) -> None:
         super().__init__(problem)
@@ -122,7 +122,7 @@ def _batched(call: Callable[[], object], seconds: float) -> Timer:
 
     def timer() -> float:
         nonlocal seconds
-        if seconds < 5 * BATCH_SECONDS:
+        if seconds < 10 * BATCH_SECONDS:
             call()
         calls, began = range(int(BATCH_SECONDS / seconds) + 1), time.perf_counter()
         for _ in calls:

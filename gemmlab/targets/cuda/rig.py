@@ -33,6 +33,7 @@ def bytes_needed(problem: Problem) -> int:
 
 
 class CudaRig(Rig):
+    clearly_slower = 1.3  # the clock falls by a tenth whenever the power limit is reached
     search = Pace(seconds=0.008, fewest=3, most=5)
     final = Pace(seconds=0.08, fewest=9, most=41)
 
