@@ -13,6 +13,7 @@ from gemmlab.search.space import Candidate
 # Register tiles that fill the register file, as (ThreadTile0, ThreadTile1), by number of registers.
 OUTER_TILES = {32: ((4, 6), (3, 8), (2, 12), (5, 5), (6, 4), (2, 8), (4, 4), (3, 9)), 16: ((2, 6), (3, 4), (2, 4))}
 DOT_TILES = {32: ((4, 6), (6, 4), (5, 5), (4, 4), (3, 8)), 16: ((3, 4), (4, 2), (2, 6))}
+LAST_RESORT = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}  # the least reach into huge strides
 CACHE_TILES = (256, 512, 1024)
 SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
 
@@ -49,7 +50,6 @@ def suggest(isa: Isa, problem: Problem, threads: int) -> Iterator[Candidate]:
     for share in shares[1:]:
         yield from (feed | share for feed in _feeds(isa, problem, share)[:3])
     yield from (feed | shares[0] for feed in _feeds(isa, problem, shares[0])[10:24])
-    yield {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}  # the smallest reach into huge strides
 
 
 def _shares(problem: Problem, threads: int) -> list[Candidate]:
@@ -75,21 +75,22 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     """Ways to get A and B into the registers, each with the tiles that waste the least."""
     m, n, k = share.get("MacroTile0") or problem.m, share.get("MacroTile1") or problem.n, problem.k
     element, (a_along_k, b_along_k) = ELEMENT_BYTES[problem.dtype], (problem.trans[0] != "N", problem.trans[1] == "N")
-    lanes, room = isa.vector_bytes // element, cache_bytes()[2] // 2 // element
+    lanes, room = isa.vector_bytes // element, cache_bytes()[2] * 2 // 3 // element
     outer = _by_waste(OUTER_TILES[isa.registers], ceil_div(m, lanes), n)
     dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(DOT_TILES[isa.registers], m, n)]
 
     def blocked(depth: int, pack_a: int, pack_b: int) -> Candidate:
-        """Goto's scheme: the block of A takes half of the L2 cache."""
+        """Goto's scheme: the block of A takes up to two thirds of the L2 cache."""
         rows = max(size for size in FORKS["BlockM"].values if size * min(depth, k) <= room or size == 1)
+        rows = 0 if m * min(depth, k) <= room else rows
         columns = CACHE_TILES[-1] if pack_b and n > 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
         return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
 
     ahead, turn_b = {"PrefetchC": 1, "PrefetchNextB": 1, "Unroll": 16}, int(not b_along_k)
     large = [
-        (outer, blocked(512, 2, turn_b) | ahead),
-        (outer, blocked(256, 2, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
-        (outer, blocked(1024, 1, turn_b) | ahead),
+        (outer, blocked(768, 2, turn_b) | ahead | {"PrefetchA": 8}),
+        (outer, blocked(1024, 2, turn_b) | ahead | {"Unroll": 8}),
+        (outer, blocked(384, 1, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
     ]
     small = [
         (outer, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
@@ -116,7 +117,8 @@ def _by_waste(tiles: Sequence[tuple[int, int]], rows: int, columns: int) -> list
     def cycles(tile: tuple[int, int]) -> float:
         heights, widths = (_pieces(total, size) for total, size in zip((rows, columns), tile, strict=True))
         # Eight independent sums keep two four-cycle FMA units busy.
-        return sum(i * j * (max(h * w, 8) + (h + w) / 4) for h, i in heights for w, j in widths)
+        total = sum(i * j * (max(h * w, 8) + (h + w) / 4) for h, i in heights for w, j in widths)
+        return total * (1 + tiles.index(tile) / 100)  # near ties go to the tile that is usually better
 
     return [{"ThreadTile0": height, "ThreadTile1": width} for height, width in sorted(tiles, key=cycles)]
 

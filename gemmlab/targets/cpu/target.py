@@ -69,7 +69,8 @@ class CpuTarget(IsolatedTarget):
         return starts.values(self.isa, problems, self.threads)
 
     def starts(self, problem: Problem) -> list[Candidate]:
-        return self.distinct(problem, starts.suggest(self.isa, problem, self.threads))
+        suggested = self.distinct(problem, starts.suggest(self.isa, problem, self.threads))
+        return suggested or self.distinct(problem, [starts.LAST_RESORT])
 
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)
