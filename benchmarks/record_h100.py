@@ -9,7 +9,8 @@ import gemmlab as gl
 from gemmlab.targets.base import Job
 
 SIZES = "1536x1536x1536", "2560x1792x4096", "4096x4096x2048", "4096x16x4096", "512x512x16384"
-TRACED = {"MacroTile0": 128, "MacroTile1": 256, "SourceSwap": 0, "StreamKFullTiles": 0}  # 140 tiles of SIZES[1]
+# The second size is 140 of these tiles.
+TRACED = {"MacroTile0": 128, "MacroTile1": 256, "SourceSwap": 0, "L2Promotion": 256, "StreamKFullTiles": 0}
 ROW_SIDES = [{"MacroTile0": rows, "Consumers": count} for rows, count in ((64, 1), (128, 2), (192, 3), (256, 2))]
 SCHEDULES = [{"StreamK": mode, "GlobalSplitU": split} for mode, split in ((0, 1), (0, 4), (1, 1), (3, 1), (4, 1))]
 LISTS = {
@@ -17,6 +18,7 @@ LISTS = {
     "SourceSwap": [0],
     "Stages": [3, 0],
     "ClusterM": [1, 2],
+    "L2Promotion": [256],
     "WorkGroupMapping": [8],
 }
 

@@ -40,7 +40,7 @@ def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd
     priced = np.flatnonzero(np.isfinite(price))
     # Entries come fastest first and the sort is stable, so the fastest leads among those of one cost.
     entries = priced[sorted_within(scores.problem[priced], price[priced])]
-    on_front = _undominated(scores.problem[entries], price[entries], scores.speed[entries])
+    on_front = undominated(scores.problem[entries], price[entries], scores.speed[entries])
     kept = slice(None) if dominated else on_front
     result = scores.rows(entries[kept])
     if name == OTHER or result[name].isna().any():
@@ -51,7 +51,7 @@ def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd
     return noted(result, notes, cost=name)
 
 
-def _undominated(problem: Ints, price: Floats, speed: Floats) -> Flags:
+def undominated(problem: Ints, price: Floats, speed: Floats) -> Flags:
     """For points sorted by problem, price and falling speed. Equal points do not dominate each other."""
     fastest_so_far = pd.Series(speed).groupby(problem).cummax().to_numpy()
     opens = np.diff(problem, prepend=-1) != 0

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gemmlab.analysis import naming
 from gemmlab.analysis.cover import cover
-from gemmlab.analysis.pareto import _undominated as undominated
+from gemmlab.analysis.pareto import undominated
 from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
 from gemmlab.errors import InputError, unknown
 from gemmlab.problem import Problem

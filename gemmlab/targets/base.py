@@ -37,7 +37,7 @@ class Target(ABC):
 
     name: str
     basis = "measured"
-    noisy = False  # whether a second measurement can differ, so that finalists are worth confirming
+    noisy = False  # whether confirming a finalist can give another result than its first measurement did
     batch = 1  # this many candidates take little longer to score together than one does
 
     @property

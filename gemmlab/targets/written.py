@@ -68,7 +68,8 @@ class WriterTarget(Target):
             raise InputError(f"Expected a gl.Problem, got {problem!r}.")
         refusal = f"Target {self.name!r} cannot solve {problem}"
         if problem.dtype not in self.dtypes:
-            raise UnsupportedError(f"{refusal}: it multiplies {' and '.join(self.dtypes)}, not {problem.dtype}.")
+            types = f"{', '.join(self.dtypes[:-1])} and {self.dtypes[-1]}"
+            raise UnsupportedError(f"{refusal}: it multiplies {types}, not {problem.dtype}.")
         if problem.out_dtype not in (None, problem.dtype):
             raise UnsupportedError(f"{refusal}: its results have the inputs' type, not {problem.out_dtype}.")
         if problem.epilogue:

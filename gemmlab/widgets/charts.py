@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from gemmlab.analysis.figures.canvas import _short
+from gemmlab.analysis.figures.canvas import short_number
 from gemmlab.widgets.markup import Markup, h, join
 
 
@@ -63,7 +63,9 @@ def box(kind: str, x: float, y: float, width: float, height: float, **attrs: Any
 
 
 def x_axis(x: Scale, at: float, caption: str, *, whole: bool = False) -> Markup:
-    ticks = [(line("axis", x(t), at, x(t), at + 4), text(x(t), at + 16, _short(t))) for t in x.ticks(7, whole=whole)]
+    ticks = [
+        (line("axis", x(t), at, x(t), at + 4), text(x(t), at + 16, short_number(t))) for t in x.ticks(7, whole=whole)
+    ]
     return join(line("axis", x.start, at, x.stop, at), ticks, text((x.start + x.stop) / 2, at + 32, caption))
 
 

@@ -7,6 +7,7 @@ import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.targets.base import Job
 from gemmlab.targets.cpu import target as cpu_target
+from gemmlab.targets.timing import Paced, levelled
 
 PROBLEM = gl.Problem(48, 20, 64)
 
@@ -118,3 +119,15 @@ def test_an_unsupported_cpu_can_read_kernels_but_not_run_them(monkeypatch):
 def test_bad_targets_are_refused(name, options, message):
     with pytest.raises(InputError, match=message):
         gl.target(name, **options)
+
+
+def test_a_pacer_cancels_drift_and_says_so():
+    slowdowns = [1.0, 2.0, 2.0]
+    ours, pacers = (iter([us * slow for slow in slowdowns]) for us in (30.0, 10.0))
+    paced = Paced(lambda: next(ours), lambda: next(pacers), known_us=10.0)
+    assert [paced() for _ in slowdowns] == [30.0] * 3
+    assert "2.00 times" in paced.note
+
+
+def test_a_round_that_was_slow_for_all_is_levelled():
+    assert levelled([[1, 2, 1], [2, 4, 2], [3, 6, 3]]) == [[1, 1, 1], [2, 2, 2], [3, 3, 3]]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
+from gemmlab import samples
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.targets.cuda import compile as compiler
 from gemmlab.targets.cuda import driver, utilities
@@ -147,3 +148,22 @@ def test_views_overlap_by_their_bounds():
     forwards, backwards = View(1000, (1, 4, 4), (0, 1, 4)), View(1062, (1, 4, 4), (0, -1, -4))
     assert forwards.bounds() == (1000, 1032) and backwards.bounds() == (1032, 1064)
     assert not forwards.overlaps(backwards) and forwards.overlaps(backwards._replace(address=1060))
+
+
+def test_the_recorded_sweep_replays_and_names_kernels_that_can_be_written(no_gpu):
+    sweep, target = samples.h100_sweep(), gl.target("sm_90a")
+    problem = gl.problems_of(sweep)[1]
+    study = gl.tune([problem], target=gl.ReplayTarget(sweep), backend="exhaustive", budget=1000)
+    best = study.best().iloc[0]
+    assert best["gflops"] == sweep.query("m == @problem.m")["gflops"].max()
+    kernel = target.kernel(problem, study.candidate(best["solution"]))
+    assert target.solution(kernel.candidate) == best["solution"] and kernel.plan.shared_bytes == best["shared_bytes"]
+    assert set(samples.h100_cublas()["solution"]) - set(sweep["solution"]) == {"cuBLAS"}
+
+
+@pytest.mark.parametrize("mode", [0, 3])
+def test_the_recorded_traces_are_the_schedules(no_gpu, mode):
+    candidate = {"MacroTile1": 256, "SourceSwap": 0, "StreamKFullTiles": 0, "StreamK": mode}
+    schedule = gl.target("sm_90a").kernel(gl.Problem(2560, 1792, 4096, dtype="bf16", trans="TN"), candidate).schedule
+    ran = samples.h100_traces().query("StreamK == @mode and phase == 'compute'")[["worker", "tile", "begin", "end"]]
+    assert list(ran.itertuples(index=False, name=None)) == [item[:4] for item in schedule.items()]

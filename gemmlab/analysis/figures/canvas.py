@@ -103,7 +103,7 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def short_numbers(axis: Axis) -> None:
-    axis.set_major_formatter(lambda value, _: _short(value))
+    axis.set_major_formatter(lambda value, _: short_number(value))
 
 
 def log_ticks(axis: Axis) -> None:
@@ -127,7 +127,7 @@ def rate(gflops: float) -> str:
     return f"{gflops / 1000:,.4g} TFLOPS" if gflops >= 5000 else f"{gflops:,.4g} GFLOPS"
 
 
-def _short(value: float) -> str:
+def short_number(value: float) -> str:
     scale, suffix = next((step for step in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(value) >= step[0]), (1, ""))
     return f"{value / scale:.5g}{suffix}"
 

@@ -11,6 +11,7 @@ from gemmlab.kernels.listing import Listing
 LAUNCH_FIELDS = (
     "a", "b", "d", "alpha", "beta", "workspace", "flags", "scratch", "trace", "dynamic", "sched_yield",
     "kernel", "workers", "pool", "array_type", "sem_wait", "sem_post", "semaphore",
+    "PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong",
 )  # fmt: skip
 MAX_DIMENSIONS = 4
 ARRAY_FIELDS = ("dtype", "ndim", "span", *(f"{kind}{i}" for kind in ("shape", "stride") for i in range(MAX_DIMENSIONS)))
@@ -125,12 +126,16 @@ def _run(ops: X86) -> None:
 
 
 def _run_arrays(ops: X86) -> None:
-    """run_arrays(launch, a, b, d): run on three NumPy arrays if they are laid out as described. Returns whether it did.
+    """run_arrays(a, b, d): run on three NumPy arrays if they are laid out as described. Returns whether it did.
 
-    In Python these checks would take as long as a 48×48×48 product.
+    It is a Python builtin, bound to the array that holds a launch block. Checking in Python, and calling through ctypes,
+    would take as long as a 64×64×64 product.
     """
     value, ran, refused = ops.variable("value"), ops.variable("ran"), ops.code.new_label("Refused")
-    with ops.function("gemmlab_run_arrays", "a_array", "b_array", "d_array"):
+    with ops.function("gemmlab_run_arrays", "arguments"):
+        ops.load("launch", "launch", DATA)
+        for index, array in enumerate("abd"):
+            ops.load(ops.variable(f"{array}_array"), "arguments", 8 * index)
         ops.move(ran, 0)
         for array in "abd":
             _check_array(ops, array, refused)
@@ -142,10 +147,13 @@ def _run_arrays(ops: X86) -> None:
             with ops.when(ops.field("d"), "<", value, "Apart"):
                 ops.compute(value, ops.field("d"), "+", ops.field("d_span"))
                 ops.branch(refused, ops.field(array), "<", value, "the output overlaps this input")
+        ops.call(ops.field("PyEval_SaveThread"), note="let other Python threads run")
+        ops.move(value, "rax")
         ops.call(_local("run"), "launch")
+        ops.call(ops.field("PyEval_RestoreThread"), value)
         ops.move(ran, 1)
         ops.code.place(refused)
-        ops.result(ran)
+        ops.call(ops.field("PyBool_FromLong"), ran)
 
 
 def _check_array(ops: X86, array: str, refused: str) -> None:

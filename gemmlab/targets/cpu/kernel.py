@@ -88,15 +88,14 @@ class CpuKernel(Kernel):
 
     def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
         launch = self.new_launch()
-        if any(type(array) is not np.ndarray for array in (x, w, result)) or not launch.expect(w, x, result):
+        if any(type(array) is not np.ndarray for array in (x, w, result)) or not (run := launch.expect(w, x, result)):
             return None
-        run, empty, shape, dtype = runtime().run_arrays, np.empty, result.shape, result.dtype
-        allocates = result.flags.c_contiguous
+        empty, shape, dtype, allocates = np.empty, result.shape, result.dtype, result.flags.c_contiguous
 
-        def multiply(x: Any, w: Any, out: Any) -> Any:
+        def multiply(x: Any, w: Any, out: Any, _alive: Launch = launch) -> Any:
             if out is None and allocates:
                 out = empty(shape, dtype)
-            return out if run(launch.address, w, x, out) else None
+            return out if run(w, x, out) else None
 
         return multiply
 

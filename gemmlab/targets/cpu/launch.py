@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -20,8 +20,15 @@ from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cpu.assemble import SharedObject, address_of, assemble
 
 HUGE_PAGE = 2 << 20
+METH_FASTCALL = 0x80
 _FIELD = {name: index for index, name in enumerate(BLOCK_FIELDS)}
 _WORD, _OBJECT = ctypes.c_void_p, ctypes.py_object
+
+
+class _MethodDef(ctypes.Structure):
+    """PyMethodDef, of Python's stable ABI."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("function", _WORD), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
 class Runtime:
@@ -30,10 +37,17 @@ class Runtime:
     def __init__(self) -> None:
         self._code, self.libc = SharedObject(assemble(write_runtime().text())), ctypes.CDLL(None)
         self.run = self._function("gemmlab_run", None, _WORD)
-        self.run_arrays = self._function("gemmlab_run_arrays", ctypes.c_int, _WORD, _OBJECT, _OBJECT, _OBJECT)
+        self._run_arrays = _MethodDef(b"run_arrays", self._code.address("gemmlab_run_arrays"), METH_FASTCALL)
         self.serve = self._function("gemmlab_serve", None, _WORD, _WORD)
         self.clock = self._function("gemmlab_clock", ctypes.c_int64)
         self.system = {name: address_of(self.libc[name]) for name in ("sched_yield", "sem_wait", "sem_post")}
+        self.system |= {name: address_of(ctypes.pythonapi[name]) for name in BLOCK_FIELDS if name.startswith("Py")}
+        # Builtins and pool threads point into this, even while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(_OBJECT(self))
+
+    def run_arrays(self, block: np.ndarray) -> Callable[[Any, Any, Any], bool]:
+        new = ctypes.PYFUNCTYPE(_OBJECT, _WORD, _OBJECT, _WORD)(("PyCFunction_NewEx", ctypes.pythonapi))
+        return new(ctypes.addressof(self._run_arrays), block, None)
 
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *arguments)(self._code.address(name))
@@ -63,8 +77,8 @@ class Pool(Block):
         self._semaphore = aligned(FLAG_BYTES)
         runtime().libc.sem_init(_WORD(self._semaphore.ctypes.data), 0, 0)
         self.set(semaphore=self._semaphore.ctypes.data)
-        # A thread that outlives the interpreter's shutdown still reads these, so they are never freed.
-        ctypes.pythonapi.Py_IncRef(_OBJECT((self, runtime())))
+        # A thread that outlives the interpreter's shutdown still reads this, so it is never freed.
+        ctypes.pythonapi.Py_IncRef(_OBJECT(self))
         for thread in range(1, threads):
             threading.Thread(target=self._serve, args=(thread, cores), name="gemmlab", daemon=True).start()
 
@@ -124,11 +138,11 @@ class Launch(Block):
     def point_at(self, a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
         self.set(a=a.ctypes.data, b=b.ctypes.data, d=d.ctypes.data)
 
-    def expect(self, a: np.ndarray, b: np.ndarray, d: np.ndarray) -> bool:
-        """Describe the only layouts that `run_arrays` is to accept. Returns False if they cannot be described."""
+    def expect(self, a: np.ndarray, b: np.ndarray, d: np.ndarray) -> Callable[[Any, Any, Any], bool] | None:
+        """A function that runs on arrays laid out like these, and refuses others. Keep this launch while it is used."""
         arrays = {"a": a, "b": b, "d": d}
         if any(array.ndim > MAX_DIMENSIONS or array.dtype is not self._type for array in arrays.values()):
-            return False
+            return None
         self.set(array_type=id(np.ndarray))
         for name, array in arrays.items():
             low, high = np.lib.array_utils.byte_bounds(array)
@@ -136,7 +150,7 @@ class Launch(Block):
             fields |= {f"shape{axis}": size for axis, size in enumerate(array.shape)}
             fields |= {f"stride{axis}": stride for axis, stride in enumerate(array.strides)}
             self.set(**{f"{name}_{field}": value for field, value in fields.items()})
-        return True
+        return runtime().run_arrays(self._words)
 
     def run(self) -> None:
         runtime().run(self.address)
