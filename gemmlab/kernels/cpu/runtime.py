@@ -128,8 +128,8 @@ def _run(ops: X86) -> None:
 def _run_arrays(ops: X86) -> None:
     """run_arrays(a, b, d): run on three NumPy arrays if they are laid out as described. Returns whether it did.
 
-    It is a Python builtin, bound to the array that holds a launch block. Checking in Python, and calling through ctypes,
-    would take as long as a 64×64×64 product.
+    It is a Python builtin, bound to the array that holds a launch block. Checking in Python, and calling through
+    ctypes, would take as long as a 64×64×64 product.
     """
     value, ran, refused = ops.variable("value"), ops.variable("ran"), ops.code.new_label("Refused")
     with ops.function("gemmlab_run_arrays", "arguments"):
