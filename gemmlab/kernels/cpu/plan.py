@@ -66,7 +66,10 @@ FORKS = declare(
         range(9),
     ),
     Fork("PrefetchNextB", "PFNB", 0, (0, 1), "Prefetch the columns of B this many register tiles on.", range(65)),
-    Fork("PrefetchC", "PFC", 0, (0, 1), "Prefetch the register tile's part of D before its main loop."),
+    Fork(
+        "PrefetchC", "PFC", 0, (0, 1, 2),
+        "Prefetch the register tile's part of D. 1: before its main loop. 2: column by column, in its first trips.",
+    ),
     SCHEDULE_FORKS,
 )  # fmt: skip
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from gemmlab.kernels.cpu.avx import Avx
 from gemmlab.kernels.cpu.plan import LINE, Plan, View
 from gemmlab.kernels.cpu.x86 import at
+from gemmlab.kernels.forks import ceil_div
 
 ONE = {4: 0x3F800000, 8: 0x3FF0000000000000}  # 1.0 as f32 and as f64
+STEPS_PER_COLUMN = 32  # along K, between two columns' prefetches: a few hundred cycles, or one trip to memory
 Column = Sequence[tuple[int, int]]  # down one column of D: each vector's register and lanes
 
 
@@ -39,10 +41,12 @@ class RegisterTile:
 
     def write(self) -> None:
         ops, v, plan = self.ops, self.vectors, self.plan
+        trip = plan.unroll * self.step
         names = f"{v.name(self.sums[0][0])} to {v.name(self.sums[-1][-1])}"
         note = f"{self.rows}×{self.columns} of D, summed in {names}."
         with self.code.section("Register tile", note, ("VectorAxis", "ThreadTile0", "ThreadTile1")):
-            if plan.prefetch_c:
+            spread = min(self.depths) // (self.columns * trip) if plan.prefetch_c == 2 else 0
+            if plan.prefetch_c and not spread:
                 self._prefetch_d()
             for register in (register for column in self.sums for register in column):
                 v.zero(register)
@@ -56,7 +60,8 @@ class RegisterTile:
             ops.move(left, "depth")
             if not plan.dot:
                 v.set_mask(self.rows % plan.lanes or plan.lanes)
-            ops.strips("MainLoop", left, self.depths, plan.unroll * self.step, self._trip)
+            done = self._trips_with_prefetch(min(spread, ceil_div(STEPS_PER_COLUMN, plan.unroll))) if spread else 0
+            ops.strips("MainLoop", left, {depth - done for depth in self.depths}, trip, self._trip)
             with self.code.section("Epilogue", "D = scale·sums + keep·D."):
                 update(v, self._finished_columns())
 
@@ -127,13 +132,31 @@ class RegisterTile:
         return _lines(plan.a, min(part, self.rows), depth) if plan.a.along_k else _lines(plan.a, self.rows, part)
 
     def _prefetch_d(self) -> None:
-        size = self.rows * self.plan.element
         with self.code.section("Prefetch D", "It arrives while the main loop runs.", ("PrefetchC",)):
             self.code("mov", "rax", "d_tile")
             for _ in range(self.columns):
-                for offset in (*range(0, size - 1, LINE), size - 1):  # unaligned, it ends in one more line
-                    self.code("prefetchw", at("rax", offset))
-                self.code("add", "rax", "d_stride")
+                self._prefetch_column()
+
+    def _trips_with_prefetch(self, trips: int) -> int:
+        """Begin along K, prefetching a column of D after every few trips. Returns how much of K that covers."""
+        ops, trip = self.ops, self.plan.unroll * self.step
+        with self.code.section("Prefetch D", "All at once, its misses would hold up the loads of A.", ("PrefetchC",)):
+            self.code("mov", "rax", "d_tile")
+            ops.move(columns := ops.variable("columns_to_prefetch"), self.columns)
+            again = self.code.label("PrefetchColumnLoop")
+            self._prefetch_column()
+            ops.move("k_left", trips * trip)
+            ops.strips("FirstTrips", "k_left", {trips * trip}, trip, self._trip)
+            ops.compute(columns, columns, "-", 1)
+            ops.branch(again, columns, ">", 0)
+            ops.compute("k_left", "depth", "-", self.columns * trips * trip)
+        return self.columns * trips * trip
+
+    def _prefetch_column(self) -> None:
+        size = self.rows * self.plan.element
+        for offset in (*range(0, size - 1, LINE), size - 1):  # unaligned, it ends in one more line
+            self.code("prefetchw", at("rax", offset))
+        self.code("add", "rax", "d_stride")
 
     def _finished_columns(self) -> list[Column]:
         if not self.plan.dot:

@@ -86,7 +86,7 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         columns = CACHE_TILES[-1] if pack_b and n > 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
         return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
 
-    ahead, turn_b = {"PrefetchC": 1, "PrefetchNextB": 1, "Unroll": 16}, int(not b_along_k)
+    ahead, turn_b = {"PrefetchC": 2, "PrefetchNextB": 1, "Unroll": 16}, int(not b_along_k)
     large = [
         (outer, blocked(768, 2, turn_b) | ahead | {"PrefetchA": 8}),
         (outer, blocked(1024, 2, turn_b) | ahead | {"Unroll": 8}),
