@@ -17,7 +17,7 @@ def h100_sweep() -> pd.DataFrame:
 
 
 def h100_cublas() -> pd.DataFrame:
-    """Each size's winner of the sweep and cuBLAS, timed in turn. Such long runs meet the power limit; the sweep's do not."""
+    """Each size's winner and cuBLAS, timed in turn. These longer runs meet the power limit, unlike the sweep's."""
     return read_bench(_H100 / "cublas.csv")
 
 
