@@ -21,7 +21,7 @@ from gemmlab.errors import KernelError, UnsupportedError
 from gemmlab.kernels.forks import complete
 from gemmlab.problem import Problem
 from gemmlab.targets.base import Job, Measurement
-from gemmlab.targets.timing import Rig
+from gemmlab.targets.timing import Rig, without_drift
 from gemmlab.targets.written import WriterTarget
 
 SET_UP_SECONDS = 300.0  # for starting, building and making operands
@@ -131,9 +131,13 @@ class IsolatedTarget(WriterTarget):
     def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
         if not jobs:
             return []
-        results = self._run("race", jobs)
-        if len(results) == len(jobs):
-            return results
+        pacer = self._pacers.get(jobs[0].problem)
+        runners = [*jobs, pacer] if pacer else jobs
+        results = self._run("race", runners)
+        if len(results) == len(runners):
+            # With the pacer among them, finalists are on the scale of the rows that they share a front with.
+            drift = (results.pop().us or 1.0) / (pacer.best_us or 1.0) if pacer else None
+            return [without_drift(result, drift) if drift else result for result in results]
         # One of them spoiled the race. Find which, and run the others again.
         alone = [self._run("race", [job])[0] for job in jobs]
         sound = [job for job, result in zip(jobs, alone, strict=True) if result.status == "ok"]

@@ -5,6 +5,7 @@ import statistics
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gemmlab.problem import Problem
@@ -95,8 +96,17 @@ class Paced:
 
     @property
     def note(self) -> str:
-        drift = statistics.median(self.drifts)
-        return f"scaled for drift: the machine took {drift:.2f} times as long as usual" if abs(drift - 1) > 0.03 else ""
+        return _drift_note(statistics.median(self.drifts))
+
+
+def without_drift(result: Measurement, drift: float) -> Measurement:
+    if result.us is None or result.gflops is None:
+        return result
+    return replace(result, us=result.us / drift, gflops=result.gflops * drift, note=_drift_note(drift))
+
+
+def _drift_note(drift: float) -> str:
+    return f"scaled for drift: the machine took {drift:.2f} times as long as at first" if abs(drift - 1) > 0.03 else ""
 
 
 def levelled(samples: Sequence[Sequence[float]]) -> list[list[float]]:

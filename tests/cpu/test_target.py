@@ -5,7 +5,7 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
-from gemmlab.targets.base import Job
+from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.cpu import target as cpu_target
 from gemmlab.targets.timing import Paced, levelled
 
@@ -131,3 +131,12 @@ def test_a_pacer_cancels_drift_and_says_so():
 
 def test_a_round_that_was_slow_for_all_is_levelled():
     assert levelled([[1, 2, 1], [2, 4, 2], [3, 6, 3]]) == [[1, 1, 1], [2, 2, 2], [3, 3, 3]]
+
+
+def test_finalists_are_on_the_scale_of_the_search(cpu, monkeypatch):
+    """The machine is made up: it is twice as slow in the final as it was in the search."""
+    times = {"measure": [10.0], "race": [18.0, 24.0, 20.0]}
+    monkeypatch.setattr(cpu, "_run", lambda task, jobs, ahead=(): [Measurement("ok", 1 / us, us) for us in times[task]])
+    assert next(cpu.measure([Job(PROBLEM, {})])).us == 10
+    finalists = cpu.confirm([Job(PROBLEM, {"Unroll": 1}), Job(PROBLEM, {"Unroll": 2})])
+    assert [(result.us, result.gflops * result.us) for result in finalists] == [(9, 1), (12, 1)]
