@@ -16,9 +16,9 @@ LAYERS = (
     ("search", "kernels"),
     ("formats",),
     ("targets", "analysis", "samples"),
-    ("library", "store", "studies", "study"),
+    ("library", "libraries", "export", "store", "studies", "study"),
     ("runs", "run_worker", "inspection"),
-    ("widgets", "commands", "cli", "__main__", "__init__"),
+    ("widgets", "course", "commands", "cli", "__main__", "__init__"),
 )
 NEVER = {"search": {"problem", "kernels", "device", "workload"}, "kernels": {"search"}, "analysis": {"targets"}}
 JUPYTER = {"ipywidgets", "anywidget", "IPython", "ipykernel", "jupyterlab"}
