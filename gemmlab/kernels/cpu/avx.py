@@ -96,6 +96,14 @@ class Avx:
     def fma(self, total: int, a: int, b: int) -> None:
         self.code(f"vfmadd231{self.packed}", self.name(total), self.name(a), self.name(b))
 
+    def fma_load(self, total: int, a: int, address: str, lanes: int, spare: int) -> None:
+        """A whole vector is multiplied straight from memory."""
+        if lanes == self.lanes:
+            self.code(f"vfmadd231{self.packed}", self.name(total), self.name(a), address)
+        else:
+            self.load(spare, address, lanes)
+            self.fma(total, a, spare)
+
     def fma_broadcast(self, total: int, a: int, address: str, note: str = "") -> None:
         """AVX-512 can broadcast an operand on its way in from memory."""
         operand = f"{self._word} {address}{{1to{self.lanes}}}"

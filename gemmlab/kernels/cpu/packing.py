@@ -6,7 +6,8 @@ from gemmlab.kernels.cpu.avx import Avx
 from gemmlab.kernels.cpu.plan import LINE, View
 from gemmlab.kernels.cpu.x86 import at
 
-COPY_DEPTH = 8  # a plain copy reads this many columns side by side, few enough for the hardware prefetcher
+COPY_DEPTH = 4  # a plain copy reads this many columns side by side
+COPY_AHEAD = 8  # and prefetches this many on, since a block's columns end before the hardware sees a stream in them
 PREFETCH_BYTES = 256
 
 
@@ -62,6 +63,9 @@ class Packer:
                 for first, lanes in squares:
                     v.load(0, at(self.read, first * v.element + k * self.source.k), lanes)
                     v.store_over(at(self.write, first * v.element + k * self.panels.k), 0, lanes)
+                for line in range(0, width * v.element, LINE):
+                    if (ahead := line + (k + COPY_AHEAD) * self.source.k) < 2**31:  # a hint out of reach is left out
+                        v.code("prefetcht0", at(self.read, ahead))
             return
         for first, count in squares:
             reads, lanes = _vectors(self.source, first, count, depth)

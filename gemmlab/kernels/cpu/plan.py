@@ -40,7 +40,7 @@ FORKS = declare(
     ),
     Fork("MacroTile1", "MTN", 0, (0,), "Columns in a tile, likewise; 0 is all of N.", ANY_SIZE),
     Fork(
-        "BlockM", "BM", 128, (1, 64, 96, 128, 192, 256, 384, 512, 1024, 0),
+        "BlockM", "BM", 128, (1, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 0),
         "Rows of A that stay in cache while all of the tile's columns pass (Goto's MC). "
         "It is rounded up to whole register tiles; 0 is the whole tile.",
         ANY_SIZE,

@@ -181,8 +181,7 @@ def update(v: Avx, columns: Sequence[Column]) -> None:
         code("mov", "rax", "d_tile")
         for column in columns:
             for row, (register, lanes) in enumerate(column):
-                v.load(1, at("rax", row * v.bytes), lanes)
-                v.fma(register, 0, 1)
+                v.fma_load(register, 0, at("rax", row * v.bytes), lanes, spare=1)
             code("add", "rax", "d_stride")
     code("mov", "rax", "d_tile")
     for column in columns:

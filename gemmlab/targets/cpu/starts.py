@@ -12,6 +12,7 @@ from gemmlab.search.space import Candidate
 
 # Register tiles that fill the register file, as (ThreadTile0, ThreadTile1), by number of registers.
 OUTER_TILES = {32: ((4, 6), (3, 8), (2, 12), (5, 5), (6, 4), (2, 8), (4, 4), (3, 9)), 16: ((2, 6), (3, 4), (2, 4))}
+TALL_TILES = {32: ((6, 4), (8, 2)), 16: ((4, 2),)}
 DOT_TILES = {32: ((4, 6), (6, 4), (5, 5), (4, 4), (3, 8)), 16: ((3, 4), (4, 2), (2, 6))}
 LAST_RESORT = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}  # the least reach into huge strides
 CACHE_TILES = (256, 512, 1024)
@@ -79,18 +80,21 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     outer = _by_waste(OUTER_TILES[isa.registers], ceil_div(m, lanes), n)
     dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(DOT_TILES[isa.registers], m, n)]
 
-    def blocked(depth: int, pack_a: int, pack_b: int) -> Candidate:
-        """Goto's scheme: the block of A takes up to two thirds of the L2 cache."""
+    def blocked(depth: int, pack_a: int, pack_b: int, room: int = room) -> Candidate:
+        """Goto's scheme: the block of A takes up to two thirds of the L2 cache, or as much as it is given."""
         rows = max(size for size in FORKS["BlockM"].values if size * min(depth, k) <= room or size == 1)
         rows = 0 if m * min(depth, k) <= room else rows
-        columns = CACHE_TILES[-1] if pack_b and n > 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
+        columns = CACHE_TILES[-1] if pack_b and n >= 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
         return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
 
     ahead, turn_b = {"PrefetchC": 2, "PrefetchNextB": 1, "Unroll": 16}, int(not b_along_k)
     large = [
         (outer, blocked(768, 2, turn_b) | ahead | {"PrefetchA": 8}),
+        # No prefetch of B: where a power-of-two stride puts its columns in one cache set, twice as many do not fit.
+        (outer, blocked(1024, 1, turn_b, room * 3 // 5) | {"PrefetchC": 1}),
         (outer, blocked(1024, 2, turn_b) | ahead | {"Unroll": 8}),
         (outer, blocked(384, 1, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
+        (outer, blocked(768, 1, 1, room * 3 // 5) | ahead),
     ]
     small = [
         (outer, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
@@ -99,15 +103,18 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     # Where few columns share A, fetching it takes as long as multiplying it, and the two must overlap.
     streaming = [
         (outer, {"PackA": 2, "BlockM": rows, "DepthU": depth, "PrefetchNextA": blocks, "Unroll": 8, "PackB": turn_b})
-        for rows, depth, blocks in ((1, 32, 2), (1, 128, 1), (256, 64, 1))
+        for rows, depth, blocks in ((1, 32, 2), (96, 32, 1), (1, 128, 1), (256, 64, 1))
     ]
     dotted = [(dots, {"PackA": 2 * (not a_along_k), "PackB": 1, "BlockM": 1, "DepthU": 1024, "PrefetchNextA": 1})]
+    # Where K is shallow, storing D is much of the work, and a few long columns are stored faster than many short ones.
+    tall = _by_waste(TALL_TILES[isa.registers], ceil_div(m, lanes), n)
+    shallow = [(tall, {"BlockM": 192, "PrefetchC": 2, "Unroll": 2})] if k <= 64 and m * n > room else []
     ragged = [(dots, blocked(1024, 1, turn_b))] if round_up(m, lanes) > 1.1 * m else []
     if n <= 256 and m * k > room:
         families = [*dotted, *streaming, *large] if a_along_k else [*streaming, *large]
     else:
         families = [*small, *large] if (m + n) * k <= room else [*large, *small]
-    rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*families, *ragged]))
+    rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*shallow, *families, *ragged]))
     return [candidate for turn in rounds for candidate in turn if candidate]
 
 
