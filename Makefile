@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test lint
+.PHONY: lab test lint notebooks
 
 lab: .venv/installed  ## Open JupyterLab on the tour
 	$(BIN)/gemmlab lab notebooks
 
 test: .venv/installed  ## Run every test, notebooks included
-	$(BIN)/python -m pytest --nbval-lax --nbval-current-env
+	$(BIN)/python -m pytest --nbval-lax --nbval-current-env --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+notebooks: .venv/installed  ## Run the notebooks and store their outputs
+	$(BIN)/python docs/refresh_notebooks.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
