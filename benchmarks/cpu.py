@@ -2,6 +2,9 @@
 
     python benchmarks/cpu.py suite --threads 1
     python benchmarks/cpu.py suite --threads 2
+    python benchmarks/cpu.py suite --dtype f64
+    python benchmarks/cpu.py suite --target avx2 --blas-kernel Haswell
+    python benchmarks/cpu.py scaling --threads 16
     python benchmarks/cpu.py stream-k --threads 2
     python benchmarks/cpu.py first
 
@@ -9,15 +12,17 @@ Run it on a quiet machine. oneDNN (pip install onednn) is timed for f32 on one t
 """
 
 import os
+import sys
 
 # Either of these can hold OpenBLAS to a slower kernel, and it reads them as NumPy is imported.
 for variable in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS":
     os.environ.pop(variable, None)
+if "--blas-kernel" in sys.argv[:-1]:
+    os.environ["OPENBLAS_CORETYPE"] = sys.argv[sys.argv.index("--blas-kernel") + 1]
 
 import argparse
 import ctypes
 import resource
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -36,6 +41,7 @@ from gemmlab.targets.cpu.target import CpuTarget
 ROUNDS = 21
 BATCH_SECONDS = 0.005
 STREAM_K_SIZES = gl.Problem(32, 12, 65536), gl.Problem(1024, 1024, 64)
+SCALING_SIZES = gl.Problem(1024, 1024, 1024), gl.Problem(2048, 64, 2048), gl.Problem(128, 128, 16384)
 Call = Callable[[], object]
 
 
@@ -142,7 +148,7 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
         library, winner = tuned(problem, target, options.budget)
         seconds, product = time.perf_counter() - began, Product(problem)
         calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
-        if target.threads == 1:
+        if target.threads == 1 and target.name.startswith("avx"):  # the FMA loop and oneDNN's wheel are x86's
             calls |= {"peak": fma_loop(target, problem)} | ({"oneDNN": call} if (call := product.onednn()) else {})
         rates = race(problem, calls, target.threads)
         ours, peers = rates["gemmlab"], [rates[name] for name in ("OpenBLAS", "oneDNN") if name in rates]
@@ -156,6 +162,22 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
         row([name, "", "", "", f"{summary(over_blas):.3f}", f"{summary(over_better):.3f}", "", "", ""])
     own, worker = (resource.getrusage(who).ru_maxrss >> 10 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     print(f"\nPeak memory: {own} MiB in this process and {worker} MiB in the largest measuring process.")
+
+
+def scaling(target: CpuTarget, options: argparse.Namespace) -> None:
+    """Each thread count, in doublings up to the target's, is tuned on its own and raced with as many BLAS threads."""
+    heading("Threads", *(f"{size(problem)}: GFLOPS (÷ OpenBLAS)" for problem in SCALING_SIZES), "Geometric mean")
+    for threads in sorted({target.threads, *(2**power for power in range(target.threads.bit_length()))}):
+        cells, ratios = [], []
+        for problem in SCALING_SIZES:
+            library, _ = tuned(problem, gl.target(target.name, threads=threads), options.budget)
+            product = Product(problem)
+            with threadpool_limits(threads, "blas"):
+                calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
+                rates = race(problem, calls, threads)
+            ratios.append(ratio(rates["gemmlab"], rates["OpenBLAS"]))
+            cells.append(f"{np.median(rates['gemmlab']):.0f} ({ratios[-1]:.2f})")
+        row([threads, *cells, f"{geometric_mean(ratios):.2f}"])
 
 
 def stream_k(target: CpuTarget, options: argparse.Namespace) -> None:
@@ -191,7 +213,7 @@ def first(target: CpuTarget, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"suite": suite, "stream-k": stream_k, "first": first}
+    parts = {"suite": suite, "scaling": scaling, "stream-k": stream_k, "first": first}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts, nargs="?", default="suite")
     parser.add_argument("--suite", type=Path, default=Path(__file__).parent / "suites" / "cpu.csv")
@@ -199,9 +221,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--budget", type=int, default=200)
     parser.add_argument("--dtype", choices=["f32", "f64"])
+    parser.add_argument("--blas-kernel", help="hold OpenBLAS to this kernel, to race a narrower target on equal terms")
     options = parser.parse_args()
     target = gl.target(options.target, threads=options.threads)
-    if options.threads == 1:  # this is also what holds oneDNN to one thread
+    if options.threads == 1 and hasattr(os, "sched_setaffinity"):  # this is also what holds oneDNN to one thread
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     threadpool_limits(options.threads, "blas")
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
