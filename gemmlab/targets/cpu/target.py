@@ -52,6 +52,11 @@ class CpuTarget(IsolatedTarget):
     def device(self) -> str:
         return f"{cpu_name()}, {self.isa.name}, {self.threads} thread{'s' * (self.threads > 1)}"
 
+    @property
+    def triple(self) -> str:
+        """What an assembler calls the platform that the kernels are written for."""
+        return "x86_64-linux-gnu"
+
     def recipe(self) -> dict[str, Any]:
         options = {"threads": self.threads, "cores": list(self.cores), "timeout": self.timeout}
         return {"name": self.name} | {name: value for name, value in options.items() if value}
