@@ -2,21 +2,32 @@
 
 import math
 import threading
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.formats.text import PathLike
+from gemmlab.libraries import file, placing
+from gemmlab.libraries.contents import Contents, Edit, Entry, LibraryWarning, defaults_of, frame, name_of
 from gemmlab.problem import Problem, element_strides, product_shape, type_name
+from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate
+from gemmlab.targets import registry
 from gemmlab.targets.base import Target
 from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
 from gemmlab.targets.written import WriterTarget
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 KEPT_KERNELS = 256
 KEPT_LAYOUTS = 4  # for one pair of shapes
+_COLUMNS = {"device": None, "solution": None, "gflops": float, "us": float, "basis": None}
 
 
 class _Shortcuts(threading.local):
@@ -27,30 +38,138 @@ class _Shortcuts(threading.local):
 class Library:
     """`winners` maps each tuned problem to its candidate, and `sources` to its listing where a user edited that."""
 
+    conflicts: "pd.DataFrame | None" = None  # on the result of `merge`
+    losses: "pd.DataFrame | None" = None  # on the result of `cut`
+
     def __init__(
         self, target: Target, winners: Mapping[Problem, Candidate], *, sources: Mapping[Problem, str] | None = None
     ) -> None:
-        self.target, self._sources = target, dict(sources or {})
+        self.target = target
         self.winners = {problem: dict(candidate) for problem, candidate in winners.items()}
+        edits = {problem: Edit(source) for problem, source in (sources or {}).items()}
+        entries = {problem: Entry(dict(winner), edit=edits.get(problem)) for problem, winner in winners.items()}
+        self._known = Contents(entries, defaults_of(target))
         self._kernels, self._shortcuts = lru_cache(KEPT_KERNELS)(self._write), _Shortcuts()
+
+    @classmethod
+    def load(cls, path: PathLike, *, target: Target | str | None = None, trust_edits: bool = False) -> Self:
+        """Read a saved library, for the target that it was tuned on or else the nearest one that runs here.
+
+        Edited listings are code. Generated kernels take their place unless you pass `trust_edits=True`.
+        """
+        contents, recorded = file.read_library(path)
+        if not isinstance(target, Target):
+            target = placing.running_target(contents, recorded) if target is None else registry.target(target)
+        return cls._placed(placing.trusting(contents, target) if trust_edits is True else contents, target)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the winners, their speeds and their rivals' as YAML."""
+        file.write_library(self._contents(), self.target, path, overwrite=overwrite)
+
+    def cut(self, kernels: int, *, calls: Any = None) -> Self:
+        """A library of at most this many candidates, chosen as `gl.cover` does. Its `losses` tell what that costs.
+
+        `calls` is a workload, a table or a dict by problem, and replaces any counts that the library has.
+        """
+        from gemmlab.libraries import cutting
+
+        before = self._contents() if calls is None else cutting.with_calls(self._contents(), calls)
+        after, losses = cutting.cut(before, self.target, kernels)
+        if lost := [problem for problem in before.entries if problem not in after.entries]:
+            _warn(
+                f"No kernel of the cut suits {len(lost)} of the {len(before.entries)} tuned sizes, such as {lost[0]}. "
+                "Those get the target's first guess, like any size with no valid winner."
+            )
+        library = self._of(after, self.target)
+        library.losses = losses
+        return library
+
+    def merge(self, other: "Library", *, prefer: str | None = None) -> Self:
+        """A library of both one's problems, on this one's target. Its `conflicts` list where the winners differed.
+
+        The faster wins, if both speeds are from one device and on one basis. Otherwise they are not compared, and
+        the winner is the one tuned on this device, then the measured one, then this library's.
+        `prefer` ("self" or "other") overrules all that.
+        """
+        from gemmlab.libraries import merging
+
+        if not isinstance(other, Library):
+            raise InputError(f"merge takes a library, got {type(other).__name__}. Use Library.load or study.library().")
+        ours, theirs = self._contents(), other._contents()
+        if other.target.recipe() != self.target.recipe():
+            theirs = placing.moved(theirs, other.target, self.target)
+        contents, conflicts = merging.merge(ours, theirs, self.target, prefer)
+        origins = dict.fromkeys(e.origin for each in (ours, theirs) for e in each.entries.values() if e.device)
+        if len(origins) > 1:
+            listed = "; ".join(f"{basis} on {device}" for device, basis in origins)
+            _warn(f"These libraries' speeds cannot be compared, and were not: they are {listed}.")
+        library = self._of(contents, self.target)
+        library.conflicts = conflicts
+        return library
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each tuned problem, with its winner, where that was found and how fast it was there."""
+        contents = self._contents()
+
+        def row(entry: Entry) -> dict[str, Any]:
+            us, edit = contents.us(entry), entry.edit and ("withheld" if entry.edit.withheld else "in use")
+            fixed = entry.device, name_of(self.target, entry.winner), entry.gflops_at(us), us, entry.basis
+            known = {name: value for name, value in {"calls": entry.calls, "edit": edit}.items() if value is not None}
+            values = {name: freeze(v) if isinstance(v, list) else v for name, v in entry.winner.items()}
+            return dict(zip(_COLUMNS, fixed, strict=True)) | known | values
+
+        return frame({problem: row(entry) for problem, entry in contents.entries.items()}, _COLUMNS)
 
     def candidate(self, problem: Problem) -> Candidate:
         """The winner of the nearest tuned size that is valid here, or failing that the target's first guess."""
         self.target.require(problem)
-        for tuned in sorted(self.winners, key=lambda tuned: _distance(tuned, problem)):
-            if not self.target.rejections(problem, self.winners[tuned]):
-                return dict(self.winners[tuned])
-        for start in self.target.starts(problem):
-            return start
-        raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
+        return self._nearest(problem)
 
     def kernel(self, problem: Problem) -> Kernel:
         return self._kernels(problem)
 
+    def _nearest(self, problem: Problem) -> Candidate:
+        def choices() -> Iterator[Candidate]:
+            yield from (self.winners[tuned] for tuned in sorted(self.winners, key=lambda t: _distance(t, problem)))
+            yield from self.target.starts(problem)
+
+        for choice in choices():
+            if self._known.suits(self.target, problem, choice):
+                return dict(choice)
+        raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
+
     def _write(self, problem: Problem) -> Kernel:
-        if problem in self._sources and isinstance(self.target, WriterTarget):
-            return self.target.kernel(problem, self.winners[problem], source=self._sources[problem])
-        return self.target.kernel(problem, self.candidate(problem))
+        self.target.require(problem)
+        return self._written(problem)
+
+    def _written(self, problem: Problem) -> Kernel:
+        """The kernel, whether or not this machine could hold the problem."""
+        entry = self._entry(problem) if problem in self.winners else None
+        if entry and entry.edit and not entry.edit.withheld and isinstance(self.target, WriterTarget):
+            return self.target.kernel(problem, entry.winner, source=entry.edit.source)
+        return self.target.kernel(problem, self._nearest(problem))
+
+    def _entry(self, problem: Problem) -> Entry:
+        """`winners` is the user's to change, and what is known about one winner does not hold for another."""
+        known = self._known.entries.get(problem)
+        return known if known and known.winner == self.winners[problem] else Entry(dict(self.winners[problem]))
+
+    def _contents(self) -> Contents:
+        contents = replace(self._known, entries={problem: self._entry(problem) for problem in self.winners})
+        return placing.with_home(contents, self.target)
+
+    @classmethod
+    def _of(cls, contents: Contents, target: Target) -> Self:
+        library = cls(target, {problem: entry.winner for problem, entry in contents.entries.items()})
+        library._known = contents
+        return library
+
+    @classmethod
+    def _placed(cls, contents: Contents, target: Target) -> Self:
+        """As `_of`, with a warning of whatever does not carry over to the target."""
+        if cautions := placing.cautions(contents, target):
+            _warn(" ".join(cautions), depth=1)
+        return cls._of(contents, target)
 
     def matmul(self, x: Any, w: Any, out: Any = None) -> Any:
         """`x @ w`. The first call for a shape writes and assembles its kernel; later ones go straight to it."""
@@ -94,7 +213,13 @@ class Library:
             del known[next(iter(known))]
 
     def __repr__(self) -> str:
-        return f"<Library of {len(self.winners)} tuned size{'s' * (len(self.winners) != 1)} for {self.target.device}>"
+        count, elsewhere = len(self.winners), "; ".join(self._known.elsewhere(self.target))
+        foreign = f", tuned on another device: {elsewhere}" * bool(elsewhere)
+        return f"<Library of {count} tuned size{'s' * (count != 1)} for {self.target.device}{foreign}>"
+
+
+def _warn(message: str, *, depth: int = 0) -> None:
+    warnings.warn(message, LibraryWarning, stacklevel=3 + depth)
 
 
 def _distance(a: Problem, b: Problem) -> tuple[float, bool]:

@@ -273,16 +273,23 @@ class Study:
         won = {history.tasks[row.task]: history.entries[row.entry] for row in ranking.winners(history.rows[:])}
         return {task.problem: entry.solution for task, entry in won.items() if device in (None, task.device)}
 
-    def library(self, *, device: str | None = None) -> "Library":
-        """The winners, ready to multiply. A study of several devices needs `device`."""
+    def library(self, *, device: str | None = None, calls: Any = None) -> "Library":
+        """The winners, ready to multiply, save or export. A study of several devices needs `device`.
+
+        `calls` says how often each problem is called, for a later `cut`: a workload, a table or a dict by problem.
+        """
+        from gemmlab.libraries.contents import defaults_of
+        from gemmlab.libraries.cutting import with_calls
+        from gemmlab.libraries.gathering import gather
         from gemmlab.library import Library
 
-        if not (winners := self.winners(device=device)):
+        if not self.winners(device=device):
             task = next(index for index, task in enumerate(self._history.tasks) if device in (None, task.device))
             raise StudyError(f"There is no winner to make a library of. {progress.why_no_winner(self._history, task)}")
-        candidates = {problem: self.candidate(solution) for problem, solution in winners.items()}
-        sources = {problem: source for problem, solution in winners.items() if (source := self.source(solution))}
-        return Library(self.target, candidates, sources=sources)
+        contents = gather(self._history, device or self._history.facts["devices"][0], defaults_of(self.target))
+        contents = contents if calls is None else with_calls(contents, calls)
+        # On a cluster, only a worker can name the device of the user's own target.
+        return (Library._placed if self.target.recipe() else Library._of)(contents, self.target)
 
     def refresh(self) -> bool:
         """Read whatever another run has added to the file. Returns whether there was anything."""

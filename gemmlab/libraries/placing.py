@@ -1,0 +1,129 @@
+"""The target for a library that was read from a file: the one that it was tuned on, or the nearest that runs here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from gemmlab.device import permitted_cores, recognise
+from gemmlab.errors import GemmlabError, UnsupportedError
+from gemmlab.libraries.contents import Contents, Edit, Entry, defaults_of, listing_digest
+from gemmlab.problem import Problem
+from gemmlab.search.space import Candidate
+from gemmlab.targets import registry
+from gemmlab.targets.base import Job, Measurement, Target
+
+_OF_ONE_MACHINE = ("cores", "ordinal")  # options that name what another machine may lack
+
+
+class AbsentTarget(Target):
+    """Stands for the user's own target, which a file cannot hold."""
+
+    name = "absent"
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
+        raise self._missing()
+
+    def kernel(self, problem: Problem, candidate: Candidate) -> Any:
+        raise self._missing()
+
+    def _missing(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"This library's target ({self.device}) is your own object, which a file cannot hold. "
+            "Pass it again: Library.load(path, target=...)."
+        )
+
+
+def recorded_target(recipe: Mapping[str, Any] | None, spec: Mapping[str, Any] | None, device: str) -> Target:
+    """It writes the kernels that were tuned, whether or not they run here."""
+    if recipe is None:
+        return AbsentTarget(device)
+    if recipe["name"] != "hip" or not spec:
+        return registry.target(**recipe)
+    part, arch = recognise(str(spec.get("name"))), spec.get("architecture", "")
+    return registry.target(arch, **({"part": part.name} if part and part.architecture == arch else {}))
+
+
+def running_target(contents: Contents, recorded: Target) -> Target:
+    """The first choice that runs here. Without a GPU that is none, and the recorded target still writes kernels."""
+    if contents.recipe is None:
+        return recorded
+    portable = {name: value for name, value in contents.recipe.items() if name not in _OF_ONE_MACHINE}
+    choices = [dict(contents.recipe), portable]
+    if "threads" in portable:
+        here = portable | {"threads": min(portable["threads"], permitted_cores())}
+        at_home = any(entry.device == recorded.device for entry in contents.entries.values())
+        choices = [*choices * at_home, here, here | {"name": "cpu"}]
+    elif recorded.name.startswith("sm_"):
+        choices.append({"name": "cuda"})
+    for choice in choices:
+        with suppress(GemmlabError):
+            target = registry.target(**choice)
+            target.require_device()
+            return target
+    return recorded
+
+
+def trusting(contents: Contents, target: Target) -> Contents:
+    """Put the edits to use, but for any whose launch would differ here: it would write past its buffers."""
+
+    def trusted(problem: Problem, entry: Entry) -> Entry:
+        if (
+            entry.edit
+            and entry.edit.made_from
+            and entry.edit.made_from == listing_digest(target, problem, entry.winner)
+        ):
+            return replace(entry, edit=replace(entry.edit, withheld=False))
+        return entry
+
+    return replace(contents, entries={problem: trusted(problem, entry) for problem, entry in contents.entries.items()})
+
+
+def moved(contents: Contents, old: Target, new: Target) -> Contents:
+    """For another target. An edit stays in use only if it was in use, and its launch is the same there."""
+
+    def entry_there(problem: Problem, entry: Entry) -> Entry:
+        if not entry.edit or entry.edit.withheld:
+            return entry
+        was, now = (listing_digest(target, problem, entry.winner) for target in (old, new))
+        return replace(entry, edit=Edit(entry.edit.source, was, withheld=was != now))
+
+    return replace(contents, entries={p: entry_there(p, entry) for p, entry in contents.entries.items()})
+
+
+def with_home(contents: Contents, target: Target) -> Contents:
+    """A library names the target that it was tuned on, until some of its winners are from the one that it is on."""
+    if (recipe := target.recipe()) is None or defaults_of(target) != contents.defaults:
+        return contents
+    if contents.recipe and all(entry.origin != (target.device, target.basis) for entry in contents.entries.values()):
+        return contents
+    return replace(contents, recipe=recipe, spec=target.describe())
+
+
+def cautions(contents: Contents, target: Target) -> list[str]:
+    """What the user should know about using these winners on this target."""
+    said, count = [], len(contents.entries)
+    if elsewhere := contents.elsewhere(target):
+        said.append(
+            f"This library was tuned on another device ({'; '.join(elsewhere)}), and this is {target.device}. "
+            "Its results are right here, but its speeds do not hold."
+        )
+    if unfit := sum(not contents.suits(target, problem, entry.winner) for problem, entry in contents.entries.items()):
+        said.append(
+            f"On {unfit} of its {count} tuned sizes the winner is not valid for {target.name}: the nearest valid one "
+            "takes its place, or else the target's first guess."
+        )
+    if withheld := sum(bool(entry.edit and entry.edit.withheld) for entry in contents.entries.values()):
+        said.append(
+            f"On {withheld} of its {count} tuned sizes the winner is an edited listing, which is code, so the "
+            "generated kernel takes its place. An edit is used only with trust_edits=True (--trust-edits), and only "
+            "where gemmlab still writes the very listing that it was made from."
+        )
+    return said
