@@ -7,7 +7,12 @@ from gemmlab.kernels.cdna.parameters import InstructionFork
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES
 
-TARGETS = {"avx2 and avx512": "avx512", "sm_90a": "sm_90a", "sm_80": "sm_80", "gfx90a, gfx942 and gfx950": "gfx942"}
+TARGETS = {
+    "avx2, avx512 and neon": "avx512",
+    "sm_90a": "sm_90a",
+    "sm_80": "sm_80",
+    "gfx90a, gfx942 and gfx950": "gfx942",
+}
 INTRODUCTION = """# Fork parameters and rules
 
 `docs/parameters.py` writes this page from the declarations that the writers use. A candidate may leave any parameter

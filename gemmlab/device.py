@@ -262,7 +262,8 @@ def cpu_features() -> frozenset[str]:
     if flags & {"avx1.0", "avx1_0"}:
         flags.add("avx")
     if "asimd" in flags or platform.machine().lower() in ("arm64", "aarch64"):
-        flags.add("neon")
+        # Under an emulator, /proc/cpuinfo may describe the x86 machine beneath.
+        flags = flags - set(info.get("flags", "").split()) | {"neon"}
     return frozenset(flags)
 
 

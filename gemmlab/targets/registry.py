@@ -9,7 +9,7 @@ from gemmlab.targets.base import Target
 
 # Each family is a module with a function `create(name, **options)`, imported only when it is asked for.
 _FAMILIES = {
-    "gemmlab.targets.cpu.target": ("cpu", "avx2", "avx512"),
+    "gemmlab.targets.cpu.target": ("cpu", "avx2", "avx512", "neon"),
     "gemmlab.targets.cuda.target": ("cuda", "sm_80", "sm_90a"),
     "gemmlab.targets.cdna.target": ("hip", "gfx90a", "gfx942", "gfx950"),
 }

@@ -2,6 +2,7 @@ import ctypes
 import mmap
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def draw(isa, seed):
     if seed % 3 == 0:
         leading = {f"ld{matrix}": problem.stored(matrix)[2] + rng.randrange(5) for matrix in "abd"}
         problem = gl.Problem(**problem.to_dict() | leading)
-    target = gl.target(isa, threads=rng.choice([1, 2, 3, 8]))
+    target = isa(threads=rng.choice([1, 2, 3, 8]))
     lists = {name: fork.values for name, fork in target.forks.items()} | SMALL
     space = target.space([problem]).replace(lists | {"StreamK": [seed // 4 % 6]})
     return target.kernel(problem, space.sample(1, seed)[0])
@@ -127,12 +128,12 @@ def test_bad_calls_are_refused(cpu):
         cpu.kernel(kernel.problem, {"StreamK": 1, "DebugPersistentKernelLoopForever": 1})(a, a)
 
 
-def test_the_systems_assembler_serves_without_zig(isa, monkeypatch):
+def test_the_systems_assembler_serves_without_zig(monkeypatch):
     if not assemble.shutil.which("cc"):
         pytest.skip("needs cc")
     monkeypatch.setattr(assemble, "find_zig", lambda: None)
     for seed in range(0, 24, 5):
-        kernel = draw(isa, seed)
+        kernel = draw(partial(gl.target, "cpu"), seed)
         p, dtype = kernel.problem, numpy_type(kernel.problem.dtype)
         assert (kernel(np.ones((p.batch, p.m, p.k), dtype), np.ones((p.batch, p.k, p.n), dtype)) == p.k).all()
     monkeypatch.setattr(assemble.shutil, "which", lambda name: None)

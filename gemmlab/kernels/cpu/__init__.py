@@ -1,1 +1,1 @@
-"""The CPU writer: Goto's blocked GEMM as the tile body, in x86-64 assembly."""
+"""The CPU writer: Goto's blocked GEMM as the tile body, in x86-64 or AArch64 assembly."""

@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 
 from gemmlab.kernels.cpu.plan import Plan
+from gemmlab.kernels.cpu.scalars import Address
+from gemmlab.kernels.cpu.vectors import Run, Shuffle, Vectors, Walk
 from gemmlab.kernels.cpu.x86 import X86, at
 
 PREFIXES = {16: "xmm", 32: "ymm", 64: "zmm"}
-Shuffle = tuple[str, *tuple[str, ...]]  # an opcode, and its selector if it has one
 
 
-class Avx:
-    """Vector registers are given by number. `lanes` is how many elements of a vector exist in memory."""
+def _at(address: Address) -> str:
+    return at(address.base, address.offset)
 
+
+class Avx(Vectors):
     def __init__(self, ops: X86, plan: Plan) -> None:
-        self.ops, self.code = ops, ops.code
-        self.bytes, self.lanes, self.element = plan.isa.vector_bytes, plan.lanes, plan.element
+        super().__init__(ops, plan)
         self.has_masks = self.bytes == 64
         self.packed, self.scalar = ("ps", "ss") if self.element == 4 else ("pd", "sd")
-        self._uses_mask_table = False
+        self._mask_table = ""
 
     def name(self, register: int, lanes: int | None = None) -> str:
         """The register, or the narrowest part of it that holds `lanes`."""
@@ -29,45 +31,64 @@ class Avx:
     def is_ragged(self, lanes: int) -> bool:
         return self._width(lanes) != lanes * self.element
 
-    # Memory. A ragged vector goes through a mask, so nothing past a matrix's edge is ever touched.
+    # Memory. A ragged vector goes through a mask.
 
     def set_mask(self, lanes: int) -> None:
-        """Prepare for loads and stores of this many lanes."""
         if self.has_masks and self.is_ragged(lanes):
             self.code("mov", "eax", f"0b{'1' * lanes}")
             self.code("kmovw", "k1", "eax", note=f"only {lanes} of the lanes exist")
 
     def _fetch_mask(self, register: int, lanes: int) -> str:
         """AVX2 has no mask registers: a window onto a table of ones and zeros serves."""
-        self._uses_mask_table = True
+        self._mask_table = self._mask_table or self.code.new_label("LaneMasks")
         mask = self.name(register, lanes)
-        self.code("vmovups", mask, at("rip + LaneMasks", self.bytes - lanes * self.element))
+        self.code("vmovups", mask, at(f"rip + {self._mask_table}", self.bytes - lanes * self.element))
         return mask
 
-    def load(self, register: int, address: str, lanes: int, note: str = "") -> None:
-        """Lanes past `lanes` become zero."""
-        to = self.name(register, lanes)
+    def load(self, register: int, address: Address, lanes: int, note: str = "") -> None:
+        to, source = self.name(register, lanes), _at(address)
         if not self.is_ragged(lanes):
-            self.code(f"vmovu{self.packed}", to, address, note=note)
+            self.code(f"vmovu{self.packed}", to, source, note=note)
         elif self.has_masks:
-            self.code(f"vmovu{self.packed}", f"{to}{{k1}}{{z}}", address, note=note)
+            self.code(f"vmovu{self.packed}", f"{to}{{k1}}{{z}}", source, note=note)
         else:
-            self.code(f"vmaskmov{self.packed}", to, self._fetch_mask(register, lanes), address, note=note)
+            self.code(f"vmaskmov{self.packed}", to, self._fetch_mask(register, lanes), source, note=note)
 
-    def store(self, address: str, register: int, lanes: int, spare: int) -> None:
+    def _store(self, address: Address, register: int, lanes: int, spare: int) -> None:
+        to, source = _at(address), self.name(register, lanes)
         if not self.is_ragged(lanes):
             self.store_over(address, register, lanes)
         elif self.has_masks:
-            self.code(f"vmovu{self.packed}", f"{address}{{k1}}", self.name(register, lanes))
+            self.code(f"vmovu{self.packed}", f"{to}{{k1}}", source)
         else:
-            self.code(f"vmaskmov{self.packed}", address, self._fetch_mask(spare, lanes), self.name(register, lanes))
+            self.code(f"vmaskmov{self.packed}", to, self._fetch_mask(spare, lanes), source)
 
-    def store_over(self, address: str, register: int, lanes: int | None = None, note: str = "") -> None:
-        """Store at least `lanes`, to a buffer of ours where it does no harm to run over."""
-        self.code(f"vmovu{self.packed}", address, self.name(register, lanes), note=note)
+    def store_over(self, address: Address, register: int, lanes: int | None = None, note: str = "") -> None:
+        self.code(f"vmovu{self.packed}", _at(address), self.name(register, lanes), note=note)
 
-    def broadcast(self, register: int, address: str, note: str = "") -> None:
+    def _nth(self, address: Address, index: int) -> Address:
+        return Address(address.base, address.offset + index * self.bytes)
+
+    def load_run(self, run: Run, address: Address, note: str = "", copy: Address | None = None) -> None:
+        for index, (register, lanes) in enumerate(run):
+            self.load(register, self._nth(address, index), lanes, note.format(index * self.lanes))
+            if copy:
+                self.store_over(self._nth(copy, index), register, note="pack it on the way")
+
+    def store_run(self, address: Address, run: Run, spare: int) -> None:
+        for index, (register, lanes) in enumerate(run):
+            self._store(self._nth(address, index), register, lanes, spare)
+
+    def copy(self, to: Address, source: Address, elements: int) -> None:
+        for index, lanes in self.run(0, elements):
+            self.load(0, self._nth(source, index), lanes)
+            self.store_over(self._nth(to, index), 0, lanes)
+
+    def _broadcast(self, register: int, address: str, note: str = "") -> None:
         self.code(f"vbroadcast{self.scalar}", self.name(register), f"{self._word} {address}", note=note)
+
+    def broadcast_variable(self, register: int, variable: str) -> None:
+        self._broadcast(register, self.code.registers[variable].removeprefix("qword ptr "))
 
     @property
     def _word(self) -> str:
@@ -77,10 +98,10 @@ class Avx:
         self.code("vzeroupper", note="the caller may use SSE, which dirty upper halves would slow")
 
     def constants(self) -> None:
-        if self._uses_mask_table:
+        if self._mask_table:
             with self.code.section("Constants"):
                 self.code.directive(".p2align 6")
-                self.code.label("LaneMasks")
+                self.code.place(self._mask_table)
                 self.code.directive(f".fill {self.bytes}, 1, 0xff")
                 self.code.directive(f".fill {self.bytes}, 1, 0")
 
@@ -96,50 +117,43 @@ class Avx:
     def fma(self, total: int, a: int, b: int) -> None:
         self.code(f"vfmadd231{self.packed}", self.name(total), self.name(a), self.name(b))
 
-    def fma_load(self, total: int, a: int, address: str, lanes: int, spare: int) -> None:
+    def fma_load(self, total: int, a: int, address: Address, lanes: int, spare: int) -> None:
         """A whole vector is multiplied straight from memory."""
         if lanes == self.lanes:
-            self.code(f"vfmadd231{self.packed}", self.name(total), self.name(a), address)
+            self.code(f"vfmadd231{self.packed}", self.name(total), self.name(a), _at(address))
         else:
-            self.load(spare, address, lanes)
-            self.fma(total, a, spare)
+            super().fma_load(total, a, address, lanes, spare)
 
-    def fma_broadcast(self, total: int, a: int, address: str, note: str = "") -> None:
-        """AVX-512 can broadcast an operand on its way in from memory."""
-        operand = f"{self._word} {address}{{1to{self.lanes}}}"
-        self.code(f"vfmadd231{self.packed}", self.name(total), self.name(a), operand, note=note)
+    def outer_product(self, sums: Sequence[range], b_registers: range, b: Walk, k: int, depth: int) -> None:
+        """Each value of B is broadcast. AVX-512 can do that on its way in from memory, which suits a single use."""
+        for column, totals in enumerate(sums):
+            address, note = _at(b.take(column, k)), f"B[k+{k}, {column}]"
+            if len(totals) == 1 and self.has_masks:
+                operand = f"{self._word} {address}{{1to{self.lanes}}}"
+                self.code(f"vfmadd231{self.packed}", self.name(totals[0]), self.name(0), operand, note=note)
+                continue
+            self._broadcast(register := b_registers[column % len(b_registers)], address, note)
+            for a, total in enumerate(totals):
+                self.fma(total, a, register)
 
-    # Butterflies. Each stage interleaves pairs of registers at twice the grain of the stage before.
+    # Butterflies
 
-    def _stages(self) -> list[tuple[Shuffle, Shuffle]]:
+    def stages(self) -> list[tuple[Shuffle, Shuffle]]:
         floats: list[tuple[Shuffle, Shuffle]] = [(("vunpcklps",), ("vunpckhps",))] if self.element == 4 else []
         doubles = [(("vunpcklpd",), ("vunpckhpd",))]
         if self.bytes == 32:
             return [*floats, *doubles, (("vperm2f128", "0x20"), ("vperm2f128", "0x31"))]
         return [*floats, *doubles, *[(("vshuff32x4", "0x88"), ("vshuff32x4", "0xdd"))] * 2]
 
-    def _shuffle(self, shuffle: Shuffle, to: int, a: int, b: int) -> None:
+    def shuffle(self, shuffle: Shuffle, to: int, a: int, b: int) -> None:
         self.code(shuffle[0], self.name(to), self.name(a), self.name(b), *shuffle[1:])
 
-    def transpose(self) -> list[int]:
-        """Transpose the square in the first `lanes` registers, using as many more. Returns its new rows."""
-        rows, spare = list(range(self.lanes)), list(range(self.lanes, 2 * self.lanes))
-        half = self.lanes // 2
-        for low, high in self._stages():
-            for pair in range(half):
-                self._shuffle(low, spare[pair], rows[2 * pair], rows[2 * pair + 1])
-                self._shuffle(high, spare[half + pair], rows[2 * pair], rows[2 * pair + 1])
-            rows, spare = spare, rows
-        # The two unpack stages of f32 leave the middle two of every four rows exchanged.
-        order = (0, 2, 1, 3) if self.element == 4 else (0, 1, 2, 3)
-        return [rows[row - row % 4 + order[row % 4]] for row in range(self.lanes)]
-
     def sum_lanes(self, registers: Sequence[int], spare: int) -> None:
-        """Leave the sum of register i's lanes in lane i of the first: a transpose that adds as it goes."""
-        for low, high in self._stages():
+        """A transpose that adds as it goes."""
+        for low, high in self.stages():
             for index in range(0, len(registers), 2):
                 a, b = registers[index], registers[min(index + 1, len(registers) - 1)]
-                self._shuffle(low, spare, a, b)
-                self._shuffle(high, a, a, b)
+                self.shuffle(low, spare, a, b)
+                self.shuffle(high, a, a, b)
                 self.code(f"vadd{self.packed}", self.name(a), self.name(a), self.name(spare))
             registers = registers[::2]

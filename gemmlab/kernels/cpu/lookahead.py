@@ -5,13 +5,13 @@ register tiles prefetches one part of a later block, at the variable `ahead_tile
 """
 
 from gemmlab.kernels.cpu.plan import Plan
-from gemmlab.kernels.cpu.x86 import X86
+from gemmlab.kernels.cpu.scalars import CpuScalars
 
 
 class Lookahead:
     """Each method writes nothing where the parameter is 0."""
 
-    def __init__(self, ops: X86, plan: Plan) -> None:
+    def __init__(self, ops: CpuScalars, plan: Plan) -> None:
         self.ops, self.code, self.plan, self.distance = ops, ops.code, plan, plan.prefetch_next_a
 
     def start(self) -> None:

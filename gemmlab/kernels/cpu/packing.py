@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from gemmlab.kernels.cpu.avx import Avx
 from gemmlab.kernels.cpu.plan import LINE, View
-from gemmlab.kernels.cpu.x86 import at
+from gemmlab.kernels.cpu.scalars import Address
+from gemmlab.kernels.cpu.vectors import Vectors
 
 COPY_DEPTH = 4  # a plain copy reads this many columns side by side
 COPY_AHEAD = 8  # and prefetches this many on, since a block's columns end before the hardware sees a stream in them
@@ -13,7 +13,7 @@ PREFETCH_BYTES = 256
 
 @dataclass
 class Packer:
-    vectors: Avx
+    vectors: Vectors
     source: View
     panels: View
     width: int  # rows of A, or columns of B, in a panel
@@ -22,7 +22,7 @@ class Packer:
 
     def __post_init__(self) -> None:
         self.ops = self.vectors.ops
-        self.read, self.write = self.ops.register("pack_from", "rsi"), self.ops.register("pack_to", "rdi")
+        self.read, self.write = self.ops.register("pack_from"), self.ops.register("pack_to")
 
     def pack(self, origin: str, buffer: str, extent: str, depth: str) -> None:
         """Two loops cut the block into patches. The inner one follows the source's contiguous axis."""
@@ -31,8 +31,8 @@ class Packer:
         across = _Axis("PackPanels", extent, self.extents, self.width, source.panel, panels.panel)
         along = _Axis("PackDepth", depth, self.depths, step, step * source.k, step * panels.k)
         outer, inner = (across, along) if source.along_k else (along, across)
-        read, write = ops.register("strip_from", "r8"), ops.register("strip_to", "r9")
-        outer_left, inner_left = ops.register("strips_left", "r12"), ops.register("patches_left", "r13")
+        read, write = ops.register("strip_from"), ops.register("strip_to")
+        outer_left, inner_left = ops.register("strips_left"), ops.register("patches_left")
 
         def strip(outer_size: int) -> None:
             def patch(inner_size: int) -> None:
@@ -50,7 +50,8 @@ class Packer:
         ops.move(read, origin)
         ops.move(write, buffer)
         ops.move(outer_left, outer.extent)
-        ops.strips(outer.name, outer_left, outer.extents, outer.step, strip)
+        with ops.hot_loop():
+            ops.strips(outer.name, outer_left, outer.extents, outer.step, strip)
 
     def _patch(self, width: int, depth: int) -> None:
         """Move `width`×`depth` elements, a square of vectors at a time."""
@@ -60,27 +61,28 @@ class Packer:
         if not transposes and not self.source.along_k:
             v.set_mask(squares[-1][1])
             for k in range(depth):
-                for first, lanes in squares:
-                    v.load(0, at(self.read, first * v.element + k * self.source.k), lanes)
-                    v.store_over(at(self.write, first * v.element + k * self.panels.k), 0, lanes)
+                v.copy(Address(self.write, k * self.panels.k), Address(self.read, k * self.source.k), width)
                 for line in range(0, width * v.element, LINE):
                     if (ahead := line + (k + COPY_AHEAD) * self.source.k) < 2**31:  # a hint out of reach is left out
-                        v.code("prefetcht0", at(self.read, ahead))
+                        self.ops.prefetch(Address(self.read, ahead))
             return
         for first, count in squares:
             reads, lanes = _vectors(self.source, first, count, depth)
             v.set_mask(lanes)
             for register, offset in enumerate(reads):
-                v.load(register, at(self.read, offset), lanes)
+                v.load(register, Address(self.read, offset), lanes)
                 if lanes * v.element * 2 >= LINE:
-                    v.code("prefetcht0", at(self.read, offset + PREFETCH_BYTES))
+                    self.ops.prefetch(Address(self.read, offset + PREFETCH_BYTES))
             rows = list(range(v.lanes))
             if transposes:
                 for register in rows[len(reads) :]:
                     v.zero(register)
                 rows = v.transpose()
             for register, offset in zip(rows, _vectors(self.panels, first, count, depth)[0], strict=False):
-                v.store_over(at(self.write, offset), register)
+                if self.panels.along_k or self.width % v.lanes == 0:
+                    v.store_over(Address(self.write, offset), register)
+                else:  # the excess would land on what an earlier square stored
+                    v.store_run(Address(self.write, offset), [(register, count)], spare=2 * v.lanes)
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from gemmlab.kernels.cpu.system import LINUX, System
 from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
 from gemmlab.problem import ELEMENT_BYTES, Problem
@@ -13,18 +14,26 @@ LINE = 64  # bytes in a cache line
 
 class Isa(NamedTuple):
     name: str
+    machine: str
     vector_bytes: int
     registers: int
     features: frozenset[str]
+    by_element: bool = False  # whether a multiply-add takes one lane of a register, so that B needs no broadcast
+    system: System = LINUX
+
+    @property
+    def triple(self) -> str:
+        return f"{self.machine}-{self.system.triple}"
 
 
-AVX2 = Isa("avx2", 32, 16, frozenset({"avx2", "fma"}))
-AVX512 = Isa("avx512", 64, 32, frozenset({"avx2", "fma", "avx512f", "avx512vl"}))
+AVX2 = Isa("avx2", "x86_64", 32, 16, frozenset({"avx2", "fma"}))
+AVX512 = Isa("avx512", "x86_64", 64, 32, frozenset({"avx2", "fma", "avx512f", "avx512vl"}))
+NEON = Isa("neon", "aarch64", 16, 32, frozenset({"neon"}), by_element=True)
 
 FORKS = declare(
     Fork(
         "VectorAxis", "VA", "M", ("M", "K"),
-        "What a vector runs along. M: outer products of A's columns and broadcasts of B. "
+        "What a vector runs along. M: outer products of A's columns and B's rows. "
         "K: dot products, which suit operands stored along K and waste no lanes on a ragged M.",
     ),
     Fork(
@@ -56,7 +65,11 @@ FORKS = declare(
         "0: read A where it lies. 1: copy each block into aligned, contiguous panels first. "
         "2: make that copy while multiplying the first columns, unless it needs a transpose.",
     ),
-    Fork("PackB", "PB", 0, (0, 1), "0: read B where it lies. 1: copy each iteration's rows into panels first."),
+    Fork(
+        "PackB", "PB", 0, (0, 1),
+        "0: read B where it lies. 1: copy each iteration's rows into panels first. "
+        "NEON's outer products then need a register for each vector of a row, rather than for each column.",
+    ),
     Fork("PrefetchA", "PFA", 0, (0, 4, 8, 16, 32), "Prefetch A this many steps ahead along K.", range(1025)),
     Fork("PrefetchB", "PFB", 0, (0, 16, 64), "Prefetch B this many steps ahead along K.", range(1025)),
     Fork(
@@ -146,9 +159,16 @@ class Plan:
         return self.mr if self.dot else self.mr // self.lanes
 
     @property
+    def b_registers(self) -> int:
+        """One value or vector of B at a time; or to multiply by element, all the vectors that cross a row."""
+        if self.dot or not self.isa.by_element:
+            return 1
+        return self.nr if self.b.along_k and not self.pack_b else ceil_div(self.nr, self.lanes)
+
+    @property
     def registers(self) -> int:
-        """The accumulators, a column of A and one value of B."""
-        return self.height * self.nr + self.height + 1
+        """The accumulators, a column of A and some of B."""
+        return self.height * self.nr + self.height + self.b_registers
 
     @property
     def a(self) -> View:
@@ -164,8 +184,8 @@ class Plan:
 
     @property
     def packed_b(self) -> View:
-        """Broadcasts can read either layout, so for outer products B keeps its own and is never transposed."""
-        return self._packed(self.dot or self.b.along_k, self.nr)
+        """Broadcasts read either layout, so B keeps its own. To multiply by element, whole rows take less room."""
+        return self._packed(self.dot or (self.b.along_k and not self.isa.by_element), self.nr)
 
     def _in_place(self, matrix: str, along_k: bool, width: int) -> View:
         leading = self.problem.stored(matrix)[2] * self.element
@@ -233,14 +253,15 @@ def _contiguous(plan: Plan) -> str | None:
 RULES: tuple[Rule[Plan], ...] = (
     Rule(
         "registers",
-        "The accumulators, a column of A and a value of B must all be in vector registers.",
+        "The accumulators, a column of A and a value of B (for NEON's outer products, a row) must all be in vector "
+        "registers.",
         lambda plan: at_most(plan.registers, plan.isa.registers, "vector registers"),
     ),
     Rule("contiguous vectors", "A vector load reads neighbours; otherwise packing must transpose first.", _contiguous),
     Rule(
         "dot rows",
-        "A column of dot products is summed into one vector.",
-        lambda plan: at_most(plan.mr, plan.lanes, "lanes") if plan.dot else None,
+        "A column of dot products is summed into one vector, or into two that hold two values each.",
+        lambda plan: at_most(plan.mr, max(plan.lanes, 4), "lanes") if plan.dot else None,
     ),
     Rule(
         "scratch",
@@ -249,8 +270,8 @@ RULES: tuple[Rule[Plan], ...] = (
     ),
     Rule(
         "displacement",
-        "Strides are written into addresses, whose displacement has 32 bits.",
-        lambda plan: at_most(plan.reach, 2**31 - 1, "bytes of displacement"),
+        "On x86-64, strides are written into addresses, whose displacement has 32 bits.",
+        lambda plan: at_most(plan.reach, 2**31 - 1, "bytes of displacement") if plan.isa.machine == "x86_64" else None,
     ),
     *SCHEDULE_RULES,
 )

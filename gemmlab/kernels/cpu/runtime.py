@@ -4,7 +4,9 @@ A launch offers its workers to a pool. Every thread, the caller included, claims
 An owner waits only for higher workers, which have all been claimed, so a launch ends on any number of threads.
 """
 
-from gemmlab.kernels.cpu.x86 import X86
+from gemmlab.kernels.cpu import machines
+from gemmlab.kernels.cpu.plan import Isa
+from gemmlab.kernels.cpu.scalars import CpuScalars
 from gemmlab.kernels.listing import Listing
 
 # A launch block is these 64-bit words, and then a description of each of the three arrays.
@@ -26,8 +28,8 @@ TYPE, DATA, NDIM, SHAPE, STRIDES, DTYPE, ARRAY_FLAGS = 8, 16, 24, 32, 40, 56, 64
 WRITEABLE = 0x400
 
 
-def write_runtime() -> Listing:
-    ops = X86(Listing("runtime", __doc__ or ""), BLOCK_FIELDS)
+def write_runtime(isa: Isa) -> Listing:
+    ops = machines.scalars(isa, "runtime", __doc__ or "", BLOCK_FIELDS)
     for write in _work, _serve, _share, _run, _run_arrays:
         write(ops)
     with ops.function("gemmlab_clock"):
@@ -39,13 +41,13 @@ def _local(name: str) -> str:
     return f"Local_{name}"
 
 
-def _entry(ops: X86, name: str) -> None:
+def _entry(ops: CpuScalars, name: str) -> None:
     """A label beside an exported function, for calls from within this file."""
     ops.code.directive(".p2align 6")
-    ops.code.label(_local(name))
+    ops.code.place(_local(name))
 
 
-def _work(ops: X86) -> None:
+def _work(ops: CpuScalars) -> None:
     """work(pool, thread): run workers until none is left to claim."""
     worker, job, kernel = map(ops.variable, ("worker", "job", "kernel"))
     _entry(ops, "work")
@@ -61,7 +63,7 @@ def _work(ops: X86) -> None:
             ops.branch(again, worker, ">", 0)
 
 
-def _serve(ops: X86) -> None:
+def _serve(ops: CpuScalars) -> None:
     """serve(pool, thread): a pool thread's whole life."""
     patience, seen = ops.variable("patience"), ops.variable("seen")
     with ops.function("gemmlab_serve", "thread"):
@@ -82,7 +84,7 @@ def _serve(ops: X86) -> None:
         ops.jump(awake)
 
 
-def _share(ops: X86) -> None:
+def _share(ops: CpuScalars) -> None:
     """share(pool, launch, workers): run a launch on the pool. Returns 0, having done nothing, if it is in use."""
     seen, asleep, shared = map(ops.variable, ("seen", "asleep", "shared"))
     _entry(ops, "share")
@@ -108,7 +110,7 @@ def _share(ops: X86) -> None:
         ops.result(shared)
 
 
-def _run(ops: X86) -> None:
+def _run(ops: CpuScalars) -> None:
     """run(launch): on its pool if it has one and that is free, and otherwise on this thread alone."""
     worker = ops.variable("worker")
     _entry(ops, "run")
@@ -116,7 +118,7 @@ def _run(ops: X86) -> None:
         done = ops.code.new_label("Ran")
         with ops.when(ops.field("pool"), "!=", 0, "Alone"):
             ops.call(_local("share"), ops.field("pool"), "launch", ops.field("workers"))
-            ops.branch(done, "rax", "!=", 0)
+            ops.branch(done, ops.returned, "!=", 0)
         ops.move(worker, ops.field("workers"))
         again = ops.code.label("NextWorker")
         ops.compute(worker, worker, "-", 1)
@@ -125,7 +127,7 @@ def _run(ops: X86) -> None:
         ops.code.place(done)
 
 
-def _run_arrays(ops: X86) -> None:
+def _run_arrays(ops: CpuScalars) -> None:
     """run_arrays(a, b, d): run on three NumPy arrays if they are laid out as described. Returns whether it did.
 
     It is a Python builtin, bound to the array that holds a launch block. Checking in Python, and calling through
@@ -148,7 +150,7 @@ def _run_arrays(ops: X86) -> None:
                 ops.compute(value, ops.field("d"), "+", ops.field("d_span"))
                 ops.branch(refused, ops.field(array), "<", value, "the output overlaps this input")
         ops.call(ops.field("PyEval_SaveThread"), note="let other Python threads run")
-        ops.move(value, "rax")
+        ops.move(value, ops.returned)
         ops.call(_local("run"), "launch")
         ops.call(ops.field("PyEval_RestoreThread"), value)
         ops.move(ran, 1)
@@ -156,7 +158,7 @@ def _run_arrays(ops: X86) -> None:
         ops.call(ops.field("PyBool_FromLong"), ran)
 
 
-def _check_array(ops: X86, array: str, refused: str) -> None:
+def _check_array(ops: CpuScalars, array: str, refused: str) -> None:
     value, pointer, checked = ops.variable("value"), f"{array}_array", ops.code.new_label("ArrayChecked")
     for offset, field in (TYPE, "array_type"), (DTYPE, f"{array}_dtype"), (NDIM, f"{array}_ndim"):
         ops.load(value, pointer, offset)

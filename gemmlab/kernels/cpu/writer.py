@@ -8,29 +8,27 @@
 Sizes and strides are constants, so the hot loops test for no edge: each ragged shape has its own code.
 """
 
-from gemmlab.kernels.cpu.avx import Avx
+from gemmlab.kernels.cpu import machines
 from gemmlab.kernels.cpu.lookahead import Lookahead
 from gemmlab.kernels.cpu.packing import Packer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.register_tile import ONE, RegisterTile, update
 from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS
-from gemmlab.kernels.cpu.x86 import X86, at
+from gemmlab.kernels.cpu.scalars import Address
+from gemmlab.kernels.cpu.vectors import Vectors
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.persistent import PersistentLoop
 from gemmlab.kernels.scalars import Value
 from gemmlab.kernels.tile import TileBody, WorkItem
 
-HOT_REGISTERS = {
-    "a_tile": "r8", "b_tile": "r9", "d_tile": "r10", "d_column": "r11", "d_stride": "rbx",
-    "rows_left": "r12", "columns_left": "r13", "a_copy": "r14",
-}  # fmt: skip
+HOT_REGISTERS = ("a_tile", "b_tile", "d_tile", "d_column", "d_stride", "rows_left", "columns_left", "a_copy")
 
 
 def write(plan: Plan, *, traced: bool = False) -> Listing:
     note = f"D = alpha·op(A)·op(B) + beta·D for {plan.problem}, column-major, in {plan.isa.name}.\n"
-    code = Listing("gemm", note + f"void gemm(launch, worker, thread) is called for {plan.schedule.workers} worker(s).")
-    ops = X86(code, LAUNCH_FIELDS)
-    vectors = Avx(ops, plan)
+    note += f"void gemm(launch, worker, thread) is called for {plan.schedule.workers} worker(s)."
+    ops = machines.scalars(plan.isa, "gemm", note, LAUNCH_FIELDS)
+    vectors = machines.vectors(ops, plan)
     with ops.function("gemm", "worker", "thread"):
         if plan.schedule.mode == 5:
             ops.move(ops.variable("dynamic"), ops.field("dynamic"))
@@ -38,7 +36,7 @@ def write(plan: Plan, *, traced: bool = False) -> Listing:
         PersistentLoop(ops, plan.schedule, body, traced=traced).write()
         vectors.finish()
     vectors.constants()
-    return code
+    return ops.code
 
 
 def pieces(totals: set[int], size: int) -> set[int]:
@@ -49,13 +47,13 @@ def pieces(totals: set[int], size: int) -> set[int]:
 class BlockedTile(TileBody):
     """Sums live in memory between iterations: in D, or in the item's slot. So `save` and `store` have nothing to do."""
 
-    def __init__(self, vectors: Avx, plan: Plan) -> None:
+    def __init__(self, vectors: Vectors, plan: Plan) -> None:
         self.vectors, self.ops, self.code, self.plan = vectors, vectors.ops, vectors.code, plan
         self.rows, self.columns = pieces({plan.problem.m}, plan.tile_m), pieces({plan.problem.n}, plan.tile_n)
         self.blocks, self.depths = pieces(self.rows, plan.block_m), pieces({plan.problem.k}, plan.depth)
         self.lookahead = Lookahead(self.ops, plan)
-        for name, physical in HOT_REGISTERS.items():
-            self.ops.register(name, physical)
+        for name in HOT_REGISTERS:
+            self.ops.register(name)
         for name in ("rows", "columns", "depth", "scale", "keep", "d_matrix"):
             self.ops.variable(name)
         if plan.scratch_bytes:
@@ -69,8 +67,8 @@ class BlockedTile(TileBody):
         ops.move(to, base)
         for index, stride in terms:
             if stride:
-                ops.compute("rcx", index, "*", stride)
-                ops.compute(to, to, "+", "rcx")
+                ops.compute(ops.temporary, index, "*", stride)
+                ops.compute(to, to, "+", ops.temporary)
         return to
 
     def _batch_stride(self, matrix: str) -> int:
@@ -185,8 +183,8 @@ class BlockedTile(TileBody):
         ops.move("rows_left", "block_rows")
         ops.strips("RowLoop", "rows_left", self.blocks, plan.mr, register_tile)
         ops.compute("b_tile", "b_tile", "+", (plan.packed_b if plan.pack_b else plan.b).panel, "the next columns")
-        ops.compute("rcx", "d_stride", "*", plan.nr)
-        ops.compute("d_column", "d_column", "+", "rcx")
+        ops.compute(ops.temporary, "d_stride", "*", plan.nr)
+        ops.compute("d_column", "d_column", "+", ops.temporary)
 
     def restart(self, item: WorkItem) -> None:
         ops = self.ops
@@ -199,10 +197,9 @@ class BlockedTile(TileBody):
         ops, v, plan = self.ops, self.vectors, self.plan
 
         def strip(rows: int) -> None:
-            column = [(2 + i, min(plan.lanes, rows - row)) for i, row in enumerate(range(0, rows, plan.lanes))]
+            column = v.run(2, rows)
             v.set_mask(column[-1][1])
-            for index, (register, lanes) in enumerate(column):
-                v.load(register, at("a_tile", index * v.bytes), lanes)
+            v.load_run(column, Address("a_tile"))
             update(v, [column])
             ops.compute("a_tile", "a_tile", "+", rows * plan.element)
             ops.compute("d_tile", "d_tile", "+", rows * plan.element)

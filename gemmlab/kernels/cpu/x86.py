@@ -1,87 +1,59 @@
 """x86-64's scalar operations, in Intel syntax, for the System V calling convention.
 
-The hot loops name their own registers. All other variables live in the stack frame and pass through rax.
+Variables in the stack frame pass through rax.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import ClassVar
 
-from gemmlab.kernels.listing import Listing
-from gemmlab.kernels.scalars import Operator, Scalars, Value
+from gemmlab.kernels.cpu.scalars import SPINS_PER_YIELD, Address, CpuScalars, Hint
+from gemmlab.kernels.listing import Section
+from gemmlab.kernels.scalars import Operator, Value
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.trace import ROW_BYTES
 
-ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx")
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 JUMPS = {"==": "je", "!=": "jne", "<": "jl", "<=": "jle", ">": "jg", ">=": "jge"}
-SPINS_PER_YIELD = 256
+HINTS = {"soon": "prefetcht0", "later": "prefetcht1", "to write": "prefetchw"}
 
 
 def at(base: str, offset: int = 0) -> str:
     return f"[{base} {'+' if offset > 0 else '-'} {abs(offset)}]" if offset else f"[{base}]"
 
 
-class X86(Scalars):
-    """`fields` names the 64-bit words of the block that every function takes as its first argument."""
+class X86(CpuScalars):
+    roles: ClassVar = {
+        "launch": "rbp", "a_tile": "r8", "b_tile": "r9", "d_tile": "r10", "d_column": "r11", "d_stride": "rbx",
+        "rows_left": "r12", "columns_left": "r13", "a_copy": "r14",
+        "a_k": "rsi", "b_k": "rdi", "k_left": "rcx", "ahead_k": "rdx", "copy_k": "r15",
+        "pack_from": "rsi", "pack_to": "rdi", "strip_from": "r8", "strip_to": "r9",
+        "strips_left": "r12", "patches_left": "r13",
+    }  # fmt: skip
+    arguments = ("rdi", "rsi", "rdx", "rcx")
+    returned, cursor, temporary = "rax", "rax", "rcx"
+    syntax = (".intel_syntax noprefix",)
 
-    def __init__(self, code: Listing, fields: Sequence[str]) -> None:
-        super().__init__(code)
-        self._frame = 0
-        with code.section("Names", "The preprocessor replaces each with its register or address.") as self._names:
-            code.directive(".intel_syntax noprefix")
-            code.directive('.section .note.GNU-stack, "", @progbits')
-            code.directive(".text")
-        self.register("launch", "rbp")
-        self._fields = list(fields)
+    # Memory and functions
 
-    # Where values live
+    def word(self, base: str | None, offset: int) -> str:
+        return f"qword ptr {at(base or 'rsp', offset)}"
 
-    def register(self, name: str, physical: str) -> str:
-        if name not in self.code.registers:
-            self.code.registers[name] = physical
-            with self.code.reopen(self._names):
-                self.code.directive(f"#define {name:<16} {physical}")
-        return name
-
-    def variable(self, name: str) -> str:
-        if name not in self.code.registers:
-            self.register(name, f"qword ptr {at('rsp', self._frame)}")
-            self._frame += 8
-        return name
-
-    def field(self, name: str) -> str:
-        return self.register(f"arg_{name}", f"qword ptr {at('launch', 8 * self._fields.index(name))}")
-
-    def address(self, variable: str) -> str:
-        return self.code.registers[variable].removeprefix("qword ptr ")
-
-    def _in_memory(self, value: Value) -> bool:
-        return isinstance(value, str) and self.code.registers.get(value, "").startswith("qword")
+    def prefetch(self, address: Address, hint: Hint = "soon", forks: tuple[str, ...] = ()) -> None:
+        self.code(HINTS[hint], at(address.base, address.offset), forks=forks)
 
     def _source(self, value: Value, destination: Value) -> Value:
         """`value` as a second operand: an instruction takes one memory operand, and constants of 32 bits."""
         wide = isinstance(value, int) and not -(2**31) <= value < 2**31
-        if wide or (self._in_memory(value) and self._in_memory(destination)):
+        if wide or (self.in_memory(value) and self.in_memory(destination)):
             self.code("mov", "rdx", value)
             return "rdx"
         return value
 
-    @contextmanager
-    def function(self, name: str, *parameters: str) -> Iterator[None]:
-        """A C function of the launch block and then these variables. It returns what `result` last set."""
-        code = self.code
-        with code.section("Prologue") as prologue:
-            code.directive(f".globl {name}")
-            code.directive(".p2align 6")
-            code.label(name)
+    def frame(self, prologue: Section) -> None:
+        code, frame = self.code, self._frame | 8  # an odd number of words realigns the stack to 16 bytes, for calls
+        with code.reopen(prologue):
             for register in CALLEE_SAVED:
                 code("push", register)
-        with code.section("Arguments"):
-            for parameter, register in zip(("launch", *parameters), ARGUMENT_REGISTERS, strict=False):
-                code("mov", self.variable(parameter), register)
-        yield
-        frame = self._frame | 8  # an odd number of words realigns the stack to 16 bytes, for calls
-        with code.reopen(prologue):
             code("sub", "rsp", frame, note="room for the variables")
         with code.section("Return"):
             code("add", "rsp", frame)
@@ -89,11 +61,8 @@ class X86(Scalars):
                 code("pop", register)
             code("ret")
 
-    def result(self, value: Value) -> None:
-        self.code("mov", "rax", value)
-
     def call(self, function: str, *arguments: Value, note: str = "") -> None:
-        for register, argument in zip(ARGUMENT_REGISTERS, arguments, strict=False):
+        for register, argument in zip(self.arguments, arguments, strict=False):
             self.code("mov", register, argument)
         self.code("call", function, note=note)
 
@@ -136,33 +105,6 @@ class X86(Scalars):
     def jump(self, label: str, note: str = "") -> None:
         self.code("jmp", label, note=note)
 
-    def strips(self, name: str, left: str, extents: set[int], step: int, body: Callable[[int], None]) -> None:
-        """Cover `left` elements in strips of `step`, and then the ragged rest. `body` writes a strip of a given size.
-
-        `left` is known to be one of `extents`, so code is written only for the strips that can occur.
-        """
-        if max(extents) >= step:
-            rest = self.code.new_label(f"{name}Rest")
-            if min(extents) < step:
-                self.branch(rest, left, "<", step)
-            again = self.code.label(name)
-            body(step)
-            self.compute(left, left, "-", step)
-            if max(extents) >= 2 * step:
-                self.branch(again, left, ">=", step)
-            if min(extents) < step:
-                self.code.place(rest)
-        self.cases(f"{name}Next", left, {extent % step for extent in extents}, body)
-
-    def cases(self, name: str, value: str, sizes: set[int], body: Callable[[int], None]) -> None:
-        """Write `body` once for each nonzero size that `value` can have."""
-        for size in sorted(sizes - {0}, reverse=True):
-            if len(sizes) == 1:
-                body(size)
-            else:
-                with self.when(value, "==", size, name):
-                    body(size)
-
     # Flags. x86 keeps loads in order and stores in order, so plain moves acquire and release.
 
     def _flag(self, flag: Value) -> str:
@@ -196,7 +138,6 @@ class X86(Scalars):
         self.code.place(keep)
 
     def clock(self) -> None:
-        """The time-stamp counter, as the result."""
         self.code("rdtsc")
         self.code("shl", "rdx", 32)
         self.code("or", "rax", "rdx")

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.targets.cpu import host
 
 SOURCE, OBJECT, SHARED = "kernel.S", "kernel.o", "kernel.so"
+OLDEST_MACOS = "11.0"  # the first for Apple silicon
 
 
 @cache
@@ -23,22 +25,26 @@ def find_zig() -> str | None:
     return shutil.which("zig", path=Path(spec.origin).parent) if spec and spec.origin else None
 
 
-def _commands() -> list[list[str]]:
+def _commands(triple: str) -> list[list[str]]:
+    macos = triple.endswith("-macos")
     if zig := find_zig():
-        return [
-            [zig, "clang", "--target=x86_64-linux-gnu", "-c", SOURCE, "-o", OBJECT],
-            [zig, "ld.lld", "-shared", "--no-undefined", OBJECT, "-o", SHARED],
-        ]
-    if cc := shutil.which("cc"):
-        return [[cc, "-shared", "-nostdlib", SOURCE, "-o", SHARED]]
-    raise UnsupportedError("No assembler was found. Install one with `pip install ziglang`.")
+        if not macos:
+            link = ["ld.lld", "-shared", "--no-undefined", OBJECT, "-o", SHARED]
+        else:
+            # macOS loads only what names libSystem (-lc), and on Arm only what is signed, which this linker does.
+            link = ["build-lib", "-dynamic", "-target", f"{triple}.{OLDEST_MACOS}", "-lc", "-fno-compiler-rt"]
+            link += ["-fno-ubsan-rt", "--cache-dir", ".", "--global-cache-dir", ".", OBJECT, f"-femit-bin={SHARED}"]
+        return [[zig, "clang", f"--target={triple}", "-c", SOURCE, "-o", OBJECT], [zig, *link]]
+    if triple == host.baseline().triple and (cc := shutil.which("cc")):
+        return [[cc, "-shared", *([] if macos else ["-nostdlib"]), SOURCE, "-o", SHARED]]
+    raise UnsupportedError(f"No assembler for {triple} was found. Install one with `pip install ziglang`.")
 
 
-def assemble(source: str) -> bytes:
-    """An ELF shared object."""
+def assemble(source: str, *, triple: str | None = None) -> bytes:
+    """An ELF shared object, or for macOS a Mach-O dylib. It is for this machine unless `triple` names another."""
     with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
         Path(folder, SOURCE).write_text(source, encoding="utf-8", errors="replace")
-        for command in _commands():
+        for command in _commands(triple or host.baseline().triple):
             done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False)
             if done.returncode:
                 complaint = done.stderr.decode(errors="replace").splitlines()[:6]

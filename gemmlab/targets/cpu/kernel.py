@@ -41,7 +41,7 @@ class CpuKernel(Kernel):
 
     @cached_property
     def binary(self) -> bytes:
-        return assemble(self.source)
+        return assemble(self.source, triple=self.plan.isa.triple)
 
     @property
     def resources(self) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,9 +15,11 @@ import numpy as np
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, write_runtime
+from gemmlab.kernels.cpu.system import MACOS
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.targets.arrays import aligned
+from gemmlab.targets.cpu import host
 from gemmlab.targets.cpu.assemble import SharedObject, address_of, assemble
 
 HUGE_PAGE = 2 << 20
@@ -35,7 +38,8 @@ class Runtime:
     """The emitted dispatcher. Calls into it release the GIL."""
 
     def __init__(self) -> None:
-        self._code, self.libc = SharedObject(assemble(write_runtime().text())), ctypes.CDLL(None)
+        self._code = SharedObject(assemble(write_runtime(host.baseline()).text()))
+        self.libc = ctypes.CDLL(None, use_errno=True)
         self.run = self._function("gemmlab_run", None, _WORD)
         self._run_arrays = _MethodDef(b"run_arrays", self._code.address("gemmlab_run_arrays"), METH_FASTCALL)
         self.serve = self._function("gemmlab_serve", None, _WORD, _WORD)
@@ -74,18 +78,33 @@ class Pool(Block):
 
     def __init__(self, threads: int, cores: Sequence[int]) -> None:
         super().__init__(len(POOL_FLAGS))
-        self._semaphore = aligned(FLAG_BYTES)
-        runtime().libc.sem_init(_WORD(self._semaphore.ctypes.data), 0, 0)
-        self.set(semaphore=self._semaphore.ctypes.data)
+        self.set(semaphore=_named_semaphore() if host.SYSTEM == MACOS else self._unnamed_semaphore())
         # A thread that outlives the interpreter's shutdown still reads this, so it is never freed.
         ctypes.pythonapi.Py_IncRef(_OBJECT(self))
         for thread in range(1, threads):
             threading.Thread(target=self._serve, args=(thread, cores), name="gemmlab", daemon=True).start()
 
+    def _unnamed_semaphore(self) -> int:
+        self._semaphore = aligned(FLAG_BYTES)
+        runtime().libc.sem_init(_WORD(self._semaphore.ctypes.data), 0, 0)
+        return self._semaphore.ctypes.data
+
     def _serve(self, thread: int, cores: Sequence[int]) -> None:
         if cores:
             os.sched_setaffinity(0, {cores[thread % len(cores)]})
         runtime().serve(self.address, thread)
+
+
+def _named_semaphore() -> int:
+    """macOS has no other kind. The name, of at most 31 letters there, is removed at once."""
+    libc, name = runtime().libc, f"/gemmlab-{secrets.token_hex(8)}".encode()
+    # Apple silicon passes variadic arguments on the stack, so ctypes must be told of the fixed ones alone.
+    libc.sem_open.argtypes, libc.sem_open.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_ssize_t
+    semaphore = libc.sem_open(name, os.O_CREAT | os.O_EXCL, ctypes.c_uint(0o600), ctypes.c_uint(0))
+    if semaphore in (0, -1):
+        raise UnsupportedError(f"No semaphore for the threads: {os.strerror(ctypes.get_errno())}. Use threads=1.")
+    libc.sem_unlink(name)
+    return semaphore
 
 
 pool = cache(Pool)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemmlab.device import cache_bytes
 from gemmlab.kernels.cpu.plan import FORKS, Isa
@@ -10,10 +10,32 @@ from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate
 
-# Register tiles that fill the register file, as (ThreadTile0, ThreadTile1), by number of registers.
-OUTER_TILES = {32: ((4, 6), (3, 8), (2, 12), (5, 5), (6, 4), (2, 8), (4, 4), (3, 9)), 16: ((2, 6), (3, 4), (2, 4))}
-TALL_TILES = {32: ((6, 4), (8, 2)), 16: ((4, 2),)}
-DOT_TILES = {32: ((4, 6), (6, 4), (5, 5), (4, 4), (3, 8)), 16: ((3, 4), (4, 2), (2, 6))}
+Shapes = tuple[tuple[int, int], ...]  # each is (ThreadTile0, ThreadTile1)
+
+
+class Tiles(NamedTuple):
+    """Register tiles that fill the register file."""
+
+    outer: Shapes
+    tall: Shapes
+    dot: Shapes
+    narrow: Shapes = ()  # in place of `outer`, where each column of B needs a register of its own
+
+
+TILES = {
+    "avx512": Tiles(
+        outer=((4, 6), (3, 8), (2, 12), (5, 5), (6, 4), (2, 8), (4, 4), (3, 9)),
+        tall=((6, 4), (8, 2)),
+        dot=((4, 6), (6, 4), (5, 5), (4, 4), (3, 8)),
+    ),
+    "avx2": Tiles(outer=((2, 6), (3, 4), (2, 4)), tall=((4, 2),), dot=((3, 4), (4, 2), (2, 6))),
+    "neon": Tiles(
+        outer=((2, 12), (3, 8), (4, 6), (6, 4), (4, 4), (2, 8)),
+        tall=((6, 3), (8, 2)),
+        dot=((4, 6), (4, 5), (3, 8), (4, 4)),
+        narrow=((4, 5), (3, 7), (5, 4), (4, 4), (2, 8)),
+    ),
+}
 LAST_RESORT = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}  # the least reach into huge strides
 CACHE_TILES = (256, 512, 1024)
 SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
@@ -77,8 +99,10 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     m, n, k = share.get("MacroTile0") or problem.m, share.get("MacroTile1") or problem.n, problem.k
     element, (a_along_k, b_along_k) = ELEMENT_BYTES[problem.dtype], (problem.trans[0] != "N", problem.trans[1] == "N")
     lanes, room = isa.vector_bytes // element, cache_bytes()[2] * 2 // 3 // element
-    outer = _by_waste(OUTER_TILES[isa.registers], ceil_div(m, lanes), n)
-    dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(DOT_TILES[isa.registers], m, n)]
+    shapes = TILES[isa.name]
+    outer = _by_waste(shapes.outer, ceil_div(m, lanes), n, lanes if isa.by_element else 1)
+    unpacked = _by_waste(shapes.narrow, ceil_div(m, lanes), n, lanes) if shapes.narrow and b_along_k else outer
+    dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(shapes.dot, m, n)]
 
     def blocked(depth: int, pack_a: int, pack_b: int, room: int = room) -> Candidate:
         """Goto's scheme: the block of A takes up to two thirds of the L2 cache, or as much as it is given."""
@@ -88,26 +112,28 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
 
     ahead, turn_b = {"PrefetchC": 2, "PrefetchNextB": 1, "Unroll": 16}, int(not b_along_k)
+    pack_b = int(turn_b or isa.by_element)  # multiplying by element, the widest tiles need B in rows
     large = [
-        (outer, blocked(768, 2, turn_b) | ahead | {"PrefetchA": 8}),
+        (outer, blocked(768, 2, pack_b) | ahead | {"PrefetchA": 8}),
         # No prefetch of B: where a power-of-two stride puts its columns in one cache set, twice as many do not fit.
-        (outer, blocked(1024, 1, turn_b, room * 3 // 5) | {"PrefetchC": 1}),
-        (outer, blocked(1024, 2, turn_b) | ahead | {"Unroll": 8}),
+        (outer, blocked(1024, 1, pack_b, room * 3 // 5) | {"PrefetchC": 1}),
+        (outer, blocked(1024, 2, pack_b) | ahead | {"Unroll": 8}),
         (outer, blocked(384, 1, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
         (outer, blocked(768, 1, 1, room * 3 // 5) | ahead),
     ]
     small = [
-        (outer, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
-        (outer, {"PackA": int(a_along_k), "BlockM": 1, "DepthU": 256}),
+        (unpacked, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
+        (unpacked, {"PackA": int(a_along_k), "BlockM": 1, "DepthU": 256}),
     ]
     # Where few columns share A, fetching it takes as long as multiplying it, and the two must overlap.
+    stream = {"PackB": turn_b}
     streaming = [
-        (outer, {"PackA": 2, "BlockM": rows, "DepthU": depth, "PrefetchNextA": blocks, "Unroll": 8, "PackB": turn_b})
+        (unpacked, {"PackA": 2, "BlockM": rows, "DepthU": depth, "PrefetchNextA": blocks, "Unroll": 8} | stream)
         for rows, depth, blocks in ((1, 32, 2), (96, 32, 1), (1, 128, 1), (256, 64, 1))
     ]
     dotted = [(dots, {"PackA": 2 * (not a_along_k), "PackB": 1, "BlockM": 1, "DepthU": 1024, "PrefetchNextA": 1})]
     # Where K is shallow, storing D is much of the work, and a few long columns are stored faster than many short ones.
-    tall = _by_waste(TALL_TILES[isa.registers], ceil_div(m, lanes), n)
+    tall = _by_waste(shapes.tall, ceil_div(m, lanes), n)
     shallow = [(tall, {"BlockM": 192, "PrefetchC": 2, "Unroll": 2})] if k <= 64 and m * n > room else []
     ragged = [(dots, blocked(1024, 1, turn_b))] if round_up(m, lanes) > 1.1 * m else []
     if n <= 256 and m * k > room:
@@ -118,13 +144,16 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     return [candidate for turn in rounds for candidate in turn if candidate]
 
 
-def _by_waste(tiles: Sequence[tuple[int, int]], rows: int, columns: int) -> list[Candidate]:
-    """Order register tiles by the loads and multiply-adds of one step over the whole matrix, ragged edges included."""
+def _by_waste(tiles: Sequence[tuple[int, int]], rows: int, columns: int, per_load: int = 1) -> list[Candidate]:
+    """Order register tiles by the loads and multiply-adds of one step over the whole matrix, ragged edges included.
+
+    One load fetches `per_load` values of B.
+    """
 
     def cycles(tile: tuple[int, int]) -> float:
         heights, widths = (_pieces(total, size) for total, size in zip((rows, columns), tile, strict=True))
         # Eight independent sums keep two four-cycle FMA units busy.
-        total = sum(i * j * (max(h * w, 8) + (h + w) / 4) for h, i in heights for w, j in widths)
+        total = sum(i * j * (max(h * w, 8) + (h + w / per_load) / 4) for h, i in heights for w, j in widths)
         return total * (1 + tiles.index(tile) / 100)  # near ties go to the tile that is usually better
 
     return [{"ThreadTile0": height, "ThreadTile1": width} for height, width in sorted(tiles, key=cycles)]

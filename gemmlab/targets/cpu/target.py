@@ -1,42 +1,49 @@
 """The host's CPU, or one of its instruction sets by name."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gemmlab.device import Device, checked_counts, cpu_features, cpu_name, permitted_cores
-from gemmlab.errors import InputError, UnsupportedError
-from gemmlab.kernels.cpu.plan import AVX2, AVX512, FORKS, RULES, Isa, Plan
+from gemmlab.errors import InputError, UnsupportedError, unknown
+from gemmlab.kernels.cpu.plan import FORKS, RULES, Isa, Plan
+from gemmlab.kernels.cpu.system import LINUX, SYSTEMS
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
-from gemmlab.targets.cpu import starts
+from gemmlab.targets.cpu import host, starts
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.rig import CpuRig, bytes_needed
 from gemmlab.targets.isolated import IsolatedTarget
 
-ISAS = {isa.name: isa for isa in (AVX512, AVX2)}  # the widest first
 MAX_THREADS = 1024
 MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def create(
-    name: str, *, threads: int | None = None, cores: Iterable[int] = (), timeout: float | None = None
+    name: str,
+    *,
+    threads: int | None = None,
+    cores: Iterable[int] = (),
+    timeout: float | None = None,
+    system: str | None = None,
 ) -> "CpuTarget":
     if name == "cpu":
-        name = next((isa.name for isa in ISAS.values() if isa.features <= cpu_features()), "")
+        name = next((isa.name for isa in host.ISAS.values() if isa.features <= cpu_features()), "")
         if not name:
             raise UnsupportedError(
-                f"This CPU ({cpu_name()}) has neither AVX-512 nor AVX2 with FMA, so no kernel can run on it. "
+                f"This CPU ({cpu_name()}) has neither AVX-512 nor AVX2 with FMA nor NEON, so no kernel can run on it. "
                 "gl.target('avx2') still writes kernels to read."
             )
     cores = checked_counts("cores", cores, least=0)
     (threads,) = checked_counts("threads", [len(cores) or permitted_cores() if threads is None else threads])
     if threads > MAX_THREADS:
         raise InputError(f"threads is limited to {MAX_THREADS}, got {threads}.")
-    return CpuTarget(ISAS[name], threads, cores, timeout)
+    if system is not None and (not isinstance(system, str) or system not in SYSTEMS):
+        raise InputError(unknown("system", system, SYSTEMS))
+    isa = host.ISAS[name]._replace(system=SYSTEMS[system] if system else host.baseline().system)
+    return CpuTarget(isa, threads, cores, timeout)
 
 
 class CpuTarget(IsolatedTarget):
@@ -55,10 +62,11 @@ class CpuTarget(IsolatedTarget):
     @property
     def triple(self) -> str:
         """What an assembler calls the platform that the kernels are written for."""
-        return "x86_64-linux-gnu"
+        return self.isa.triple
 
     def recipe(self) -> dict[str, Any]:
-        options = {"threads": self.threads, "cores": list(self.cores), "timeout": self.timeout}
+        options: dict[str, Any] = {"threads": self.threads, "cores": list(self.cores), "timeout": self.timeout}
+        options["system"] = self.isa.system.name if self.isa.system != host.baseline().system else None
         return {"name": self.name} | {name: value for name, value in options.items() if value}
 
     def describe(self) -> dict[str, Any]:
@@ -91,8 +99,15 @@ class CpuTarget(IsolatedTarget):
                 f"This CPU ({cpu_name()}) lacks {', '.join(missing)}, so {self.name} kernels can be read here "
                 "but not run. gl.target('cpu') picks an instruction set that it has."
             )
-        if sys.platform != "linux":
-            raise UnsupportedError("CPU kernels run on Linux only (on Windows, use WSL). Here they can be read.")
+        if not host.SYSTEM:
+            raise UnsupportedError("CPU kernels run on Linux and macOS (on Windows, use WSL). Here they can be read.")
+        if self.isa.system != host.SYSTEM:
+            raise UnsupportedError(
+                f"These kernels are written for {self.isa.system.name}, so on {host.SYSTEM.name} they can be read "
+                "but not run. Leave system= out to write for this machine."
+            )
+        if self.cores and host.SYSTEM != LINUX:
+            raise UnsupportedError("macOS cannot pin a thread to a core. Give threads= in place of cores=.")
         if missing_cores := sorted(set(self.cores) - _allowed_cores):
             raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(_allowed_cores)}.")
 
@@ -104,7 +119,7 @@ class CpuTarget(IsolatedTarget):
         return CpuRig(problem, self.threads)
 
 
-_allowed_cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+_allowed_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
 def _memory_bytes() -> int:
