@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gemmlab.inspection.reading import Reading, Row
 
-_REGISTER = re.compile(r"(?<![\w.%])(%[A-Za-z_]+|[xyz]mm|[kvsaq])(?:(\d+)\b|\[(\d+):(\d+)\])")
+_REGISTER = re.compile(r"(?<![\w.%])(%[A-Za-z_]+|[xyz]mm|[kvsaqdxw])(?:(\d+)\b|\[(\d+):(\d+)\])")
 _WORD = re.compile(r"[A-Za-z_.$][\w.$]*")
 _HOME = re.compile(r"^(\.set [vsa]gpr\w+|#define \w+)\b.*")  # where a named register lives
 _LONG = 250_000  # pairs of lines, beyond which a section is compared a window at a time

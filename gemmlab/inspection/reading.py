@@ -9,6 +9,7 @@ from gemmlab.inspection.opcodes import KINDS, explain
 from gemmlab.kernels.listing import Line, Section
 
 _NUMBERED = re.compile(r"([vsa])(?:(\d+)|\[(\d+):(\d+)\])")  # AMD's registers and their ranges
+_ARM_LANES = re.compile(r"\bv\d+\.(4s|2d)\b")  # only an Arm listing has these, and there s3 is part of v3
 _WORD = re.compile(r"[vsa]\[\d+:\d+\]|%?[A-Za-z_]\w*")
 
 
@@ -94,11 +95,12 @@ class Reading:
 
     def uses(self, name: str) -> list[int]:
         """The rows that name a register or a label, in any of its widths or within a range."""
-        wanted, known = _cells(name), dict[str, bool]()
+        cells = _arm_cells if any(_ARM_LANES.search(row.operands) for row in self.rows) else _cells
+        wanted, known = cells(name), dict[str, bool]()
 
         def names_it(text: str) -> bool:
             if text not in known:
-                known[text] = any(wanted & _cells(word) for word in _WORD.findall(text))
+                known[text] = any(wanted & cells(word) for word in _WORD.findall(text))
             return known[text]
 
         texts = (row.op if row.kind == "label" else f"{row.guard} {row.operands}" for row in self.rows)
@@ -126,3 +128,8 @@ def _cells(word: str) -> set[str]:
         first, last = int(match[2] or match[3]), int(match[2] or match[4])
         return {f"{match[1]}{number}" for number in range(first, min(last, first + 512) + 1)}
     return {re.sub(r"^[xy](?=mm\d+$)", "z", word)}
+
+
+def _arm_cells(word: str) -> set[str]:
+    """s3, d3, q3 and v3.4s are all v3, and w3 is part of x3."""
+    return {re.sub(r"^w(?=\d+$)", "x", re.sub(r"^[sdqv](\d+)(\..*)?$", r"v\1", word))}
