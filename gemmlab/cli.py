@@ -10,7 +10,7 @@ from gemmlab import __version__
 from gemmlab.commands.terminal import INTERRUPTED, REFUSED, note
 from gemmlab.errors import GemmlabError
 
-COMMANDS = ("lab", "tune", "emit", "read", "compare", "bench")  # each in its module of gemmlab.commands
+COMMANDS = ("lab", "tune", "emit", "export", "read", "compare", "bench")  # each in its module of gemmlab.commands
 
 
 class _Commands(click.Group):

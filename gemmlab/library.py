@@ -3,14 +3,16 @@
 import math
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.export.shipment import Shipped
 from gemmlab.formats.text import PathLike
 from gemmlab.libraries import file, placing
 from gemmlab.libraries.contents import Contents, Edit, Entry, LibraryWarning, defaults_of, frame, name_of
@@ -107,6 +109,18 @@ class Library:
         library.conflicts = conflicts
         return library
 
+    def export(
+        self, folder: PathLike, *, prefix: str | None = None, also: Iterable[Problem] = (), overwrite: bool = False
+    ) -> list[Path]:
+        """Write the kernels as files that need no Python, and return their paths. It needs no device.
+
+        `prefix` starts a CPU library's C names. Each untuned problem in `also` gets a kernel of its own too.
+        """
+        from gemmlab.export.exporting import export
+
+        problems = dict.fromkeys([*self.winners, *([also] if isinstance(also, Problem | str) else also)])
+        return export(self.target, list(map(self._shipped, problems)), folder, prefix=prefix, overwrite=overwrite)
+
     def to_frame(self) -> "pd.DataFrame":
         """A row for each tuned problem, with its winner, where that was found and how fast it was there."""
         contents = self._contents()
@@ -148,6 +162,16 @@ class Library:
         if entry and entry.edit and not entry.edit.withheld and isinstance(self.target, WriterTarget):
             return self.target.kernel(problem, entry.winner, source=entry.edit.source)
         return self.target.kernel(problem, self._nearest(problem))
+
+    def _shipped(self, problem: Problem) -> Shipped:
+        if isinstance(self.target, WriterTarget):
+            self.target.require_writable(problem)
+        kernel, entry = self._written(problem), self._entry(problem) if problem in self.winners else None
+        solution = self.target.solution(kernel.candidate)
+        if not entry or self._known.key(kernel.candidate) != self._known.key(entry.winner):
+            return Shipped(kernel, solution, tuned=False)
+        edited = bool(entry.edit and not entry.edit.withheld)
+        return Shipped(kernel, solution, True, edited, *entry.origin, entry.gflops_at(self._known.us(entry)))
 
     def _entry(self, problem: Problem) -> Entry:
         """`winners` is the user's to change, and what is known about one winner does not hold for another."""

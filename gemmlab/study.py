@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 
 from gemmlab.analysis.pareto import pareto
-from gemmlab.errors import GemmlabError, InputError, StudyError, unknown
+from gemmlab.errors import GemmlabError, InputError, StudyError, UnsupportedError, unknown
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
@@ -281,15 +281,22 @@ class Study:
         from gemmlab.libraries.contents import defaults_of
         from gemmlab.libraries.cutting import with_calls
         from gemmlab.libraries.gathering import gather
+        from gemmlab.libraries.placing import recorded_target
         from gemmlab.library import Library
 
         if not self.winners(device=device):
             task = next(index for index, task in enumerate(self._history.tasks) if device in (None, task.device))
             raise StudyError(f"There is no winner to make a library of. {progress.why_no_winner(self._history, task)}")
-        contents = gather(self._history, device or self._history.facts["devices"][0], defaults_of(self.target))
+        facts = self._history.facts
+        device = device or facts["devices"][0]
+        try:
+            target = self.target
+        except UnsupportedError:  # the GPU is not in this machine, but its kernels can still be written
+            target = recorded_target(facts["target"], facts["description"], device)
+        contents = gather(self._history, device, defaults_of(target))
         contents = contents if calls is None else with_calls(contents, calls)
         # On a cluster, only a worker can name the device of the user's own target.
-        return (Library._placed if self.target.recipe() else Library._of)(contents, self.target)
+        return (Library._placed if target.recipe() else Library._of)(contents, target)
 
     def refresh(self) -> bool:
         """Read whatever another run has added to the file. Returns whether there was anything."""

@@ -1,7 +1,6 @@
 """`gemmlab emit`: a kernel's assembly."""
 
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,11 +11,11 @@ from gemmlab.commands.options import (
     given,
     overwrite_option,
     problem_on,
-    require_writable,
     target_options,
 )
 from gemmlab.commands.terminal import note
-from gemmlab.errors import FormatError, InputError, StudyError, UnsupportedError
+from gemmlab.errors import InputError, StudyError, UnsupportedError
+from gemmlab.export.folder import write_folder
 from gemmlab.formats.text import write_text
 from gemmlab.problem import Problem
 
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target.")
 @click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner.")
 @click.option("--output", "-o", metavar="FILE", help="Write to a file.")
-@click.option("--out", "folder", metavar="DIR", help="AMD: write the source, the code object and launch.json here.")
+@click.option("--out", "folder", metavar="DIR", help="GPUs: write the source, the binary and launch.json here.")
 @overwrite_option
 def emit(
     words: tuple[str, ...],
@@ -70,27 +69,17 @@ def emit(
         kernel = _from_study(study, _only_problem(study, wanted), solution, changes)
     text = kernel.source.rstrip("\n") + "\n"
     if folder is not None:
-        _write_folder(Path(folder).expanduser(), kernel, overwrite)
+        _write_folder(folder, kernel, overwrite)
     elif output is None:
         click.echo(text, nl=False)
     else:
         write_text(output, text, overwrite=overwrite)
 
 
-def _write_folder(folder: Path, kernel: Any, overwrite: bool) -> None:
-    """Nothing is written unless all of it may be, so that the files always belong together."""
+def _write_folder(folder: str, kernel: Any, overwrite: bool) -> None:
     if not hasattr(kernel, "files"):
-        raise UnsupportedError("--out is for the AMD targets. Write this target's source with --output FILE.")
-    files = {folder / name: content for name, content in kernel.files().items()}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in files:
-            require_writable(str(path), overwrite)
-        for path, content in files.items():
-            path.write_bytes(content)
-    except OSError as error:
-        raise FormatError(f"Cannot write into {folder}: {error.strerror or error}.") from None
-    note(f"Wrote {', '.join(map(str, files))}")
+        raise UnsupportedError("--out is for the GPU targets. Write this target's source with --output FILE.")
+    note(f"Wrote {', '.join(map(str, write_folder(folder, kernel.files(), overwrite=overwrite)))}")
     if kernel.schedule.forever:
         note("This kernel loops forever: a launch hangs the GPU.")
 

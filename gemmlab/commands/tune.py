@@ -3,6 +3,7 @@
 import time
 import warnings
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from gemmlab.studies.configs import Block
     from gemmlab.study import Study
     from gemmlab.targets.base import Target
+    from gemmlab.workload import Workload
 
 _FAILURES_SHOWN = 3  # of a build; --csv has them all
 
@@ -48,8 +50,9 @@ class _Request:
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="The search's seed (default 0).")
 @click.option("--fork", "forks", multiple=True, metavar="NAME=V,V", help="Search these values of a fork parameter.")
 @click.option("--setting", "settings", multiple=True, metavar="NAME=V", help="A backend setting, such as pop_size=32.")
-@click.option("--pool", metavar="FILE", help="Measure only a study's winners, or a library's or table's solutions.")
+@click.option("--pool", metavar="FILE", help="Measure only a study's or library's winners, or a table's solutions.")
 @click.option("--study", "path", metavar="FILE", help="Save every measurement here, and resume from it.")
+@click.option("--library", metavar="FILE", help="Save the winners as a library, to load or export.")
 @click.option("--build-only", is_flag=True, help="Write and assemble the kernels, and run none.")
 @click.option("--no-vendor", is_flag=True, help="Do not time the vendor's library.")
 @click.option("--csv", metavar="FILE", help="Write every measurement as CSV.")
@@ -64,23 +67,24 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     from gemmlab.formats.own_csv import write_csv
 
     warnings.filterwarnings("ignore", "The search is partial")  # the summary says so
-    options.require_writable(given["csv"], given["overwrite"])
+    _require_outputs(given)
     request = _request(given)
     target = options.chosen_target(given["target"], given["threads"])
-    blocks = blocks_named(words, target, options.given(dtype=given["dtype"], trans=given["trans"]))
+    blocks, workload = blocks_named(words, target, options.given(dtype=given["dtype"], trans=given["trans"]))
     deadline = None if given["seconds"] is None else time.monotonic() + given["seconds"]
-    tables, complete = [], True
+    tables, studies, complete = [], [], True
     for number, block in enumerate(blocks, 1):
         if block.title:
             say("\n" * (number > 1) + block.title)
         for refusal in block.refusals:
             note(f"Refused: {refusal}")
         waiting = sum(len(later.problems) for later in blocks[number - 1 :]) or 1
-        seconds = deadline and max(deadline - time.monotonic(), 0) * len(block.problems) / waiting
+        until = deadline and (now := time.monotonic()) + max(deadline - now, 0) * len(block.problems) / waiting
         complete &= not block.refusals
         try:
             if block.problems:
-                table, solved = _run(block, target, request, seconds, _study_path(given["path"], number, len(blocks)))
+                studies.append(study := _study(block, target, request, _study_path(given["path"], number, len(blocks))))
+                table, solved = _build(study, request.budget) if request.build_only else _run(study, request, until)
                 tables.append(table)
                 complete &= solved
         except GemmlabError as error:
@@ -88,21 +92,40 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
             complete = False
     if given["csv"] and tables:
         write_csv(stack(tables), given["csv"], overwrite=given["overwrite"])
+    if given["library"]:
+        _save_library(studies, workload, given["library"], given["overwrite"])
     if not complete:
         raise click.exceptions.Exit(FELL_SHORT if tables else REFUSED)
+
+
+def _require_outputs(given: dict[str, Any]) -> None:
+    for name in ("csv", "library"):
+        options.require_writable(given[name], given["overwrite"])
+    paths = [Path(given[name]).resolve() for name in ("path", "csv", "library") if given[name]]
+    if len(set(paths)) < len(paths):
+        raise InputError("--study, --csv and --library each need a file of their own.")
 
 
 def _request(given: dict[str, Any]) -> _Request:
     settings, backend = options.assignments(given["settings"]), given["backend"]
     if given["pool"]:
-        pool = given["pool"] if options.is_study(given["pool"]) else options.read_table([given["pool"]])
-        settings, backend = settings | {"pool": pool}, backend or "exhaustive"
+        settings, backend = settings | {"pool": _pool(given["pool"])}, backend or "exhaustive"
+    if given["build_only"] and given["library"]:
+        raise InputError("--build-only measures nothing, so it has no winners for --library.")
     if given["build_only"] and (given["path"] or given["seconds"]):
         raise InputError("--build-only measures nothing, so it takes no --study or --seconds. Limit it with --budget.")
     lists = options.assignments(given["forks"], lists=True)
     return _Request(
         given["budget"], backend, given["seed"], lists, settings, given["build_only"], not given["no_vendor"]
     )
+
+
+def _pool(path: str) -> Any:
+    from gemmlab.libraries.file import is_library, read_library
+
+    if options.is_study(path):
+        return path
+    return list(read_library(path)[0].winners().values()) if is_library(path) else options.read_table([path])
 
 
 def _study_path(path: str | None, number: int, blocks: int) -> Path | None:
@@ -112,13 +135,10 @@ def _study_path(path: str | None, number: int, blocks: int) -> Path | None:
     return Path(path) if blocks == 1 or not Path(path).name else Path(path).with_stem(f"{Path(path).stem}-{number}")
 
 
-def _run(
-    block: "Block", target: "Target", request: _Request, seconds: float | None, path: Path | None
-) -> "tuple[pd.DataFrame, bool]":
-    """The block's rows, and whether every problem got a kernel."""
+def _study(block: "Block", target: "Target", request: _Request, path: Path | None) -> "Study":
     from gemmlab.study import Study
 
-    began, space = time.monotonic(), block.space
+    space = block.space
     if request.lists:
         space = (space or target.space(block.problems)).replace(request.lists)
         if grouped := [name for group in space.groups for entry in group for name in entry if name in request.lists]:
@@ -126,15 +146,18 @@ def _run(
     # The file's settings are for the file's backend.
     settings = (block.settings if request.backend in (None, block.backend) else {}) | request.settings
     backend = request.backend or block.backend
-    study = Study(
+    return Study(
         block.problems, target=target, space=space, backend=backend, seed=request.seed, path=path, settings=settings
     )
-    if request.build_only:
-        return _build(study, request.budget)
+
+
+def _run(study: "Study", request: _Request, until: float | None) -> "tuple[pd.DataFrame, bool]":
+    """The study's rows, and whether every problem got a kernel."""
+    path = study.path
     if study.measured:
         note(f"Resuming {path}: {study}")
     try:
-        study.run(request.budget, seconds and max(seconds - (time.monotonic() - began), 0))
+        study.run(request.budget, until and max(until - time.monotonic(), 0))
     except KeyboardInterrupt:
         print_winners(study, vendor=False)
         if path:
@@ -151,3 +174,14 @@ def _build(study: "Study", budget: int | None) -> "tuple[pd.DataFrame, bool]":
         note(f"Failed: {row.solution}: {row.note}")
     say(f"Built {len(table) - len(failed):,} of {len(table):,} kernels, and ran none.")
     return table, failed.empty
+
+
+def _save_library(studies: "list[Study]", workload: "Workload | None", path: str, overwrite: bool) -> None:
+    """Where several blocks have one size, the fastest of their winners is kept."""
+    libraries = [study.library(calls=workload) for study in studies if study.winners()]
+    if not libraries:
+        note(f"There is no winner, so {path} was not written.")
+        return
+    library = reduce(lambda ours, theirs: ours.merge(theirs), libraries)
+    library.save(path, overwrite=overwrite)
+    note(f"Saved the library as {path}.")

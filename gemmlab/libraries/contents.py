@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gemmlab.errors import GemmlabError
@@ -89,11 +89,6 @@ class Contents:
         """The devices other than the target's on which winners were found."""
         devices = dict.fromkeys(entry.device for entry in self.entries.values() if entry.device)
         return [device for device in devices if device != target.device]
-
-    def withheld(self) -> "Contents":
-        """With no edit in use."""
-        entries = {p: replace(e, edit=e.edit and replace(e.edit, withheld=True)) for p, e in self.entries.items()}
-        return replace(self, entries=entries)
 
 
 def defaults_of(target: Target) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """A library as versioned YAML. Reading one builds plain data, and assembles and runs nothing."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -11,9 +12,9 @@ from gemmlab.device import checked_counts, checked_rate, checked_text
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.definitions import _Reader
 from gemmlab.formats.safe_yaml import read_yaml
-from gemmlab.formats.text import PathLike, write_text
-from gemmlab.libraries.contents import Contents, Edit, Entry, Key, defaults_of, listing_digest, name_of
-from gemmlab.libraries.placing import recorded_target
+from gemmlab.formats.text import PathLike, open_text, write_text
+from gemmlab.libraries.contents import Contents, Edit, Entry, Key, defaults_of, name_of
+from gemmlab.libraries.placing import recorded_target, sealed
 from gemmlab.problem import Problem
 from gemmlab.search.genes import Candidate, plain
 from gemmlab.targets.base import Target
@@ -49,12 +50,12 @@ _Dumper.add_representer(str, _Dumper.text)
 
 
 def write_library(contents: Contents, target: Target, path: PathLike, *, overwrite: bool) -> None:
-    candidates = contents.candidates()
+    contents, candidates = sealed(contents, target), contents.candidates()
     ids = {each: number for number, each in enumerate(candidates, 1)}
     body = {
         "target": contents.recipe and Inline(contents.recipe),
         "device": contents.spec and Inline(contents.spec),
-        "winners": [_winner(contents, target, problem, ids) for problem in contents.entries],
+        "winners": [_winner(contents, problem, ids) for problem in contents.entries],
         "kernels": [_kernel(contents, target, candidate, ids[each]) for each, candidate in candidates.items()],
     }
     style: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 110, "default_flow_style": None}
@@ -62,7 +63,7 @@ def write_library(contents: Contents, target: Target, path: PathLike, *, overwri
     write_text(path, HEADING + text, overwrite=overwrite)
 
 
-def _winner(contents: Contents, target: Target, problem: Problem, ids: Mapping[Key, int]) -> dict[str, Any]:
+def _winner(contents: Contents, problem: Problem, ids: Mapping[Key, int]) -> dict[str, Any]:
     entry = contents.entries[problem]
     own, edit = contents.key(entry.winner), entry.edit
     numbers = {"gflops": entry.gflops, "us": entry.us, "calls": entry.calls}
@@ -70,8 +71,7 @@ def _winner(contents: Contents, target: Target, problem: Problem, ids: Mapping[K
     body = {"problem": Inline(problem.to_dict()), "kernel": ids[own], "device": entry.device, "basis": entry.basis}
     body |= plain(numbers, "speed") | {"rivals": rivals or None}
     if edit:
-        made_from = edit.made_from or (None if edit.withheld else listing_digest(target, problem, entry.winner))
-        body["edit"] = _given({"made_from": made_from, "source": edit.source})
+        body["edit"] = _given({"made_from": edit.made_from, "source": edit.source})
     return _given(body)
 
 
@@ -91,6 +91,13 @@ def _kernel(contents: Contents, target: Target, candidate: Candidate, number: in
 
 def _given(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value is not None}
+
+
+def is_library(path: PathLike) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open_text(path) as stream:
+        return bool(re.search("^library:", stream.read(1 << 16), re.MULTILINE))
 
 
 def read_library(path: PathLike) -> tuple[Contents, Target]:

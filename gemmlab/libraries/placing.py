@@ -13,7 +13,7 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets import registry
 from gemmlab.targets.base import Job, Measurement, Target
 
-_OF_ONE_MACHINE = ("cores", "ordinal")  # options that name what another machine may lack
+_OF_ONE_MACHINE = ("cores", "ordinal", "system")  # options that name what another machine may lack
 
 
 class AbsentTarget(Target):
@@ -71,6 +71,26 @@ def running_target(contents: Contents, recorded: Target) -> Target:
     return recorded
 
 
+def changed_target(recorded: Target, name: str | None, options: Mapping[str, Any]) -> Target:
+    """Another instruction set, or other options. A CPU keeps its number of threads unless that is given."""
+    recipe = recorded.recipe() or {"name": recorded.name}
+    if name is not None:
+        keeps_threads = "threads" in recipe and "threads" in (registry.target(name).recipe() or {})
+        recipe = {"name": name} | ({"threads": recipe["threads"]} if keeps_threads else {})
+    return registry.target(**{**recipe, **options})
+
+
+def sealed(contents: Contents, target: Target) -> Contents:
+    """As a file would give them back: each edit is withheld, and knows the listing that it was made from."""
+
+    def withheld(problem: Problem, entry: Entry) -> Entry:
+        if not entry.edit or entry.edit.withheld:
+            return entry
+        return replace(entry, edit=Edit(entry.edit.source, listing_digest(target, problem, entry.winner), True))
+
+    return replace(contents, entries={problem: withheld(problem, entry) for problem, entry in contents.entries.items()})
+
+
 def trusting(contents: Contents, target: Target) -> Contents:
     """Put the edits to use, but for any whose launch would differ here: it would write past its buffers."""
 
@@ -89,13 +109,9 @@ def trusting(contents: Contents, target: Target) -> Contents:
 def moved(contents: Contents, old: Target, new: Target) -> Contents:
     """For another target. An edit stays in use only if it was in use, and its launch is the same there."""
 
-    def entry_there(problem: Problem, entry: Entry) -> Entry:
-        if not entry.edit or entry.edit.withheld:
-            return entry
-        was, now = (listing_digest(target, problem, entry.winner) for target in (old, new))
-        return replace(entry, edit=Edit(entry.edit.source, was, withheld=was != now))
-
-    return replace(contents, entries={p: entry_there(p, entry) for p, entry in contents.entries.items()})
+    in_use = {problem: entry for problem, entry in contents.entries.items() if entry.edit and not entry.edit.withheld}
+    there = trusting(sealed(replace(contents, entries=in_use), old), new)
+    return replace(contents, entries={**contents.entries, **there.entries})
 
 
 def with_home(contents: Contents, target: Target) -> Contents:
@@ -109,12 +125,17 @@ def with_home(contents: Contents, target: Target) -> Contents:
 
 def cautions(contents: Contents, target: Target) -> list[str]:
     """What the user should know about using these winners on this target."""
+    elsewhere = "; ".join(contents.elsewhere(target))
+    foreign = (
+        f"This library was tuned on another device ({elsewhere}), and this is {target.device}. "
+        "Its results are right here, but its speeds do not hold."
+    )
+    return [foreign] * bool(elsewhere) + substitutions(contents, target)
+
+
+def substitutions(contents: Contents, target: Target) -> list[str]:
+    """Which winners are not used on this target, and why."""
     said, count = [], len(contents.entries)
-    if elsewhere := contents.elsewhere(target):
-        said.append(
-            f"This library was tuned on another device ({'; '.join(elsewhere)}), and this is {target.device}. "
-            "Its results are right here, but its speeds do not hold."
-        )
     if unfit := sum(not contents.suits(target, problem, entry.winner) for problem, entry in contents.entries.items()):
         said.append(
             f"On {unfit} of its {count} tuned sizes the winner is not valid for {target.name}: the nearest valid one "

@@ -7,21 +7,11 @@ from typing import Any
 from gemmlab.kernels.cdna.ops import ARGUMENT_BYTES, NUMBERS, OFFSETS, POINTERS
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.writer import KERNEL
+from gemmlab.targets.arguments import ARGUMENT_MEANINGS
 from gemmlab.targets.kernel import logical_shape, stored_elements, stored_strides
 
 VERSION = 1
 _FORMATS = {"pointer": "<Q", "f32": "<f", "u32": "<I"}
-_MEANINGS = {
-    "a": "A, column-major",
-    "b": "B, column-major",
-    "d": "C before the launch, if beta is not 0, and D after it",
-    "workspace": "partial sums; any contents",
-    "flags": "zero before the first launch, and each launch leaves them zero",
-    "trace": "for traced builds only",
-    "alpha": "multiplies op(A) op(B)",
-    "beta": "multiplies C",
-    "dynamic": "StreamK 5 only: 0 static, 1 dynamic",
-}
 
 
 def describe(plan: CdnaPlan, solution: str) -> dict[str, Any]:
@@ -47,7 +37,7 @@ def describe(plan: CdnaPlan, solution: str) -> dict[str, Any]:
         "flag_bytes": plan.flag_bytes,
         "kernarg_bytes": ARGUMENT_BYTES,
         "arguments": [
-            {"name": name, "offset": OFFSETS[name], **fields, "meaning": _MEANINGS[name]}
+            {"name": name, "offset": OFFSETS[name], **fields, "meaning": ARGUMENT_MEANINGS[name]}
             for name, fields in arguments.items()
         ],
     }

@@ -1,5 +1,6 @@
 """An NVIDIA kernel that can be called on PyTorch, CuPy and NumPy arrays."""
 
+import json
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, overlap, require_apart, stored_view
 from gemmlab.targets.cuda import driver, utilities
 from gemmlab.targets.cuda.compile import Cubin, compile_ptx, disassemble
+from gemmlab.targets.cuda.description import describe
 from gemmlab.targets.cuda.launch import Launcher
 from gemmlab.targets.cuda.memory import temporary
 from gemmlab.targets.cuda.views import ALIGNMENT, View, address_of, common_ordinal, current_stream, new_like, ordinal_of
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
     from gemmlab.targets.cuda.target import CudaTarget
 
+SOURCE, CUBIN = "kernel.ptx", "kernel.cubin"
 DEFAULT_STREAM = 0
 TRACE_WARM_UPS = 3
 
@@ -55,6 +58,14 @@ class CudaKernel(Kernel):
         """Registers, spills and code size are the compiler's, and are absent without ptxas or a driver."""
         planned = {"shared_bytes": self.plan.shared_bytes, "workspace_bytes": self.plan.workspace_bytes}
         return planned | (self.cubin.resources if self.cubin else {})
+
+    def files(self) -> dict[str, bytes]:
+        """The PTX, the machine code where it can be made, and the launch description."""
+        files = {SOURCE: self.source.encode("ascii", "replace")} | ({CUBIN: self.binary} if self.binary else {})
+        names = {"source": SOURCE, "cubin": self.binary and CUBIN}
+        names["cubin_arch"] = self.binary and self._target.compile_for()[0]
+        description = describe(self.plan, self._target.solution(self.candidate)) | names
+        return files | {"launch.json": json.dumps(description, indent=2).encode() + b"\n"}
 
     def sass(self) -> str:
         """The machine code, disassembled."""

@@ -13,21 +13,20 @@ from gemmlab.kernels.ptx.ops import PARAMETERS
 from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
 from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cuda import utilities
+from gemmlab.targets.cuda.description import FORMATS, KERNEL, MAP_BYTES, geometry, tensor_map
 from gemmlab.targets.cuda.driver import api, call
 from gemmlab.targets.cuda.memory import scratch_for, temporary
 from gemmlab.targets.cuda.views import View
 from gemmlab.targets.kernel import stored_elements
 
-MAP_BYTES = 128
 KEPT_ARGUMENTS = 256
-_FORMATS = {"u64": "<Q", "u32": "<I", "f32": "<f"}
 
 
 class Launcher:
     """All methods need the device's context to be current, and only queue work."""
 
     def __init__(self, module: Any, plan: GpuPlan, ordinal: int) -> None:
-        self.plan, self.ordinal, self._function = plan, ordinal, call("cuModuleGetFunction", module, b"gemm")
+        self.plan, self.ordinal, self._function = plan, ordinal, call("cuModuleGetFunction", module, KERNEL.encode())
         limit = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call("cuFuncSetAttribute", self._function, limit, plan.shared_bytes)
         self._flag_bytes, self._workspace_bytes = plan.flag_bytes, plan.workspace_bytes
@@ -62,11 +61,11 @@ class Launcher:
         call("cuLaunchKernelEx", self._config(stream), self._function, table, 0)
 
     def _configure(self, stream: int) -> Any:
-        plan, config = self.plan, api().CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = plan.workgroups, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = plan.threads, 1, 1
-        config.sharedMemBytes, config.hStream = plan.shared_bytes, api().CUstream(stream)
-        if isinstance(plan, HopperPlan) and plan.dependent:
+        shape, config = geometry(self.plan), api().CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = shape["grid"]
+        config.blockDimX, config.blockDimY, config.blockDimZ = shape["block"]
+        config.sharedMemBytes, config.hStream = shape["shared_bytes"], api().CUstream(stream)
+        if shape["programmatic_stream_serialization"]:
             early = api().CUlaunchAttribute()
             early.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             early.value.programmaticStreamSerializationAllowed = 1
@@ -80,7 +79,7 @@ class Launcher:
             values = [_encode(self.plan, tensor, addresses[tensor.matrix]) for tensor in self.plan.maps.values()]
         else:
             values = [struct.pack("<Q", address) for address in (a, b)]
-        values += [struct.pack(_FORMATS[kind], value) for kind, value in zip(PARAMETERS.values(), rest, strict=True)]
+        values += [struct.pack(FORMATS[kind], value) for kind, value in zip(PARAMETERS.values(), rest, strict=True)]
         memory = aligned(len(values) * MAP_BYTES, MAP_BYTES)
         memory.data[:] = b"".join(value.ljust(MAP_BYTES, b"\0") for value in values)
         table = memory.ctypes.data + MAP_BYTES * np.arange(len(values), dtype=np.int64)
@@ -88,20 +87,17 @@ class Launcher:
 
 
 def _encode(plan: HopperPlan, tensor: TensorMap, address: int) -> bytes:
-    cu, problem = api(), plan.problem
-    rows, columns, leading = problem.stored(tensor.matrix)
+    cu, fields = api(), tensor_map(plan, tensor)
     encoded = call(
         "cuTensorMapEncodeTiled",
-        cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,  # copies do not care what the bits mean
-        3,
+        getattr(cu.CUtensorMapDataType, fields["tensorDataType"]),
+        fields["tensorRank"],
         address,
-        [cu.cuuint64_t(size) for size in (rows, columns, problem.batch)],
-        [cu.cuuint64_t(stride * ELEMENT) for stride in (leading, leading * columns)],
-        [cu.cuuint32_t(size) for size in (*tensor.box, 1)],
-        [cu.cuuint32_t(1)] * 3,
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{'128B' if tensor.swizzled else 'NONE'}"),
-        getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{plan.promotion}B"),
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        *([cu.cuuint64_t(number) for number in fields[name]] for name in ("globalDim", "globalStrides")),
+        *([cu.cuuint32_t(number) for number in fields[name]] for name in ("boxDim", "elementStrides")),
+        getattr(cu.CUtensorMapInterleave, fields["interleave"]),
+        getattr(cu.CUtensorMapSwizzle, fields["swizzle"]),
+        getattr(cu.CUtensorMapL2promotion, fields["l2Promotion"]),
+        getattr(cu.CUtensorMapFloatOOBfill, fields["oobFill"]),
     )
     return ctypes.string_at(encoded.getPtr(), MAP_BYTES)

@@ -1,0 +1,9 @@
+# `make` builds the shared library again, with any C11 compiler for @TRIPLE@.
+# To compile it into your own program instead, add $(SOURCES) to that program's, and -pthread.
+
+CFLAGS ?= -O3
+SOURCES = gemmlab.c \
+@KERNEL_FILES@
+
+@SHARED@: $(SOURCES) gemmlab.h gemmlab_kernels.h gemmlab_threads.h
+	$(CC) $(CFLAGS) -shared -fPIC -pthread @NAME_FLAG@ $(SOURCES) -o $@

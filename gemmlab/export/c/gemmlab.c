@@ -1,0 +1,383 @@
+/* The dispatcher: it checks a call, finds its kernel or else walks it in blocks, and lends it memory and threads. */
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include "gemmlab.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t pieces(int64_t total, int64_t size) { return (total + size - 1) / size; }
+
+#include "gemmlab_kernels.h"
+#include "gemmlab_threads.h"
+
+struct call {
+    struct shape shape;
+    double alpha, beta;
+    const char *a, *b;
+    char *c;
+};
+
+/* ---- Memory. Each calling thread keeps an arena until it ends, so no two calls share flags or buffers. */
+
+enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
+
+struct arena {
+    int64_t bytes;
+    _Alignas(FLAG_BYTES) char flags[MOST_FLAGS * FLAG_BYTES]; /* zero at first, and every launch leaves them so */
+    _Alignas(PAGE) char memory[];
+};
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_key_t arena_key;
+static int cpu_is_fit, has_key;
+
+static void set_up(void)
+{
+    cpu_is_fit = cpu_has_instructions();
+    has_key = pthread_key_create(&arena_key, free) == 0;
+}
+
+static struct arena *borrow(int64_t bytes)
+{
+    struct arena *arena = has_key ? pthread_getspecific(arena_key) : NULL;
+    if (!has_key || (arena && arena->bytes >= bytes))
+        return arena;
+    /* Within a huge page, addresses are contiguous in the L2 cache too, so a packed block never evicts itself. */
+    const int64_t unit = bytes > HUGE_PAGE / 8 ? HUGE_PAGE : PAGE, header = sizeof *arena;
+    const int64_t whole = pieces(header + bytes, unit) * unit;
+    void *larger;
+    if (posix_memalign(&larger, unit, whole) != 0)
+        return NULL;
+    if (pthread_setspecific(arena_key, larger) != 0) {
+        free(larger);
+        return NULL;
+    }
+#ifdef MADV_HUGEPAGE
+    if (unit == HUGE_PAGE)
+        madvise(larger, whole, MADV_HUGEPAGE);
+#endif
+    free(arena);
+    arena = memset(larger, 0, header);
+    arena->bytes = whole - header;
+    return arena;
+}
+
+/* ---- Launching */
+
+/* Kernels compare the factors' bits with those of 1 and 0, so -0 is made 0. */
+static int64_t bits_of(double factor, int64_t element)
+{
+    const union { float value; int32_t bits; } narrow = {(float)factor};
+    const union { double value; int64_t bits; } wide = {factor};
+    return factor == 0 ? 0 : element == sizeof(float) ? narrow.bits : wide.bits;
+}
+
+/* `memory` holds the scratch of `threads` threads, and then the workspace. */
+static struct launch launch_of(const struct kernel *kernel, struct arena *arena, char *memory, int64_t threads)
+{
+    return (struct launch){
+        .scratch = (intptr_t)memory,
+        .workspace = (intptr_t)(memory + threads * kernel->scratch_bytes),
+        .flags = (intptr_t)arena->flags,
+        .dynamic = kernel->dynamic,
+        .sched_yield = (intptr_t)sched_yield,
+    };
+}
+
+struct own_job {
+    entry_point *entry;
+    struct launch launch;
+};
+
+static void run_worker(void *context, int64_t worker, int64_t thread)
+{
+    struct own_job *job = context;
+    job->entry(&job->launch, worker, thread);
+}
+
+/* A kernel for one product is launched for each member of a batch in turn. */
+static int run_own_kernel(const struct kernel *kernel, const struct call *call)
+{
+    const struct shape *s = &call->shape;
+    struct arena *arena = borrow(THREADS * kernel->scratch_bytes + kernel->workspace_bytes);
+    if (!arena)
+        return GEMMLAB_NO_MEMORY;
+    struct own_job job = {kernel->entry, launch_of(kernel, arena, arena->memory, THREADS)};
+    job.launch.alpha = bits_of(call->alpha, s->element);
+    job.launch.beta = bits_of(call->beta, s->element);
+    for (int64_t member = 0; member < s->batch; member += kernel->shape.batch) {
+        job.launch.a = (intptr_t)(call->a + member * s->stride_a * s->element);
+        job.launch.b = (intptr_t)(call->b + member * s->stride_b * s->element);
+        job.launch.d = (intptr_t)(call->c + member * s->stride_c * s->element);
+        run_job((struct job){run_worker, &job, kernel->workers});
+    }
+    return GEMMLAB_OK;
+}
+
+/* ---- Any other call, in blocks. A worker takes one tile of C, and sums it over padded copies of A and B. */
+
+enum { TRANSPOSE_STRIP = 16, FLOPS_WORTH_SHARING = 1 << 21 };
+
+/* The two loops that depend on the type of the elements. */
+#define TYPED_LOOPS(type)                                                                                          \
+    static void transpose_##type(type *to, int64_t height, const type *from, int64_t ld, int64_t m, int64_t n)     \
+    {                                                                                                              \
+        for (int64_t first = 0; first < m; first += TRANSPOSE_STRIP)                                               \
+            for (int64_t j = 0, last = least(first + TRANSPOSE_STRIP, m); j < n; j++)                              \
+                for (int64_t i = first; i < last; i++)                                                             \
+                    to[i + j * height] = from[j + i * ld];                                                         \
+    }                                                                                                              \
+    static void update_##type(type *restrict c, const type *restrict sums, int64_t m, type alpha, type beta)       \
+    {                                                                                                              \
+        for (int64_t i = 0; i < m; i++)                                                                            \
+            c[i] = (sums ? alpha * sums[i] : 0) + (beta != 0 ? beta * c[i] : 0);                                   \
+    }
+TYPED_LOOPS(float)
+TYPED_LOOPS(double)
+
+/* A column of C = alpha * sums + beta * C. Without sums, it is only scaled. */
+static void update(const struct call *call, void *c, const void *sums, int64_t m)
+{
+    if (call->shape.element == sizeof(float))
+        update_float(c, sums, m, (float)call->alpha, (float)call->beta);
+    else
+        update_double(c, sums, m, call->alpha, call->beta);
+}
+
+struct operand { /* op(A) or op(B) */
+    const char *data;
+    int64_t element, transposed, ld, rows, columns;
+};
+
+/* Copy the block that begins at (row, column). Past the operand's edges it is zero, which adds nothing to a sum. */
+static void copy_block(void *to, int64_t height, int64_t width, struct operand from, int64_t row, int64_t column)
+{
+    const int64_t m = least(height, from.rows - row), n = least(width, from.columns - column), size = from.element;
+    const void *corner = from.data + (from.transposed ? column + row * from.ld : row + column * from.ld) * size;
+    if (m < height || n < width)
+        memset(to, 0, height * width * size);
+    if (!from.transposed)
+        for (int64_t j = 0; j < n; j++)
+            memcpy((char *)to + j * height * size, (const char *)corner + j * from.ld * size, m * size);
+    else if (size == sizeof(float))
+        transpose_float(to, height, corner, from.ld, m, n);
+    else
+        transpose_double(to, height, corner, from.ld, m, n);
+}
+
+struct block_job {
+    const struct call *call;
+    const struct kernel *kernel;
+    struct arena *arena;
+    int64_t thread_bytes, tiles_m, tiles_n;
+};
+
+static void run_tile(void *context, int64_t tile, int64_t thread)
+{
+    const struct block_job *job = context;
+    const struct call *call = job->call;
+    const struct shape *s = &call->shape, *block = &job->kernel->shape;
+    const int64_t size = s->element, member = tile / job->tiles_m / job->tiles_n;
+    const int64_t row = tile % job->tiles_m * block->m, column = tile / job->tiles_m % job->tiles_n * block->n;
+    const struct operand a = {call->a + member * s->stride_a * size, size, s->transa, s->lda, s->m, s->k};
+    const struct operand b = {call->b + member * s->stride_b * size, size, s->transb, s->ldb, s->k, s->n};
+
+    char *a_copy = job->arena->memory + thread * job->thread_bytes;
+    char *b_copy = a_copy + block->m * block->k * size, *sums = b_copy + block->k * block->n * size;
+    struct launch launch = launch_of(job->kernel, job->arena, sums + block->m * block->n * size, 1);
+    launch.a = (intptr_t)a_copy;
+    launch.b = (intptr_t)b_copy;
+    launch.d = (intptr_t)sums;
+    launch.alpha = bits_of(1, size);
+    for (int64_t depth = 0; depth < s->k; depth += block->k) {
+        copy_block(a_copy, block->m, block->k, a, row, depth);
+        copy_block(b_copy, block->k, block->n, b, depth, column);
+        launch.beta = bits_of(depth > 0, size);
+        job->kernel->entry(&launch, 0, 0);
+    }
+
+    char *corner = call->c + (member * s->stride_c + row + column * s->ldc) * size;
+    for (int64_t j = 0; j < least(block->n, s->n - column); j++)
+        update(call, corner + j * s->ldc * size, sums + j * block->m * size, least(block->m, s->m - row));
+}
+
+static int64_t threads_for(const struct shape *s)
+{
+    return 2.0 * s->m * s->n * s->k * s->batch < FLOPS_WORTH_SHARING ? 1 : THREADS;
+}
+
+/* Large blocks copy less for their arithmetic; small ones pad less, and share out better. Costs are in multiply-adds. */
+static const struct kernel *cheapest_blocks(const struct shape *s)
+{
+    const double copy = 12, copy_a = s->transa ? 3 * copy : copy, copy_b = s->transb ? 3 * copy : copy, launch = 4000;
+    const struct kernel *best = NULL;
+    double lowest = 0;
+    for (const struct kernel *kernel = block_kernels; kernel->entry; kernel++) {
+        const struct shape *block = &kernel->shape;
+        const int64_t turns = pieces(pieces(s->m, block->m) * pieces(s->n, block->n) * s->batch, threads_for(s));
+        const double step = (block->m * block->n + block->m * copy_a + block->n * copy_b) * block->k + launch;
+        const double cost = turns * (pieces(s->k, block->k) * step + copy * block->m * block->n);
+        if (block->element == s->element && (!best || cost < lowest))
+            best = kernel, lowest = cost;
+    }
+    return best;
+}
+
+static int run_blocks(const struct call *call)
+{
+    const struct shape *s = &call->shape;
+    const struct kernel *kernel = cheapest_blocks(s);
+    const struct shape *block = &kernel->shape;
+    const int64_t copies = (block->m * block->k + block->k * block->n + block->m * block->n) * s->element;
+    const int64_t thread_bytes = pieces(copies + kernel->scratch_bytes, PAGE) * PAGE, threads = threads_for(s);
+    struct arena *arena = borrow(threads * thread_bytes);
+    if (!arena)
+        return GEMMLAB_NO_MEMORY;
+    struct block_job job = {call, kernel, arena, thread_bytes, pieces(s->m, block->m), pieces(s->n, block->n)};
+    const struct job tiles = {run_tile, &job, job.tiles_m * job.tiles_n * s->batch};
+    (threads > 1 ? run_job : run_alone)(tiles);
+    return GEMMLAB_OK;
+}
+
+/* ---- Checking a call, and choosing its path */
+
+static int64_t is_transposed(char letter)
+{
+    return letter && strchr("TtCc", letter) ? 1 : letter == 'N' || letter == 'n' ? 0 : -1;
+}
+
+/* Whether a batch of matrices can lie in memory so. Then the strides that no address depends on are made 0. */
+static int settle_strides(const struct shape *s, int64_t rows, int64_t columns, int64_t *ld, int64_t *stride)
+{
+    if (*ld < rows || *ld < 1 || *stride < 0)
+        return 0;
+    *ld *= columns > 1;
+    *stride *= s->batch > 1;
+    return ((double)*ld * columns + (double)*stride * s->batch) * s->element < 0x1p62;
+}
+
+static int check(struct shape *s)
+{
+    pthread_once(&once, set_up);
+    if (s->transa < 0 || s->transb < 0)
+        return GEMMLAB_BAD_LETTER;
+    if ((s->m | s->n | s->k | s->batch) & ~(int64_t)INT32_MAX || (double)s->m * s->n * s->batch >= 0x1p59)
+        return GEMMLAB_BAD_SIZE;
+    if (!settle_strides(s, s->transa ? s->k : s->m, s->transa ? s->m : s->k, &s->lda, &s->stride_a) ||
+        !settle_strides(s, s->transb ? s->n : s->k, s->transb ? s->k : s->n, &s->ldb, &s->stride_b) ||
+        !settle_strides(s, s->m, s->n, &s->ldc, &s->stride_c) || (s->batch > 1 && s->n > 0 && s->stride_c < s->m))
+        return GEMMLAB_BAD_STRIDE;
+    return cpu_is_fit ? GEMMLAB_OK : GEMMLAB_UNSUPPORTED_CPU;
+}
+
+static const struct kernel *written_for(const struct shape *s)
+{
+    for (const struct kernel *kernel = own_kernels; kernel->entry; kernel++)
+        if (kernel->shape.m == s->m && kernel->shape.n == s->n && memcmp(&kernel->shape, s, sizeof *s) == 0)
+            return kernel;
+    return NULL;
+}
+
+/* The kernel for the whole batch, or else for one member of it. */
+static const struct kernel *own_kernel(struct shape s)
+{
+    const struct kernel *whole = written_for(&s);
+    if (whole || s.batch <= 1)
+        return whole;
+    s.batch = 1;
+    s.stride_a = s.stride_b = s.stride_c = 0;
+    return written_for(&s);
+}
+
+static int multiply(struct call call)
+{
+    const struct shape *s = &call.shape;
+    const int status = check(&call.shape), has_product = s->k > 0 && call.alpha != 0;
+    if (status != GEMMLAB_OK || s->m == 0 || s->n == 0 || s->batch == 0)
+        return status;
+    if (!call.c || (has_product && (!call.a || !call.b)))
+        return GEMMLAB_NULL_POINTER;
+    if (has_product) {
+        const struct kernel *kernel = own_kernel(*s);
+        return kernel ? run_own_kernel(kernel, &call) : run_blocks(&call);
+    }
+    for (int64_t member = 0; member < s->batch && call.beta != 1; member++)
+        for (int64_t j = 0; j < s->n; j++)
+            update(&call, call.c + (member * s->stride_c + j * s->ldc) * s->element, NULL, s->m);
+    return GEMMLAB_OK;
+}
+
+/* ---- The interface */
+
+/* The shape of the arguments in scope. */
+#define SHAPE(element) \
+    {element, is_transposed(transa), is_transposed(transb), m, n, k, lda, ldb, ldc, batch, stride_a, stride_b, stride_c}
+
+int gemmlab_sgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha,
+    const float *a, int64_t lda, int64_t stride_a, const float *b, int64_t ldb, int64_t stride_b,
+    float beta, float *c, int64_t ldc, int64_t stride_c, int64_t batch)
+{
+    return multiply((struct call){SHAPE(sizeof *c), alpha, beta, (const char *)a, (const char *)b, (char *)c});
+}
+
+int gemmlab_dgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, double alpha,
+    const double *a, int64_t lda, int64_t stride_a, const double *b, int64_t ldb, int64_t stride_b,
+    double beta, double *c, int64_t ldc, int64_t stride_c, int64_t batch)
+{
+    return multiply((struct call){SHAPE(sizeof *c), alpha, beta, (const char *)a, (const char *)b, (char *)c});
+}
+
+int gemmlab_sgemm(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha, const float *a, int64_t lda,
+    const float *b, int64_t ldb, float beta, float *c, int64_t ldc)
+{
+    return gemmlab_sgemm_batched(transa, transb, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1);
+}
+
+int gemmlab_dgemm(char transa, char transb, int64_t m, int64_t n, int64_t k, double alpha, const double *a, int64_t lda,
+    const double *b, int64_t ldb, double beta, double *c, int64_t ldc)
+{
+    return gemmlab_dgemm_batched(transa, transb, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1);
+}
+
+int gemmlab_path_batched(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
+    int64_t lda, int64_t stride_a, int64_t ldb, int64_t stride_b, int64_t ldc, int64_t stride_c, int64_t batch)
+{
+    if (!type || !strchr("SsDd", type))
+        return GEMMLAB_BAD_LETTER;
+    struct shape shape = SHAPE(type == 'S' || type == 's' ? sizeof(float) : sizeof(double));
+    const int status = check(&shape);
+    return status != GEMMLAB_OK ? status : own_kernel(shape) ? GEMMLAB_OWN_KERNEL : GEMMLAB_BLOCKS;
+}
+
+int gemmlab_path(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
+    int64_t lda, int64_t ldb, int64_t ldc)
+{
+    return gemmlab_path_batched(type, transa, transb, m, n, k, lda, 0, ldb, 0, ldc, 0, 1);
+}
+
+const char *gemmlab_message(int code)
+{
+    switch (code) {
+    case GEMMLAB_OK: return "done";
+    case GEMMLAB_BAD_LETTER: return "a transpose is not N, T or C, or a type is not s or d";
+    case GEMMLAB_BAD_SIZE: return "a size or the batch is negative, or too large";
+    case GEMMLAB_BAD_STRIDE: return "a leading dimension is less than its matrix's rows, or a stride is out of range";
+    case GEMMLAB_NULL_POINTER: return "a matrix is a null pointer";
+    case GEMMLAB_UNSUPPORTED_CPU: return "this CPU cannot run @ISA@; export the library for another target";
+    case GEMMLAB_NO_MEMORY: return "there is no memory for the packing buffers";
+    case GEMMLAB_OWN_KERNEL: return "a kernel written for this call";
+    case GEMMLAB_BLOCKS: return "untuned kernels, block by block";
+    default: return "not a code of this library";
+    }
+}

@@ -1,0 +1,70 @@
+/* C = alpha * op(A) * op(B) + beta * C, column-major as in BLAS. Written by gemmlab @VERSION@.
+ *
+ * Every size, stride and transpose gives the right result, by one of two paths:
+ *
+ * GEMMLAB_OWN_KERNEL   A call listed below runs the kernel that was written for it, on your arrays where they lie.
+ *                      Its transposes, sizes and leading dimensions must all match. Any alpha and beta will do.
+ * GEMMLAB_BLOCKS       Any other is copied, block by block, through untuned kernels of fixed sizes. That is
+ *                      slower, most of all for small and thin products.
+ *
+@CALLS@
+ *
+ * The kernels are for @ISA@ on @TRIPLE@, and a call uses up to @THREADS@.
+ * Any thread may call at any time. While one call has the library's threads, others run on their caller's alone.
+ *
+ * For a row-major C[M][N] = A[M][K] * B[K][N], swap the operands:
+ *     gemmlab_sgemm('N', 'N', N, M, K, 1, B, N, A, K, 0, C, N)
+ */
+#ifndef GEMMLAB_H
+#define GEMMLAB_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A product returns GEMMLAB_OK, or one of the negative codes, and then it has not touched C. */
+enum {
+    GEMMLAB_OK = 0,
+    GEMMLAB_BAD_LETTER = -1,
+    GEMMLAB_BAD_SIZE = -2,
+    GEMMLAB_BAD_STRIDE = -3,
+    GEMMLAB_NULL_POINTER = -4,
+    GEMMLAB_UNSUPPORTED_CPU = -5,
+    GEMMLAB_NO_MEMORY = -6,
+    GEMMLAB_OWN_KERNEL = 1,
+    GEMMLAB_BLOCKS = 2
+};
+
+/* A sentence for any of those codes. */
+const char *gemmlab_message(int code);
+
+/* op(A) is m x k and op(B) is k x n. A transpose is 'N', or 'T' or 'C', in either case. C must share no element
+ * with A or B. If beta is 0, C is not read. If alpha or k is 0, A and B are not read. No alignment is needed. */
+int gemmlab_sgemm(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha, const float *a, int64_t lda,
+    const float *b, int64_t ldb, float beta, float *c, int64_t ldc);
+int gemmlab_dgemm(char transa, char transb, int64_t m, int64_t n, int64_t k, double alpha, const double *a, int64_t lda,
+    const double *b, int64_t ldb, double beta, double *c, int64_t ldc);
+
+/* `batch` products, whose matrices lie a stride of elements apart. A stride of 0 shares A or B among them; no two
+ * matrices of C may share an element. A listed batch matches if each stride is the leading dimension times the
+ * columns in memory. A listed single product matches each member of any batch. */
+int gemmlab_sgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha,
+    const float *a, int64_t lda, int64_t stride_a, const float *b, int64_t ldb, int64_t stride_b,
+    float beta, float *c, int64_t ldc, int64_t stride_c, int64_t batch);
+int gemmlab_dgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, double alpha,
+    const double *a, int64_t lda, int64_t stride_a, const double *b, int64_t ldb, int64_t stride_b,
+    double beta, double *c, int64_t ldc, int64_t stride_c, int64_t batch);
+
+/* The path that a call would take: GEMMLAB_OWN_KERNEL, GEMMLAB_BLOCKS or a negative code. `type` is 's' or 'd'. */
+int gemmlab_path(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
+    int64_t lda, int64_t ldb, int64_t ldc);
+int gemmlab_path_batched(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
+    int64_t lda, int64_t stride_a, int64_t ldb, int64_t stride_b, int64_t ldc, int64_t stride_c, int64_t batch);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

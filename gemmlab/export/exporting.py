@@ -1,0 +1,64 @@
+"""An export: the files for a library's kind of target, and `export.json`, which lists the kernels."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from gemmlab import __version__
+from gemmlab.device import permitted_cores
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.export import building, cpu, tensile
+from gemmlab.export.folder import require_room, write_folder
+from gemmlab.export.shipment import Shipped
+from gemmlab.formats.text import PathLike
+from gemmlab.kernels.cdna.plan import CdnaPlan
+from gemmlab.targets.base import Target
+from gemmlab.targets.cpu.target import CpuTarget
+
+VERSION = 1
+MANIFEST, TENSILE_CONFIG = "export.json", "tensile.yaml"
+
+Files = dict[str, bytes]
+
+
+def export(
+    target: Target, shipped: Sequence[Shipped], folder: PathLike, *, prefix: str | None, overwrite: bool
+) -> list[Path]:
+    require_room(folder, [MANIFEST], overwrite=overwrite)
+    by_stem: dict[str, Shipped] = {}
+    for each in shipped:  # problems that differ only in beta share a kernel
+        each.kernel.require_launchable()
+        by_stem.setdefault(each.stem, each)
+    write = _for_cpu if isinstance(target, CpuTarget) else _for_gpu
+    files, about = write(target, list(by_stem.values()), prefix)
+    manifest = {"version": VERSION, "gemmlab": __version__, "target": target.name} | about
+    files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
+    return write_folder(folder, files, overwrite=overwrite)
+
+
+def _for_cpu(target: Any, shipped: Sequence[Shipped], prefix: str | None) -> tuple[Files, dict[str, Any]]:
+    prefix = cpu.DEFAULT_PREFIX if prefix is None else cpu.checked_prefix(prefix)
+    shipped = [each for each in shipped if each.problem.k]  # with no product to add, the dispatcher scales C itself
+    sources, shared = cpu.sources(target, shipped, prefix), cpu.shared_name(prefix, target.triple)
+    files = {name: text.encode(errors="replace") for name, text in sources.items()}
+    files[shared] = building.shared_library(sources, prefix, target.triple)
+    about = {"triple": target.triple, "threads": target.threads, "header": f"{prefix}.h", "shared_library": shared}
+    return files, about | {"kernels": [each.record() | {"source": f"{prefix}_{each.stem}.S"} for each in shipped]}
+
+
+def _for_gpu(target: Any, shipped: Sequence[Shipped], prefix: str | None) -> tuple[Files, dict[str, Any]]:
+    if prefix is not None:
+        raise InputError("prefix names a CPU library's C functions. Each GPU kernel is a module of its own.")
+    if not shipped:
+        raise UnsupportedError("This library has no tuned size, so it has no GPU kernel to export.")
+    kernels: list[Any] = [each.kernel for each in shipped]
+    with ThreadPoolExecutor(permitted_cores()) as assemblers:
+        folders = zip(shipped, assemblers.map(lambda kernel: kernel.files(), kernels), strict=True)
+        files = {f"{each.stem}/{name}": content for each, own in folders for name, content in own.items()}
+    about: dict[str, Any] = {"kernels": [each.record() | {"launch": f"{each.stem}/launch.json"} for each in shipped]}
+    if isinstance(plan := kernels[0].plan, CdnaPlan):
+        files[TENSILE_CONFIG] = tensile.config(shipped, plan.arch.name).encode()
+        about = {"tensile_config": TENSILE_CONFIG} | about
+    return files, about
