@@ -1,0 +1,148 @@
+"""Lesson 3, the ladder: a naive loop in C, then rungs that each change one fork parameter of the rung below."""
+
+import ctypes
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from gemmlab.analysis.figures import canvas
+from gemmlab.course.checking import Counterexample, attempt, checker
+from gemmlab.course.excerpts import Excerpt, changes, own_lines, sections
+from gemmlab.course.racing import Call, Operands, race, speedup
+from gemmlab.errors import InputError, KernelError, UnsupportedError
+from gemmlab.inspection.reading import Reading
+from gemmlab.kernels.cpu.plan import Isa
+from gemmlab.kernels.listing import Line, Section
+from gemmlab.problem import Problem
+from gemmlab.targets.cpu.assemble import SharedObject, assemble, find_zig
+from gemmlab.targets.cpu.target import create
+
+MAIN_LOOP, BLAS = "Main loop", "NumPy"
+CLOSING_LINES = 6
+# Optimised, but left as it was written: one number at a time, and one step of K to a trip.
+C_FLAGS = "-O2 -fPIC -ffp-contract=fast -fno-tree-vectorize -fno-tree-slp-vectorize -fno-unroll-loops -fno-verbose-asm"
+MACHINE_FLAGS = {"x86_64": "-mfma -masm=intel"}
+
+
+def compile_c(source: str, problem: Problem, isa: Isa) -> str:
+    """The assembly for some C, in which M, N and K are the problem's sizes."""
+    machine, zig = isa.machine, find_zig()
+    if not zig and not shutil.which("cc"):
+        raise UnsupportedError("No C compiler was found. Install one with `pip install ziglang`.")
+    compiler = [zig, "clang", f"--target={isa.triple}"] if zig else ["cc"]
+    flags = f"{C_FLAGS} {MACHINE_FLAGS.get(machine, '')} -DM={problem.m} -DN={problem.n} -DK={problem.k}".split()
+    command = [*compiler, *flags, "-S", "-x", "c", "-", "-o", "-"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise KernelError("\n".join(["The C does not compile:", *done.stderr.splitlines()[:8]]))
+    return done.stdout
+
+
+def innermost_loop(assembly: str) -> Section:
+    """The shortest stretch from a label to a branch back to it."""
+    lines = [line for line in Reading.of_text(assembly).rows if line.kind in ("label", "instruction")]
+    labels = {line.op: at for at, line in enumerate(lines) if line.kind == "label"}
+    ends = ((labels.get(line.operands.rpartition(" ")[2], at), at) for at, line in enumerate(lines))
+    loop = min((lines[first + 1 : last + 1] for first, last in ends if first < last), key=len, default=lines)
+    return Section(MAIN_LOOP, items=[Line(row.op, (row.operands,)) for row in loop if row.kind == "instruction"])
+
+
+class Rung(NamedTuple):
+    call: Call
+    listing: Section
+    candidate: dict[str, Any]
+
+    def part(self, name: str) -> Section:
+        """Of several main loops, the steady state. Otherwise the first section of that name, which may be absent."""
+        if name != MAIN_LOOP:
+            return next(map(own_lines, self.listing.find(name)), Section(name))
+        loop = max(self.listing.find(name), key=lambda loop: (Reading(loop).mix().get("multiply", 0), -len(loop.items)))
+        body, lines = list(loop.lines()), list(self.listing.lines())
+        # The writer counts and branches just after the section.
+        after = lines[next(at for at, line in enumerate(lines) if line is body[-1]) + 1 :]
+        closing = next((at + 1 for at, line in enumerate(after[:CLOSING_LINES]) if "MainLoop" in str(line.operands)), 0)
+        return Section(name, items=[*body, *after[:closing]])
+
+
+class Ladder:
+    """Rungs by name, from the bottom. A rung that is climbed again keeps its place, so cells can be run twice."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.target, self.operands = problem, create("cpu", threads=1), Operands(problem)
+        self.rungs: dict[str, Rung] = {}
+        self._numpy = self.operands.numpy()
+
+    def start(self, name: str, c: str) -> Excerpt:
+        """The bottom rung is `void gemm(const float *a, const float *b, float *d)` in C."""
+        assembly, operands = compile_c(c, self.problem, self.target.isa), self.operands
+        code = SharedObject(assemble(assembly))
+        gemm = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(code.address("gemm"))
+        pointers = [array.ctypes.data for array in (operands.a, operands.b, operands.d)]
+        call = operands.checked(lambda _alive=code: gemm(*pointers))  # type: ignore[misc]
+        self.rungs[name] = Rung(call, innermost_loop(assembly), {})
+        return changes(Section(MAIN_LOOP), self.rungs[name].listing, heading=self._measure(name, None))
+
+    def climb(self, name: str, change: Mapping[str, Any], *, show: str = MAIN_LOOP) -> Excerpt:
+        """Change the rung below, check the kernel, and race the two beside NumPy. `show` is the section to diff."""
+        names = list(self.rungs)
+        if not (lower := names[: names.index(name)] if name in names else names):
+            raise InputError(f"There is no rung below {name!r}. Call start first.")
+        below = self.rungs[lower[-1]]
+        candidate = below.candidate | dict(change)
+        kernel = self.target.kernel(self.problem, candidate)
+        sections(kernel.listing, show)
+        self.rungs[name] = rung = Rung(self.operands.bind(kernel), kernel.listing, candidate)
+        return changes(below.part(show), rung.part(show), heading=self._measure(name, lower[-1]))
+
+    def _measure(self, name: str, below: str | None) -> str:
+        calls = {"new": self.rungs[name].call, BLAS: self._numpy} | ({"old": self.rungs[below].call} if below else {})
+        slow = below is None or not self.rungs[below].candidate
+        us = race(calls, rounds=5 if slow else 21)
+        facts = [f"{name}: correct, {self.problem.flops / us['new'].median() / 1e3:.1f} GFLOPS"]
+        facts += [f"{speedup(us['old'], us['new'])} the rung below"] if below else []
+        return ";  ".join([*facts, f"{speedup(us[BLAS], us['new'])} NumPy"])
+
+    def plot(self, *, rounds: int = 11) -> Figure:
+        """Race all the rungs and NumPy afresh."""
+        us = race({name: rung.call for name, rung in self.rungs.items()} | {BLAS: self._numpy}, rounds=rounds)
+        low, middle, high = (self.problem.flops / us / 1e3).quantile([0.25, 0.5, 0.75]).to_numpy()
+        note = f"Measured on {self.target.device}. Medians of {rounds} rounds; whiskers hold their middle half."
+        figure = canvas.new_figure(9, 1.2 + 0.3 * len(middle), f"The ladder at {self.problem}", note)
+        (axes,) = canvas.panels(figure)
+        colours = [canvas.BLUE] * len(self.rungs) + [canvas.ORANGE]
+        bars = axes.barh(range(len(middle)), middle, xerr=(middle - low, high - middle), color=colours)
+        axes.bar_label(bars, [f"{rate / middle[-1]:.0%}" for rate in middle], padding=4, fontsize=8)
+        axes.axvline(middle[-1], color=canvas.ORANGE, linewidth=1, zorder=0.7)
+        axes.set(xlabel="GFLOPS, and the share of NumPy's", xlim=(0, 1.1 * high.max()))
+        canvas.name_rows(axes, list(us))
+        return figure
+
+
+@checker
+def check_pack(pack: Callable[..., Any]) -> str:
+    random = np.random.default_rng(0)
+    shapes = [(4, 3, 2), (5, 3, 2), (1, 1, 4), *(tuple(map(int, random.integers(1, (70, 40, 25)))) for _ in range(30))]
+    for m, k, rows in shapes:
+        a = np.asfortranarray(random.uniform(1, 9, (m, k)).astype(np.float32))
+        case = f"a {m}×{k} A in panels of {rows} rows"
+        panels, shape = attempt(pack, a.copy("F"), rows, case=case), (-(-m // rows), k, rows)
+        if not isinstance(panels, np.ndarray) or panels.shape != shape:
+            found = f"shape {panels.shape}" if isinstance(panels, np.ndarray) else f"a {type(panels).__name__}"
+            raise Counterexample(f"For {case}, the result should be an array of shape {shape}, and you gave {found}.")
+        for panel, step, lane in np.ndindex(shape):
+            row, value = panel * rows + lane, panels[panel, step, lane]
+            if value != (a[row, step] if row < m else 0):
+                wanted = f"a[{row}, {step}], which is {a[row, step]:.4g}" if row < m else f"0, as A has no row {row}"
+                raise Counterexample(f"For {case}, panels[{panel}, {step}, {lane}] is {value}. It should be {wanted}.")
+        if panels.dtype != a.dtype:
+            raise Counterexample(f"For {case}, the panels are {panels.dtype}, and the kernel reads {a.dtype}.")
+        if not panels.flags.c_contiguous:
+            raise Counterexample(
+                f"For {case}, the values are right, but the strides are {panels.strides} bytes: in memory they do not "
+                "lie in the order in which the kernel reads them. A transposed view moves nothing."
+            )
+    return f"Right for {len(shapes)} random matrices, most with a ragged last panel."

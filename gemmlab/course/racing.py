@@ -1,0 +1,101 @@
+"""How the lessons measure on the CPU: check first, then time the rivals in turn."""
+
+import time
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.problem import Problem
+from gemmlab.targets.cpu.kernel import CpuKernel
+from gemmlab.targets.kernel import Kernel
+
+Call = Callable[[], object]
+BATCH_SECONDS = 0.001  # long enough to hide the clock, and short enough to fit between interruptions
+LONG_SECONDS = 0.02  # a call this long warms itself up
+REFERENCE_DEPTH = 512  # of K in float64 at one time
+
+
+class Operands:
+    """Random column-major A and B for an f32 NN problem, a D, and the product in float64.
+
+    A contestant is a call without arguments that fills D. Nothing is handed out until it has done so correctly.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        if (problem.dtype, problem.trans, problem.batch) != ("f32", "NN", 1):
+            raise UnsupportedError(f"The lessons time one f32 NN product, not {problem}. gl.tune measures any.")
+        random = np.random.default_rng(0)
+        self.problem = problem
+        self.a, self.b, self.d = (_random_matrix(random, *problem.stored(matrix)) for matrix in "abd")
+        self._product = np.zeros(self.d.shape)
+        with threadpool_limits(1):
+            for k in range(0, problem.k, REFERENCE_DEPTH):
+                part = slice(k, k + REFERENCE_DEPTH)
+                self._product += self.a[:, part].astype(np.float64) @ self.b[part].astype(np.float64)
+
+    def checked(self, call: Call) -> Call:
+        self.d.fill(np.nan)
+        with threadpool_limits(1):
+            call()
+        tolerance = np.finfo(np.float32).eps * (self.problem.k + 8)
+        if (wrong := ~(np.abs(self.d - self._product) <= tolerance)).any():
+            i, j = np.argwhere(wrong)[0]
+            example = f"D[{i}, {j}] is {self.d[i, j]:.6g}, not {self._product[i, j]:.6g}"
+            raise KernelError(f"{wrong.sum():,} of {wrong.size:,} elements are wrong: {example}. It is not timed.")
+        return call
+
+    def bind(self, kernel: Kernel) -> Call:
+        """`kernel(a, b, out=d)`, without Python's checks of the arguments, which would dwarf a small product."""
+        if not isinstance(kernel, CpuKernel):
+            raise UnsupportedError("The lessons time CPU kernels. Write this one with gl.target('cpu').")
+        if kernel.problem != self.problem:
+            raise KernelError(f"This kernel was written for {kernel.problem}, and the operands are {self.problem}.")
+        launch = kernel.new_launch()
+        launch.point_at(self.a, self.b, self.d)
+        # A launch holds only addresses, so the call must keep the arrays alive.
+        return self.checked(lambda _alive=self: launch.run())  # type: ignore[misc]
+
+    def numpy(self) -> Call:
+        return self.checked(partial(np.matmul, self.a, self.b, out=self.d))
+
+
+def _random_matrix(random: np.random.Generator, rows: int, columns: int, leading: int) -> np.ndarray:
+    memory = random.random((columns, leading), np.float32)
+    memory -= 0.5
+    return memory.T[:rows]
+
+
+def race(calls: Mapping[Any, Call], *, rounds: int = 15) -> pd.DataFrame:
+    """Microseconds a call: a column for each contestant, and a row for each round. The BLAS has one thread.
+
+    Each round begins with the next contestant, so that none is always first.
+    """
+    names = list(calls)
+    samples: dict[Hashable, list[float]] = {name: [] for name in names}
+    with threadpool_limits(1):
+        once = {name: _seconds(call, 1) for name, call in calls.items()}
+        for first in range(rounds):
+            for turn in range(first, first + len(names)):
+                name = names[turn % len(names)]
+                if once[name] < LONG_SECONDS:
+                    once[name] = min(once[name], _seconds(calls[name], 1))  # a rival had the caches last
+                samples[name].append(1e6 * _seconds(calls[name], int(BATCH_SECONDS / once[name]) + 1))
+    return pd.DataFrame(samples).rename_axis("round")
+
+
+def _seconds(call: Call, count: int) -> float:
+    began = time.perf_counter()
+    for _ in range(count):
+        call()
+    return max(time.perf_counter() - began, 1e-9) / count
+
+
+def speedup(old: pd.Series, new: pd.Series) -> str:
+    """The median of the rounds' ratios, with the range of their middle half."""
+    low, middle, high = (old / new).quantile([0.25, 0.5, 0.75])
+    return f"{middle:.2f}× ({low:.2f} to {high:.2f})"

@@ -1,0 +1,42 @@
+import math
+
+import pytest
+
+from gemmlab.course import forks
+
+
+def test_the_solutions_pass(solution):
+    assert forks.check_best_tile(solution("04", "best_tile"))
+    assert forks.stuck_space().census().valid == 0
+    assert forks.check_rescue(solution("04", "rescue"))
+
+
+@pytest.mark.parametrize(
+    ("best_tile", "said"),
+    [
+        (lambda registers: (math.isqrt(registers),) * 2, "4×4, which needs 21"),
+        (lambda registers: (2, (registers - 3) // 2), "3×4 fits too"),
+        (lambda registers: (3, 4), "For 32 registers"),
+        (lambda registers: 12, "Return (height, width)"),
+    ],
+)
+def test_a_wrong_tile_gets_a_counterexample(best_tile, said):
+    verdict = forks.check_best_tile(best_tile)
+    assert verdict.outcome == "failed" and said in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("rescue", "said"),
+    [
+        (lambda space: space.replace({"1LDSBuffer": [0, 1]}), "global read: 112 lines"),
+        (lambda space: space.replace(rules=None), "LDS: needs 98,304"),
+        (lambda space: space.replace({"DepthU": [32, 64, 128]}), "must stay"),
+        (lambda space: space.replace({"1LDSBuffer": [1]}), "has lost 0"),
+        (lambda space: space.replace({"1LDSBuffer": [0, 1], "GlobalReadVectorWidthB": [2, 4, 8]}), "added 3"),
+        (lambda space: space.replace({"LDSBuffer": [1]}), "1LDSBuffer"),
+        (lambda space: space.parameters, "Return a gl.SearchSpace"),
+    ],
+)
+def test_a_wrong_rescue_is_told_what_still_stands(rescue, said):
+    verdict = forks.check_rescue(rescue)
+    assert verdict.outcome == "failed" and said in verdict.message

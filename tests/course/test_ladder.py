@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+import gemmlab as gl
+from gemmlab.course.ladder import MAIN_LOOP, Ladder, Rung, check_pack, compile_c, innermost_loop
+from gemmlab.inspection.reading import Reading
+
+NAIVE = """
+void gemm(const float *a, const float *b, float *d) {
+    for (long j = 0; j < N; j++) for (long i = 0; i < M; i++) {
+        float sum = 0;
+        for (long k = 0; k < K; k++) sum += a[i + k * M] * b[k + j * K];
+        d[i + j * M] = sum;
+    }
+}
+"""
+PROBLEM = gl.Problem(67, 13, 45)
+PLAINEST = {"ThreadTile0": 1, "ThreadTile1": 1, "Unroll": 1, "PackA": 0}
+
+
+def panels(a, rows, fill=0):
+    padded = np.pad(a, ((0, -len(a) % rows), (0, 0)), constant_values=fill)
+    return padded.reshape(-1, rows, a.shape[1]).swapaxes(1, 2)
+
+
+def test_the_solution_passes(solution):
+    assert check_pack(solution("03", "pack"))
+
+
+@pytest.mark.parametrize(
+    ("pack", "said"),
+    [
+        (panels, "transposed view"),
+        (lambda a, rows: panels(a[: len(a) // rows * rows], rows).copy(), "5×3 A in panels of 2 rows, the result"),
+        (lambda a, rows: panels(a, rows, fill=1).copy(), "A has no row 5"),
+        (lambda a, rows: a.reshape(-1, a.shape[1], rows), "It should be a[1, 0]"),
+        (lambda a, rows: panels(a, rows).astype(float, order="C"), "float64"),
+    ],
+)
+def test_a_wrong_packing_gets_a_counterexample(pack, said):
+    verdict = check_pack(pack)
+    assert verdict.outcome == "failed" and said in verdict.message
+
+
+def test_a_rung_changes_the_one_below_even_when_it_is_climbed_again():
+    ladder = Ladder(PROBLEM)
+    with pytest.raises(gl.GemmlabError, match="no rung below"):
+        ladder.climb("vectors", PLAINEST)
+    with pytest.raises(gl.GemmlabError, match="elements are wrong"):
+        ladder.start("naive", NAIVE.replace("k < K", "k < K - 1"))
+    with pytest.raises(gl.GemmlabError, match="does not compile"):
+        ladder.start("naive", "void gemm(")
+    ladder.start("naive", NAIVE)
+    ladder.climb("vectors", PLAINEST)
+    shown = ladder.climb("<columns>", {"ThreadTile1": 3})
+    assert "\n+ " in shown.text and "the rung below" in shown.text and "&lt;columns&gt;" in shown.markup
+    ladder.climb("vectors", PLAINEST)
+    assert [rung.candidate.get("ThreadTile1") for rung in ladder.rungs.values()] == [None, 1, 3]
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512", "neon"])
+def test_the_loops_are_found_in_every_instruction_set(name):
+    target = gl.target(name, threads=1)
+    scalar = innermost_loop(compile_c(NAIVE, PROBLEM, target.isa))
+    assert Reading(scalar).mix()["multiply"] == 1 and len(scalar.items) < 10
+    listing = target.kernel(gl.Problem(96, 12, 64), {"ThreadTile1": 6, "Unroll": 2}).listing
+    loop = Rung(None, listing, {}).part(MAIN_LOOP)
+    assert Reading(loop).mix()["multiply"] == 2 * 6 * 2 and "MainLoop" in loop.items[-1].operands[-1]
