@@ -72,11 +72,11 @@ class RegisterTile:
         a, b = Walk(ops, self.a_k, self.a), Walk(ops, self.b_k, self.b)
         ahead = Walk(ops, "ahead_k", plan.a) if plan.prefetch_next_a else None
         copy = Walk(ops, "copy_k", plan.packed_a) if self.packs_a else None
-        prefetches = self._prefetches(a, b, ahead, depth) if whole else []
+        prefetches = self._prefetches(a, b, ahead, depth) if whole else {}
         with self.code.section("Main loop" if whole else "Tail of K", forks=("Unroll",)):
             for index, k in enumerate(steps):
                 (self._dot_step if plan.dot else self._outer_step)(a, b, copy, k, depth)
-                for fork, walk, offset in prefetches[index :: len(steps)]:
+                for fork, walk, offset in prefetches.get(index, ()):
                     ops.prefetch(walk.at(offset), "later" if "Next" in fork else "soon", (fork,))
             for walk in filter(None, (a, b, ahead, copy) if whole else ()):
                 walk.finish(depth)
@@ -103,8 +103,8 @@ class RegisterTile:
             for row, total in enumerate(sums):
                 v.fma(total, row, register)
 
-    def _prefetches(self, a: Walk, b: Walk, ahead: Walk | None, depth: int) -> list[tuple[str, Walk, int]]:
-        """The lines that this trip reads, moved on along K or to a later register tile."""
+    def _prefetches(self, a: Walk, b: Walk, ahead: Walk | None, depth: int) -> dict[int, list[tuple[str, Walk, int]]]:
+        """The lines that this trip reads, moved on along K or to a later register tile, by the step that asks."""
         plan, a_lines, b_lines = self.plan, _lines(a.view, self.rows, depth), _lines(b.view, self.columns, depth)
         streams = (
             ("PrefetchA", a, a_lines, plan.prefetch_a * self.step * a.view.k),
@@ -112,8 +112,15 @@ class RegisterTile:
             ("PrefetchNextB", b, b_lines, plan.prefetch_next_b * b.view.panel),
         )
         # These are only hints, so one that is out of reach is left out.
-        near = [(fork, walk, line + on) for fork, walk, lines, on in streams for line in lines if 0 < on < 2**31 - line]
-        return near + ([("PrefetchNextA", ahead, line) for line in self._next_block(depth)] if ahead else [])
+        hints = [(fork, walk, line, on) for fork, walk, lines, on in streams for line in lines if 0 < on < 2**31 - line]
+        hints += [("PrefetchNextA", ahead, line, 0) for line in self._next_block(depth)] if ahead else []
+        by_step: dict[int, list[tuple[str, Walk, int]]] = {}
+        for index, (fork, walk, line, on) in enumerate(hints):
+            # They take turns, unless the pointer moves at each step: then keeping pace with it makes offsets repeat.
+            keeps_pace = self.ops.post_indexes and walk is not ahead and not walk.view.along_k
+            step = line // walk.view.k if keeps_pace else index % plan.unroll
+            by_step.setdefault(step, []).append((fork, walk, line + on))
+        return by_step
 
     def _next_block(self, depth: int) -> list[int]:
         plan, part = self.plan, self.plan.prefetch_parts[1]

@@ -38,20 +38,14 @@ def write_runtime(isa: Isa) -> Listing:
 
 
 def _local(name: str) -> str:
+    """A label beside an exported function, for calls from within this file. Its L makes it local in Mach-O too."""
     return f"Local_{name}"
-
-
-def _entry(ops: CpuScalars, name: str) -> None:
-    """A label beside an exported function, for calls from within this file."""
-    ops.code.directive(".p2align 6")
-    ops.code.place(_local(name))
 
 
 def _work(ops: CpuScalars) -> None:
     """work(pool, thread): run workers until none is left to claim."""
     worker, job, kernel = map(ops.variable, ("worker", "job", "kernel"))
-    _entry(ops, "work")
-    with ops.function("gemmlab_work", "thread"):
+    with ops.function("gemmlab_work", "thread", alias=_local("work")):
         again = ops.code.label("Claim")
         ops.fetch_add(worker, UNCLAIMED, -1)
         with ops.when(worker, ">", 0, "NoneLeft"):
@@ -87,8 +81,7 @@ def _serve(ops: CpuScalars) -> None:
 def _share(ops: CpuScalars) -> None:
     """share(pool, launch, workers): run a launch on the pool. Returns 0, having done nothing, if it is in use."""
     seen, asleep, shared = map(ops.variable, ("seen", "asleep", "shared"))
-    _entry(ops, "share")
-    with ops.function("gemmlab_share", "job", "workers"):
+    with ops.function("gemmlab_share", "job", "workers", alias=_local("share")):
         ops.move(shared, 0)
         ops.fetch_add(seen, BUSY, 1)
         with ops.when(seen, "==", 0, "PoolInUse"):
@@ -113,8 +106,7 @@ def _share(ops: CpuScalars) -> None:
 def _run(ops: CpuScalars) -> None:
     """run(launch): on its pool if it has one and that is free, and otherwise on this thread alone."""
     worker = ops.variable("worker")
-    _entry(ops, "run")
-    with ops.function("gemmlab_run"):
+    with ops.function("gemmlab_run", alias=_local("run")):
         done = ops.code.new_label("Ran")
         with ops.when(ops.field("pool"), "!=", 0, "Alone"):
             ops.call(_local("share"), ops.field("pool"), "launch", ops.field("workers"))

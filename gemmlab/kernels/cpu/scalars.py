@@ -93,13 +93,14 @@ class CpuScalars(Scalars):
     # Functions
 
     @contextmanager
-    def function(self, name: str, *parameters: str) -> Iterator[None]:
+    def function(self, name: str, *parameters: str, alias: str = "") -> Iterator[None]:
         """A C function of the launch block and then these variables. It returns what `result` last set."""
         code, symbol = self.code, self.system.symbol_prefix + name
         with code.section("Prologue") as prologue:
             code.directive(f".globl {symbol}")
             code.directive(".p2align 6")
-            code.place(symbol)
+            for label in filter(None, (symbol, alias)):
+                code.place(label)
         with code.section("Arguments"):
             for parameter, register in zip(("launch", *parameters), self.arguments, strict=False):
                 self.move(self.variable(parameter), register)
