@@ -71,6 +71,21 @@ def test_the_trace_is_the_schedule(isa, seed):
     assert (trace["stop_us"] >= trace["start_us"]).all()
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_strides_and_tiles_beyond_what_an_instruction_holds(isa, seed):
+    leading = dict.fromkeys(("lda", "ldb", "ldd"), [4099, 16384, 20011][seed % 3])
+    problem = gl.Problem(
+        27, 31, 39, dtype=["f32", "f64"][seed // 8], trans=["NN", "NT", "TN", "TT"][seed % 4], **leading
+    )
+    target, rng = isa(threads=1), np.random.default_rng(seed)
+    lists = {"VectorAxis": ["MK"[seed // 4 % 2]], "ThreadTile1": [5, 14], "PrefetchB": [16], "DepthU": [24, 64]}
+    kernel = target.kernel(problem, target.space([problem]).replace(lists).sample(1, seed)[0])
+    (_, a), (_, b), (memory, d) = (before_a_cliff(problem, matrix) for matrix in "abd")
+    a[...], b[...] = rng.integers(-9, 10, a.shape), rng.integers(-9, 10, b.shape)
+    np.testing.assert_array_equal(kernel(a, b, d), a @ b)
+    assert np.count_nonzero(~np.isnan(memory)) == d.size
+
+
 def test_the_hybrid_mode_follows_its_launch_argument(cpu):
     problem, candidate = THREE_TILES
     kernel = cpu.kernel(problem, candidate | {"StreamK": 5})

@@ -6,30 +6,43 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.targets.base import Job, Measurement
+from gemmlab.targets.cpu import host
 from gemmlab.targets.cpu import target as cpu_target
 from gemmlab.targets.timing import Paced, levelled
 
 PROBLEM = gl.Problem(48, 20, 64)
+# What differs between machines: the text before which the kernel has finished, and some ways to spoil it.
+SPELLINGS = {
+    "x86_64": {
+        "end": "    vzeroupper", "fma": "vfmadd231", "fms": "vfnmadd231", "multiply": "vmulps", "jump": "jmp",
+        "store": "mov rax, {}\n mov dword ptr [rax + {}], 0",
+    },
+    "aarch64": {
+        "end": "// ---- Return", "fma": "fmla", "fms": "fmls", "multiply": "fmul", "jump": "b",
+        "store": "ldr x0, {}\n str wzr, [x0, {}]",
+    },
+}  # fmt: skip
+SPELT = SPELLINGS[host.baseline().machine]
 
 
-def before_return(source, *lines):
-    return source.replace("    vzeroupper", "".join(f"    {line}\n" for line in lines) + "    vzeroupper")
+def before_return(source, text):
+    return source.replace(SPELT["end"], f"    {text}\n{SPELT['end']}")
+
+
+def storing(source, pointer, offset):
+    return before_return(source, SPELT["store"].format(pointer, offset))
 
 
 def test_each_kind_of_bad_kernel_costs_one_row_and_the_study_goes_on():
     with gl.Study([PROBLEM], target=gl.target("cpu", threads=1, timeout=1.5)) as study:
         source = study.target.kernel(PROBLEM, {}).source
         edits = {
-            "subtracts": (source.replace("vfmadd231", "vfnmadd231", 1), "wrong", "elements are wrong"),
+            "subtracts": (source.replace(SPELT["fma"], SPELT["fms"], 1), "wrong", "elements are wrong"),
             "idle": (source.replace("gemm:", "gemm: ret"), "wrong", "960 of 960 .* is nan"),
-            "strays": (
-                before_return(source, "mov rax, arg_d", "mov dword ptr [rax - 4], 0"),
-                "wrong",
-                "1 elements outside",
-            ),
-            "scribbles": (before_return(source, "mov rax, arg_a", "mov dword ptr [rax], 0"), "wrong", "to A or B"),
-            "crashes": (before_return(source, "mov rax, qword ptr [0]"), "failed", "Segmentation fault"),
-            "hangs": (before_return(source, "Again: jmp Again"), "timeout", "within 1.5 s"),
+            "strays": (storing(source, "arg_d", -4), "wrong", "1 elements outside"),
+            "scribbles": (storing(source, "arg_a", 0), "wrong", "to A or B"),
+            "crashes": (storing(source, "thread", 0), "failed", "Segmentation fault"),  # thread 0, as a pointer
+            "hangs": (before_return(source, f"Again: {SPELT['jump']} Again"), "timeout", "within 1.5 s"),
             "misspelt": (before_return(source, "vfmud eax"), "failed", "does not assemble"),
         }
         for name, (edit, _, _) in edits.items():
@@ -44,7 +57,7 @@ def test_each_kind_of_bad_kernel_costs_one_row_and_the_study_goes_on():
 
 def test_a_finalist_must_be_right_for_other_factors_too_and_spoils_nobody_else(cpu):
     source = cpu.kernel(PROBLEM, {}).source
-    job = Job(PROBLEM, {}, source=re.sub(r".*vmulps.*\n", "", source))
+    job = Job(PROBLEM, {}, source=re.sub(rf".*{SPELT['multiply']}.*\n", "", source))
     assert next(cpu.measure([job])).status == "ok"
     heat = cpu.confirm([Job(PROBLEM, {}), job, Job(PROBLEM, {"Unroll": 2})])
     assert [result.status for result in heat] == ["ok", "wrong", "ok"]
@@ -70,7 +83,8 @@ def test_tuning_never_touches_the_users_arrays(cpu):
 @pytest.mark.parametrize("threads", [1, 2, 6])
 @pytest.mark.parametrize("size", ["1x1x1", "5x3000x0", "35x700x2048", "4096x16x1024x3", "3000x3000x3000"])
 def test_every_problem_has_valid_starts_inside_the_default_space(threads, size):
-    for name, dtype, trans in ("avx2", "f64", "TT"), ("avx512", "f32", "NN"), ("avx512", "f32", "TN"):
+    kinds = ("avx2", "f64", "TT"), ("avx512", "f32", "NN"), ("avx512", "f32", "TN"), ("neon", "f32", "NN")
+    for name, dtype, trans in (*kinds, ("neon", "f64", "TT")):
         target, problem = gl.target(name, threads=threads), gl.Problem.parse(size, dtype=dtype, trans=trans)
         space, starts = target.space([problem]), target.starts(problem)
         assert starts and all(start in space for start in starts)
@@ -102,7 +116,7 @@ def test_an_unsupported_cpu_can_read_kernels_but_not_run_them(monkeypatch):
     monkeypatch.setattr(cpu_target, "cpu_features", lambda: frozenset({"sse2", "avx"}))
     with pytest.raises(UnsupportedError, match="neither AVX-512 nor AVX2"):
         gl.target("cpu")
-    kernel = gl.target("avx2").kernel(gl.Problem(8, 8, 8), {})
+    kernel = gl.target("avx2", system="linux").kernel(gl.Problem(8, 8, 8), {})
     assert "vfmadd231ps" in kernel.source and kernel.binary.startswith(b"\x7fELF")
     with pytest.raises(UnsupportedError, match="lacks avx2, fma"):
         kernel(np.ones((8, 8), "f4"), np.ones((8, 8), "f4"))
@@ -114,6 +128,8 @@ def test_an_unsupported_cpu_can_read_kernels_but_not_run_them(monkeypatch):
         ("avx-512", {}, "Did you mean 'avx512'"),
         ("cpu", {"thread": 1}, "'threads'"),
         ("cpu", {"threads": 0}, "from 1 up"),
+        ("neon", {"system": "macOS X"}, "system.*macos"),
+        ("neon", {"system": ["macos"]}, "system"),
     ],
 )
 def test_bad_targets_are_refused(name, options, message):
