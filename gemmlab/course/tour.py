@@ -57,11 +57,10 @@ def main_loop(kernel: Kernel) -> str:
     lines = []
     for row in Reading(kernel.listing).main_loop():
         op, operands = str(row._replace(operands="")), _REGISTER_LIST.sub(r"{\1, …, \2}", row.operands)
-        if len(op + operands) > WIDEST_LINE:
-            lines.append(op)
-            op = ""
-        code = f"{op:<15} {operands}"
+        fits = len(op + operands) <= WIDEST_LINE
+        code = f"{op:<15} {operands * fits}"
         lines.append(f"{code:<56} // {row.note}" if row.note else code.rstrip())
+        lines += [] if fits else [f"{'':<15} {operands}"]
     return "\n".join(lines)
 
 
