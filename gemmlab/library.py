@@ -80,17 +80,17 @@ class Library:
         if lost := [problem for problem in before.entries if problem not in after.entries]:
             _warn(
                 f"No kernel of the cut suits {len(lost)} of the {len(before.entries)} tuned sizes, such as {lost[0]}. "
-                "Those get the target's first guess, like any size with no valid winner."
+                "They are no longer tuned: a product gets the target's first guess, and an export leaves them out."
             )
         library = self._of(after, self.target)
         library.losses = losses
         return library
 
     def merge(self, other: "Library", *, prefer: str | None = None) -> Self:
-        """A library of both one's problems, on this one's target. Its `conflicts` list where the winners differed.
+        """A library of the problems of both, on this one's target. Its `conflicts` list where the winners differed.
 
-        The faster wins, if both speeds are from one device and on one basis. Otherwise they are not compared, and
-        the winner is the one tuned on this device, then the measured one, then this library's.
+        The faster of two valid winners is kept, if both speeds are from one device and on one basis. Otherwise they are
+        not compared, and it is the one with a speed, then the one tuned here, then the measured one, then this one's.
         `prefer` ("self" or "other") overrules all that.
         """
         from gemmlab.libraries import merging
@@ -105,6 +105,8 @@ class Library:
         if len(origins) > 1:
             listed = "; ".join(f"{basis} on {device}" for device, basis in origins)
             _warn(f"These libraries' speeds cannot be compared, and were not: they are {listed}.")
+        for caution in placing.substitutions(contents, self.target):
+            _warn(caution)
         library = self._of(contents, self.target)
         library.conflicts = conflicts
         return library

@@ -48,9 +48,9 @@ def _layout(problem: Problem) -> tuple[Any, ...]:
 def cut(contents: Contents, target: Target, kernels: int) -> tuple[Contents, pd.DataFrame]:
     """What remains, and each problem's loss."""
     count, candidates = whole("kernels", kernels), contents.candidates()
-    shares = {problem: _shares(contents, target, problem, candidates) for problem in contents.entries}
-    weights, chosen, optimal = _weights(contents), list(contents.winners()), True
+    weights, chosen, optimal, shares = _weights(contents), list(contents.winners()), True, {}
     if len(chosen) > count:
+        shares = {problem: _shares(contents, target, problem, candidates) for problem in contents.entries}
         chosen, optimal = _choose(shares, weights, list(candidates), count)
     entries = {}
     for problem, entry in contents.entries.items():

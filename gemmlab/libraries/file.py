@@ -26,6 +26,7 @@ HEADING = "# A gemmlab library. Sizes are column-major. `rivals` gives other ker
 _LIBRARY_KEYS = ["winners", "kernels", "target", "device"]
 _KERNEL_KEYS = ["id", "candidate", "solution", "defaulted", "fails_on"]
 _WINNER_KEYS = ["problem", "kernel", "device", "basis", "gflops", "us", "calls", "rivals", "edit"]
+_Base: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _PROBLEM_KEYS = [field.name for field in fields(Problem)]
 
 
@@ -33,7 +34,7 @@ class Inline(dict[Any, Any]):
     """A mapping that is written in braces."""
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(_Base):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -113,7 +114,10 @@ def read_library(path: PathLike) -> tuple[Contents, Target]:
             raise InputError(f"It has version {document['version']!r}, and this gemmlab reads {VERSION}. Upgrade it.")
     reader.keys(document, "library file", ["version", "library"], 2)
     with reader.blaming(document, "library"):
-        return reader.library(document["library"])
+        try:
+            return reader.library(document["library"])
+        except OverflowError:
+            raise InputError("A number in this library is too large to be a time, a speed or a count.") from None
 
 
 class _LibraryReader(_Reader):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gemmlab.device import permitted_cores, recognise
-from gemmlab.errors import GemmlabError, UnsupportedError
+from gemmlab.errors import GemmlabError, InputError, UnsupportedError
 from gemmlab.libraries.contents import Contents, Edit, Entry, defaults_of, listing_digest
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
@@ -77,7 +77,12 @@ def changed_target(recorded: Target, name: str | None, options: Mapping[str, Any
     if name is not None:
         keeps_threads = "threads" in recipe and "threads" in (registry.target(name).recipe() or {})
         recipe = {"name": name} | ({"threads": recipe["threads"]} if keeps_threads else {})
-    return registry.target(**{**recipe, **options})
+    target = registry.target(**{**recipe, **options})
+    if defaults_of(target).keys() != defaults_of(recorded).keys():
+        raise InputError(
+            f"The winners are for {recorded.name}, and {target.name}'s fork parameters differ. Tune for it."
+        )
+    return target
 
 
 def sealed(contents: Contents, target: Target) -> Contents:
@@ -128,7 +133,7 @@ def cautions(contents: Contents, target: Target) -> list[str]:
     elsewhere = "; ".join(contents.elsewhere(target))
     foreign = (
         f"This library was tuned on another device ({elsewhere}), and this is {target.device}. "
-        "Its results are right here, but its speeds do not hold."
+        "Its kernels are still right, but its speeds do not hold here."
     )
     return [foreign] * bool(elsewhere) + substitutions(contents, target)
 

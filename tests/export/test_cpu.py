@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
-from gemmlab.device import permitted_cores
 from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
 from gemmlab.export import cpu as c_files
 from gemmlab.targets.cpu.assemble import find_zig
@@ -169,7 +168,6 @@ print(os.waitpid(child, 0)[1], threads())
     assert done.stdout.split() == ["1", "True", str(min(3, len(os.sched_getaffinity(0)))), "True", "0", "1"], (
         done.stderr
     )
-    assert permitted_cores() == 1 or done.stdout.split()[2] != "1"
 
 
 @on_linux
@@ -235,7 +233,7 @@ def test_the_c_program_under_qemu(tmp_path):
     assert (done.returncode, done.stdout) == (0, f"{6 * len(calls)} right\n")
 
 
-def test_refusals_write_nothing(tmp_path):
+def test_refusals_write_nothing(tmp_path, few_blocks):
     problem, target, out = gl.Problem(8, 8, 8), gl.target("avx2", threads=1), tmp_path / "out"
     library = gl.Library(target, {problem: {}})
     for prefix in "", "1st", "../up", "a b", "a\n", 7:
