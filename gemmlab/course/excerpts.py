@@ -46,7 +46,7 @@ def own_lines(section: Section) -> Section:
 def changes(old: Section, new: Section, *, most: int = 16, heading: str = "") -> Excerpt:
     """A diff that keeps the two ends of each run of more than `most` lines, and little of what is unchanged."""
     shown: list[Change] = []
-    for sign, group in groupby(diff(Reading(old), Reading(new)), key=lambda change: change.sign):
+    for sign, group in groupby(_diff(Reading(old), Reading(new)), key=lambda change: change.sign):
         run, (head, tail) = list(group), (CONTEXT if shown else 1, CONTEXT) if sign == " " else (most - 3, 3)
         if len(run) > head + tail + 1:
             run[head:-tail] = [Change(sign, Row("comment", 0, "", note=f"… {len(run) - head - tail} more lines"))]
@@ -60,6 +60,16 @@ def changes(old: Section, new: Section, *, most: int = 16, heading: str = "") ->
     )
     title = f'<p style="white-space: pre-wrap"><b>{html.escape(heading)}</b></p>' * bool(heading)
     return Excerpt(text, f'{title}<pre style="{CODE}">{body}</pre>')
+
+
+def _diff(old: Reading, new: Reading) -> list[Change]:
+    """Where lines were only added, say so: in unrolled code, a general diff can pair the wrong repeats."""
+    waiting, found = [str(row) for row in reversed(old.rows)], []
+    for row in new.rows:
+        kept = waiting[-1:] == [str(row)]
+        found.append(Change(" " if kept else "+", row))
+        del waiting[len(waiting) - kept :]
+    return diff(old, new) if waiting else found
 
 
 def side_by_side(listings: Mapping[str, Section], *names: str) -> Excerpt:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
+from gemmlab.course.excerpts import changes
 from gemmlab.course.ladder import MAIN_LOOP, Ladder, Rung, check_pack, compile_c, innermost_loop
 from gemmlab.inspection.reading import Reading
 
@@ -66,3 +67,12 @@ def test_the_loops_are_found_in_every_instruction_set(name):
     listing = target.kernel(gl.Problem(96, 12, 64), {"ThreadTile1": 6, "Unroll": 2}).listing
     loop = Rung(None, listing, {}).part(MAIN_LOOP)
     assert Reading(loop).mix()["multiply"] == 2 * 6 * 2 and "MainLoop" in loop.items[-1].operands[-1]
+
+
+@pytest.mark.parametrize("name", ["avx2", "neon"])
+def test_the_diff_of_a_prefetch_shows_the_prefetch_and_little_else(name):
+    target, candidate = gl.target(name, threads=1), {"ThreadTile1": 6, "DepthU": 32, "BlockM": 96, "Unroll": 8}
+    kernels = (target.kernel(gl.Problem(3072, 12, 768), candidate | {"PrefetchNextA": ahead}) for ahead in (0, 1))
+    lines = changes(*(Rung(None, kernel.listing, {}).part(MAIN_LOOP) for kernel in kernels)).text.splitlines()
+    changed = [line for line in lines if line[0] != " "]
+    assert len(lines) <= 32 and changed and all("ahead" in line for line in changed)
