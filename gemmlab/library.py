@@ -49,7 +49,7 @@ class Library:
         self.target = target
         self.winners = {problem: dict(candidate) for problem, candidate in winners.items()}
         edits = {problem: Edit(source) for problem, source in (sources or {}).items()}
-        entries = {problem: Entry(dict(winner), edit=edits.get(problem)) for problem, winner in winners.items()}
+        entries = {problem: replace(self._untimed(problem), edit=edits.get(problem)) for problem in winners}
         self._known = Contents(entries, defaults_of(target))
         self._kernels, self._shortcuts = lru_cache(KEPT_KERNELS)(self._write), _Shortcuts()
 
@@ -101,7 +101,7 @@ class Library:
         if other.target.recipe() != self.target.recipe():
             theirs = placing.moved(theirs, other.target, self.target)
         contents, conflicts = merging.merge(ours, theirs, self.target, prefer)
-        origins = dict.fromkeys(e.origin for each in (ours, theirs) for e in each.entries.values() if e.device)
+        origins = dict.fromkeys(e.origin for each in (ours, theirs) for e in each.entries.values() if e.basis)
         if len(origins) > 1:
             listed = "; ".join(f"{basis} on {device}" for device, basis in origins)
             _warn(f"These libraries' speeds cannot be compared, and were not: they are {listed}.")
@@ -178,7 +178,11 @@ class Library:
     def _entry(self, problem: Problem) -> Entry:
         """`winners` is the user's to change, and what is known about one winner does not hold for another."""
         known = self._known.entries.get(problem)
-        return known if known and known.winner == self.winners[problem] else Entry(dict(self.winners[problem]))
+        return known if known and known.winner == self.winners[problem] else self._untimed(problem)
+
+    def _untimed(self, problem: Problem) -> Entry:
+        """A winner given by hand is taken to be for the target's device, unless that is the user's own to name."""
+        return Entry(dict(self.winners[problem]), self.target.device if self.target.recipe() else None)
 
     def _contents(self) -> Contents:
         contents = replace(self._known, entries={problem: self._entry(problem) for problem in self.winners})

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from gemmlab.errors import GemmlabError
+from gemmlab.errors import GemmlabError, InputError
 from gemmlab.problem import Problem
 from gemmlab.search.genes import Candidate, key
 from gemmlab.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS
@@ -82,7 +82,9 @@ class Contents:
             return False
         try:
             return not target.rejections(problem, candidate)
-        except GemmlabError:
+        except GemmlabError as error:
+            if isinstance(error, InputError) and defaults_of(target) == self.defaults:
+                raise  # a misspelt parameter must not pass for a candidate that is merely not valid here
             return False
 
     def elsewhere(self, target: Target) -> list[str]:

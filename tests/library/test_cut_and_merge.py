@@ -117,6 +117,7 @@ def test_refusals(tuned):
         "count of calls": lambda: library.cut(1, calls={SMALL: -1}),
         "calls is a": lambda: library.cut(1, calls=[1, 2]),
         "takes a library": lambda: library.merge("other.yaml"),
+        "Did you mean 'DepthU'": lambda: gl.Library(cpu.target, {SMALL: {"DeptU": 8}}).candidate(SMALL),
         "prefer": lambda: library.merge(library, prefer="mine"),
         "avx2 and gfx942": lambda: cpu.merge(gl.Library(gl.target("gfx942"), {SMALL: {}})),
     }

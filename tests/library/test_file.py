@@ -66,6 +66,13 @@ def test_a_gpu_library_loads_without_a_gpu(name, path):
     assert gl.Library.load(path).kernel(problem).source == library.kernel(problem).source
 
 
+def test_winners_whose_parameters_another_gpu_lacks_give_way_to_its_first_guess(path):
+    problem, older = gl.Problem(256, 256, 256, dtype="f16"), gl.target("sm_80")
+    gl.Library(gl.target("sm_90a"), {problem: {"Consumers": 2}}).save(path)
+    with pytest.warns(UserWarning, match=r"another device.*not valid for sm_80"):
+        assert gl.Library.load(path, target=older).candidate(problem) == older.starts(problem)[0]
+
+
 def test_a_library_from_an_amd_gpu_loads_on_that_parts_model(path):
     body = {"target": {"name": "hip"}, "device": {"name": "AMD Instinct MI300A", "architecture": "gfx942"}}
     winner = {"problem": PROBLEM.to_dict(), "kernel": 1, "device": "AMD Instinct MI300A, gfx942"}
@@ -117,6 +124,7 @@ def test_an_edit_is_used_only_if_it_is_trusted_and_its_launch_is_unchanged(cpu, 
     winner = {"StreamK": 3, "DepthU": 8}
     generated = cpu.kernel(PROBLEM, winner).source
     gl.Library(cpu, {PROBLEM: winner}, sources={PROBLEM: generated + "// mine\n"}).save(path)
+    assert "        // mine\n" in path.read_text()  # it can be read before it is trusted
     with pytest.warns(UserWarning, match="trust_edits=True"):
         wary = gl.Library.load(path)
     for library in wary, wary.cut(1), quietly(path, trust_edits="no"):

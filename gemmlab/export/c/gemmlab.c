@@ -217,7 +217,7 @@ static int64_t threads_for(const struct shape *s)
     return 2.0 * s->m * s->n * s->k * s->batch < FLOPS_WORTH_SHARING ? 1 : THREADS;
 }
 
-/* Large blocks copy less for their arithmetic; small ones pad less, and share out better. Costs are in multiply-adds. */
+/* Large blocks copy less; small ones pad less, and share out better. The costs are rough, in multiply-adds. */
 static const struct kernel *cheapest_blocks(const struct shape *s)
 {
     const double copy = 12, copy_a = s->transa ? 3 * copy : copy, copy_b = s->transb ? 3 * copy : copy, launch = 4000;
