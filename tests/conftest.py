@@ -4,8 +4,16 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import gemmlab as gl
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def fma():
+    """How this CPU's multiply-add begins."""
+    return "fmla" if gl.target("cpu").name == "neon" else "vfmadd"
 
 
 @pytest.fixture(scope="session")

@@ -48,7 +48,7 @@ def read_definition(path: PathLike) -> Definition:
     """The device, workload or run in a YAML file."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a definition, got {type(path).__name__}.")
-    document, reader = read_yaml(path, lines=True), _Reader(path)
+    document, reader = read_yaml(path, lines=True), DefinitionReader(path)
     with reader.blaming(document):
         kinds = [kind for kind in _KINDS if isinstance(document, dict) and kind in document]
         if len(kinds) != 1 or "version" not in document:
@@ -138,7 +138,7 @@ def _folder_of(path: PathLike) -> str:
     return os.path.dirname(os.path.abspath(os.path.expanduser(path)))
 
 
-class _Reader:
+class DefinitionReader:
     """Builds definitions from one file's mappings, and puts the line on every refusal."""
 
     def __init__(self, path: PathLike) -> None:

@@ -10,7 +10,7 @@ import yaml
 
 from gemmlab.device import checked_counts, checked_rate, checked_text
 from gemmlab.errors import InputError, unknown
-from gemmlab.formats.definitions import _Reader
+from gemmlab.formats.definitions import DefinitionReader
 from gemmlab.formats.safe_yaml import read_yaml
 from gemmlab.formats.text import PathLike, open_text, write_text
 from gemmlab.libraries.contents import Contents, Edit, Entry, Key, defaults_of, name_of
@@ -120,7 +120,7 @@ def read_library(path: PathLike) -> tuple[Contents, Target]:
             raise InputError("A number in this library is too large to be a time, a speed or a count.") from None
 
 
-class _LibraryReader(_Reader):
+class _LibraryReader(DefinitionReader):
     def library(self, body: Any) -> tuple[Contents, Target]:
         given = self.keys(body, "library", _LIBRARY_KEYS, 2)
         winners, kernels = (_of_type(name, given[name], list) for name in ("winners", "kernels"))

@@ -33,11 +33,12 @@ def test_a_library_is_a_pool_for_another_size(saved):
     assert study.measured == 1 and study.candidate(study.best()["solution"][0]) == library.winners[PROBLEM]
 
 
-def test_edited_listings_are_checked_like_any_other(saved):
+def test_edited_listings_are_checked_like_any_other(saved, fma):
     with gl.Study.open(saved).restarted() as study:
         candidate = study.target.starts(PROBLEM)[0]
         source = study.target.kernel(PROBLEM, candidate).source
-        edits = {"ok": source + "\n// mine\n", "wrong": source.replace("vfmadd", "vfnmadd"), "failed": "nonsense"}
+        subtracting = source.replace(fma, {"vfmadd": "vfnmadd", "fmla": "fmls"}[fma])
+        edits = {"ok": source + "\n// mine\n", "wrong": subtracting, "failed": "nonsense"}
         for status, edit in edits.items():
             assert study.measure(candidate, source=edit, name=status)["status"].tolist() == [status]
         assert study.library().kernel(PROBLEM).source == edits["ok"]

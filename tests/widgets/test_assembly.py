@@ -15,9 +15,9 @@ def inspector():
     return inspector
 
 
-@pytest.mark.parametrize("name", ["avx2", "avx512", "sm_80", "sm_90a", "gfx90a", "gfx942", "gfx950"])
+@pytest.mark.parametrize("name", ["avx2", "avx512", "neon", "sm_80", "sm_90a", "gfx90a", "gfx942", "gfx950"])
 def test_every_target(name, shown):
-    problem = gl.Problem(1000, 520, 2048, dtype="f32" if name.startswith("avx") else "f16")
+    problem = gl.Problem(1000, 520, 2048, dtype="f16" if name.startswith(("sm", "gfx")) else "f32")
     lab = Lab(gl.Study([problem], target=name))
     assert lab.assembly.mix()["multiply"] and all(0 <= gauge.share <= 4 for gauge in lab.forks.gauges())
     lab.selection.pin()
@@ -30,10 +30,10 @@ def test_every_target(name, shown):
     assert "image/png" in lab.assembly._repr_mimebundle_()[0]
 
 
-def test_it_opens_at_the_persistent_loop_and_finds_things(inspector):
+def test_it_opens_at_the_persistent_loop_and_finds_things(inspector, fma):
     assert inspector._cursor.rows[inspector._cursor.at].op == "Persistent loop"
-    inspector.search("VFMADD")
-    assert len(inspector.marked) == inspector.kernel.source.count("vfmadd")
+    inspector.search(fma.upper())
+    assert len(inspector.marked) == inspector.kernel.source.count(fma)
     inspector.show_uses("share_end")
     assert inspector.marked and all("share_end" in line for line in inspector.marked)
     inspector.show_fork("WorkGroupMapping")

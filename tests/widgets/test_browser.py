@@ -86,7 +86,7 @@ def test_a_point_brings_its_assembly_and_two_kernels_differ(lab, notebook):
     expect(notebook.page.locator(".gemmlab-tip:visible")).to_contain_text("ThreadTile0")
     slowest.click()
     expect(button(lab, "Pin")).to_have_attribute("aria-pressed", "false")
-    assert "vfmadd" in before != saved()
+    assert "Main loop" in before != saved()
     button(lab, "Diff").click()
     expect(lab.locator(".listing :is(.added, .removed)").first).to_be_visible()
     button(lab, "Diff").click()
