@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 import gemmlab as gl
-from gemmlab.targets.base import Job
 
 SIZES = "1536x1536x1536", "2560x1792x4096", "4096x4096x2048", "4096x16x4096", "512x512x16384"
 # The second size is 140 of these tiles.
@@ -30,16 +29,8 @@ def main(folder: Path) -> None:
     sweep = study.results.query("not confirmation").drop(columns=["generation", "confirmation"])
     gl.formats.write_csv(sweep.round({"gflops": 0, "us": 2, "spread": 4}), folder / "sweep.csv")
 
-    races = []
-    for problem, winner in study.winners().items():
-        for name, result in target.versus_vendor(Job(problem, study.candidate(winner))).items():
-            named = {
-                "device": target.device,
-                "solution": winner if name == "gemmlab" else name,
-                "status": result.status,
-            }
-            races.append(problem.to_dict() | named | {"gflops": result.gflops, "us": result.us, "basis": "measured"})
-    gl.formats.write_csv(pd.DataFrame(races).round({"gflops": 0, "us": 2}), folder / "cublas.csv")
+    races = study.versus_vendor().drop(columns="spread")
+    gl.formats.write_csv(races.round({"gflops": 0, "us": 2}), folder / "cublas.csv")
 
     traces = {mode: target.kernel(problems[1], TRACED | {"StreamK": mode}).trace() for mode in (0, 3)}
     pd.concat(traces, names=["StreamK", None]).reset_index(level=0).round(3).to_csv(folder / "traces.csv", index=False)

@@ -17,12 +17,13 @@ from gemmlab.problem import Problem
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate, SearchSpace
-from gemmlab.studies import building, progress, ranking, running
+from gemmlab.studies import building, progress, ranking, running, versus
 from gemmlab.studies.history import History, Row
 from gemmlab.studies.limits import DEFAULT_SECONDS, Limits
 from gemmlab.studies.session import Session
+from gemmlab.studies.setup import as_problems
 from gemmlab.studies.tables import in_proposal_order, results_table
-from gemmlab.targets.base import Target
+from gemmlab.targets.base import Job, Target
 
 if TYPE_CHECKING:
     from gemmlab.library import Library
@@ -272,6 +273,27 @@ class Study:
             raise InputError(unknown("device", device, devices))
         won = {history.tasks[row.task]: history.entries[row.entry] for row in ranking.winners(history.rows[:])}
         return {task.problem: entry.solution for task, entry in won.items() if device in (None, task.device)}
+
+    def versus_vendor(
+        self, *, problems: Iterable[Problem] | None = None, stop: threading.Event | None = None
+    ) -> pd.DataFrame:
+        """Check each winner again and time it in turn with the vendor's library, on this machine. Nothing is recorded.
+
+        In the results table, each winner's row is followed by the vendor's. Scores that are not timed give no rows.
+        """
+        winners, wanted = self.winners(), self.problems if problems is None else as_problems(problems)
+        if strangers := [problem for problem in wanted if problem not in self._history.problems]:
+            raise InputError(f"This study has no problem {strangers[0]}. Take them from study.problems.")
+        jobs = (
+            (winner, Job(problem, self.candidate(winner), source=self.source(winner)))
+            for problem in wanted
+            if (winner := winners.get(problem)) and not (stop and stop.is_set())
+        )
+        try:
+            return versus.versus_vendor(self.target, jobs)
+        finally:
+            if self.stopped:  # between steps, the target is kept ready for the next
+                self.target.close()
 
     def library(self, *, device: str | None = None, calls: Any = None) -> "Library":
         """The winners, ready to multiply, save or export. A study of several devices needs `device`.

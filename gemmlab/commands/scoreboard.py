@@ -12,18 +12,19 @@ _UNSTEADY = 0.25  # a spread beyond which a ratio says more about the machine's 
 
 def print_winners(study: "Study", *, vendor: bool) -> None:
     """Where there is a vendor, both rates are those of one alternating run."""
-    from gemmlab.targets.base import Job
+    from gemmlab.table import problem_of, records_of
 
+    timed = {problem_of(row): {row["solution"]: row} for row in records_of(study.best())}
+    for row in records_of(study.versus_vendor()) if vendor else []:
+        timed[problem_of(row)][row["solution"]] = row
     rows, spreads = [], []
-    for (problem, solution), best in zip(study.winners().items(), study.best().itertuples(), strict=True):
-        job = Job(problem, study.candidate(solution), source=study.source(solution))
-        timings = dict(study.target.versus_vendor(job)) if vendor else {}
-        ours = timings.pop("gemmlab", best)
-        row = {"problem": str(problem), "µs": f"{ours.us:,.2f}" if ours.us is not None else "", "GFLOPS": _rate(ours)}
-        for name, theirs in timings.items():
-            spreads.append(spread := max(ours.spread or 0, theirs.spread or 0))
-            ratio = f"{'~' * (spread > _UNSTEADY)}{theirs.us / ours.us:.2f}" if ours.us and theirs.us else ""
-            row |= {name: _rate(theirs), f"× {name}": ratio}
+    for problem, solution in study.winners().items():
+        ours = timed[problem].pop(solution)
+        row = {"problem": str(problem), "µs": f"{ours['us']:,.2f}" if "us" in ours else "", "GFLOPS": _rate(ours)}
+        for name, theirs in timed[problem].items():
+            spreads.append(spread := max(ours.get("spread", 0), theirs.get("spread", 0)))
+            ratio = f"{theirs['us'] / ours['us']:.2f}" if ours.get("us") and theirs.get("us") else ""
+            row |= {name: _rate(theirs), f"× {name}": ratio and "~" * (spread > _UNSTEADY) + ratio}
         rows.append(row | {"winner": solution})
     say(str(study))
     if rows:
@@ -37,5 +38,5 @@ def print_winners(study: "Study", *, vendor: bool) -> None:
         say(f"No winner on {missing:,} of {len(study.problems):,} problems.")
 
 
-def _rate(timing: Any) -> str:
-    return f"{timing.gflops:,.1f}" if timing.status == "ok" else str(timing.status)
+def _rate(row: dict[str, Any]) -> str:
+    return f"{row['gflops']:,.1f}" if row["status"] == "ok" else str(row["status"])

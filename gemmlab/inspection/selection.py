@@ -21,8 +21,9 @@ from gemmlab.inspection.worker import Worker
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.study import Study
+from gemmlab.table import problem_of, records_of
 from gemmlab.targets import registry
-from gemmlab.targets.base import Job, Target
+from gemmlab.targets.base import Target
 from gemmlab.targets.replay import ReplayTarget
 from gemmlab.targets.written import WriterTarget
 
@@ -118,11 +119,15 @@ class Selection:
         study = self.require_study()
         if len(study.about["devices"]) > 1 or self._levels["vendor"] is not None:
             return
-        for problem, winner in study.winners().items():
-            if problem not in self.vendors and not self.worker.stopping.is_set():
-                timed = study.target.versus_vendor(Job(problem, study.candidate(winner)))
-                theirs = [(name, m.gflops) for name, m in timed.items() if name != "gemmlab" and m.gflops]
-                self.vendors = self.vendors | {problem: max(theirs, key=lambda pair: pair[1], default=None)}
+        winners = study.winners()
+        if untimed := [problem for problem in winners if problem not in self.vendors]:
+            timed = dict[Problem | None, tuple[str, float] | None]()
+            for row in records_of(study.versus_vendor(problems=untimed, stop=self.worker.stopping)):
+                problem = problem_of(row)
+                fastest = timed.setdefault(problem, None)
+                if row["solution"] != winners[problem] and row.get("gflops", 0) > (fastest[1] if fastest else 0):
+                    timed[problem] = row["solution"], row["gflops"]
+            self.vendors = self.vendors | timed
 
     def listen(self, method: Callable[[], None]) -> None:
         self._listeners.append(weakref.WeakMethod(method))

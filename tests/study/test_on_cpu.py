@@ -1,10 +1,13 @@
 """Studies of real kernels."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import gemmlab as gl
 from gemmlab.errors import UnsupportedError
+from gemmlab.targets.base import Measurement
 
 X, W = np.arange(24 * 40, dtype=np.float32).reshape(24, 40) % 7, np.ones((40, 48), np.float32)
 PROBLEM = gl.Problem.of(X, W)
@@ -42,6 +45,28 @@ def test_edited_listings_are_checked_like_any_other(saved, fma):
         for status, edit in edits.items():
             assert study.measure(candidate, source=edit, name=status)["status"].tolist() == [status]
         assert study.library().kernel(PROBLEM).source == edits["ok"]
+
+
+def test_winners_are_timed_beside_numpy_and_nothing_is_recorded(saved):
+    study = gl.Study.open(saved)
+    revision, race = study.revision, study.versus_vendor()
+    assert race["solution"].tolist() == [study.winners()[PROBLEM], "NumPy"] and gl.problems_of(race) == [PROBLEM]
+    assert (race["gflops"] > 0).all() and set(race["basis"]) == {"measured"} and study.revision == revision
+    (stop := threading.Event()).set()
+    assert (stopped := study.versus_vendor(stop=stop)).empty and list(stopped) == list(race)
+    with pytest.raises(gl.GemmlabError, match="no problem 8"):
+        study.versus_vendor(problems=[gl.Problem(8, 8, 8)])
+
+
+def test_an_edited_winner_meets_the_vendor_as_edited(saved, monkeypatch):
+    study, jobs = gl.Study.open(saved).restarted(), []
+    monkeypatch.setattr(study.target, "measure", lambda jobs: (Measurement("ok", 1.0, 1.0) for _ in jobs))
+    monkeypatch.setattr(
+        study.target, "versus_vendor", lambda job: jobs.append(job) or {"gemmlab": Measurement("wrong")}
+    )
+    study.measure(study.target.starts(PROBLEM)[0], source="// mine", name="mine")
+    assert study.versus_vendor()[["solution", "status"]].to_numpy().tolist() == [["mine", "wrong"]]
+    assert [job.source for job in jobs] == ["// mine"]
 
 
 def test_what_was_read_from_a_file_is_refused_with_the_way_to_tune_it(saved):
