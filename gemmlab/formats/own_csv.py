@@ -19,6 +19,8 @@ from gemmlab.formats.dialect import is_respelt
 from gemmlab.formats.sheet import Sheet, clean, each, frozen, sheets, value_of
 from gemmlab.formats.source import Source
 from gemmlab.formats.text import PathLike, deliver
+from gemmlab.formats.units import unit_of
+from gemmlab.formats.verdicts import is_check
 
 VERSION = 1
 VERSION_COLUMN = "gemmlab_csv"
@@ -45,7 +47,9 @@ def write_csv(table: pd.DataFrame, path: PathLike | None = None, *, overwrite: b
 
 
 def matches(keys: list[str]) -> bool:
-    return VERSION_COLUMN in keys or {"m", "solution", "status", "basis"} <= set(keys)
+    """pandas saves our table without the version. Another unit, or a column of checks, makes it a plain CSV."""
+    ours = {"m", "solution", "status", "basis"} <= set(keys) and not any(map(is_check, keys))
+    return VERSION_COLUMN in keys or (ours and ("gflops" in keys or "us" in keys or not any(map(unit_of, keys))))
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
@@ -60,7 +64,9 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
             if at > (sheet.place(VERSION_COLUMN) or len(sheet.keys)):
                 source.report.readings[name] = None
         sheet.reject(pd.isna(statuses := sheet.statuses("status")), "it has no status")
-        yield sheet.frame(columns | {"status": statuses, "trans": sheet.transposes("trans")})
+        yield sheet.frame(
+            columns | {"status": statuses, "basis": sheet.bases("basis"), "trans": sheet.transposes("trans")}
+        )
 
 
 def _is_ours(sheet: Sheet, at: int) -> bool:

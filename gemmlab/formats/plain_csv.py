@@ -14,8 +14,9 @@ from gemmlab.formats.assemble import COUNTS
 from gemmlab.formats.dialect import delimiter_of, split
 from gemmlab.formats.dtypes import our_type
 from gemmlab.formats.sheet import Sheet, each, joined, key_of, sheets
-from gemmlab.formats.source import MAPPED, Source
+from gemmlab.formats.source import MAPPED, VALIDATION, Source
 from gemmlab.formats.units import UNITS, unit_of
+from gemmlab.formats.verdicts import verdicts
 from gemmlab.table import COST_COLUMNS
 
 _SPELLINGS = {
@@ -28,7 +29,7 @@ _SPELLINGS = {
     "transb": "transb transposeb btranspose",
 }
 _ALIASES = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings.split()}
-_OURS = {joined(name): name for name in MAPPED}
+_OURS = {joined(name): name for name in MAPPED if name not in (VALIDATION, "basis")}  # their cells tell those two
 # Columns that tell one run from the next. As parameters, they would make each repeat a solution of its own.
 _OF_A_RUN = re.compile(r"(run|rep|repeat|repetition|trial|iter|iteration|sample)_?(id|no)?|date(time)?|time(stamp)?")
 _TRANSPOSES = ("transa", "transb")
@@ -79,12 +80,15 @@ def _find_header(source: Source, mapping: Mapping[str, str]) -> None:
 
 
 def _frame(sheet: Sheet, mapping: Mapping[str, str], row_major: bool) -> pd.DataFrame:
-    columns: dict[str, Any] = {}
+    trust, judging = verdicts(sheet, mapping)
+    columns: dict[str, Any] = dict(trust)
+    # A failed row's timing may be any text, and the row must stay to count against its solution.
+    sound = each(lambda status: status in (None, "ok"), trust["status"]).astype(bool) if "status" in trust else True
     for ours, key in mapping.items():
         if ours in UNITS:
             column, factor = UNITS[ours]
-            columns.setdefault(column, sheet.timing(key) * factor)
-        elif ours not in _TRANSPOSES:
+            columns.setdefault(column, sheet.timing(key, strict=sound) * factor)
+        elif ours not in _TRANSPOSES and key not in judging:
             columns[ours] = _column(sheet, ours, key)
     if "trans" not in columns and "transa" in mapping:
         columns["trans"] = sheet.transposes(*(mapping[ours] for ours in _TRANSPOSES))
@@ -92,7 +96,7 @@ def _frame(sheet: Sheet, mapping: Mapping[str, str], row_major: bool) -> pd.Data
         columns = {_SWAPPED.get(name, name): values for name, values in columns.items()}
         if "trans" in columns:
             columns["trans"] = each(lambda trans: trans and trans[::-1], columns["trans"])
-    others = sheet.parameters(mapping.values())
+    others = sheet.parameters([*mapping.values(), *judging])
     readings = {name: values for name, values in others.items() if _is_reading(name, values)}
     sheet.report.readings.update(dict.fromkeys(readings))
     if readings and mapping.keys().isdisjoint(UNITS):
@@ -118,8 +122,6 @@ def _column(sheet: Sheet, ours: str, key: str) -> Any:
     if ours in ("beta", "spread", *COST_COLUMNS):
         numbers = sheet.numbers(key)
         return np.where(np.isfinite(numbers), numbers, np.nan)
-    if ours == "status":
-        return sheet.statuses(key)
     if ours == "trans":
         return sheet.transposes(key)
     return sheet.apply(our_type, key) if ours.endswith("dtype") else sheet.text(key)

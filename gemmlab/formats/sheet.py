@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gemmlab.formats.dialect import split
 from gemmlab.formats.report import Report
-from gemmlab.formats.source import Source
+from gemmlab.formats.source import BASES, Source
 from gemmlab.table import RESERVED_COLUMNS, STATUSES
 
 Cells = NDArray[np.object_]
@@ -24,10 +24,12 @@ _NUMERIC = re.compile(r"\s*[\d.]+\s*$")
 _SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "average", "mean", "geomean"})
 _OFF = frozenset({"0", "0.0", "false", "no", "none", "f", "n"})
 _TRANSPOSED = dict.fromkeys(("TRUE", "YES", "1"), "T") | dict.fromkeys(("FALSE", "F", "NO", "0"), "N")
-_STATUSES = {
+STATUS_WORDS = {
     **{status: status for status in STATUSES},
     **dict.fromkeys(("pass", "passed", "success", "valid", "correct"), "ok"),
-    **{"incorrect": "wrong", "fail": "failed", "error": "failed", "skip": "skipped"},
+    **dict.fromkeys(("incorrect", "mismatch"), "wrong"),
+    **dict.fromkeys(("fail", "failure", "error", "crash", "crashed", "oom"), "failed"),
+    **{"timed_out": "timeout", "skip": "skipped"},
 }
 
 
@@ -75,6 +77,11 @@ def clean(cell: str) -> str | None:
 def _whole(cell: str | None) -> str | None:
     """pandas writes 12 as 12.0 in a column that has a gap."""
     return cell and re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
+
+
+def first_word(cell: str | None) -> str | None:
+    """A verdict without the remark after it, as in `FAILED (error 0.3)` and `Fail: 12 elements`."""
+    return cell and _whole(key_of(re.split(r"[(\[:;,!]", cell)[0]) or cell)
 
 
 def is_set(cell: str | None) -> bool:
@@ -178,16 +185,16 @@ class Sheet:
     def values(self, *keys: str | int) -> Cells:
         return each(value_of, self.text(*keys))
 
-    def numbers(self, *keys: str | int, strict: bool = True, nan: float = math.nan) -> Floats:
+    def numbers(self, *keys: str | int, strict: Any = True, nan: float = math.nan) -> Floats:
         if (place := self.place(*keys)) is None:
             return np.full(len(self), math.nan)
         numbers, bad = to_floats(self.cells[:, place], nan)
         self.reject(bad & strict, "is not a number", place)
         return numbers
 
-    def timing(self, *keys: str | int) -> Floats:
+    def timing(self, *keys: str | int, strict: Any = True) -> Floats:
         """A time or a rate. A written NaN is a failed measurement, which an empty cell is not, so it becomes inf."""
-        return self.numbers(*keys, nan=math.inf)
+        return self.numbers(*keys, strict=strict, nan=math.inf)
 
     def counts(self, *keys: str | int, required: bool = False, default: float = math.nan) -> Floats:
         if (place := self.place(*keys)) is None:
@@ -205,10 +212,16 @@ class Sheet:
     def flags(self, *keys: str | int) -> NDArray[np.bool_]:
         return each(is_set, self.text(*keys)).astype(bool)
 
-    def statuses(self, key: str) -> Cells:
-        statuses = self.apply(lambda word: word and _STATUSES.get(word.lower(), "?"), key)
-        self.reject(statuses == "?", f"is none of {', '.join(STATUSES)}", self.place(key))
-        return statuses
+    def statuses(self, key: str, words: Mapping[str, str] = STATUS_WORDS) -> Cells:
+        return self._meanings(key, words, STATUSES)
+
+    def bases(self, key: str) -> Cells:
+        return self._meanings(key, BASES, ("measured", "modelled"))
+
+    def _meanings(self, key: str, words: Mapping[str, str], ours: Sequence[str]) -> Cells:
+        meanings = self.apply(lambda cell: cell and words.get(first_word(cell) or "", "?"), key)
+        self.reject(meanings == "?", f"is none of {', '.join(ours)}", self.place(key))
+        return meanings
 
     def transposes(self, *keys: str) -> Cells:
         """From one column of two letters, or from two columns that each hold a letter or a boolean."""

@@ -18,8 +18,12 @@ MAX_DOCUMENT = 512 << 20  # JSON and YAML, which are parsed whole
 _CHUNK = 1 << 18
 
 _PROBLEM = (*PROBLEM_COLUMNS, *OPTIONAL_PROBLEM_COLUMNS)
-_FILLED = (*_PROBLEM, "device", "solution", COMPUTE_UNITS)
-MAPPED = (*_FILLED, *UNITS, "status", "calls", "spread", SOLUTION_INDEX, *COST_COLUMNS)
+_FILLED = (*_PROBLEM, "device", "solution", "basis", COMPUTE_UNITS)
+VALIDATION = "validation"  # a column whose failures are wrong answers
+MAPPED = (*_FILLED, *UNITS, "status", VALIDATION, "calls", "spread", SOLUTION_INDEX, *COST_COLUMNS)
+BASES = {"measured": "measured"} | dict.fromkeys(
+    ("modelled", "modeled", "simulated", "estimated", "predicted"), "modelled"
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Options:
             raise InputError(f"compute_units is a whole number from 1 up, got {units!r}.")
         problem = {name: value for name, value in self.defaults.items() if name in _PROBLEM}
         checked = replace(Problem(1, 1, 1), **problem).to_dict()
+        if (basis := str(self.defaults.get("basis", "measured")).lower()) not in BASES:
+            raise InputError(unknown("basis", self.defaults["basis"], ("measured", "modelled")))
+        checked["basis"] = BASES[basis]
         object.__setattr__(self, "defaults", {name: checked.get(name, value) for name, value in self.defaults.items()})
 
 
