@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gemmlab import analysis as analysis
     from gemmlab import formats as formats
+    from gemmlab import samples as samples
     from gemmlab import search as search
     from gemmlab import widgets as widgets
     from gemmlab.analysis.compare import compare as compare
@@ -60,7 +61,7 @@ _HOMES = {
     "tune": "study",
     "write_definition": "formats.definitions",
 }
-_PACKAGES = ("analysis", "formats", "search", "widgets")
+_PACKAGES = ("analysis", "formats", "samples", "search", "widgets")
 __all__ = list(_HOMES)
 
 

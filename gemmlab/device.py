@@ -2,27 +2,19 @@
 
 import hashlib
 import json
-import math
-import numbers
 import os
 import platform
 import re
-import subprocess
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from functools import cache
-from pathlib import Path
 from typing import Any, Self
 
+from gemmlab.checks import checked_counts, checked_rate, checked_tags, checked_text
 from gemmlab.errors import InputError, unknown
+from gemmlab.machine import cpu_name, widest_isa
+from gemmlab.machine import permitted_cores as permitted_cores
 
-_ROOT = Path("/")
-_FALLBACK_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 _CPU_VENDORS = ("amd", "intel", "apple", "arm")
-# Linux names no Arm core; it gives the implementer and part numbers.
-_ARM_CORES = {"0xd08": "Cortex-A72", "0xd0b": "Cortex-A76", "0xd0c": "Neoverse-N1", "0xd40": "Neoverse-V1"}
-_ARM_CORES |= {"0xd49": "Neoverse-N2", "0xd4f": "Neoverse-V2"}
 
 
 class _Rates(Mapping[str, float]):
@@ -90,12 +82,10 @@ class Device:
     @classmethod
     def host(cls, *, cores: Iterable[int] = (), tags: Iterable[str] = ()) -> Self:
         """This machine's CPU. No CPU reports its peak, so that is left unknown."""
-        name, features = cpu_name(), cpu_features()
-        needs = {"avx512": {"avx512f", "avx512dq"}, "avx2": {"avx2", "fma"}, "neon": {"neon"}}
-        machine = platform.machine().lower() or "unknown"
+        name, machine = cpu_name(), platform.machine().lower() or "unknown"
         return cls(
             name,
-            next((isa for isa, flags in needs.items() if flags <= features), machine),
+            widest_isa() or machine,
             vendor=next((vendor for vendor in _CPU_VENDORS if vendor in name.lower()), None),
             tags=checked_tags(tags),
             platform=f"{platform.system().lower()}-{machine}",
@@ -194,115 +184,3 @@ def stable_id(name: str, content: Mapping[str, Any]) -> str:
     """A definition's id: its name and a digest of its content, equal on every machine and in every process."""
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
     return "-".join([*re.findall(r"[a-z0-9]+", name.lower()[:40]), digest])
-
-
-def checked_text(what: str, value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise InputError(f"{what} must be text that is not empty, got {value!r}.")
-    return value
-
-
-def checked_tags(tags: Any) -> tuple[str, ...]:
-    listed = tags if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags]
-    return tuple(sorted({checked_text("A tag", tag) for tag in listed}))
-
-
-def checked_rate(what: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"{what} must be a finite number above zero, got {value!r}.")
-    return float(value)
-
-
-def checked_counts(what: str, values: Any, *, least: int = 1) -> tuple[int, ...]:
-    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    for value in listed:
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-            raise InputError(f"{what} takes whole numbers from {least} up, got {value!r}.")
-    if len(set(listed)) < len(listed):
-        raise InputError(f"{what} names a number twice: {listed}.")
-    return tuple(map(int, listed))
-
-
-def permitted_cores() -> int:
-    """How many threads can run at once: the affinity mask, less whatever a container's CPU quota withholds."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # A fraction rounds down: a thread that the quota cannot feed is throttled in the middle of a timing.
-    return max(1, int(min([cores, *_quotas()])))
-
-
-def _quotas() -> Iterator[float]:
-    """The quota, in cores, of this process's control group and of each one above it."""
-    for line in _read("proc/self/cgroup").splitlines():
-        if not (entry := re.fullmatch(r"\d+:((?:.*,)?cpu(?:,.*?)?)?:/(.*)", line)):
-            continue
-        controllers, group = entry[1], Path(entry[2])
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        for mount in {controllers, "cpu"} if controllers else {""}:
-            for folder in (group, *group.parents):
-                text = " ".join(_read(Path("sys/fs/cgroup", mount, folder, name)) for name in files)
-                if quota := re.fullmatch(r"(\d+) ([1-9]\d*)", text):
-                    yield int(quota[1]) / int(quota[2])
-
-
-@cache
-def cpu_name() -> str:
-    info = _cpuinfo()
-    arm = _ARM_CORES.get(info.get("cpu part", "")) if info.get("cpu implementer") == "0x41" else None
-    name = info.get("model name") or (arm and f"Arm {arm}") or _sysctl().get("machdep.cpu.brand_string")
-    return " ".join((name or platform.processor() or platform.machine() or "unknown CPU").split())
-
-
-@cache
-def cpu_features() -> frozenset[str]:
-    """The instruction-set extensions that this machine runs, in lower case and in Linux's x86 spelling, or neon."""
-    info, mac = _cpuinfo(), _sysctl()
-    lists = [info.get("flags"), info.get("features"), mac.get("machdep.cpu.features")]
-    flags = set(" ".join(filter(None, [*lists, mac.get("machdep.cpu.leaf7_features")])).lower().split())
-    flags |= {key.split(".")[-1].lower() for key, value in mac.items() if "optional" in key and value == "1"}
-    if flags & {"avx1.0", "avx1_0"}:
-        flags.add("avx")
-    if "asimd" in flags or platform.machine().lower() in ("arm64", "aarch64"):
-        # Under an emulator, /proc/cpuinfo may describe the x86 machine beneath.
-        flags = flags - set(info.get("flags", "").split()) | {"neon"}
-    return frozenset(flags)
-
-
-def cache_bytes() -> dict[int, int]:
-    """The size of one data cache at levels 1, 2 and 3. A machine with no third level repeats its second."""
-    found: dict[int, int] = {}
-    for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        size, tier = re.fullmatch(r"(\d+)([KM]?)", _read(folder / "size")), _read(folder / "level")
-        if size and tier.isdigit() and _read(folder / "type") != "Instruction":
-            found[int(tier)] = int(size[1]) << {"": 0, "K": 10, "M": 20}[size[2]]
-    for level, key in {1: "l1dcachesize", 2: "l2cachesize", 3: "l3cachesize"}.items():
-        # On Apple silicon the plain keys describe the efficiency cores.
-        if (text := _sysctl().get(f"hw.perflevel0.{key}") or _sysctl().get(f"hw.{key}", "")).isdigit():
-            found[level] = int(text)
-    found = {level: size for level, size in found.items() if size}
-    return _FALLBACK_CACHES | ({3: found[2]} if 2 in found else {}) | found
-
-
-def _read(path: str | Path) -> str:
-    try:
-        return (_ROOT / path).read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
-def _cpuinfo() -> dict[str, str]:
-    return {key.lower(): value for key, value in _pairs(_read("proc/cpuinfo").split("\n\n")[0]).items()}
-
-
-@cache
-def _sysctl() -> dict[str, str]:
-    if sys.platform != "darwin":
-        return {}
-    try:
-        done = subprocess.run(["/usr/sbin/sysctl", "hw", "machdep.cpu"], capture_output=True, text=True, timeout=5)
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    return _pairs(done.stdout)
-
-
-def _pairs(text: str) -> dict[str, str]:
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}

@@ -2,19 +2,19 @@
 
 import math
 import numbers
-import operator
 import re
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
+from gemmlab.checks import checked_count
 from gemmlab.errors import InputError
 
 ELEMENT_BYTES = {"f64": 8, "f32": 4, "f16": 2, "bf16": 2}
 ARRAY_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+LEADING = ("lda", "ldb", "ldc", "ldd")
 _SHORT_NAMES = {long: short for short, long in ARRAY_TYPES.items()}
-_LEADING = ("lda", "ldb", "ldc", "ldd")
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Problem:
     epilogue: str | None = None
 
     def __post_init__(self) -> None:
-        given = [name for name in _LEADING if getattr(self, name) is not None]
-        tidy: dict[str, Any] = {name: _count(name, getattr(self, name)) for name in ("m", "n", "k", "batch", *given)}
+        counts = ["m", "n", "k", "batch", *(name for name in LEADING if getattr(self, name) is not None)]
+        tidy: dict[str, Any] = {name: checked_count(name, getattr(self, name)) for name in counts}
         if not isinstance(self.trans, str) or not re.fullmatch("[NTC]{2}", self.trans.upper()):
             raise InputError(f"trans is two letters, A's then B's, such as 'NN' or 'TN'; got {self.trans!r}.")
         tidy |= {"trans": self.trans.upper(), "dtype": type_name(self.dtype)}
@@ -137,9 +137,3 @@ def _storage(array: Any) -> tuple[str, int | None]:
             if (strides[fast] == 1 or length == 1) and (count == 1 or (leading >= length and leading % 1 == 0)):
                 return letter, int(leading) if count > 1 and leading > length > 0 else None
     return "N", None
-
-
-def _count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < 0:
-        raise InputError(f"{name} must be a whole number that is not negative, got {value!r}.")
-    return operator.index(value)

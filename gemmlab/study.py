@@ -18,17 +18,15 @@ from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.studies import building, progress, ranking, running, versus
+from gemmlab.studies.arguments import as_problems
 from gemmlab.studies.history import History, Row
 from gemmlab.studies.limits import DEFAULT_SECONDS, Limits
 from gemmlab.studies.session import Session
-from gemmlab.studies.setup import as_problems
 from gemmlab.studies.tables import in_proposal_order, results_table
 from gemmlab.targets.base import Job, Target
 
 if TYPE_CHECKING:
     from gemmlab.library import Library
-
-__all__ = ["Generation", "Study", "tune"]
 
 PathLike = str | os.PathLike[str]
 
@@ -281,7 +279,9 @@ class Study:
 
         In the results table, each winner's row is followed by the vendor's. Scores that are not timed give no rows.
         """
-        winners, wanted = self.winners(), self.problems if problems is None else as_problems(problems)
+        target, several = self.target, len(self._history.facts["devices"]) > 1
+        winners = self.winners(device=target.device if several else None)
+        wanted = self.problems if problems is None else as_problems(problems)
         if strangers := [problem for problem in wanted if problem not in self._history.problems]:
             raise InputError(f"This study has no problem {strangers[0]}. Take them from study.problems.")
         jobs = (
@@ -290,10 +290,10 @@ class Study:
             if (winner := winners.get(problem)) and not (stop and stop.is_set())
         )
         try:
-            return versus.versus_vendor(self.target, jobs)
+            return versus.versus_vendor(target, jobs)
         finally:
-            if self.stopped:  # between steps, the target is kept ready for the next
-                self.target.close()
+            if self.stopped not in (None, "stop"):  # in the middle of a search, the target is kept ready
+                target.close()
 
     def library(self, *, device: str | None = None, calls: Any = None) -> "Library":
         """The winners, ready to multiply, save or export. A study of several devices needs `device`.

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gemmlab.errors import InputError
-from gemmlab.problem import Problem
+from gemmlab.problem import LEADING, Problem
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PROBLEM_COLUMNS = ("m", "n", "k", "batch", "dtype", "trans")
-LEADING_COLUMNS = ("lda", "ldb", "ldc", "ldd")
+LEADING_COLUMNS = LEADING
 OPTIONAL_PROBLEM_COLUMNS = (*LEADING_COLUMNS, "beta", "out_dtype", "epilogue")
 FIXED_COLUMNS = (*PROBLEM_COLUMNS, "device", "solution", "gflops", "us", "status", "basis")
 COST_COLUMNS = ("registers", "shared_bytes", "workspace_bytes", "code_bytes")
@@ -36,7 +36,8 @@ MARK_COLUMNS = (WINNER, FIRST_CHOICE, "confirmation")  # true or false in every 
 
 RESERVED_COLUMNS = frozenset(FIXED_COLUMNS + OPTIONAL_PROBLEM_COLUMNS + COST_COLUMNS + DETAIL_COLUMNS + FILE_COLUMNS)
 
-STATUSES = ("ok", "wrong", "failed", "timeout", "skipped", "untimed")
+FAULTS = ("wrong", "failed", "timeout")
+STATUSES = ("ok", *FAULTS, "skipped", "untimed")
 
 # `epilogue` joins features with "+". Leaving out any of these would give another operation, not a plainer GEMM.
 OPERATION_FEATURES = frozenset({"sparse", "grouped", "conjugate", "contraction", "convolution"})

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from gemmlab.device import Device, checked_counts, checked_rate, checked_tags, checked_text, stable_id
+from gemmlab.checks import checked_counts, checked_rate, checked_tags, checked_text
+from gemmlab.device import Device, stable_id
 from gemmlab.errors import InputError, unknown
 from gemmlab.problem import Problem
 

@@ -79,7 +79,7 @@ def census(space: SearchSpace, target: Target | None, problems: Sequence[Problem
 
 
 def size_of(text: str, like: Problem) -> Problem:
-    """A size such as "512x384x1024", then optionally a type and transposes. The rest is as in `like`."""
+    """A size such as "512x384x1024", then optionally a type and transposes. Those default to `like`'s."""
     size, *words = text.split() or [""]
     problem = Problem.parse(size, dtype=like.dtype, trans=like.trans)
     for word in words:

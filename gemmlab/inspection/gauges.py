@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gemmlab.device import cache_bytes
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cpu.plan import Plan as CpuPlan
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.ptx.plan import GpuPlan, register_limit
+from gemmlab.machine import cache_bytes
 from gemmlab.table import COST_COLUMNS
 
 

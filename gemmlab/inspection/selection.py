@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gemmlab.analysis.naming import select
-from gemmlab.device import Device, checked_rate, recognise
+from gemmlab.checks import checked_rate
+from gemmlab.device import Device, recognise
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError
 from gemmlab.inspection.genealogy import Genealogy
 from gemmlab.inspection.sweep import Sweep

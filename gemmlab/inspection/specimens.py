@@ -10,6 +10,7 @@ from gemmlab.inspection.diff import Change, diff
 from gemmlab.inspection.reading import Reading
 from gemmlab.inspection.selection import Choice, Selection
 from gemmlab.inspection.timeline import Timeline
+from gemmlab.table import FAULTS
 from gemmlab.targets.kernel import Kernel
 
 TRACE_COLUMNS = ("worker", "phase", "tile", "begin", "end", "unit", "start_us", "stop_us")
@@ -79,5 +80,5 @@ class Shelf:
         rows = self.selection.sweep.rows(self.selection.number)
         if {"solution", "status"} <= set(rows.columns):
             statuses = set(rows.loc[rows["solution"] == self.selection.solution, "status"])
-            for status in statuses & {"wrong", "failed", "timeout"}:
+            for status in statuses.intersection(FAULTS):
                 raise KernelError(f"This kernel's status is {status!r}, so it is not run again for a trace.")

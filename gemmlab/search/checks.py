@@ -5,20 +5,17 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, unknown
 
 Check = Callable[[str, Any], Any]
 
 
 def whole(least: int) -> Check:
-    def check(name: str, value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-            raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}.")
-        return int(value)
-
-    return check
+    return partial(checked_count, least=least)
 
 
 def number(least: float = -math.inf, most: float = math.inf, *, above: bool = False) -> Check:

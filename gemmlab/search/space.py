@@ -2,18 +2,16 @@
 
 import itertools
 import math
-import numbers
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Self
 
+from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, unknown
 from gemmlab.search.genes import Candidate, Genes, Genome, freeze, key, plain
 from gemmlab.table import RESERVED_COLUMNS
-
-__all__ = ["Candidate", "Census", "SearchSpace", "key"]
 
 MAX_VALUES = 100_000  # in one list or group
 EXHAUST_BELOW = 250_000  # combinations; sampling walks a smaller space to its end before it gives up
@@ -112,10 +110,8 @@ class SearchSpace:
 
     def sample(self, count: int, seed: int = 0) -> list[Candidate]:
         """Distinct valid candidates, drawn uniformly. Fewer than `count` if the space has no more."""
-        for name, value in (("count", count), ("seed", seed)):
-            if not isinstance(value, numbers.Integral) or value < 0:
-                raise InputError(f"{name} must be a whole number that is not negative, got {value!r}.")
-        return [candidate for _, candidate in zip(range(count), self.shuffled(int(seed)), strict=False)]
+        count, seed = checked_count("count", count), checked_count("seed", seed)
+        return [candidate for _, candidate in zip(range(count), self.shuffled(seed), strict=False)]
 
     def shuffled(self, seed: int | str = 0) -> Iterator[Candidate]:
         """The valid candidates, lazily, in random order. Raises InputError if there is none."""
@@ -131,8 +127,7 @@ class SearchSpace:
 
     def census(self, limit: int = 20_000, seed: int = 0) -> Census:
         """Count the valid candidates: exactly up to `limit` combinations, and from a sample of that many beyond."""
-        if not isinstance(limit, numbers.Integral) or limit < 1:
-            raise InputError(f"limit must be a whole number of at least 1, got {limit!r}.")
+        limit = checked_count("limit", limit, least=1)
         drawn = list(itertools.islice(self.genes.shuffled(random.Random(seed)), limit))
         exact, tally = len(drawn) == self.genes.size, _Tally()
         survivors = [candidate for candidate in self._distinct(drawn) if tally.add(self.rejections(candidate))]

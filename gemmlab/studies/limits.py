@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from gemmlab.checks import checked_count
 from gemmlab.errors import InputError
-from gemmlab.studies.setup import as_count
 
 DEFAULT_SECONDS = 8.5  # for each problem; with imports and start-up, a default run ends within 10
 
@@ -23,7 +23,7 @@ class Limits:
 
     def __post_init__(self) -> None:
         if self.budget is not None:
-            self.budget = as_count("budget", self.budget)
+            self.budget = checked_count("budget", self.budget)
         if self.seconds is not None:
             if isinstance(self.seconds, bool) or not isinstance(self.seconds, numbers.Real) or not self.seconds >= 0:
                 raise InputError(f"seconds must be a number that is not negative, got {self.seconds!r}.")

@@ -17,7 +17,7 @@ class Local:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._batched = getattr(target, "whole_generations", False)
+        self._batched = target.whole_generations
         self.appetite: int | None = None if self._batched else min(os.cpu_count() or 1, 16)
 
     def devices(self) -> list[str]:

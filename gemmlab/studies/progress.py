@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from gemmlab.studies.history import History
 from gemmlab.studies.limits import Limits
+from gemmlab.table import FAULTS
 
 ENDINGS = {
     "budget": "The budget is spent.",
@@ -40,7 +41,7 @@ def progress_bar(history: History, limits: Limits, show: bool | None) -> Iterato
 
 def summary(history: History) -> str:
     facts = history.facts
-    faults = Counter(row.status for row in history.rows[:] if row.status in ("wrong", "failed", "timeout"))
+    faults = Counter(row.status for row in history.rows[:] if row.status in FAULTS)
     rows = f" Rows with a fault: {', '.join(f'{n:,} {status}' for status, n in faults.items())}." if faults else ""
     return (
         f"{counted(history.measured, 'candidate')} in {counted(len(history.generations), 'generation')} of "

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from gemmlab.checks import checked_line
 from gemmlab.errors import InputError, unknown
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Candidate, SearchSpace
@@ -121,8 +122,7 @@ def _custom_entry(session: Session, candidate: Candidate, source: Any, name: Any
         raise InputError("A custom kernel needs source=, the text of your edited listing.")
     if name is None:
         name = next(name for n in count(1) if history.named(name := f"custom{n}") is None)
-    if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise InputError(f"A custom kernel's name is one line of text, got {name!r}.")
+    name = checked_line("A custom kernel's name", name)
     # Refused by a target that has no listings, which would otherwise time the candidate under the user's name.
     target = session.setup.target
     target.kernel(next(p for p in history.problems if not target.rejections(p, candidate)), candidate)

@@ -9,12 +9,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Self
 
+from gemmlab.checks import checked_count
 from gemmlab.errors import StudyError, UnsupportedError
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Backend
 from gemmlab.search.space import SearchSpace
 from gemmlab.store import Store
-from gemmlab.studies import setup as facts
+from gemmlab.studies import facts
+from gemmlab.studies.arguments import as_problems, as_space, as_target, backend_name
 from gemmlab.studies.history import History
 from gemmlab.studies.limits import Limits
 from gemmlab.studies.local import Local
@@ -50,10 +52,10 @@ class Session:
         client: Any,
     ) -> Self:
         """Begin a study, or resume the one at `path`. Nothing is written until all of it has been accepted."""
-        problems, named, target = facts.as_problems(problems), isinstance(target, str), facts.as_target(target)
+        problems, named, target = as_problems(problems), isinstance(target, str), as_target(target)
         for problem in problems:
             target.require(problem)
-        space = target.space(problems) if space is None else facts.as_space(space)
+        space = target.space(problems) if space is None else as_space(space)
         site = Local(target) if client is None else Cluster(target, client)
         devices, store = site.devices(), None if path is None else Store(path)
         with store.writing() if store else ExitStack():
@@ -86,14 +88,14 @@ class Session:
         history = read_history(store)
         session = cls(Setup(history), store, client)
         if target is not None:
-            target = session.setup.given_target = facts.as_target(target)
+            target = session.setup.given_target = as_target(target)
             with suppress(UnsupportedError):  # it is checked again before anything is measured
                 if client is None and history.facts["target"] is None:
                     facts.require_devices(history, [target.device], target.basis, store.path)
         if space is not None:
-            facts.require_space(history, facts.as_space(space), store.path)
+            facts.require_space(history, as_space(space), store.path)
             session.setup.given_space = space
-        if backend is not None and facts.backend_name(backend).startswith("class "):
+        if backend is not None and backend_name(backend).startswith("class "):
             session.setup.given_backend = backend
         session._offered = resolve(settings, history.facts)
         return session
@@ -106,7 +108,7 @@ class Session:
         session = type(self)(setup, None, self.client, self._site)
         session._offered = self._offered
         if problems is not None:
-            setup.change_problems(facts.as_problems(problems))
+            setup.change_problems(as_problems(problems))
             session.search()  # refuses sizes that no candidate suits
         return session
 
@@ -176,7 +178,7 @@ class Session:
 
     def edit_space(self, space: SearchSpace) -> None:
         with self.changing():
-            self.search().retarget(facts.as_space(space))
+            self.search().retarget(as_space(space))
             self.setup.facts["stopped"] = None
 
     def refresh(self) -> bool:
@@ -199,8 +201,8 @@ class Session:
     def _choose(self, backend: str | type[Backend] | None, seed: int | None, settings: dict[str, Any]) -> None:
         """What is not given stays as it was. Another backend or seed takes over what has been measured."""
         setup, history = self.setup, self.setup.history
-        name = setup.facts["backend"] if backend is None else facts.backend_name(backend)
-        seed = setup.facts["seed"] if seed is None else facts.as_count("seed", seed)
+        name = setup.facts["backend"] if backend is None else backend_name(backend)
+        seed = setup.facts["seed"] if seed is None else checked_count("seed", seed)
         setup.given_backend = backend if isinstance(backend, type) else None
         if history.generations and (name, seed) != (setup.facts["backend"], setup.facts["seed"]):
             was = f"{setup.facts['backend']} with seed {setup.facts['seed']}"

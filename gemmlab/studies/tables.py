@@ -7,7 +7,7 @@ import pandas as pd
 
 from gemmlab.search.genes import freeze
 from gemmlab.studies.history import History, Row
-from gemmlab.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS
+from gemmlab.table import LEADING_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS
 
 
 def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
@@ -58,7 +58,7 @@ def in_proposal_order(rows: Sequence[Row]) -> list[Row]:
 def _tasks(history: History) -> pd.DataFrame:
     table = pd.DataFrame([task.problem.to_dict() | {"device": task.device} for task in history.tasks])
     optional = [name for name in OPTIONAL_PROBLEM_COLUMNS if name in table]
-    leading = {name: "Int64" for name in optional if name.startswith("ld")}
+    leading = {name: "Int64" for name in optional if name in LEADING_COLUMNS}
     return table[[*PROBLEM_COLUMNS, "device", *optional]].astype(leading)
 
 

@@ -39,6 +39,7 @@ class Target(ABC):
     basis = "measured"
     noisy = False  # whether confirming a finalist can give another result than its first measurement did
     batch = 1  # this many candidates take little longer to score together than one does
+    whole_generations = False  # whether `measure` must be given a generation's jobs all at once
 
     @property
     @abstractmethod

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, StudyError
+from gemmlab.targets import registry
 from gemmlab.targets.base import Job, Measurement, Target
 
 Placed = tuple[str, Job]  # a job, and the kind of device that must run it
@@ -50,7 +51,7 @@ class Cluster:
     def __init__(self, target: Target, client: Any) -> None:
         if not all(hasattr(client, name) for name in ("submit", "nthreads")):
             raise InputError(f"client must be a dask.distributed.Client, got {type(client).__name__}.")
-        if getattr(target, "whole_generations", False):
+        if target.whole_generations:
             raise InputError("A batch CustomTarget runs its own benchmark, so it takes no client.")
         self.client, self._token = client, uuid.uuid4().hex
         self._blueprint = target.recipe() or target
@@ -62,12 +63,14 @@ class Cluster:
     def devices(self) -> list[str]:
         """The kinds of device that the workers have now. Waits for the first worker."""
         deadline = time.monotonic() + PATIENCE
-        while self._survey() is not None and (self._probes or not self._seats):
+        self._survey()
+        while self._probes or not self._seats:
             if (self._unfit and not self._probes) or time.monotonic() > deadline:
                 if self._seats:
                     break
                 raise self._no_worker("for this target")
             time.sleep(_POLL / 5)
+            self._survey()
         return sorted({seat.device for seat in self._seats.values()})
 
     def require(self) -> None:
@@ -195,8 +198,6 @@ def _target(token: str, blueprint: Target | dict[str, Any]) -> Target:
 
     slot = token, get_worker().address
     if slot not in _targets and isinstance(blueprint, dict):
-        from gemmlab.targets import registry
-
         _targets[slot] = registry.target(**blueprint)
     return _targets.setdefault(slot, blueprint)  # type: ignore[arg-type]
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gemmlab.checks import checked_line
 from gemmlab.errors import InputError, StudyError
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
@@ -47,12 +48,13 @@ class CustomTarget(Target):
             raise InputError("CustomTarget takes either function(problem, candidate) or batch=f(problems, solutions).")
         if basis not in ("measured", "modelled"):
             raise InputError(f"basis is 'measured' or 'modelled', got {basis!r}.")
-        self._function, self._batch, self._label = function, batch, name if callable(name) else _label(name)
+        self._function, self._batch = function, batch
+        self._label = name if callable(name) else checked_line("name", name)
         self.noisy, self.basis, self.whole_generations = bool(noisy), basis, batch is not None
 
     @property
     def device(self) -> str:
-        return _label(self._label()) if callable(self._label) else self._label
+        return checked_line("name", self._label()) if callable(self._label) else self._label
 
     def solution(self, candidate: Candidate) -> str:
         if self._batch is None:
@@ -91,12 +93,6 @@ class CustomTarget(Target):
             raise InputError(f"The batch function must return a results CSV, as a path or as text; got {results!r}.")
         scores = read_scores(results, problems, wanted)
         return [_cell(problem, gflops) for (problem, _), gflops in zip(wanted, scores, strict=True)]
-
-
-def _label(name: Any) -> str:
-    if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise InputError(f"name is one line of text, such as 'MI300X', got {name!r}.")
-    return name
 
 
 def _cell(problem: Problem, gflops: float) -> Measurement:

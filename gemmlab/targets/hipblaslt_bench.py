@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from gemmlab.device import checked_rate
+from gemmlab.checks import checked_rate
 from gemmlab.errors import FormatError, KernelError, UnsupportedError
 from gemmlab.formats.assemble import stack
 from gemmlab.formats.hipblaslt_bench import BenchParser

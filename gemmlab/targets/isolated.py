@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from gemmlab.device import checked_rate
+from gemmlab.checks import checked_rate
 from gemmlab.errors import KernelError, UnsupportedError
 from gemmlab.kernels.forks import complete
 from gemmlab.problem import Problem
@@ -91,6 +91,14 @@ def _end(child: "subprocess.Popen[bytes]", errors: IO[bytes], parent: int) -> No
         with suppress(OSError):
             child.__exit__(None, None, None)
         errors.close()
+
+
+def require_memory(problem: Problem, needed: int, available: int, owner: str) -> None:
+    if needed > available:
+        raise UnsupportedError(
+            f"{problem} is too large for {owner}'s memory: measuring it needs {needed / 2**30:,.1f} GiB, "
+            f"and {owner} has {available / 2**30:,.1f} GiB."
+        )
 
 
 class IsolatedTarget(WriterTarget):

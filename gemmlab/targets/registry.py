@@ -16,7 +16,7 @@ _FAMILIES = {
 
 
 def target(name: str = "cpu", **options: Any) -> Target:
-    """The host's processor ("cpu", "cuda"), or an instruction set by name. Options are listed in docs/targets.md."""
+    """The host's processor ("cpu", "cuda", "hip"), or an architecture. Options are listed in docs/targets.md."""
     homes = {known: home for home, names in _FAMILIES.items() for known in names}
     if not isinstance(name, str) or name.lower() not in homes:
         raise InputError(unknown("target", name, homes))

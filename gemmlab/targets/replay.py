@@ -11,12 +11,12 @@ from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.problem import Problem
 from gemmlab.search.genes import Candidate, freeze, plain
 from gemmlab.search.space import EXHAUST_BELOW, MAX_VALUES, SearchSpace
-from gemmlab.table import COST_COLUMNS, parameter_columns, problem_key, problems_of
+from gemmlab.table import COST_COLUMNS, FAULTS, parameter_columns, problem_key, problems_of
 from gemmlab.targets.base import Job, Measurement, Target
 
 RECORDED = "Recorded"  # the parameter that holds a solution's name, where its other parameters do not tell it apart
 _SPARSEST = 1000  # combinations for each recorded one; beyond that, crossing two of them hardly ever gives a third
-_FAULTS = ("wrong", "failed", "timeout")
+_NOT_RECORDED = {"recorded": "the table has no measurement of this combination"}
 
 Values = tuple[Hashable, ...]  # a candidate, in the order of the parameters
 Record = dict[str, Any]
@@ -38,7 +38,7 @@ class ReplayTarget(Target):
         parameters = [str(name) for name in parameter_columns(table)]
         table, self._device = _one_device(table.rename(columns=str), device)
         if "status" in table:
-            table = table[table["status"].isin(("ok", *_FAULTS))]
+            table = table[table["status"].isin(("ok", *FAULTS))]
         if table.empty:
             raise InputError("The table has no measurement to replay.")
         self.basis = _one_basis(table)
@@ -132,7 +132,7 @@ class ReplayTarget(Target):
         records = [self._records[row] for row in rows]
         costs = {name: cost for name in COST_COLUMNS if (cost := _median(records, name)) is not None}
         for record in records:
-            if record.get("status") in _FAULTS:
+            if record.get("status") in FAULTS:
                 note = record.get("note")
                 return Measurement(record["status"], costs=costs, note=note if isinstance(note, str) else "")
         gflops, us = _median(records, "gflops"), _median(records, "us")
@@ -143,9 +143,6 @@ class ReplayTarget(Target):
         else:
             return Measurement("failed", costs=costs, note="the table has no timing for it")
         return Measurement("ok", gflops, us, _median(records, "spread"), costs)
-
-
-_NOT_RECORDED = {"recorded": "the table has no measurement of this combination"}
 
 
 def _one_device(table: pd.DataFrame, device: str | None) -> tuple[pd.DataFrame, str]:

@@ -13,8 +13,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, replace
 from typing import Any, cast
 
-from gemmlab.device import permitted_cores
 from gemmlab.errors import GemmlabError
+from gemmlab.machine import permitted_cores
 from gemmlab.problem import Problem
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.isolated import IsolatedTarget

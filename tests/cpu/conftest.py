@@ -18,9 +18,9 @@ from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.trace import read_trace, trace_shape
 from gemmlab.targets.arrays import stored_array
 from gemmlab.targets.cpu import host
-from gemmlab.targets.cpu.assemble import find_zig
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import Launch
+from gemmlab.targets.toolchain import find_zig
 
 QEMU_CPUS = {"neon": "cortex-a53", "avx2": "max"}  # the first is Armv8.0, and refuses anything later
 STATUSES = {2: "a system call failed", 3: "it wrote outside a buffer", 4: "it spoilt a register of the caller's"}

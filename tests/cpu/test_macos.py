@@ -13,7 +13,8 @@ from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.runtime import write_runtime
 from gemmlab.kernels.cpu.system import LINUX, MACOS
 from gemmlab.targets.cpu import host, launch
-from gemmlab.targets.cpu.assemble import assemble, find_zig
+from gemmlab.targets.cpu.assemble import assemble
+from gemmlab.targets.toolchain import find_zig
 
 SYMBOLS, LOAD_DYLIB, SEGMENT, SIGNATURE = 0x2, 0xC, 0x19, 0x1D
 CPU_TYPES = {"neon": 0x100000C, "avx2": 0x1000007, "avx512": 0x1000007}

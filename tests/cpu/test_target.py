@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
+from gemmlab import machine
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.cpu import host
@@ -113,7 +114,8 @@ def test_problems_that_cannot_be_solved_are_refused_by_name(problem, message):
 
 
 def test_an_unsupported_cpu_can_read_kernels_but_not_run_them(monkeypatch):
-    monkeypatch.setattr(cpu_target, "cpu_features", lambda: frozenset({"sse2", "avx"}))
+    for module in cpu_target, machine:
+        monkeypatch.setattr(module, "cpu_features", lambda: frozenset({"sse2", "avx"}))
     with pytest.raises(UnsupportedError, match="neither AVX-512 nor AVX2"):
         gl.target("cpu")
     kernel = gl.target("avx2", system="linux").kernel(gl.Problem(8, 8, 8), {})

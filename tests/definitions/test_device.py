@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 from gemmlab import device
+from gemmlab import machine as probe
 from gemmlab.device import Device
 from gemmlab.errors import InputError
 
@@ -18,16 +19,16 @@ def machine(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
-        monkeypatch.setattr(device, "_ROOT", tmp_path)
-        monkeypatch.setattr(device, "_sysctl", lambda: dict(sysctl))
-        monkeypatch.setattr(device.platform, "machine", lambda: processor)
+        monkeypatch.setattr(probe, "_ROOT", tmp_path)
+        monkeypatch.setattr(probe, "_sysctl", lambda: dict(sysctl))
+        monkeypatch.setattr(probe.platform, "machine", lambda: processor)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
-        device.cpu_name.cache_clear()
-        device.cpu_features.cache_clear()
+        probe.cpu_name.cache_clear()
+        probe.cpu_features.cache_clear()
 
     yield build
-    device.cpu_name.cache_clear()
-    device.cpu_features.cache_clear()
+    probe.cpu_name.cache_clear()
+    probe.cpu_features.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def machine(tmp_path, monkeypatch):
 )
 def test_a_container_quota_limits_the_permitted_cores(machine, groups, files, cores):
     machine({"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()})
-    assert device.permitted_cores() == cores
+    assert probe.permitted_cores() == cores
 
 
 def test_an_x86_linux_host(machine):
@@ -57,26 +58,48 @@ def test_an_x86_linux_host(machine):
     machine(files)
     host = Device.host(cores=[2, 3])
     assert (host.name, host.vendor, host.architecture, host.cores) == ("Intel(R) Made-up", "intel", "avx2", (2, 3))
-    assert device.cache_bytes() == {1: 48 << 10, 2: 2 << 20, 3: 2 << 20}
+    assert probe.cache_bytes() == {1: 48 << 10, 2: 2 << 20, 3: 2 << 20}
 
 
 def test_an_arm_linux_host_without_cache_files(machine):
     machine({"proc/cpuinfo": "Features\t: fp asimd\nCPU implementer\t: 0x41\nCPU part\t: 0xd40"}, processor="aarch64")
     assert (Device.host().name, Device.host().architecture) == ("Arm Neoverse-V1", "neon")
-    assert device.cache_bytes() == {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+    assert probe.cache_bytes() == {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
 def test_apple_silicon_reports_its_performance_cores(machine):
     sysctl = {"machdep.cpu.brand_string": "Apple M1", "hw.l1dcachesize": "65536", "hw.l2cachesize": "4194304"}
     machine({}, sysctl | {"hw.perflevel0.l1dcachesize": "131072"}, "arm64")
     assert (Device.host().vendor, Device.host().architecture) == ("apple", "neon")
-    assert device.cache_bytes()[1] == 131072
+    assert probe.cache_bytes()[1] == 131072
 
 
 def test_an_intel_mac_has_the_flags_that_are_switched_on(machine):
     machine({}, {"machdep.cpu.features": "FMA AVX1.0", "hw.optional.avx2_0": "1", "hw.optional.avx512f": "0"})
-    assert {"fma", "avx"} <= device.cpu_features()
-    assert "avx512f" not in device.cpu_features()
+    assert Device.host().architecture == "avx2" and "avx512f" not in probe.cpu_features()
+
+
+@pytest.mark.parametrize(
+    ("processor", "cpuinfo", "sysctl", "isa"),
+    [
+        ("armv7l", "Features\t: half vfp neon", {}, None),
+        ("x86_64", "Features\t: fp asimd", {}, None),
+        ("x86_64", "", {"hw.optional.neon": "1"}, None),
+        ("aarch64", "flags\t: avx2 fma", {}, "neon"),
+        ("x86_64", "flags\t: avx2 fma avx512f avx512dq", {}, "avx2"),
+        ("x86_64", "flags\t: avx2 fma avx512f avx512vl", {}, "avx512"),
+    ],
+)
+def test_a_host_is_named_for_kernels_that_its_processes_can_load(machine, processor, cpuinfo, sysctl, isa):
+    machine({"proc/cpuinfo": cpuinfo}, sysctl, processor)
+    assert (probe.widest_isa(), Device.host().architecture) == (isa, isa or processor)
+
+
+def test_a_container_limits_the_memory(machine):
+    machine({"sys/fs/cgroup/memory.max": "max"})
+    assert probe.memory_bytes() > 4096
+    machine({"sys/fs/cgroup/memory.max": "4096"})
+    assert probe.memory_bytes() == 4096
 
 
 @pytest.mark.parametrize("spec", [Device.host(cores=[0], tags="quiet"), *Device.predefined()], ids=str)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
-from gemmlab.device import cpu_features
 from gemmlab.errors import FormatError, InputError, UnsupportedError
+from gemmlab.machine import cpu_features
 
 pytestmark = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or "avx2" not in cpu_features(), reason="needs Linux and a CPU with AVX2"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from gemmlab.kernels.cpu.system import LINUX, System
 from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
+from gemmlab.machine import NEEDS
 from gemmlab.problem import ELEMENT_BYTES, Problem
 
 LINE = 64  # bytes in a cache line
@@ -26,9 +27,9 @@ class Isa(NamedTuple):
         return f"{self.machine}-{self.system.triple}"
 
 
-AVX2 = Isa("avx2", "x86_64", 32, 16, frozenset({"avx2", "fma"}))
-AVX512 = Isa("avx512", "x86_64", 64, 32, frozenset({"avx2", "fma", "avx512f", "avx512vl"}))
-NEON = Isa("neon", "aarch64", 16, 32, frozenset({"neon"}), by_element=True)
+AVX2 = Isa("avx2", "x86_64", 32, 16, NEEDS["avx2"])
+AVX512 = Isa("avx512", "x86_64", 64, 32, NEEDS["avx512"])
+NEON = Isa("neon", "aarch64", 16, 32, NEEDS["neon"], by_element=True)
 
 FORKS = declare(
     Fork(

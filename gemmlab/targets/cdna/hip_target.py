@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.device import checked_counts, recognise
+from gemmlab.checks import checked_counts
+from gemmlab.device import recognise
 from gemmlab.errors import UnsupportedError
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
@@ -19,7 +20,7 @@ from gemmlab.targets.cdna.hip_rig import HipRig, bytes_needed
 from gemmlab.targets.cdna.kernel import CdnaKernel
 from gemmlab.targets.cdna.parts import PARTS, Part
 from gemmlab.targets.cdna.target import CdnaTarget
-from gemmlab.targets.isolated import IsolatedTarget
+from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 CHECK_SECONDS = 2e-7  # allowed for each element of D, which the host checks
 
@@ -112,11 +113,7 @@ class HipTarget(IsolatedTarget):
 
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)
-        if (needed := bytes_needed(problem)) > self.card.memory_bytes:
-            raise UnsupportedError(
-                f"{problem} needs {needed / 2**30:,.1f} GiB of memory, and {self.card.name} has "
-                f"{self.card.memory_bytes / 2**30:,.1f} GiB."
-            )
+        require_memory(problem, bytes_needed(problem), self.card.memory_bytes, self.card.name)
 
     def enter_worker(self) -> None:
         hip.call("hipSetDevice", self.ordinal)

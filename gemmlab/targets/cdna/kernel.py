@@ -15,8 +15,8 @@ from gemmlab.kernels.trace import read_trace, trace_shape
 from gemmlab.targets.arrays import host_view, numpy_type, randomise, require_apart, stored_view
 from gemmlab.targets.cdna import emulator, launch, names
 from gemmlab.targets.cdna.assemble import CODE_OBJECT, SOURCE, assemble
-from gemmlab.targets.elf import code_bytes
 from gemmlab.targets.kernel import Kernel, stored_elements
+from gemmlab.targets.object_files import code_bytes
 
 if TYPE_CHECKING:
     import pandas as pd

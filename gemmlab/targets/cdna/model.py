@@ -8,14 +8,12 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from gemmlab.device import checked_counts
+from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
 from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.targets.cdna.parts import PARTS, SIMDS, Part
-
-__all__ = ["PARTS", "gflops", "terms"]
 
 
 class Constants(NamedTuple):

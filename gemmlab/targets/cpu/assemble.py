@@ -2,27 +2,17 @@
 
 import _ctypes
 import ctypes
-import importlib.util
 import shutil
-import subprocess
 import tempfile
 import weakref
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from gemmlab.errors import KernelError, UnsupportedError
 from gemmlab.targets.cpu import host
+from gemmlab.targets.toolchain import build, find_zig
 
 SOURCE, OBJECT, SHARED = "kernel.S", "kernel.o", "kernel.so"
 OLDEST_MACOS = "11.0"  # the first for Apple silicon
-
-
-@cache
-def find_zig() -> str | None:
-    """The binary itself: going through `python -m ziglang` would take longer than assembling."""
-    spec = importlib.util.find_spec("ziglang")
-    return shutil.which("zig", path=Path(spec.origin).parent) if spec and spec.origin else None
 
 
 def _commands(triple: str) -> list[list[str]]:
@@ -42,14 +32,7 @@ def _commands(triple: str) -> list[list[str]]:
 
 def assemble(source: str, *, triple: str | None = None) -> bytes:
     """An ELF shared object, or for macOS a Mach-O dylib. It is for this machine unless `triple` names another."""
-    with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
-        Path(folder, SOURCE).write_text(source, encoding="utf-8", errors="replace")
-        for command in _commands(triple or host.baseline().triple):
-            done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-            if done.returncode:
-                complaint = done.stderr.decode(errors="replace").splitlines()[:6]
-                raise KernelError("\n".join(["The listing does not assemble:", *complaint]))
-        return Path(folder, SHARED).read_bytes()
+    return build(_commands(triple or host.baseline().triple), SOURCE, source, SHARED)
 
 
 class SharedObject:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu import writer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.listing import Listing
@@ -17,8 +17,8 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, require_apart, stored_array, stored_copy
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
-from gemmlab.targets.elf import code_bytes
 from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
+from gemmlab.targets.object_files import code_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,7 +106,7 @@ class CpuKernel(Kernel):
         try:
             a, b, d = (stored_array(self.problem, matrix, random) for matrix in "abd")
         except MemoryError:
-            raise InputError(f"{self.problem} is too large for this machine's memory.") from None
+            raise UnsupportedError(f"{self.problem} is too large for this machine's memory.") from None
         launch.point_at(a, b, d)
         launch.set(trace=rows.ctypes.data, dynamic=dynamic)
         ticks, began = runtime().clock(), time.perf_counter()

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from gemmlab.device import cache_bytes
 from gemmlab.kernels.cpu.plan import FORKS, Isa
 from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.machine import cache_bytes
 from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate
 

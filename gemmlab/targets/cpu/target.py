@@ -2,23 +2,24 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from gemmlab.device import Device, checked_counts, cpu_features, cpu_name, permitted_cores
+from gemmlab.checks import checked_counts
+from gemmlab.device import Device
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.kernels.cpu.plan import FORKS, RULES, Isa, Plan
 from gemmlab.kernels.cpu.system import LINUX, SYSTEMS
+from gemmlab.machine import cpu_features, cpu_name, memory_bytes, permitted_cores, widest_isa
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.targets.cpu import host, starts
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.rig import CpuRig, bytes_needed
-from gemmlab.targets.isolated import IsolatedTarget
+from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 MAX_THREADS = 1024
-MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Taken before a measuring process pins itself.
+_ALLOWED_CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
 def create(
@@ -30,7 +31,7 @@ def create(
     system: str | None = None,
 ) -> "CpuTarget":
     if name == "cpu":
-        name = next((isa.name for isa in host.ISAS.values() if isa.features <= cpu_features()), "")
+        name = widest_isa() or ""
         if not name:
             raise UnsupportedError(
                 f"This CPU ({cpu_name()}) has neither AVX-512 nor AVX2 with FMA nor NEON, so no kernel can run on it. "
@@ -87,11 +88,7 @@ class CpuTarget(IsolatedTarget):
 
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)
-        if (needed := bytes_needed(problem)) > (memory := _memory_bytes()):
-            raise UnsupportedError(
-                f"{problem} is too large for this machine's memory: measuring it needs {needed / 2**30:,.1f} GiB, "
-                f"and there is {memory / 2**30:,.1f} GiB."
-            )
+        require_memory(problem, bytes_needed(problem), memory_bytes(), "this machine")
 
     def require_device(self) -> None:
         if missing := sorted(self.isa.features - cpu_features()):
@@ -108,8 +105,8 @@ class CpuTarget(IsolatedTarget):
             )
         if self.cores and host.SYSTEM != LINUX:
             raise UnsupportedError("macOS cannot pin a thread to a core. Give threads= in place of cores=.")
-        if missing_cores := sorted(set(self.cores) - _allowed_cores):
-            raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(_allowed_cores)}.")
+        if missing_cores := sorted(set(self.cores) - _ALLOWED_CORES):
+            raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(_ALLOWED_CORES)}.")
 
     def enter_worker(self) -> None:
         if self.cores:
@@ -117,15 +114,3 @@ class CpuTarget(IsolatedTarget):
 
     def rig(self, problem: Problem) -> CpuRig:
         return CpuRig(problem, self.threads)
-
-
-_allowed_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-
-
-def _memory_bytes() -> int:
-    """The machine's memory, or the container's limit if that is less."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in MEMORY_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gemmlab.errors import KernelError, UnsupportedError
 from gemmlab.targets.cuda import driver
-from gemmlab.targets.elf import code_bytes
+from gemmlab.targets.object_files import code_bytes
 
 
 class Cubin(NamedTuple):

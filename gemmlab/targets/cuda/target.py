@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gemmlab.device import Device, checked_counts, recognise
+from gemmlab.checks import checked_counts
+from gemmlab.device import Device, recognise
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.listing import Listing
@@ -19,7 +20,7 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.cuda import driver, model, starts
 from gemmlab.targets.cuda.kernel import CudaKernel
 from gemmlab.targets.cuda.rig import CudaRig, bytes_needed
-from gemmlab.targets.isolated import IsolatedTarget
+from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 STARTS = 48
 STARTS_PER_TILE = 6
@@ -141,11 +142,8 @@ class CudaTarget(IsolatedTarget):
 
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)
-        if self.card and (needed := bytes_needed(problem)) > self.card.memory_bytes:
-            raise UnsupportedError(
-                f"{problem} is too large for the GPU's memory: it needs {needed / 2**30:,.1f} GiB, "
-                f"and there is {self.card.memory_bytes / 2**30:,.1f} GiB."
-            )
+        if self.card:
+            require_memory(problem, bytes_needed(problem), self.card.memory_bytes, "the GPU")
 
     def require_device(self) -> None:
         self.require_card(self.ordinal)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gemmlab.device import checked_counts
+from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, unknown
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.targets.cdna.emulator import hazards
