@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gemmlab import __version__
-from gemmlab.commands.terminal import INTERRUPTED, REFUSED, note
+from gemmlab.commands.terminal import INTERRUPTED, REFUSED, in_options, note
 from gemmlab.errors import GemmlabError
 
 COMMANDS = ("lab", "tune", "emit", "export", "read", "compare", "bench")  # each in its module of gemmlab.commands
@@ -22,11 +22,11 @@ class _Commands(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")
+            warnings.showwarning = lambda message, *where, **more: note(f"Warning: {in_options(message)}")
             try:
                 return super().invoke(context)
             except GemmlabError as error:
-                note(f"Error: {error}")
+                note(f"Error: {in_options(error)}")
                 context.exit(REFUSED)
             except KeyboardInterrupt:
                 note("Interrupted.")

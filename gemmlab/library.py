@@ -15,7 +15,7 @@ from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.export.shipment import Shipped
 from gemmlab.formats.text import PathLike
 from gemmlab.libraries import file, placing
-from gemmlab.libraries.contents import Contents, Edit, Entry, LibraryWarning, defaults_of, frame, name_of
+from gemmlab.libraries.contents import Contents, Edit, Entry, LibraryWarning, defaults_of, frame, layout, name_of
 from gemmlab.problem import Problem, element_strides, product_shape, type_name
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate
@@ -120,7 +120,10 @@ class Library:
         """
         from gemmlab.export.exporting import export
 
-        problems = dict.fromkeys([*self.winners, *([also] if isinstance(also, Problem | str) else also)])
+        extra = list(also) if isinstance(also, Iterable) and not isinstance(also, str) else [also]
+        if not all(isinstance(problem, Problem) for problem in extra):
+            raise InputError(f"also takes a list of gl.Problem, got {also!r:.60}.")
+        problems = dict.fromkeys([*self.winners, *extra])
         return export(self.target, list(map(self._shipped, problems)), folder, prefix=prefix, overwrite=overwrite)
 
     def to_frame(self) -> "pd.DataFrame":
@@ -252,10 +255,11 @@ def _warn(message: str, *, depth: int = 0) -> None:
     warnings.warn(message, LibraryWarning, stacklevel=3 + depth)
 
 
-def _distance(a: Problem, b: Problem) -> tuple[float, bool]:
+def _distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:
     """Doublings of each size. Another type or transpose counts as two, and other strides only break ties."""
     sizes = sum(abs(math.log2(max(getattr(a, s), 1) / max(getattr(b, s), 1))) for s in ("m", "n", "k", "batch"))
-    return sizes + 2 * sum(x != y for x, y in zip((a.dtype, *a.trans), (b.dtype, *b.trans), strict=True)), a != b
+    kinds = sum(x != y for x, y in zip((a.dtype, *a.trans), (b.dtype, *b.trans), strict=True))
+    return sizes + 2 * kinds, layout(a) != layout(b), a != b
 
 
 def _check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.matching import call_counts
 from gemmlab.analysis.naming import labels, listed, plural
-from gemmlab.analysis.scores import Scores, score, whole
+from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score, whole
 from gemmlab.analysis.winners import winners_of
 
 
@@ -32,6 +32,8 @@ def _results(scores: Scores, rows: int) -> list[str]:
                 for value, count in tally.items()
             ]
             lines.append(f"{name + ':':8}{', '.join(words) if name == 'status' else listed(words)}")
+    if spoilt := int((has_status(table, "ok") & _condemned(scores)).sum()):
+        lines.append(f"note:   {plural(spoilt, 'ok row')} left out, of solutions that were also wrong on that problem")
     if best.empty:
         return [*lines, "", "No row has a valid timing.", *_untimed(scores, rows)]
 
@@ -45,6 +47,10 @@ def _results(scores: Scores, rows: int) -> list[str]:
     if unsolved := len(scores.problems) - len(best):
         lines += ["", f"Without a valid timing: {plural(unsolved, 'problem')}."]
     return lines
+
+
+def _condemned(scores: Scores) -> Flags:
+    return any_in(scores.row_pair, has_status(scores.table, "wrong"))[scores.row_pair]
 
 
 def _untimed(scores: Scores, rows: int) -> list[str]:

@@ -33,7 +33,7 @@ def compare(
 ) -> None:
     """Show what got faster or slower beyond the noise.
 
-    BEFORE and AFTER are each a benchmark file, a folder of them, or a study.
+    BEFORE and AFTER are each a benchmark file, a folder of them, a study or a library.
     """
     from gemmlab.analysis.compare import compare, regressions
     from gemmlab.analysis.report import summary

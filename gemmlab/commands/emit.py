@@ -11,6 +11,7 @@ from gemmlab.commands.options import (
     given,
     overwrite_option,
     problem_on,
+    refuse_library,
     target_options,
 )
 from gemmlab.commands.terminal import note
@@ -64,6 +65,7 @@ def emit(
     else:
         from gemmlab.study import Study
 
+        refuse_library(path)
         study = Study.open(path, chosen_target(target, threads) if target or threads else None)
         wanted = {name: getattr(asked, name) for name in [*fields, *("m", "n", "k", "batch") * len(sizes)]}
         kernel = _from_study(study, _only_problem(study, wanted), solution, changes)

@@ -1,5 +1,6 @@
 """`gemmlab export`: a library or a study's winners, as files that need no Python."""
 
+import shlex
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,9 @@ def export(source: str, folder: str, **given: Any) -> None:
         _print_losses(library.losses)
     say(f"Wrote {len(paths)} files for {library.target.name} into {folder}. export.json lists the kernels.")
     if header := next((path for path in paths if path.name == f"{given['prefix'] or 'gemmlab'}.h"), None):
-        say(f"Include {header}, and link with -L{folder} -l{header.stem}.")
+        where = str(header.parent.resolve())
+        flags = shlex.join([f"-I{where}", f"-L{where}", f"-l{header.stem}", f"-Wl,-rpath,{where}"])
+        say(f"Include {header.name}, and build with {flags}")
     elif library.target.name.startswith("sm_") and not any(path.suffix == ".cubin" for path in paths):
         note("There is no ptxas or GPU here, so the kernels are PTX only, which the driver compiles as it loads them.")
 

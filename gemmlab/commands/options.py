@@ -112,12 +112,30 @@ def is_study(path: str) -> bool:
         return file.read(15) == b"SQLite format 3"
 
 
+def refuse_library(path: str | None) -> None:
+    """For `--study`, which would call a library a damaged database."""
+    from gemmlab.formats.detect import is_library
+
+    if path and not is_study(path) and is_library(path):
+        raise InputError(
+            f"{path} is a library, and --study takes a study. `gemmlab export` writes a library's kernels."
+        )
+
+
 def read_table(paths: Sequence[str], **options: Any) -> "pd.DataFrame":
-    """The results of one study, or of benchmark files. `-` is standard input."""
+    """The results of one study, the winners of one library, or benchmark files. `-` is standard input."""
+    from gemmlab.formats.detect import is_library
+
     if len(paths) == 1 and is_study(paths[0]):
         from gemmlab.study import Study
 
         return Study.open(paths[0]).results
+    if len(paths) == 1 and is_library(paths[0]):
+        from gemmlab.libraries.file import read_library
+        from gemmlab.library import Library
+
+        winners = Library._of(*read_library(paths[0])).to_frame()
+        return winners.assign(status=winners["us"].notna().map({True: "ok", False: "untimed"}))
     from gemmlab.formats.bench import read_bench
 
     return read_bench([sys.stdin.buffer if path == "-" else path for path in paths], **options)

@@ -1,5 +1,6 @@
 """`gemmlab read`: what a benchmark file holds, and the same in other formats."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -24,9 +25,10 @@ _WRITERS = {
 @click.option("--bench-yaml", metavar="FILE", help="Write the problems for hipblaslt-bench --yaml.")
 @click.option("--problem-sizes", metavar="FILE", help="Write the problems as Tensile's ProblemSizes.")
 @click.option("--override", metavar="FILE", help="Write the winners as a hipBLASLt override file.")
+@click.option("--git-version", metavar="HASH", help="With --override: hipBLASLt's hash, if the files state none.")
 @options.overwrite_option
-def read(files: tuple[str, ...], rows: int, overwrite: bool, **reading: Any) -> None:
-    """Summarise benchmark files or a study.
+def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | None, **reading: Any) -> None:
+    """Summarise benchmark files, a study or a library.
 
     The content tells the format. FILE may be a folder, a .gz, or - for standard input.
     An output named - goes to standard output, in place of the summary.
@@ -40,7 +42,10 @@ def read(files: tuple[str, ...], rows: int, overwrite: bool, **reading: Any) -> 
     if "-" not in outputs.values():
         say(summary(table, rows=rows))
     for writer, path in outputs.items():
+        write = partial(
+            getattr(formats, writer), **({"git_version": git_version} if writer == "write_override" else {})
+        )
         if path == "-":
-            click.echo(getattr(formats, writer)(table), nl=False)
+            click.echo(write(table), nl=False)
         else:
-            getattr(formats, writer)(table, path, overwrite=overwrite)
+            write(table, path, overwrite=overwrite)

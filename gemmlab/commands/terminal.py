@@ -1,11 +1,32 @@
 """Text for a terminal. What came from a file must not reach it as control codes."""
 
-from collections.abc import Mapping, Sequence
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 
 import click
 
 # Exit codes. As with diff, 1 is still an answer: a regression, or a run of which only a part succeeded.
 FELL_SHORT, REFUSED, INTERRUPTED = 1, 2, 130
+
+# Messages give the way out as Python's arguments. Here are the same as options.
+_OPTIONS: dict[str, Callable[[re.Match[str]], str]] = {
+    r"\b(column|default)s=\{([^{}]*)\}": lambda found: " ".join(
+        f"--{found[1]} {shlex.quote(f'{name}={quoted or bare}')}"
+        for name, _, quoted, bare in re.findall(r"""'(\w+)': (?:(['"])(.*?)\2|([^,]+))""", found[2])
+    ),
+    r"\bignore=\[([\w', ]*)\]": lambda found: " ".join(f"--ignore {name}" for name in re.findall(r"\w+", found[1])),
+    r"\brow_major=(True|False)": lambda found: "--row-major" if found[1] == "True" else "--column-major",
+    r"\bdecimal=(?=')": lambda found: "--decimal ",
+    r"(?<=ass )(unit|device|git_version)=": lambda found: f"--{found[1].replace('_', '-')}",
+}
+
+
+def in_options(message: object) -> str:
+    text = str(message)
+    for pattern, option in _OPTIONS.items():
+        text = re.sub(pattern, option, text)
+    return text
 
 
 def say(text: str = "") -> None:

@@ -101,6 +101,7 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
 def _require_outputs(given: dict[str, Any]) -> None:
     for name in ("csv", "library"):
         options.require_writable(given[name], given["overwrite"])
+    options.refuse_library(given["path"])
     paths = [Path(given[name]).resolve() for name in ("path", "csv", "library") if given[name]]
     if len(set(paths)) < len(paths):
         raise InputError("--study, --csv and --library each need a file of their own.")
@@ -121,7 +122,8 @@ def _request(given: dict[str, Any]) -> _Request:
 
 
 def _pool(path: str) -> Any:
-    from gemmlab.libraries.file import is_library, read_library
+    from gemmlab.formats.detect import is_library
+    from gemmlab.libraries.file import read_library
 
     if options.is_study(path):
         return path

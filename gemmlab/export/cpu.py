@@ -22,6 +22,8 @@ BLOCKS = ((256, 256, 256), (96, 96, 128), (32, 32, 32), (128, 4, 128), (16, 128,
 # What x86's CPUID leaf 7 must report, and the register states that the operating system must save.
 X86_NEEDS = {"avx512": ("bit_AVX2 | bit_AVX512F | bit_AVX512DQ | bit_AVX512VL", "0xe6")}
 AVX2_NEEDS = ("bit_AVX2", "0x6")
+# With -I and -L, a header or library of such a name would hide the system's. `cblas_sgemm` takes other arguments, too.
+TAKEN = re.compile("c|m|dl|rt|pthread|(c|open)?blas|cpuid|features|math|sched|signal|std[a-z]+|strings?|time|unistd")
 
 
 def checked_prefix(prefix: Any) -> str:
@@ -30,6 +32,8 @@ def checked_prefix(prefix: Any) -> str:
             f"prefix starts the names of C functions and files, so it is a letter and then up to 39 letters, digits "
             f"or underscores; got {prefix!r}."
         )
+    if TAKEN.fullmatch(prefix.lower()):
+        raise InputError(f"The prefix {prefix!r} would hide a system header or library. Take one such as my_{prefix}.")
     return prefix
 
 

@@ -1,6 +1,7 @@
 """An export: the files for a library's kind of target, and `export.json`, which lists the kernels."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ from gemmlab.export.folder import require_room, write_folder
 from gemmlab.export.shipment import Shipped
 from gemmlab.formats.text import PathLike
 from gemmlab.kernels.cdna.plan import CdnaPlan
+from gemmlab.libraries.contents import LibraryWarning
 from gemmlab.targets.base import Target
 from gemmlab.targets.cpu.target import CpuTarget
 
@@ -26,7 +28,7 @@ Files = dict[str, bytes]
 def export(
     target: Target, shipped: Sequence[Shipped], folder: PathLike, *, prefix: str | None, overwrite: bool
 ) -> list[Path]:
-    require_room(folder, [MANIFEST], overwrite=overwrite)
+    earlier = _listed_files(require_room(folder, [MANIFEST], overwrite=overwrite))
     by_stem: dict[str, Shipped] = {}
     for each in shipped:  # problems that differ only in beta share a kernel
         each.kernel.require_launchable()
@@ -35,7 +37,23 @@ def export(
     files, about = write(target, list(by_stem.values()), prefix)
     manifest = {"version": VERSION, "gemmlab": __version__, "target": target.name} | about
     files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
-    return write_folder(folder, files, overwrite=overwrite)
+    paths = write_folder(folder, files, overwrite=overwrite)
+    if stale := [name for name in earlier if name not in files]:
+        named = ", ".join(stale[:5]) + f" and {len(stale) - 5} more" * (len(stale) > 5)
+        message = f"{folder} still holds files of an earlier export, which are no part of this one: {named}."
+        warnings.warn(message, LibraryWarning, stacklevel=3)
+    return paths
+
+
+def _listed_files(folder: Path) -> list[str]:
+    """What an earlier export lists and is still there. It may be for another target, yet it looks current."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        kernels = (kernel.get("launch") or kernel["source"] for kernel in manifest["kernels"])
+        names = [*map(manifest.get, ("header", "shared_library", "tensile_config")), *kernels]
+        return [name for name in names if name and (folder / name).exists()]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return []
 
 
 def _for_cpu(target: Any, shipped: Sequence[Shipped], prefix: str | None) -> tuple[Files, dict[str, Any]]:

@@ -5,15 +5,13 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from gemmlab.errors import FormatError, InputError
-from gemmlab.formats.text import PathLike
+from gemmlab.errors import FormatError
+from gemmlab.formats.text import PathLike, path_of
 
 
 def require_room(folder: PathLike, names: Iterable[str], *, overwrite: bool) -> Path:
     """The folder, if all these files may be written in it."""
-    if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
-        raise InputError(f"Expected the path of a folder, got {folder!r}.")
-    folder = Path(folder).expanduser()
+    folder = path_of(folder)
     for path in (folder / name for name in names):
         if blocker := next((p for p in path.parents if os.path.lexists(p) and not os.path.isdir(p)), None):
             raise FormatError(f"Cannot write into {folder}: {blocker} is not a folder.")

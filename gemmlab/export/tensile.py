@@ -18,11 +18,12 @@ AT_LAUNCH = {
     "StreamKSplit": "TENSILE_STREAMK_SPLIT",
     "StreamKHybridMode": "TENSILE_STREAMK5_FORCE_MODE",
 }
-SETTINGS = {"KernelTime": True, "NumWarmups": 10, "EnqueuesPerSync": 20, "DataInitTypeBeta": 0, "CSVExportWinner": True}
+SETTINGS = {"KernelTime": True, "NumWarmups": 10, "EnqueuesPerSync": 20, "CSVExportWinner": True}
 DEFAULT_WORKSPACE = 128 << 20
 HEADING = """\
 # gemmlab's winners as a Tensile tuning config: a block for each candidate, with the sizes that it serves.
-# Tensile writes its own kernels for these parameters, so this confirms the choice and not gemmlab's assembly.
+# Tensile writes its own kernels for these parameters, so this times the choice and not gemmlab's assembly.
+# To see whether another choice is faster, add values to the lists.
 # Stream-K's launch settings are not fork parameters in Tensile: set any that a size lists in the environment.
 #
 """
@@ -38,8 +39,9 @@ def config(shipped: Sequence[Shipped], arch: str) -> str:
         sizes = load_yaml(write_problem_sizes([each.problem for each in served]))["BenchmarkProblems"]
         groups += [[kind, write_space(block, space)] for kind, block in sizes]
     workspace = max(DEFAULT_WORKSPACE, *(each.kernel.plan.workspace_bytes for each in shipped))
+    reads_c = all(each.problem.beta for each in shipped)  # one setting serves the whole file: 0 is zero, and 1 is one
     document = {
-        "GlobalParameters": SETTINGS | {"MaxWorkspaceSize": workspace},
+        "GlobalParameters": SETTINGS | {"DataInitTypeBeta": int(reads_c), "MaxWorkspaceSize": workspace},
         "BenchmarkProblems": groups,
         "LibraryLogic": {"ArchitectureName": arch, "LibraryType": "Equality"},
     }

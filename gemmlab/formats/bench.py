@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ from gemmlab.formats.assemble import assemble, combine
 from gemmlab.formats.detect import detect, known_formats
 from gemmlab.formats.report import Report, attach, warn_of
 from gemmlab.formats.source import Options, Source
-from gemmlab.formats.text import name_of, open_text
+from gemmlab.formats.text import name_of, open_text, path_of
 
 
 def read_bench(
@@ -57,7 +56,7 @@ def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
     for source in sources:
         if isinstance(source, str) and "\n" in source:
             raise InputError("That is text, not a path. Pass io.StringIO(text).")
-        if isinstance(source, str | os.PathLike) and os.path.isdir(folder := Path(source).expanduser()):
+        if isinstance(source, str | os.PathLike) and os.path.isdir(folder := path_of(source)):
             for path in sorted(folder.rglob("*")):
                 if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
                     yield path, False

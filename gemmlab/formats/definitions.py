@@ -13,7 +13,7 @@ import pandas as pd
 from gemmlab.device import Device, checked_rate
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.formats.safe_yaml import YamlError, dump_yaml, line_of, read_yaml
-from gemmlab.formats.text import PathLike, name_of, open_text, write_text
+from gemmlab.formats.text import PathLike, name_of, open_text, path_of, write_text
 from gemmlab.formats.transformer import transformer_workload
 from gemmlab.problem import Problem
 from gemmlab.table import problems_of
@@ -87,7 +87,7 @@ def read_workload(
 def _from_file(source: Any) -> Workload:
     head = ""
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
+        path = path_of(source)
         if not os.path.exists(path) and re.fullmatch(r"[\w-]+", str(source)):
             return _shipped(str(source))
         if not os.path.isdir(path):

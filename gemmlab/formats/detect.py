@@ -1,5 +1,6 @@
 """Which format a file has, told from its content."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from gemmlab.formats import (
 from gemmlab.formats.dialect import delimiter_of, split
 from gemmlab.formats.sheet import key_of
 from gemmlab.formats.source import Source
+from gemmlab.formats.text import PathLike, open_text
 
 
 class Format(NamedTuple):
@@ -54,6 +56,14 @@ FORMATS = (
 )
 _TOP = 50  # lines in which any header is looked for; further down, only a line with one of these words is
 _TELLING = re.compile(r"trans.?a|size.?i|problem.?sizes|tunableop|disposition|blas(lt)?.gflops|\[(overhead|amax)")
+_LIBRARY = re.compile(r"^library:\s*\{?\s*(#.*\s*)*(target|device|winners|kernels):", re.MULTILINE)
+
+
+def is_library(path: PathLike) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open_text(path) as stream:
+        return bool(_LIBRARY.search(stream.read(1 << 16)))
 
 
 def known_formats() -> str:
@@ -69,6 +79,10 @@ def detect(source: Source) -> Format:
         raise FormatError(f"{source.name} is empty.\n{known_formats()}")
     if tensile_logic.is_config(source.head):
         raise source.error("it is a Tensile tuning config, which has no results. Open it with gl.read_config.")
+    if _LIBRARY.search(source.head):
+        raise source.error(
+            "it is a gemmlab library. Open it with gl.Library.load, or give it to `gemmlab tune --pool`."
+        )
     while not (found := _PLAIN if source.options.columns else _match(source)):
         if "\0" in source.head[:4096] or not source.look_further():
             failure = re.search(r"^.*\berror\b.*$", source.head[-4096:], re.I | re.M)

@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ import pandas as pd
 from gemmlab.formats.hipblaslt_calls import ENTRY, KEYS, Call, calls_frame, key_for
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, line_of, load_yaml
 from gemmlab.formats.source import Source
-from gemmlab.formats.text import read_text
+from gemmlab.formats.text import path_of, read_text
 
 MAX_PROBLEMS = 200_000  # that lists and ranges may multiply out to
 _MAX_INCLUDES = 1000
@@ -63,7 +62,7 @@ def _included(name: str, text: str, source: Source, seen: list[str]) -> Iterator
     for number, line in enumerate(text.split("\n"), 1):
         if not (include := _INCLUDE.match(line)):
             yield name, number, line
-        elif (path := Path(name).expanduser().parent / include[1]).suffix not in (
+        elif (path := path_of(name).parent / include[1]).suffix not in (
             ".yaml",
             ".yml",
         ) or not path.is_file():

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -44,6 +45,13 @@ def name_of(source: Any) -> str:
     return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "<stream>"
 
 
+def path_of(path: Any) -> Path:
+    """A path with its ~ expanded. As in a shell, a ~name that is nobody's stays as it is."""
+    if not isinstance(path, str | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
+        raise InputError(f"Expected a path, got {path!r:.60}.")
+    return Path(os.path.expanduser(text))
+
+
 @contextmanager
 def open_text(source: Any, *, newline: str | None = None) -> Iterator[IO[str]]:
     """A path or a file object as decoded text. The caller's file object stays open."""
@@ -51,7 +59,7 @@ def open_text(source: Any, *, newline: str | None = None) -> Iterator[IO[str]]:
     try:
         with ExitStack() as stack:
             if isinstance(source, str | os.PathLike):
-                source = stack.enter_context(open(os.path.expanduser(source), "rb"))
+                source = stack.enter_context(open(path_of(source), "rb"))
             elif not hasattr(source, "read"):
                 raise InputError(f"Expected a path or an open file, got {type(source).__name__}.")
             stream = _Bytes(source)
@@ -79,7 +87,7 @@ def read_text(source: Any, *, limit: int) -> str:
 
 def write_text(path: PathLike, text: str, *, overwrite: bool = False) -> None:
     """Write UTF-8 beside `path`, compressed if that ends in .gz, and then move it into place."""
-    path = Path(path).expanduser()
+    path = path_of(path)
     if os.path.lexists(path) and not overwrite:
         raise FormatError(f"{path} exists already. Choose another name, or ask to overwrite it.")
     data = gzip.compress(text.encode(), 6) if path.suffix == ".gz" else text.encode()
@@ -90,6 +98,8 @@ def write_text(path: PathLike, text: str, *, overwrite: bool = False) -> None:
         draft = path.resolve().with_name(f".{uuid.uuid4().hex}.part")
         try:
             draft.write_bytes(data)
+            if path.exists():  # a private file stays private
+                shutil.copymode(path, draft)
             draft.replace(path.resolve())
         finally:
             draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gemmlab.errors import GemmlabError, InputError
@@ -77,20 +78,32 @@ class Contents:
         return entry.times.get(self.key(entry.winner)) if entry.edit and entry.edit.withheld else entry.us
 
     def suits(self, target: Target, problem: Problem, candidate: Candidate) -> bool:
-        """Whether a candidate may be used. One from another instruction set may name parameters that this lacks."""
-        if self.faults and (problem, self.key(candidate)) in self.faults:
-            return False
+        return self.objection(target, problem, candidate) is None
+
+    def objection(self, target: Target, problem: Problem, candidate: Candidate) -> str | None:
+        """Why a candidate may not be used. One from another instruction set may name parameters that this lacks."""
+        if self.faults and (layout(problem), self.key(candidate)) in self._faulty_kernels:
+            return "it failed there"
         try:
-            return not target.rejections(problem, candidate)
+            return next(iter(target.rejections(problem, candidate).values()), None)
         except GemmlabError as error:
             if isinstance(error, InputError) and defaults_of(target) == self.defaults:
                 raise  # a misspelt parameter must not pass for a candidate that is merely not valid here
-            return False
+            return str(error).partition(". ")[0].rstrip(".")
+
+    @cached_property
+    def _faulty_kernels(self) -> set[tuple[Hashable, Key]]:
+        return {(layout(problem), each) for problem, each in self.faults}
 
     def elsewhere(self, target: Target) -> list[str]:
         """The devices other than the target's on which winners were found."""
         devices = dict.fromkeys(entry.device for entry in self.entries.values() if entry.device)
         return [device for device in devices if device != target.device]
+
+
+def layout(problem: Problem) -> Hashable:
+    """Equal for problems that one kernel serves: a log spells out beta and the strides, and a product does not."""
+    return problem.batch, problem.dtype, problem.trans, *map(problem.stored, "abd")
 
 
 def defaults_of(target: Target) -> Mapping[str, Any]:

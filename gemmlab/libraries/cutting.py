@@ -13,7 +13,7 @@ from gemmlab.analysis.scores import whole
 from gemmlab.device import checked_rate
 from gemmlab.errors import InputError
 from gemmlab.formats.definitions import read_workload
-from gemmlab.libraries.contents import Contents, Entry, Key, frame, name_of
+from gemmlab.libraries.contents import Contents, Entry, Key, frame, layout, name_of
 from gemmlab.problem import Problem
 from gemmlab.targets.base import Target
 from gemmlab.workload import Workload
@@ -31,18 +31,13 @@ def with_calls(contents: Contents, calls: Any) -> Contents:
     if not isinstance(calls, Mapping) or not all(isinstance(problem, Problem) for problem in calls):
         raise InputError("calls is a gl.Workload, a table with a 'calls' column, or a dict of counts by gl.Problem.")
     counts = dict.fromkeys(contents.entries, 0.0)
-    alike = {_layout(problem): problem for problem in counts}
+    alike = {layout(problem): problem for problem in counts}
     for problem, count in calls.items():
-        if tuned := (problem if problem in counts else alike.get(_layout(problem))):
+        if tuned := (problem if problem in counts else alike.get(layout(problem))):
             counts[tuned] += 0 if count == 0 else checked_rate("A count of calls", count)
     if not any(counts.values()):
         raise InputError(f"calls names none of the tuned problems, such as {next(iter(counts), 'none')}.")
     return replace(contents, entries={p: replace(entry, calls=counts[p]) for p, entry in contents.entries.items()})
-
-
-def _layout(problem: Problem) -> tuple[Any, ...]:
-    """Equal for problems that one kernel serves, whatever their beta and epilogue."""
-    return problem.batch, problem.dtype, problem.trans, *map(problem.stored, "abd")
 
 
 def cut(contents: Contents, target: Target, kernels: int) -> tuple[Contents, pd.DataFrame]:
@@ -79,9 +74,9 @@ def _shares(contents: Contents, target: Target, problem: Problem, candidates: Ma
     """Each usable candidate's share of the winner's speed. A quick timing never outranks the confirmed winner."""
     entry = contents.entries[problem]
     best = contents.us(entry) or min(entry.times.values(), default=0)
-    shares = {each: max(min(best / us, 1), 2 * UNTIMED) for each, us in entry.times.items()}
-    untimed = (each for each in candidates if each not in shares and contents.suits(target, problem, candidates[each]))
-    return dict.fromkeys(untimed, UNTIMED) | shares | {contents.key(entry.winner): 1}
+    timed = {each: max(min(best / us, 1), 2 * UNTIMED) for each, us in entry.times.items()}
+    usable = (each for each, candidate in candidates.items() if contents.suits(target, problem, candidate))
+    return {each: timed.get(each, UNTIMED) for each in usable} | {contents.key(entry.winner): 1}
 
 
 def _weights(contents: Contents) -> dict[Problem, float]:

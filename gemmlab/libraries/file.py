@@ -1,7 +1,6 @@
 """A library as versioned YAML. Reading one builds plain data, and assembles and runs nothing."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -12,7 +11,7 @@ from gemmlab.device import checked_counts, checked_rate, checked_text
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.definitions import DefinitionReader
 from gemmlab.formats.safe_yaml import read_yaml
-from gemmlab.formats.text import PathLike, open_text, write_text
+from gemmlab.formats.text import PathLike, write_text
 from gemmlab.libraries.contents import Contents, Edit, Entry, Key, defaults_of, name_of
 from gemmlab.libraries.placing import recorded_target, sealed
 from gemmlab.problem import Problem
@@ -94,13 +93,6 @@ def _given(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value is not None}
 
 
-def is_library(path: PathLike) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open_text(path) as stream:
-        return bool(re.search("^library:", stream.read(1 << 16), re.MULTILINE))
-
-
 def read_library(path: PathLike) -> tuple[Contents, Target]:
     """A file's contents, with every edit withheld, and the target that it names."""
     if not isinstance(path, str | os.PathLike):
@@ -110,8 +102,9 @@ def read_library(path: PathLike) -> tuple[Contents, Target]:
         if not isinstance(document, dict) or not {"version", "library"} <= document.keys():
             raise InputError("not a library, which has 'version' and 'library'. library.save(path) writes one.")
     with reader.blaming(document, "version"):
-        if str(document["version"]) != str(VERSION):
-            raise InputError(f"It has version {document['version']!r}, and this gemmlab reads {VERSION}. Upgrade it.")
+        if str(version := document["version"]) != str(VERSION):
+            way_out = "Upgrade gemmlab" if type(version) is int and version > VERSION else "Correct that line"
+            raise InputError(f"It has version {version!r:.40}, and this gemmlab reads {VERSION}. {way_out}.")
     reader.keys(document, "library file", ["version", "library"], 2)
     with reader.blaming(document, "library"):
         try:
@@ -181,7 +174,10 @@ class _LibraryReader(DefinitionReader):
         return self.problem(given["problem"]), entry
 
     def problem(self, body: Any) -> Problem:
-        return Problem(**self.keys(body, "problem", _PROBLEM_KEYS, 3))
+        given = self.keys(body, "problem", _PROBLEM_KEYS, 3)
+        for name in given.keys() & {"dtype", "out_dtype", "epilogue"}:
+            checked_text(name, given[name])
+        return Problem(**given)
 
     def edit(self, body: Any) -> Edit:
         given = self.keys(body, "winner's edit", ["source", "made_from"], 1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gemmlab.errors import InputError, unknown
-from gemmlab.libraries.contents import Contents, Entry, frame, name_of
+from gemmlab.libraries.contents import Contents, Entry, frame, layout, name_of
 from gemmlab.problem import Problem
 from gemmlab.targets.base import Target
 
@@ -56,19 +56,29 @@ def merge(ours: Contents, theirs: Contents, target: Target, prefer: str | None) 
         return _Claim(side, entry, merged.us(entry), valid, entry.device == target.device)
 
     entries, conflicts = dict(ours.entries), {}
-    for problem, entry in theirs.entries.items():
-        if problem not in ours.entries:
-            entries[problem] = entry
+    twins = {_product(problem): problem for problem in ours.entries if problem not in theirs.entries}
+    for their_problem, entry in theirs.entries.items():
+        problem = their_problem if their_problem in ours.entries else twins.pop(_product(their_problem), None)
+        if problem is None:
+            entries[their_problem] = entry
             continue
-        claims = claim("self", problem, ours.entries[problem]), claim("other", problem, entry)
+        claims = claim("self", problem, ours.entries[problem]), claim("other", their_problem, entry)
         kept, lost, reason = _decide(*claims, prefer)
         times = {**lost.entry.times, **kept.entry.times} if _comparable(kept, lost) else kept.entry.times
         calls = next((each.entry.calls for each in claims if each.entry.calls is not None), None)
+        if kept.side == "other" and kept.entry.edit and their_problem != problem:  # it was made for that very listing
+            del entries[problem]
+            problem = their_problem
         entries[problem] = replace(kept.entry, times=times, calls=calls)
         if len({(merged.key(each.entry.winner), each.entry.edit and each.entry.edit.source) for each in claims}) > 1:
             verdict = {"kept": kept.side, "reason": reason, "compared": _comparable(kept, lost)}
             conflicts[problem] = verdict | _described(claims[0], target) | _described(claims[1], target)
     return replace(merged, entries=entries), frame(conflicts, CONFLICT_COLUMNS)
+
+
+def _product(p: Problem) -> tuple[Any, ...]:
+    """Equal for two spellings of one problem: a log gives every field, and a size leaves most at their defaults."""
+    return layout(p), p.ldc or p.stored("d")[2], p.beta or 0, p.out_dtype or p.dtype, p.epilogue
 
 
 def _decide(first: _Claim, second: _Claim, prefer: str | None) -> tuple[_Claim, _Claim, str]:

@@ -141,10 +141,11 @@ def cautions(contents: Contents, target: Target) -> list[str]:
 def substitutions(contents: Contents, target: Target) -> list[str]:
     """Which winners are not used on this target, and why."""
     said, count = [], len(contents.entries)
-    if unfit := sum(not contents.suits(target, problem, entry.winner) for problem, entry in contents.entries.items()):
+    objections = ((p, contents.objection(target, p, entry.winner)) for p, entry in contents.entries.items())
+    if unfit := [f"{problem}: {objection}" for problem, objection in objections if objection is not None]:
         said.append(
-            f"On {unfit} of its {count} tuned sizes the winner is not valid for {target.name}: the nearest valid one "
-            "takes its place, or else the target's first guess."
+            f"On {len(unfit)} of its {count} tuned sizes the winner is not valid for {target.name}: the nearest valid "
+            f"one takes its place, or else the target's first guess. The first is {unfit[0]}."
         )
     if withheld := sum(bool(entry.edit and entry.edit.withheld) for entry in contents.entries.values()):
         said.append(

@@ -79,3 +79,14 @@ def test_bench_passes_arguments_whole_and_keeps_the_rows_of_a_failure(gemmlab):
     failed = gemmlab("bench --program ./stand-in --csv out.csv -- -m 1000", code=1)
     assert "no device" in failed.stderr and len(gl.read_bench("out.csv")) == 1
     assert "no program" in gemmlab("bench --program ./absent -m 8", code=2).stderr
+
+
+def test_the_way_out_is_given_as_options_that_work(gemmlab):
+    Path("a.csv").write_text("m,n,k,kernel,us,My Result\n8,8,8,fast,1,PASS\n8,8,8,fast,1,FAIL\n8,8,8,slow,2,PASS\n")
+    assert "--column 'validation=My Result'" in gemmlab("read a.csv").stderr
+    shown = gemmlab("read a.csv --column", "validation=My Result").stdout
+    assert "1 ok row left out" in shown and "slow" in shown and "fast" not in shown
+
+    Path("b.csv").write_text("m,n,k,dtype,trans,solution_index,us\n8,8,8,f16,NN,7,1\n")
+    assert "Pass --git-version," in gemmlab("read b.csv --override -", code=2).stderr
+    assert "abc1234" in gemmlab("read b.csv --override - --git-version abc1234").stdout

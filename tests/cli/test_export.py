@@ -35,6 +35,7 @@ def test_a_library_is_exported_for_the_target_that_it_was_tuned_on(gemmlab):
     about = manifest("out")
     assert (about["target"], about["threads"], about["header"]) == ("avx512", 48, "mine.h")
     assert about["kernels"][-1]["source"] == "mine_f64_TN_5x6x7.S"
+    assert f"-Wl,-rpath,{Path('out').resolve()}" in result.stdout
     assert "exists already" in gemmlab("export", VERSION_1, "out", code=2).stderr
 
     result = gemmlab("export --overwrite --target neon --threads 2 --system macos", VERSION_1, "out")
@@ -68,6 +69,12 @@ def test_a_studys_edit_is_exported_only_if_it_is_trusted(gemmlab, cpu, monkeypat
         assert ("// mine" in Path(folder, "gemmlab_f32_NN_8x8x8.S").read_text()) == bool(words)
 
 
+def test_a_library_can_be_read_and_compared(gemmlab):
+    assert "avx512_DU16_SK3" in gemmlab("read", VERSION_1).stdout
+    Path("slower.yaml").write_text(VERSION_1.read_text().replace("gflops: 57.6", "gflops: 28.8"))
+    assert "1 slower" in gemmlab("compare", VERSION_1, "slower.yaml").stdout
+
+
 def test_emit_writes_an_nvidia_kernel_with_its_launch(gemmlab):
     gemmlab("emit 128x128x64 --target sm_80 --out kernel")
     launch = json.loads(Path("kernel/launch.json").read_text())
@@ -81,6 +88,10 @@ def test_emit_writes_an_nvidia_kernel_with_its_launch(gemmlab):
         ("export library.yaml out --calls log", "Add --kernels"),
         ("export library.yaml out --device x", "study's devices"),
         ("export library.yaml out --prefix a-b", "prefix"),
+        ("export library.yaml out --prefix m", "would hide a system"),
+        ("emit --study library.yaml", "is a library"),
+        ("tune 8x8x8 --study library.yaml", "is a library"),
+        ("tune library.yaml", "--pool"),
         ("export library.yaml out --also 8x8", "Cannot read '8x8'"),
         ("export library.yaml out --system dos", "Unknown system"),
         ("export library.yaml out --target gfx942", "fork parameters differ"),

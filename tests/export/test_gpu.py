@@ -153,3 +153,12 @@ def test_an_nvidia_description_is_what_the_launcher_tells_the_driver(nvidia, mon
                 value = addresses[each["buffer"]] if each["type"] == "pointer" else each["value"]
                 assert ctypes.string_at(place, each["size"]) == struct.pack(FORMATS[each["type"]], value)
         assert next(maps, None) is None
+
+
+def test_a_second_export_names_what_the_first_left_and_follows_the_problems_beta(tmp_path):
+    first, second = (gl.Problem(m, 32, 32, dtype="f16", beta=beta) for m, beta in ((32, 0), (64, 1)))
+    gl.Library(gl.target("gfx90a"), {first: SMALL_TILE}).export(tmp_path)
+    assert "DataInitTypeBeta: 0" in (tmp_path / "tensile.yaml").read_text()
+    with pytest.warns(UserWarning, match=r"no part of this one: f16_NN_32x32x32/launch\.json\.$"):
+        gl.Library(gl.target("gfx942"), {second: SMALL_TILE}).export(tmp_path, overwrite=True)
+    assert "DataInitTypeBeta: 1" in (tmp_path / "tensile.yaml").read_text()
