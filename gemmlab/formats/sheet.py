@@ -31,6 +31,11 @@ STATUS_WORDS = {
     **dict.fromkeys(("fail", "failure", "error", "crash", "crashed", "oom"), "failed"),
     **{"timed_out": "timeout", "skip": "skipped"},
 }
+_CHECKING = "(?:valid(?:ation)?|verif(?:y|ication)|check|correctness|accuracy)"
+_PHRASE = re.compile(  # each group is named after the one word that says the same
+    f"(?P<wrong>(?:wrong|incorrect|mismatch)_.*|{_CHECKING}_(?:fail(?:ed|ure)?|error)|fail(?:ed)?_{_CHECKING})"
+    "|(?P<failed>failed_.*|not_(?:ok|passed|valid|correct)|[✗✘❌])|(?P<passed>passed_.*|[✓✔✅])"
+)
 
 
 def key_of(name: str) -> str:
@@ -79,9 +84,13 @@ def _whole(cell: str | None) -> str | None:
     return cell and re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
 
 
-def first_word(cell: str | None) -> str | None:
-    """A verdict without the remark after it, as in `FAILED (error 0.3)` and `Fail: 12 elements`."""
-    return cell and _whole(key_of(re.split(r"[(\[:;,!]", cell)[0]) or cell)
+def verdict_of(cell: str | None) -> str | None:
+    """A cell as one word, without the remark in `FAILED (error 0.3)` and `Fail: 12 elements`."""
+    if not cell:
+        return cell
+    key = key_of(re.split(r"[(\[:;,!]", cell)[0]) or cell
+    phrase = _PHRASE.fullmatch(key)
+    return phrase.lastgroup if phrase else _whole(key)
 
 
 def is_set(cell: str | None) -> bool:
@@ -219,7 +228,7 @@ class Sheet:
         return self._meanings(key, BASES, ("measured", "modelled"))
 
     def _meanings(self, key: str, words: Mapping[str, str], ours: Sequence[str]) -> Cells:
-        meanings = self.apply(lambda cell: cell and words.get(first_word(cell) or "", "?"), key)
+        meanings = self.apply(lambda cell: cell and words.get(verdict_of(cell) or "", "?"), key)
         self.reject(meanings == "?", f"is none of {', '.join(ours)}", self.place(key))
         return meanings
 

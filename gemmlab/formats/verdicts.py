@@ -4,15 +4,18 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemmlab.formats.sheet import STATUS_WORDS, Cells, Sheet, clean, each, first_word, value_of
+import numpy as np
+
+from gemmlab.formats.sheet import STATUS_WORDS, Cells, Sheet, clean, each, value_of, verdict_of
 from gemmlab.formats.source import BASES, VALIDATION
 
 _CHECK = re.compile(
-    r"(^|_)(valid(ity|ation|ate|ated)?|verif(y|ied|ication)|correct(ness)?|check(ed)?|pass(ed)?|accuracy|allclose)"
+    r"^ok$|(^(is)?|_)(valid(ity|ation|ate|ated)?|verif(y|ied|ication)|correct(ness)?|check(ed)?|pass(ed)?|accuracy|allclose)"
     r"(_?(status|result|check|test|ok|pass(ed)?|fail))*$"
 )
 # Under these headings, no or 0 says that the check was switched off, or is a count or an error.
 _SETTING = re.compile(r"(^|_)(validate|verify|check(ed)?|accuracy)$|^(?!is_).+_pass$|^(do|with|use|enable|skip|no)_")
+_MISMATCHES = re.compile(r"(n|num|is)?_?(mismatch(es)?|wrong|incorrect)(_?count)?")
 _CHECK_WORDS = STATUS_WORDS | {
     **dict.fromkeys(("fail", "failed", "failure", "invalid"), "wrong"),
     **dict.fromkeys(("skip", "skipped", "no_check", "unchecked", "not_checked", "not_run", "none"), "ok"),
@@ -31,29 +34,43 @@ def verdicts(sheet: Sheet, mapping: Mapping[str, str]) -> tuple[dict[str, Cells]
     """The table's `status` and `basis`, where the sheet states them, and the keys of the columns that do."""
     free = [sheet.keys[at] for at in sheet.others(mapping.values()).values()]
     words = {key: _words(sheet, key) for key in free}
-    checks = [key for key in free if _holds_verdicts(key, words[key])]
-    runs = [key for key in free if key not in checks and _is_status(words[key])]
-    for ours in mapping.keys() & {"status", VALIDATION}:
-        (checks if ours == VALIDATION or is_check(mapping[ours]) else runs).append(mapping[ours])
-    statuses = [_checked(sheet, key, asked=key in mapping.values()) for key in checks]
-    statuses += [_ran(sheet, key, decided=bool(checks)) for key in runs]
+    statuses = _statuses(sheet, mapping, words)
+    columns = {"status": each(_worst, *statuses.values())} if statuses else {}
     stated = (key for key in free if words[key] & BASES.keys() and (key == "basis" or words[key] <= BASES.keys()))
-    basis = mapping.get("basis") or next(stated, None)
-    columns = {"status": each(_worst, *statuses)} if statuses else {}
-    return columns | ({"basis": sheet.bases(basis)} if basis else {}), [*checks, *runs, *filter(None, [basis])]
+    if basis := mapping.get("basis") or next(stated, None):
+        return columns | {"basis": sheet.bases(basis)}, [*statuses, basis]
+    for key in free:
+        if BASES.get(key.removeprefix("is_")) == "modelled" and words[key] and words[key] <= _ANSWERS.keys():
+            return columns | {"basis": np.where(sheet.flags(key), "modelled", "measured")}, [*statuses, key]
+    return columns, [*statuses]
+
+
+def _statuses(sheet: Sheet, mapping: Mapping[str, str], words: Mapping[str, set[str]]) -> dict[str, Cells]:
+    """What each column says of each row. To fail a check is `wrong`, which rules out the other repeats too."""
+    said = {key: sheet.statuses(key, _vocabulary(key)) for key in words if _holds_verdicts(key, words[key])}
+    for key in words:
+        if _MISMATCHES.fullmatch(key) and all(word in _ANSWERS or word.isdecimal() for word in words[key]):
+            said[key] = np.where(sheet.flags(key), "wrong", "ok").astype(object)
+    runs = [key for key in words if key not in said and _is_status(words[key])]
+    for ours in mapping.keys() & {"status", VALIDATION}:
+        if ours == VALIDATION or is_check(mapping[ours]):
+            said[mapping[ours]] = sheet.statuses(mapping[ours], _CHECK_WORDS | _ANSWERS)
+        elif mapping[ours] != mapping.get(VALIDATION):
+            runs.append(mapping[ours])
+    return said | {key: _ran(sheet, key, decided=bool(said)) for key in runs}
 
 
 def _words(sheet: Sheet, key: str) -> set[str]:
     cells = set(sheet.cells[:, sheet.place(key)].tolist())
-    return set(filter(None, (first_word(clean(cell)) for cell in cells)))
+    return set(filter(None, (verdict_of(clean(cell)) for cell in cells)))
 
 
 def _heading(key: str) -> str:
     return re.sub(r"\W+", "_", re.sub(r"\(.*\)", "", key)).strip("_")
 
 
-def _vocabulary(key: str, *, asked: bool = False) -> Mapping[str, str]:
-    return _CHECK_WORDS if _SETTING.search(_heading(key)) and not asked else _CHECK_WORDS | _ANSWERS
+def _vocabulary(key: str) -> Mapping[str, str]:
+    return _CHECK_WORDS if _SETTING.search(_heading(key)) else _CHECK_WORDS | _ANSWERS
 
 
 def _holds_verdicts(key: str, words: set[str]) -> bool:
@@ -70,11 +87,6 @@ def _is_status(words: set[str]) -> bool:
     """Whatever its heading, a column of PASS and FAIL is no fork parameter."""
     plain = words & _PLAIN_VERDICTS
     return len(plain) > 1 or (bool(plain) and words <= STATUS_WORDS.keys())
-
-
-def _checked(sheet: Sheet, key: str, *, asked: bool) -> Cells:
-    """To fail a check is to give a wrong answer, which rules out the solution's other repeats too."""
-    return sheet.statuses(key, _vocabulary(key, asked=asked))
 
 
 def _ran(sheet: Sheet, key: str, *, decided: bool) -> Cells:

@@ -20,6 +20,10 @@ def sweep(heading, good, bad, time="1"):
         (sweep("Pass/Fail", "", "Fail: 12 elements"), None),
         (sweep("Status,Verification Result", "ok,pass", "ok,fail"), None),
         (sweep("Result", "OK", "Mismatch"), None),
+        (sweep("Validation", "✓", "FAILED at element 3"), None),
+        (sweep("Status", "OK", "Verification failed"), None),
+        (sweep("isCorrect", "True", "False"), None),
+        (sweep("Mismatches", "0", "17"), None),
         (sweep("QA", "true", "false"), {"validation": "QA"}),
         (sweep("Status", "PASS", "FAIL"), {"validation": "Status"}),
     ],
@@ -49,6 +53,7 @@ def test_a_plain_csv_states_its_basis(read):
     for heading, columns in ("Basis", None), ("Origin", None), ("Origin", {"basis": "Origin"}):
         table = read(sweep(heading, "Measured", "modeled"), columns=columns)
         assert table["basis"].tolist() == ["measured", "measured", "modelled"] and parameter_columns(table) == ["Tile"]
+    assert read(sweep("Simulated", "no", "yes"))["basis"].tolist() == ["measured", "measured", "modelled"]
     assert read("m,n,k,us\n8,8,8,1\n", defaults={"basis": "Simulated"})["basis"].tolist() == ["modelled"]
     with pytest.raises(gl.GemmlabError, match="basis"):
         read("m,n,k,us\n8,8,8,1\n", defaults={"basis": "guessed"})
