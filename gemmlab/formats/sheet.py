@@ -88,7 +88,7 @@ def verdict_of(cell: str | None) -> str | None:
     """A cell as one word, without the remark in `FAILED (error 0.3)` and `Fail: 12 elements`."""
     if not cell:
         return cell
-    key = key_of(re.split(r"[(\[:;,!]", cell)[0]) or cell
+    key = key_of(re.split(r"[(\[:;,!]", cell)[0]).rstrip(".") or cell
     phrase = _PHRASE.fullmatch(key)
     return phrase.lastgroup if phrase else _whole(key)
 

@@ -19,7 +19,7 @@ def sweep(heading, good, bad, time="1"):
         (sweep("is_valid", "1.0", "0.0"), None),
         (sweep("Pass/Fail", "", "Fail: 12 elements"), None),
         (sweep("Status,Verification Result", "ok,pass", "ok,fail"), None),
-        (sweep("Result", "OK", "Mismatch"), None),
+        (sweep("Result", "OK.", "Mismatch."), None),
         (sweep("Validation", "✓", "FAILED at element 3"), None),
         (sweep("Status", "OK", "Verification failed"), None),
         (sweep("isCorrect", "True", "False"), None),
