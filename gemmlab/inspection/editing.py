@@ -10,7 +10,7 @@ from gemmlab.formats.safe_yaml import YamlError, load_yaml
 from gemmlab.formats.tensile_space import space_from_yaml
 from gemmlab.problem import Problem
 from gemmlab.search.genes import freeze
-from gemmlab.search.space import Census, SearchSpace
+from gemmlab.search.space import Census, SearchSpace, genes
 from gemmlab.studies.context import on_target
 from gemmlab.targets.base import Target
 from gemmlab.targets.written import WriterTarget
@@ -18,11 +18,6 @@ from gemmlab.targets.written import WriterTarget
 EXACT_UP_TO = 10_000  # combinations
 SAMPLE = 1500
 YAML = "Fork parameters"
-
-
-def genes(space: SearchSpace) -> dict[str, list[Any]]:
-    """Each parameter's values, and each group's alternatives under `group_0` and so on."""
-    return space.parameters | {f"group_{number}": group for number, group in enumerate(space.groups)}
 
 
 def with_gene(space: SearchSpace, gene: str, values: list[Any], target: Target | None) -> SearchSpace:

@@ -200,6 +200,11 @@ class SearchSpace:
         return {name: values for name, values in unused.items() if values}
 
 
+def genes(space: SearchSpace) -> dict[str, list[Any]]:
+    """Each parameter's values, and each group's alternatives under `group_0` and so on."""
+    return space.parameters | {f"group_{number}": group for number, group in enumerate(space.groups)}
+
+
 class _Tally:
     """Valid and rejected candidates so far."""
 

@@ -9,7 +9,7 @@ from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.formats.tensile_config import Config, Search
 from gemmlab.formats.tensile_names import PARAMETERS
 from gemmlab.problem import Problem
-from gemmlab.search.space import SearchSpace, key
+from gemmlab.search.space import SearchSpace, genes, key
 from gemmlab.studies.progress import counted
 from gemmlab.table import OPERATION_FEATURES
 from gemmlab.targets.base import Target
@@ -122,7 +122,7 @@ def _without(space: SearchSpace, names: Collection[str], values: Collection[tupl
 
 def _settings(settings: Mapping[str, Any], whole: SearchSpace, kept: SearchSpace) -> dict[str, Any]:
     """The backend's settings, less the weights of genes that were cut."""
-    before, after = ({**s.parameters, **{f"group_{i}": g for i, g in enumerate(s.groups)}} for s in (whole, kept))
+    before, after = genes(whole), genes(kept)
     gone = {name for name in before if before[name] != after.get(name)}
 
     def cut(value: Any, weights: bool = False) -> Any:
