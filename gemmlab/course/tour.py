@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
+from gemmlab.course.excerpts import Excerpt, side_by_side
 from gemmlab.course.vendors import size_names
 from gemmlab.inspection.reading import Reading
 from gemmlab.library import Library
@@ -29,7 +31,6 @@ TURNS, TURN_SECONDS = 3, 0.1
 REST_SECONDS = 0.15  # until the other library's threads have stopped spinning
 WIDEST_LINE = 100
 _REGISTER_LIST = re.compile(r"\{(%\w+),(?: %\w+,){4,} (%\w+)\}")
-LOOP_SECTIONS = ("Persistent loop", "Open loop", "Work item", "Close loop")
 # M, K and N. With a square answer, the first would pass off its own transpose if only shapes were compared.
 SHAPES = ((5, 7, 5), (3, 11, 19), (37, 13, 2))
 
@@ -64,25 +65,32 @@ def main_loop(kernel: Kernel) -> str:
     return "\n".join(lines)
 
 
-def persistent_loop(kernel: Kernel) -> str:
-    """The sections that open and close the loop over work items, without the tile's body between them."""
-    headings = tuple(f"// ---- {name}" for name in LOOP_SECTIONS)
-    return "\n\n".join(section for section in kernel.source.split("\n\n") if section.startswith(headings))
+def persistent_loop(kernel: Kernel) -> Excerpt:
+    """The outline of the loop over work items, and the instructions that close it."""
+    return side_by_side({str(kernel.problem): kernel.listing}, "Persistent loop", "Close loop")
 
 
 def versus_numpy(library: Library, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:
-    """GFLOPS of `library.matmul(x, w)` and of `x @ w`. The two take turns, and each keeps its best time."""
-    rivals: dict[str, Callable[..., Any]] = {"gemmlab": library.matmul, "NumPy": np.matmul}
+    """GFLOPS of `library.matmul(x, w)` and of `x @ w`. The two take turns, and each keeps its best time.
+
+    NumPy also tries one thread: on a busy machine its threads wait for each other, which would flatter us many times.
+    """
     rates = {}
     for x, w in pairs:
-        problem = Problem.of(x, w)
-        turns = [{name: _seconds(partial(rival, x, w)) for name, rival in rivals.items()} for _ in range(TURNS)]
+        problem, turns = Problem.of(x, w), [_turn(library, x, w) for _ in range(TURNS)]
         rates[problem] = problem.flops / pd.DataFrame(turns).min() / 1e9
     return pd.DataFrame(rates).T.rename_axis(columns="GFLOPS")
 
 
-def _seconds(call: Callable[[], Any]) -> float:
-    time.sleep(REST_SECONDS)
+def _turn(library: Library, x: np.ndarray, w: np.ndarray) -> dict[str, float]:
+    ours = _seconds(partial(library.matmul, x, w))
+    with threadpool_limits(1):
+        alone = _seconds(partial(np.matmul, x, w))
+    return {"gemmlab": ours, "NumPy": min(alone, _seconds(partial(np.matmul, x, w), rest=0))}
+
+
+def _seconds(call: Callable[[], Any], *, rest: float = REST_SECONDS) -> float:
+    time.sleep(rest)
     deadline, times = time.monotonic() + TURN_SECONDS, [timeit.timeit(call, number=1)]
     while time.monotonic() < deadline:
         times.append(timeit.timeit(call, number=1))
