@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
@@ -33,6 +34,8 @@ SHARE = "share of the optimum"
 PLACES = ((0, 2), (1, 2), (0, 3), (1, 3), (4, 5), (2, 5), (0, 7), (3, 7), (6, 7), (2, 11), (7, 11))  # choice, length
 DRAWS = 4000
 NEARER = 1.5  # how much likelier a neighbour must be than the farthest value
+DOUBT = 3.5  # standard deviations of a count, so that an operator with exactly those odds is not failed by chance
+VERDICTS = {"above": "better, twice", "below": "worse, twice", "around": "too close to call"}
 
 
 def shares(study: Study) -> np.ndarray:
@@ -157,14 +160,35 @@ def plot_progress(searches: Searches) -> Figure:
     return figure
 
 
-def plot_differences(differences: np.ndarray, interval: tuple[float, float], title: str) -> Figure:
-    """A dot for each seed's difference, over the interval of their mean."""
+def interval(leads: np.ndarray) -> tuple[float, float]:
+    """Student's 95% interval of the mean."""
+    margin = stdtrit(len(leads) - 1, 0.975) * leads.std(ddof=1) / np.sqrt(len(leads))
+    return leads.mean() - margin, leads.mean() + margin
+
+
+def judge(first: np.ndarray, second: np.ndarray) -> str:
+    """Two batches of seed-by-seed leads. One interval in twenty excludes zero by luck, so a verdict needs both."""
+    lines, sides = [], set()
+    for name, leads in ("First", first), ("Fresh", second):
+        low, high = interval(leads)
+        sides.add(side := "above" if low > 0 else "below" if high < 0 else "around")
+        lines.append(f"{name} {len(leads)} seeds: {leads.mean():+.3f}, from {low:+.3f} to {high:+.3f}, {side} zero.")
+    verdict = VERDICTS[sides.pop()] if len(sides) == 1 else "no difference shown. One batch saw one, which may be luck"
+    return "\n".join([*lines, f"Verdict: {verdict}."])
+
+
+def plot_leads(batches: Sequence[np.ndarray], title: str) -> Figure:
+    """A dot for each seed's lead, over the interval of its batch's mean."""
     figure = canvas.new_figure(8, 3, title)
     (axes,) = canvas.panels(figure)
-    axes.axhspan(*interval, color=canvas.SKY, alpha=0.3, linewidth=0, label="95% interval of the mean")
-    axes.axhline(differences.mean(), color=canvas.BLUE, label="mean")
+    start = -0.5
+    for leads in batches:
+        span = start + 0.2, start + len(leads) - 0.2
+        axes.fill_between(span, *interval(leads), color=canvas.SKY, alpha=0.3, linewidth=0, label="95% interval")
+        axes.hlines(leads.mean(), *span, color=canvas.BLUE, label="a batch's mean")
+        start += len(leads)
     axes.axhline(0, color=canvas.INK, linewidth=0.8)
-    axes.plot(differences, "o", color=canvas.INK, markersize=4, label="one seed")
+    axes.plot(np.concatenate(batches), "o", color=canvas.INK, markersize=4, label="one seed")
     axes.set(xlabel="seed", ylabel=f"difference in {SHARE}")
     axes.locator_params(axis="x", integer=True)
     canvas.legend(figure)
@@ -195,7 +219,8 @@ def check_mutation(mutation: Mutation) -> str:
             raise Counterexample(f"For {case}, {DRAWS:,} mutations never gave {unreached[0]}. Keep it in reach.")
         far = max(others, key=lambda other: abs(other - choice))
         near = min((other for other in others if abs(other - choice) == 1), key=counts.__getitem__)
-        if abs(far - choice) > 1 and counts[near] < NEARER * counts[far]:
+        chance = DOUBT * np.sqrt(counts[near] + NEARER**2 * counts[far])
+        if abs(far - choice) > 1 and counts[near] + chance < NEARER * counts[far]:
             raise Counterexample(
                 f"For {case}, {DRAWS:,} mutations gave its neighbour {near} {counts[near]:,} times, and the farthest "
                 f"value, {far}, {counts[far]:,} times. A neighbour should be at least {NEARER} times as likely."

@@ -30,6 +30,28 @@ def test_another_right_answer_passes():
     assert generations.check_mutation(operators.nearby)
 
 
+@pytest.mark.parametrize(("odds", "outcome"), [(1.5, "passed"), (1.25, "failed")])
+def test_the_stated_odds_are_enough_and_much_less_is_not(odds, outcome):
+    def mutate(choice, length, rng):
+        others = [index for index in range(length) if index != choice]
+        return rng.choices(others, [odds if abs(index - choice) == 1 else 1 for index in others])[0]
+
+    assert generations.check_mutation(mutate).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [(1, 1, "better"), (-1, -1, "worse"), (0, 0, "too close"), (1, 0, "no difference"), (1, -1, "no difference")],
+)
+def test_a_race_is_won_only_in_both_batches(first, second, verdict):
+    noise = np.linspace(-1, 1, 20)
+    assert f"Verdict: {verdict}" in generations.judge(first + noise, second + noise)
+
+
+def test_the_interval_is_students():
+    assert generations.interval(np.array([1.0, 2, 3])) == pytest.approx((2 - 2.484, 2 + 2.484), abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("answer", "counterexample"),
     [
