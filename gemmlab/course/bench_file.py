@@ -34,7 +34,7 @@ def made_up_file(folder: Path) -> Path:
     random = np.random.default_rng(10)
     lines = [
         "MADE UP: these timings come from a formula",
-        f"M;N;K;Data Type;Trans;GPU;{';'.join(FORKS)};Run;Time (ms);Status",
+        f"M;N;K;Data Type;Trans;GPU;{';'.join(FORKS)};Run;Time (ms);Status;Basis",
     ]
     for (m, n, k), (depth, split, mapping) in itertools.product(SIZES, itertools.product(*FORKS.values())):
         tiles = math.ceil(m / 128) * math.ceil(n / 128) * split
@@ -46,7 +46,7 @@ def made_up_file(folder: Path) -> Path:
                 ms, status = ms / 3, "wrong" if run == 1 else status
             elif random.random() < 0.004:  # a fault of the timer
                 ms /= 1.5
-            cells = (m, n, k, "f16", "NN", "made-up GPU", depth, split, mapping, run, f"{ms:.5f}", status)
+            cells = (m, n, k, "f16", "NN", "made-up GPU", depth, split, mapping, run, f"{ms:.5f}", status, "modelled")
             lines.append(";".join(map(str, cells)).replace(".", ","))
     write_text(path := folder / "made-up.csv", "\n".join([*lines, "4096;40"]) + "\n")
     return path

@@ -12,7 +12,7 @@ import pandas as pd
 from gemmlab import samples
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
-from gemmlab.course.vendors import beside_vendor, size_names
+from gemmlab.course.vendors import size_names
 from gemmlab.errors import UnsupportedError
 from gemmlab.problem import Problem
 from gemmlab.study import tune
@@ -51,7 +51,7 @@ def measure(gpu: Target | None, problems: Sequence[Problem], *, budget: int, sec
     if gpu is None:
         return Measurements(samples.h100_sweep(), samples.h100_cublas(), RECORDED)
     study = tune(problems, target=gpu, budget=budget, seconds=seconds)
-    return Measurements(study.results, beside_vendor(study), LIVE)
+    return Measurements(study.results, study.versus_vendor(), LIVE)
 
 
 def plot_tiles(sweep: pd.DataFrame) -> Figure:

@@ -17,7 +17,7 @@ TOLERANCE = 0.05
 
 def plot_timings(us: np.ndarray) -> Figure:
     """The timings in order, and how they are distributed."""
-    top = max(np.quantile(us, 0.98), 1.05 * np.median(us), 1.01 * us.mean())
+    top = max(min(np.quantile(us, 0.98), 2 * np.median(us)), 1.05 * np.median(us), 1.01 * us.mean())
     note = f"Triangles are slower than the axis reaches: up to {us.max():,.0f} µs." * bool(us.max() > top)
     figure = canvas.new_figure(9, 3.2, f"One kernel, timed {len(us):,} times", note)
     series, spread = canvas.panels(figure, 2, sharey=True, width_ratios=(4, 1))

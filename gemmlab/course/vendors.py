@@ -8,25 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.figures import canvas
-from gemmlab.study import Study
-from gemmlab.targets.base import Job
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OURS = "gemmlab"
-
-
-def beside_vendor(study: Study) -> pd.DataFrame:
-    """Each winner, checked again and timed in turn with the vendor's library where there is one: a results table."""
-    rows = []
-    with study:
-        for problem, winner in study.winners().items():
-            for name, result in study.target.versus_vendor(Job(problem, study.candidate(winner))).items():
-                who = {"device": study.target.device, "solution": winner if name == OURS else name}
-                timing = {"status": result.status, "gflops": result.gflops, "us": result.us, "spread": result.spread}
-                rows.append(problem.to_dict() | who | timing | {"basis": "measured"})
-    return pd.DataFrame(rows).astype(dict.fromkeys(("gflops", "us", "spread"), float))
 
 
 def side_by_side(race: pd.DataFrame, vendor: str, column: str = "gflops") -> pd.DataFrame:

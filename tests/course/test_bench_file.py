@@ -43,6 +43,7 @@ def saved(path, text):
 def test_the_made_up_faults_win_nothing_and_the_exports_read_back(template, tmp_path):
     run = template(OUT=tmp_path)
     assert run["fates"].sum() == len(run["table"]) and run["fates"]["kept"] == len(run["cleaned"])
+    assert set(run["table"]["basis"]) == {"modelled"}
     reasons = set(bench_file.false_winners(run["table"])["but"])
     assert reasons == {"its other timings are slower", "another run of it went wrong"}
     assert run["lists"].loc["DepthU"].tolist() == [[16, 32, 64, 128], [64], ""]

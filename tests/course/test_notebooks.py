@@ -27,7 +27,8 @@ def test_it_reads_well_with_no_kernel(path):
     assert path.stat().st_size < 500_000
     assert "widgets" not in notebook.metadata and "widget-view" not in path.read_text()
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", "\n".join(cell.source for cell in notebook.cells)):
-        assert (path.parent / link).exists(), link
+        # `gemmlab lab` serves a copy of this folder alone.
+        assert path.parent / link in NOTEBOOKS, link
 
 
 @every_notebook
