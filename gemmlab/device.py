@@ -12,7 +12,6 @@ from typing import Any, Self
 from gemmlab.checks import checked_counts, checked_rate, checked_tags, checked_text
 from gemmlab.errors import InputError, unknown
 from gemmlab.machine import cpu_name, widest_isa
-from gemmlab.machine import permitted_cores as permitted_cores
 
 _CPU_VENDORS = ("amd", "intel", "apple", "arm")
 

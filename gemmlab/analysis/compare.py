@@ -10,7 +10,7 @@ from gemmlab.analysis.matching import call_counts, match, mismatch, stacked
 from gemmlab.analysis.scores import IDENTITY, SIZES, Floats, Ints, Scores, any_in, first_of, has_status, noted, score
 from gemmlab.analysis.winners import overall
 from gemmlab.errors import InputError, unknown
-from gemmlab.table import COMPUTE_UNITS, RESERVED_COLUMNS, SOLUTION_INDEX, problem_key
+from gemmlab.table import COMPUTE_UNITS, FAULTS, RESERVED_COLUMNS, SOLUTION_INDEX, problem_key
 
 VERDICTS = ("newly failing", "slower", "faster", "same", "fixed", "still failing", "new", "gone", "untimed")
 REGRESSIONS = ("newly failing", "slower")
@@ -87,7 +87,7 @@ class _Side:
         self._entry = np.full(len(first), -1) if identity else scores.winner
         if identity:
             self._entry[unit[scores.row]] = np.arange(len(scores.row))
-        failed = any_in(unit, has_status(scores.table, "wrong", "failed", "timeout"))
+        failed = any_in(unit, has_status(scores.table, *FAULTS))
         self._state = np.select([self._entry >= 0, failed], ["ok", "failed"], "untimed")
 
     def entries(self, units: Ints) -> Ints:

@@ -57,7 +57,7 @@ def _mapping_option(flag: str, name: str, metavar: str, meaning: str) -> Callabl
 
 def chosen_target(name: str | None, threads: int | None) -> "Target":
     """The target, which is closed when the command ends."""
-    from gemmlab.studies.setup import make_target
+    from gemmlab.targets.registry import target as make_target
 
     target = make_target(name or "cpu", **given(threads=threads))
     click.get_current_context().call_on_close(target.close)

@@ -18,8 +18,9 @@ from gemmlab.inspection.reading import Reading
 from gemmlab.kernels.cpu.plan import Isa
 from gemmlab.kernels.listing import Line, Section
 from gemmlab.problem import Problem
-from gemmlab.targets.cpu.assemble import SharedObject, assemble, find_zig
+from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.target import create
+from gemmlab.targets.toolchain import find_zig
 
 MAIN_LOOP, BLAS = "Main loop", "NumPy"
 CLOSING_LINES = 6

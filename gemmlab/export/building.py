@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gemmlab.device import permitted_cores
 from gemmlab.errors import KernelError, UnsupportedError
 from gemmlab.export.cpu import name_flag, shared_name
+from gemmlab.machine import permitted_cores
 from gemmlab.targets.cpu import host
-from gemmlab.targets.cpu.assemble import OLDEST_MACOS, find_zig
+from gemmlab.targets.cpu.assemble import OLDEST_MACOS
+from gemmlab.targets.toolchain import find_zig
 
 OLDEST_GLIBC = "2.17"  # the first for 64-bit Arm
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from gemmlab import __version__
-from gemmlab.device import permitted_cores
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.export import building, cpu, tensile
 from gemmlab.export.folder import require_room, write_folder
@@ -16,6 +15,7 @@ from gemmlab.export.shipment import Shipped
 from gemmlab.formats.text import PathLike
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.libraries.contents import LibraryWarning
+from gemmlab.machine import permitted_cores
 from gemmlab.targets.base import Target
 from gemmlab.targets.cpu.target import CpuTarget
 

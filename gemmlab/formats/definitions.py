@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.device import Device, checked_rate
+from gemmlab.checks import checked_rate
+from gemmlab.device import Device
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.formats.safe_yaml import YamlError, dump_yaml, line_of, read_yaml
 from gemmlab.formats.text import PathLike, name_of, open_text, path_of, write_text

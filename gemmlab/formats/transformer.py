@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gemmlab.device import checked_counts
+from gemmlab.checks import checked_counts
 from gemmlab.errors import FormatError, InputError
 from gemmlab.formats.text import name_of, read_text
 from gemmlab.problem import Problem

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gemmlab.analysis.cover import cover
 from gemmlab.analysis.scores import whole
-from gemmlab.device import checked_rate
+from gemmlab.checks import checked_rate
 from gemmlab.errors import InputError
 from gemmlab.formats.definitions import read_workload
 from gemmlab.libraries.contents import Contents, Entry, Key, frame, layout, name_of

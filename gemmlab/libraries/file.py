@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from gemmlab.device import checked_counts, checked_rate, checked_text
+from gemmlab.checks import checked_counts, checked_rate, checked_text
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.definitions import DefinitionReader
 from gemmlab.formats.safe_yaml import read_yaml

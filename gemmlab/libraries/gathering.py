@@ -9,6 +9,7 @@ from gemmlab.libraries.contents import Contents, Edit, Entry, Key
 from gemmlab.search.genes import Candidate
 from gemmlab.studies import ranking
 from gemmlab.studies.history import History
+from gemmlab.table import FAULTS
 
 MOST_RIVALS = 64  # that win nowhere, and are kept because a cut may want them
 
@@ -21,7 +22,7 @@ def gather(history: History, device: str, defaults: Mapping[str, object]) -> Con
         problem, where = history.tasks[task]
         if where != device:
             continue
-        failed = (row.entry for row in rows if row.status in ("wrong", "failed", "timeout"))
+        failed = (row.entry for row in rows if row.status in FAULTS)
         faults |= {(problem, generated[entry]) for entry in failed if entry in generated}
         if best := ranking.winner(rows):
             timed = [row for row in ranking.standings(rows) if row.entry in generated]

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gemmlab.device import permitted_cores, recognise
+from gemmlab.device import recognise
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError
 from gemmlab.libraries.contents import Contents, Edit, Entry, defaults_of, listing_digest
+from gemmlab.machine import permitted_cores
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.targets import registry

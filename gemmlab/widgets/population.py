@@ -9,6 +9,7 @@ import pandas as pd
 from gemmlab.inspection.genealogy import Genealogy, Member, diversity, random_search
 from gemmlab.inspection.selection import Selection
 from gemmlab.search.space import Candidate
+from gemmlab.table import FAULTS
 from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, speed
 from gemmlab.widgets.fronts import Levels
@@ -66,7 +67,7 @@ def grid(members: list[Member], genes: list[str], selected: Candidate) -> Iterat
         if member.status == "ok":
             score = h("td.speed", speed(member.gflops), style=f"--share:{member.gflops / (best or 1):.0%}")
         else:
-            fault = member.status in ("wrong", "failed", "timeout")
+            fault = member.status in FAULTS
             score = h(f"td.{'failed' if fault else 'note'}", "✕ " * fault + member.status, tip=member.note or None)
         own = "own" * (candidate == selected)
         rows.append(h(f"tr.{own}", h("th", birth.proposal.origin), cells, score, do=("_select", candidate)))

@@ -14,7 +14,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
 from gemmlab.export import cpu as c_files
-from gemmlab.targets.cpu.assemble import find_zig
+from gemmlab.targets.toolchain import find_zig
 
 CALLER = Path(__file__).with_name("caller.c")
 OWN_KERNEL, BLOCKS = 1, 2

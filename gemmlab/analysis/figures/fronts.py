@@ -16,7 +16,8 @@ from gemmlab.analysis.figures.canvas import plain
 from gemmlab.analysis.naming import distinctive, labels, select
 from gemmlab.analysis.pareto import OTHER, fronts
 from gemmlab.analysis.scores import Floats, codes, first_of, floats, score, whole
-from gemmlab.device import Device, checked_rate
+from gemmlab.checks import checked_rate
+from gemmlab.device import Device
 from gemmlab.problem import Problem
 
 if TYPE_CHECKING:
