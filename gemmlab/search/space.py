@@ -32,7 +32,8 @@ class Census:
     unused: dict[str, list[Any]]  # values that no valid candidate was seen to have
 
     def __str__(self) -> str:
-        valid = f"{self.valid:,} valid" if self.exact else f"about {self.valid:,} valid (estimated)"
+        rough = round(self.valid, 2 - len(str(self.valid)))  # a sample gives two figures at best
+        valid = f"{self.valid:,} valid" if self.exact else f"about {rough:,} valid (estimated)"
         return f"{self.size:,} combination{'s' * (self.size != 1)}, {valid}"
 
 

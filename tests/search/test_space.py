@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -90,3 +91,8 @@ def test_bad_lists_are_refused(parameters, message):
 def test_a_fault_in_the_validity_function_names_the_candidate():
     with pytest.raises(InputError, match=r"KeyError\('b'\) on \{'a': 1\}"):
         SearchSpace({"a": [1]}, lambda c: c["b"]).sample(1)
+
+
+def test_an_estimated_census_is_printed_to_two_figures():
+    space = SearchSpace({name: range(7) for name in "abcdefghijklmn"}, lambda c: c["a"] < 3)
+    assert re.search(r"about [23]\d0,000,000,000 valid \(estimated\)", str(space.census(2000)))
