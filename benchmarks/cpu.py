@@ -40,7 +40,7 @@ from gemmlab.targets.cpu.target import CpuTarget
 
 ROUNDS = 21
 BATCH_SECONDS = 0.005
-STREAM_K_SIZES = gl.Problem(32, 12, 65536), gl.Problem(1024, 1024, 64)
+STREAM_K_SIZES = gl.Problem(16, 6, 65536), gl.Problem(32, 12, 65536), gl.Problem(1024, 1024, 64)
 SCALING_SIZES = gl.Problem(1024, 1024, 1024), gl.Problem(2048, 64, 2048), gl.Problem(128, 128, 16384)
 Call = Callable[[], object]
 
