@@ -94,5 +94,5 @@ def test_a_fault_in_the_validity_function_names_the_candidate():
 
 
 def test_an_estimated_census_is_printed_to_two_figures():
-    space = SearchSpace({name: range(7) for name in "abcdefghijklmn"}, lambda c: c["a"] < 3)
+    space = SearchSpace({name: range(7) for name in "abcdefghijopqr"}, lambda c: c["a"] < 3)
     assert re.search(r"about [23]\d0,000,000,000 valid \(estimated\)", str(space.census(2000)))
