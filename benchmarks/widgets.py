@@ -45,6 +45,9 @@ def lab(candidates, lines):
     class MadeUp(CpuTarget):
         basis, noisy, device = "modelled", False, "made-up scores"
 
+        def require_device(self):
+            """Nothing is run, so any CPU will do."""
+
         def new_kernel(self, problem, values, plan, source):
             return LongKernel(values, plan, source, (), self.require_device)
 
