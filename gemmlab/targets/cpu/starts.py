@@ -121,6 +121,8 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         (outer, blocked(384, 1, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
         (outer, blocked(768, 1, 1, room * 3 // 5) | ahead),
     ]
+    if cache_bytes()[2] < 1 << 20:  # with a small L2 the plain scheme is faster, so it is the first guess
+        large[:2] = large[1], large[0]
     small = [
         (unpacked, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
         (unpacked, {"PackA": int(a_along_k), "BlockM": 1, "DepthU": 256}),
