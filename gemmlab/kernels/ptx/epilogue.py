@@ -114,8 +114,12 @@ class Epilogue:
     def narrow(self, name: str, sums: Sequence[str]) -> str:
         """Round one or two sums to D's type."""
         if len(sums) == 2:
-            return self.ops.let(name, f"cvt.rn.{self.type}x2.f32", sums[1], sums[0])
+            return self.round_pair(self.ops.register(name), sums)
         return self.ops.let("single", f"cvt.rn.{self.type}.f32", sums[0], kind="b16")
+
+    def round_pair(self, to: str, sums: Sequence[str]) -> str:
+        self.code(f"cvt.rn.{self.type}x2.f32", to, sums[1], sums[0])
+        return to
 
     def _places(self, item: WorkItem, patches: Sequence[Patch]) -> Iterator[tuple[str, str, Sequence[str]]]:
         """The address of each sum or pair of sums, and a predicate if it may lie past the edge of D."""

@@ -1,6 +1,7 @@
 """The consumers: warpgroups that multiply each stage as it fills, straight from shared memory."""
 
 from gemmlab.kernels.ptx.epilogue import locate
+from gemmlab.kernels.ptx.hopper.deferring import Deferring
 from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, HopperPlan
 from gemmlab.kernels.ptx.hopper.ring import EMPTY, FULL, stage_ring, ticket_ring
 from gemmlab.kernels.ptx.hopper.staging import Staging
@@ -45,7 +46,8 @@ class Consumer(Sums):
             self.code("or.b32", base, base, hex(DESCRIPTOR_LOW))
             ops.let("rows_base", "mad.lo.s32", "%consumer", plan.layout.blocks * BLOCK_BYTES // 16, base)
             ops.let("columns_base", "add.s32", base, plan.slab_bytes(plan.rows) // 16)
-        self.staging = Staging(ops, plan, self.epilogue) if plan.staged else None
+        staging = Deferring if plan.held_boxes else Staging
+        self.staging = staging(ops, plan, self.epilogue, self.fragments) if plan.staged else None
         if plan.dependent:
             self.code("griddepcontrol.wait", note="it may still use D or the flags", forks=("DependentLaunch",))
         if plan.dependent == 1:
@@ -68,6 +70,8 @@ class Consumer(Sums):
             self._release(ops.let("releases", "and.pred", "%signals", started, kind="pred"))
             ops.let("previous", "mov.b32", barriers)
             self.ring.advance()
+            if self.staging:
+                self.staging.between_iterations(current, item)
             ops.compute(current, current, "+", 1)
             ops.branch(again, current, "<", item.end)
         code("wgmma.wait_group.sync.aligned", 0)
@@ -113,12 +117,12 @@ class Consumer(Sums):
             return
         with self.code.section("Epilogue", "D = alpha·sums + beta·D.", ("Epilogue",)):
             self.epilogue.scale(item, [self._own_patch()])
-            self.staging.store(item, self.fragments)
+            self.staging.store(item)
 
     def finish(self) -> None:
         """Shared memory must outlive everything that reads or signals it."""
         if self.staging:
-            self.staging.drain(0)
+            self.staging.finish()
         if self.fix_up == "cluster":
             self.code("barrier.cluster.arrive.relaxed", note="peers may still be reading our slot")
             self.code("barrier.cluster.wait")

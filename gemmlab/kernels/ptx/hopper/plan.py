@@ -54,8 +54,9 @@ FORKS = declare(
         modes=(0,), needs="GlobalSplitU",
     ),
     Fork(
-        "Epilogue", "E", "staged", ("staged", "direct"),
-        "staged: through shared memory and tensor stores, which finish during the next tile. direct: from registers. "
+        "Epilogue", "E", "staged", ("staged", "direct", "deferred"),
+        "staged: through shared memory and tensor stores. direct: from registers. deferred: staged, but in a "
+        "persistent loop the rounded tile waits in spare registers, and is stored during the next main loop. "
         "It is direct anyway where D's columns are not whole multiples of 16 bytes.",
     ),
     Fork("NonTemporalA", "NTA", 0, (0, 1), "A is read once, so the L2 cache may evict it first."),
@@ -92,6 +93,7 @@ class HopperPlan(GpuPlan):
     cluster_m: int
     cluster_n: int
     staged: bool
+    held_boxes: int  # of each consumer's part of a tile, for the deferred epilogue
     non_temporal: str  # the names of those operands
     dependent: int
     early_prefetch: int
@@ -109,16 +111,18 @@ class HopperPlan(GpuPlan):
         schedule = Schedule.of(tiles, ceil_div(problem.k, depth), values, whole_clusters(gpu, cluster_m * cluster_n))
         fix_up = values["FixUp"] if schedule.mode == 0 and schedule.split > 1 else "last"
         whole_chunks = problem.m % CHUNK == 0 and problem.stored("d")[2] % CHUNK == 0
+        staged = values["Epilogue"] != "direct" and whole_chunks and fix_up == "last"
         plan = cls(
             gpu, padded(problem), swap, tile_m, tile_n, depth, values["Stages"],
             Layout(4 * consumers, 4, 16, SPAN * blocks, 0, blocks, SPAN, columns // 8),
-            fix_up, schedule, consumers, cluster_m, cluster_n,
-            staged=values["Epilogue"] == "staged" and whole_chunks and fix_up == "last",
+            fix_up, schedule, consumers, cluster_m, cluster_n, staged, held_boxes=0,
             non_temporal="a" * values["NonTemporalA"] + "b" * values["NonTemporalB"],
             dependent=values["DependentLaunch"],
             early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
             promotion=values["L2Promotion"],
         )  # fmt: skip
+        if values["Epilogue"] == "deferred" and staged and schedule.mode:
+            plan = replace(plan, held_boxes=plan._room_for_held_boxes())
         fit = plan._room_for_stages() // plan.stage_bytes
         useful = MAX_STAGES if schedule.mode else min(schedule.part_length, MAX_STAGES)
         # A stage is released one iteration late, so with a single one the producer would wait for ever.
@@ -139,7 +143,16 @@ class HopperPlan(GpuPlan):
 
     @property
     def registers(self) -> int:
-        return 4 * self.layout.fragments + OTHER_REGISTERS
+        return 4 * self.layout.fragments + self.held_boxes * self._box_registers + OTHER_REGISTERS
+
+    @property
+    def _box_registers(self) -> int:
+        return self.box_bytes // (4 * WARPGROUP)
+
+    def _room_for_held_boxes(self) -> int:
+        """In the registers, and after the last tile in the two stages that every ring has."""
+        spare = max(REGISTER_SPLITS[self.consumers][0] - self.registers, 0) // self._box_registers
+        return min(self._tile_boxes, spare, 2 * self.stage_bytes // (self.consumers * self.box_bytes))
 
     @property
     def moves_registers(self) -> bool:
@@ -167,6 +180,10 @@ class HopperPlan(GpuPlan):
     def box_bytes(self) -> int:
         return min(self.columns.extent, SPAN) * SPAN_BYTES
 
+    @property
+    def _tile_boxes(self) -> int:
+        return self.layout.blocks * ceil_div(self.columns.extent, SPAN)
+
     def _room_for_stages(self) -> int:
         epilogue = self.consumers * self.box_bytes if self.staged and self.schedule.mode else 0
         return self.gpu.shared_bytes - BARRIER_BYTES - MAILBOX_BYTES - epilogue
@@ -174,7 +191,7 @@ class HopperPlan(GpuPlan):
     @property
     def boxes(self) -> int:
         """How many boxes of D each consumer can have on their way at once."""
-        wanted = self.layout.blocks * ceil_div(self.columns.extent, SPAN)
+        wanted = max(self._tile_boxes - self.held_boxes, 1)
         spare = max(self._room_for_stages() - self.stages * self.stage_bytes, 0) // (self.consumers * self.box_bytes)
         return min(wanted, 1 + spare) if self.schedule.mode else wanted
 

@@ -1,6 +1,7 @@
 """The staged way to D: stmatrix lays boxes of 64×64 out in shared memory, and the copy engine stores them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from gemmlab.kernels.ptx.epilogue import Epilogue, Fragment
 from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, WARPGROUP, HopperPlan
@@ -11,49 +12,70 @@ from gemmlab.kernels.tile import WorkItem
 ACROSS = SPAN // 8  # fragments in a box
 
 
+class Box(NamedTuple):
+    row: int
+    column: int
+    sums: Sequence[str]
+
+    @property
+    def whole(self) -> bool:
+        return len(self.sums) == 4 * ACROSS
+
+
 class Staging:
     """A box has M along its 128-byte lines, whose 16-byte chunks are swizzled: chunk XOR (line mod 8).
 
     One stmatrix stores two fragments as four 8×8 matrices. Lane l gives the address of line l mod 8 of matrix l div 8.
     """
 
-    def __init__(self, ops: Ptx, plan: HopperPlan, epilogue: Epilogue) -> None:
+    def __init__(self, ops: Ptx, plan: HopperPlan, epilogue: Epilogue, fragments: Sequence[Fragment]) -> None:
         self.ops, self.code, self.plan, self.epilogue = ops, ops.code, plan, epilogue
+        width = plan.layout.width
+        blocks = [fragments[first : first + width] for first in range(0, len(fragments), width)]
+        groups = [block[first : first + ACROSS] for block in blocks for first in range(0, width, ACROSS)]
+        self.boxes = [Box(g[0].row, g[0].column, [total for fragment in g for total in fragment.sums]) for g in groups]
         ops.test("stores", ops.let("in_group", "and.b32", "%thread", WARPGROUP - 1), "==", 0)
         ops.let("own_barrier", "add.s32", "%consumer", SUMMING_BARRIER + 1)
 
-    def store(self, item: WorkItem, fragments: Sequence[Fragment]) -> None:
-        plan, width = self.plan, self.plan.layout.width
-        blocks = [fragments[first : first + width] for first in range(0, len(fragments), width)]
-        boxes = [block[first : first + ACROSS] for block in blocks for first in range(0, width, ACROSS)]
-        self._find_addresses()
+    def store(self, item: WorkItem) -> None:
+        plan = self.plan
+        self.ops.let("box_first_row", "mad.lo.s32", "%consumer", plan.layout.group_rows, f"%first_{plan.rows.axis}")
+        self.ops.let("box_first_column", "mov.b32", f"%first_{plan.columns.axis}")
+        self.ops.let("box_batch", "mov.b32", item.batch)
+        if not self.boxes:
+            return
+        self.find_addresses(plan.boxes_offset, plan.boxes)
         if plan.schedule.mode:
-            self.drain(0)
-            self._barrier()
+            self.make_room(0)
         else:
             self.ops.barrier()  # the boxes take the place of the stages, which another consumer may still be reading
-        for index, box in enumerate(boxes):
-            with self.code.section("Store a box", f"Rows {box[0].row} on, columns {box[0].column} on."):
-                if index >= plan.boxes:
-                    self.drain(plan.boxes - 1)
-                    self._barrier()
-                offset = index % plan.boxes * plan.box_bytes
-                self._lay_out(box, offset)
-                self.code("fence.proxy.async.shared::cta", note="let the copy engine see it")
-                self._barrier()
-                self._send(item, box, offset)
+        for index, box in enumerate(self.boxes):
+            if index >= plan.boxes:
+                self.make_room(plan.boxes - 1)
+            self.store_box(box, self._rounded(box), index % plan.boxes)
 
-    def drain(self, pending: int) -> None:
-        self.code("cp.async.bulk.wait_group.read", pending, when="%stores", note="earlier boxes have been read")
+    def between_iterations(self, current: str, item: WorkItem) -> None:
+        """The main loop calls this while the wgmmas of iteration `current` run."""
 
-    def _barrier(self) -> None:
-        self.code("bar.sync", "%own_barrier", WARPGROUP)
+    def finish(self) -> None:
+        self._drain(0)
 
-    def _find_addresses(self) -> None:
+    def make_room(self, pending: int) -> None:
+        self._drain(pending)
+        self._barrier()
+
+    def store_box(self, box: Box, pairs: Iterable[str], place: int) -> None:
+        with self.code.section("Store a box", f"Rows {box.row} on, columns {box.column} on."):
+            self._lay_out(box, iter(pairs), place * self.plan.box_bytes)
+            self.code("fence.proxy.async.shared::cta", note="let the copy engine see it")
+            self._barrier()
+            self._send(box, place * self.plan.box_bytes)
+
+    def find_addresses(self, start: int, places: int) -> None:
+        """From `start` in shared memory, each consumer has so many places for a box."""
         ops, code, plan = self.ops, self.code, self.plan
-        boxes = ops.let("boxes", "mad.lo.s32", "%consumer", plan.boxes * plan.box_bytes, "%shared")
-        ops.compute(boxes, boxes, "+", plan.boxes_offset)
-        ops.let("box_first_row", "mad.lo.s32", "%consumer", plan.layout.group_rows, f"%first_{plan.rows.axis}")
+        boxes = ops.let("boxes", "mad.lo.s32", "%consumer", places * plan.box_bytes, "%shared")
+        ops.compute(boxes, boxes, "+", start)
         low = ops.let("in_matrix", "and.b32", "%lane", 7)
         down = ops.let("down", "bfe.u32", "%lane", 3, 1, note="which eight rows of the fragment")
         code("mad.lo.s32", down, ops.let("member", "and.b32", "%warp", 3), 2, down, note="and of the box")
@@ -68,26 +90,37 @@ class Staging:
         address = ops.let("box_address", "mad.lo.s32", line, SPAN_BYTES, boxes)
         code("mad.lo.s32", address, ops.let("chunk", "xor.b32", chunk, low), 16, address)
 
-    def _lay_out(self, box: Sequence[Fragment], offset: int) -> None:
-        for first in range(0, len(box), 2):
-            sums = [total for fragment in box[first : first + 2] for total in fragment.sums]
-            pairs = [self.epilogue.narrow(f"matrix{i // 2}", sums[i : i + 2]) for i in range(0, len(sums), 2)]
+    def _drain(self, pending: int) -> None:
+        self.code("cp.async.bulk.wait_group.read", pending, when="%stores", note="earlier boxes have been read")
+
+    def _barrier(self) -> None:
+        self.code("bar.sync", "%own_barrier", WARPGROUP)
+
+    def _rounded(self, box: Box) -> Iterator[str]:
+        """Each pair is rounded only as stmatrix asks for it, so four registers serve."""
+        for index in range(len(box.sums) // 2):
+            yield self.epilogue.narrow(f"matrix{index % 4}", box.sums[2 * index :][:2])
+
+    def _lay_out(self, box: Box, pairs: Iterator[str], offset: int) -> None:
+        fragments = len(box.sums) // 4
+        for first in range(0, fragments, 2):
+            matrices = [next(pairs) for _ in range(2 * min(fragments - first, 2))]
             if not self.plan.swap:
                 address = at("%box_address", offset + first * SWIZZLE_BYTES)
-            elif len(box) < ACROSS:
+            elif not box.whole:
                 address = at("%plain_address", offset + first * 16)
             else:
                 address = at(self.ops.let("swizzled", "xor.b32", "%box_address", first * 16), offset)
-            op = f"stmatrix.sync.aligned.m8n8.x{len(pairs)}{'' if self.plan.swap else '.trans'}.shared.b16"
-            self.code(op, address, braces(pairs))
+            op = f"stmatrix.sync.aligned.m8n8.x{len(matrices)}{'' if self.plan.swap else '.trans'}.shared.b16"
+            self.code(op, address, braces(matrices))
 
-    def _send(self, item: WorkItem, box: Sequence[Fragment], offset: int) -> None:
+    def _send(self, box: Box, offset: int) -> None:
         ops, plan = self.ops, self.plan
         with ops.only("%stores", "BoxSent"):
-            row = ops.let("box_row", "add.s32", "%box_first_row", box[0].row)
-            column = ops.let("box_column", "add.s32", f"%first_{plan.columns.axis}", box[0].column)
-            place = braces((column, row, item.batch) if plan.swap else (row, column, item.batch))
-            tensor = "%map_d" if len(box) == ACROSS else "%map_d_rest"
+            row = ops.let("box_row", "add.s32", "%box_first_row", box.row)
+            column = ops.let("box_column", "add.s32", "%box_first_column", box.column)
+            place = braces((column, row, "%box_batch") if plan.swap else (row, column, "%box_batch"))
+            tensor = "%map_d" if box.whole else "%map_d_rest"
             op = "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group"
             self.code(op, f"[{tensor}, {place}]", at("%boxes", offset), note="clipped at the edges of D")
             self.code("cp.async.bulk.commit_group")
