@@ -9,7 +9,7 @@ from typing import Any
 from gemmlab import __version__
 from gemmlab.errors import InputError
 from gemmlab.export.shipment import Shipped, remark, stem_of
-from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS
+from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, MOST_TAKEN, homes
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.problem import Problem
 from gemmlab.targets import registry
@@ -62,6 +62,7 @@ def sources(target: Any, shipped: Sequence[Shipped], prefix: str) -> dict[str, s
         "CALLS": "\n".join(f" *   {line}" for each in shipped for line in _listed(each)) or " *   (none)",
         "FLAG_BYTES": str(FLAG_BYTES),
         "MOST_FLAGS": str(max(kernel.schedule.flags for kernel in kernels.values())),
+        "MOST_TAKEN": str(MOST_TAKEN),
         "LAUNCH_FIELDS": "\n".join(fields),
         "EXTENDED": extended,
         "SAVED": saved,
@@ -108,8 +109,8 @@ def _table(kernels: Mapping[str, Kernel]) -> str:
     def row(symbol: str, kernel: Kernel) -> str:
         plan, schedule = kernel.plan, kernel.schedule
         shape = ", ".join(map(str, _shape(kernel.problem, plan.element)))
-        needs = f"{schedule.workers}, {int(schedule.dynamic)}, {plan.scratch_bytes}, {plan.workspace_bytes}"
-        return f"    {{{symbol}, {{{shape}}}, {needs}}},"
+        needs = schedule.workers, homes(plan), int(schedule.dynamic), plan.scratch_bytes, plan.workspace_bytes
+        return f"    {{{symbol}, {{{shape}}}, {', '.join(map(str, needs))}}},"
 
     return "\n".join(row(symbol, kernel) for symbol, kernel in kernels.items())
 

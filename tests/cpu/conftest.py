@@ -13,7 +13,7 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import UnsupportedError
-from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, write_runtime
+from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.trace import read_trace, trace_shape
 from gemmlab.targets.arrays import stored_array
@@ -37,6 +37,7 @@ class Emulator:
         if not (self.qemu and find_zig() and sys.platform == "linux"):
             pytest.skip(f"needs qemu-{self.isa.machine} (from qemu-user) and ziglang, on Linux")
         fields = [f"-DFIELD_{field}={index}" for index, field in enumerate(LAUNCH_FIELDS)]
+        fields.append(f"-DPOOL_FLAGS={POOL_FLAGS}")
         options = "-O1", "-ffreestanding", "-fno-stack-protector", "-Wall", "-Werror", *fields
         self._compile(Path(__file__).with_name("harness.c"), "harness.o", *options)
         (folder / "runtime.S").write_text(write_runtime(self.isa).text())
@@ -89,7 +90,7 @@ class EmulatedLaunch:
 
     def __init__(self, command, plan):
         self._command, self._threads, self._type = command, plan.threads, np.dtype(f"f{plan.element}")
-        self._fields = dict.fromkeys(LAUNCH_FIELDS, 0) | {"workers": plan.schedule.workers}
+        self._fields = dict.fromkeys(LAUNCH_FIELDS, 0) | {"workers": plan.schedule.workers, "homes": homes(plan)}
         self.buffers = {
             "flags": np.zeros(plan.schedule.flags * FLAG_BYTES, np.uint8),
             "scratch": np.full(plan.threads * plan.scratch_bytes, 0xFF, np.uint8),

@@ -3,7 +3,7 @@
 // Input:  threads, launches, nap in microseconds, words in the block, the block, and a count of buffers.
 //         Then for each buffer: the word that points at it, its size, and its bytes.
 // Output: the buffers' bytes, and how often a pool thread was woken.
-// conftest.py defines the index of each FIELD_ in the block.
+// conftest.py defines the index of each FIELD_ in the block, and the count of POOL_FLAGS.
 
 typedef long word;
 enum { PAGE = 1 << 16, STACK = 1 << 18, MAX_BUFFERS = 16, POISON = 0xff, NEW_THREAD = 0x50f00 };
@@ -40,7 +40,7 @@ __asm__("sys: mov 8(%rsp), %rax\n mov %rcx, %r10\n syscall\n ret\n"
         ".globl _start\n _start: call main");
 #endif
 
-static word launch[256], pool[256], pool_flags[256] __attribute__((aligned(64))), wakes;
+static word launch[256], pool[256], pool_flags[8 * POOL_FLAGS] __attribute__((aligned(64))), wakes;
 static int pipe_ends[2];
 
 static void require(word holds, word status) {

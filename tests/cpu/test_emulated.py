@@ -31,6 +31,14 @@ def test_launches_follow_each_other_on_any_number_of_threads(emulator, threads, 
 
 
 @pytest.mark.parametrize("name", ["neon", "avx2"])
+@pytest.mark.parametrize(("threads", "split"), [(2, 1), (3, 1), (8, 1), (4, 8)])
+def test_workers_that_never_wait_each_run_once(emulator, name, threads, split):
+    kernel = emulator(name)(threads=threads).kernel(PROBLEM, THREE_TILES | {"GlobalSplitU": split})
+    assert kernel.schedule.workers == 3 * split
+    accumulate(kernel, 200)
+
+
+@pytest.mark.parametrize("name", ["neon", "avx2"])
 def test_idle_threads_go_to_sleep_and_are_woken(emulator, name):
     kernel = emulator(name)(threads=3).kernel(PROBLEM, THREE_TILES | {"StreamK": 3})
     assert any(accumulate(kernel, 3, nap_us) for nap_us in (20_000, 200_000, 999_000))

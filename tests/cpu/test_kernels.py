@@ -110,6 +110,13 @@ def test_python_threads_share_a_kernel_on_any_number_of_workers(threads, grid, m
         assert all(callers.map(multiply, range(4)))
 
 
+def test_each_thread_begins_with_its_own_part_of_the_tiles():
+    """Unless the other has taken them all first, which cannot happen every time."""
+    kernel = gl.target("cpu", threads=2).kernel(gl.Problem(1024, 512, 512), {"MacroTile0": 128})
+    firsts = (kernel.trace().sort_values("start_us").groupby("unit")["worker"].first().tolist() for _ in range(100))
+    assert [0, 4] in firsts
+
+
 def test_beta_of_minus_zero_does_not_read_c(cpu):
     ones = np.ones((8, 8), "f4")
     assert (cpu.kernel(gl.Problem(8, 8, 8), {})(ones, ones, ones * np.nan, beta=-0.0) == 8).all()

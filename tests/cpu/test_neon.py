@@ -59,11 +59,12 @@ def test_the_pool_orders_every_access_to_its_flags():
     def atomic(flag):
         return [(op, flag) for op in ATOMIC]
 
-    work = [*atomic(UNCLAIMED), ("ldar", JOB), *atomic(FINISHED)]
+    choose = [("ldar", None), *atomic(None)]  # a worker's own flag
+    work = [*atomic(UNCLAIMED), ("ldar", JOB), *choose, *atomic(FINISHED)]
     # No wake-up is lost: each side's load-acquire follows its own store-release, so at least one sees the other's.
     serve = [("ldar", UNCLAIMED), *atomic(ASLEEP), ("ldar", UNCLAIMED)]
     offer = [*atomic(BUSY), ("stlr", JOB), ("stlr", FINISHED), ("stlr", UNCLAIMED), *atomic(ASLEEP)]
-    share = [*offer, *atomic(ASLEEP), ("ldar", FINISHED), ("stlr", BUSY)]
+    share = [*offer, *atomic(ASLEEP), ("ldar", FINISHED), ("stlr", None), ("stlr", BUSY)]
     assert flag_accesses(write_runtime(NEON)) == [*work, *serve, *share]
 
 

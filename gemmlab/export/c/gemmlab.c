@@ -120,7 +120,7 @@ static int run_own_kernel(const struct kernel *kernel, const struct call *call)
         job.launch.a = (intptr_t)(call->a + member * s->stride_a * s->element);
         job.launch.b = (intptr_t)(call->b + member * s->stride_b * s->element);
         job.launch.d = (intptr_t)(call->c + member * s->stride_c * s->element);
-        run_job((struct job){run_worker, &job, kernel->workers});
+        run_job((struct job){run_worker, &job, kernel->workers, kernel->homes});
     }
     return GEMMLAB_OK;
 }
@@ -245,7 +245,7 @@ static int run_blocks(const struct call *call)
     if (!arena)
         return GEMMLAB_NO_MEMORY;
     struct block_job job = {call, kernel, arena, thread_bytes, pieces(s->m, block->m), pieces(s->n, block->n)};
-    const struct job tiles = {run_tile, &job, job.tiles_m * job.tiles_n * s->batch};
+    const struct job tiles = {run_tile, &job, job.tiles_m * job.tiles_n * s->batch, 0};
     (threads > 1 ? run_job : run_alone)(tiles);
     return GEMMLAB_OK;
 }

@@ -1,6 +1,6 @@
 /* The kernels, and what a launch of each must provide. Only gemmlab.c includes this. */
 
-enum { THREADS = @THREAD_COUNT@, FLAG_BYTES = @FLAG_BYTES@, MOST_FLAGS = @MOST_FLAGS@ };
+enum { THREADS = @THREAD_COUNT@, FLAG_BYTES = @FLAG_BYTES@, MOST_FLAGS = @MOST_FLAGS@, MOST_TAKEN = @MOST_TAKEN@ };
 
 /* What every kernel takes as its first argument: 64-bit words. alpha and beta are the bits of the factors. */
 struct launch {
@@ -18,7 +18,7 @@ struct shape {
 struct kernel {
     entry_point *entry;
     struct shape shape;
-    int64_t workers, dynamic;
+    int64_t workers, homes, dynamic;
     int64_t scratch_bytes;   /* for each thread's packed panels */
     int64_t workspace_bytes; /* for partial tiles */
 };

@@ -1,7 +1,10 @@
 /* The library's threads. Only gemmlab.c includes this.
  *
- * A job offers its workers, and every thread, the caller included, claims the highest one that is left. A worker
- * waits only for higher ones, which have all been claimed, so a job ends on any number of threads.
+ * A job offers its workers, and every thread, the caller included, claims them until none is left.
+ *
+ * Where no worker waits for another, each thread begins with its own part of them, and then helps its neighbours. So it
+ * runs the same tiles in every job, and may find their operands still in its cache. Otherwise the highest goes first:
+ * a worker waits only for higher ones, which have all been claimed, so a job ends on any number of threads.
  */
 
 enum { SPINS_BEFORE_SLEEP = 8192, SPINS_PER_YIELD = 256 };
@@ -10,11 +13,13 @@ struct job {
     void (*run)(void *context, int64_t worker, int64_t thread);
     void *context;
     int64_t workers;
+    int64_t homes; /* the parts that the threads divide the workers into, or 0 if the highest must go first */
 };
 
 static struct {
     _Alignas(64) _Atomic int64_t unclaimed; /* each on a cache line of its own */
     _Alignas(64) _Atomic int64_t finished;
+    struct { _Alignas(64) _Atomic int chosen; } workers[MOST_TAKEN];
     _Alignas(64) _Atomic int taken; /* whoever sets this owns the rest of the pool */
     _Atomic int asleep, stopping;
     struct job job;
@@ -36,11 +41,20 @@ static void relax(int spins)
 #endif
 }
 
+/* The first worker from this thread's home on that nobody has chosen. Our claim means that there is one. */
+static int64_t nearest(int64_t thread)
+{
+    int64_t worker = thread * pool.job.workers / pool.job.homes;
+    while (pool.workers[worker].chosen || atomic_exchange(&pool.workers[worker].chosen, 1))
+        worker = (worker + 1) % pool.job.workers;
+    return worker;
+}
+
 /* A job cannot end, and so cannot change, while a claim on it is held. */
 static void work(int64_t thread)
 {
     for (int64_t left; (left = atomic_fetch_sub(&pool.unclaimed, 1)) > 0; atomic_fetch_add(&pool.finished, 1))
-        pool.job.run(pool.job.context, left - 1, thread);
+        pool.job.run(pool.job.context, pool.job.homes ? nearest(thread) : left - 1, thread);
 }
 
 /* A pool thread spins for a moment after each job, since waking takes longer than a small product, and then sleeps. */
@@ -110,6 +124,8 @@ static int share(struct job job)
         work(0);
         for (int spins = 0; pool.finished < job.workers; spins = (spins + 1) % SPINS_PER_YIELD)
             relax(spins);
+        for (int64_t worker = 0; job.homes && worker < job.workers; worker++)
+            atomic_store_explicit(&pool.workers[worker].chosen, 0, memory_order_relaxed);
     }
     pool.taken = 0;
     return ours;

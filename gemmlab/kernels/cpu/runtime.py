@@ -1,11 +1,14 @@
 """The CPU's dispatcher, in assembly: it does for threads what a GPU's front end does for multiprocessors.
 
-A launch offers its workers to a pool. Every thread, the caller included, claims the highest one that is left.
-An owner waits only for higher workers, which have all been claimed, so a launch ends on any number of threads.
+A launch offers its workers to a pool, and every thread, the caller included, claims them until none is left.
+
+Where no worker waits for another, each thread begins with its own part of them, and then helps its neighbours. So it
+runs the same tiles in every launch, and may find their operands still in its cache. Otherwise the highest goes first:
+an owner waits only for higher workers, which have all been claimed, so a launch ends on any number of threads.
 """
 
 from gemmlab.kernels.cpu import machines
-from gemmlab.kernels.cpu.plan import Isa
+from gemmlab.kernels.cpu.plan import Isa, Plan
 from gemmlab.kernels.cpu.scalars import CpuScalars
 from gemmlab.kernels.listing import Listing
 
@@ -13,19 +16,26 @@ from gemmlab.kernels.listing import Listing
 LAUNCH_FIELDS = (
     "a", "b", "d", "alpha", "beta", "workspace", "flags", "scratch", "trace", "dynamic", "sched_yield",
     "kernel", "workers", "pool", "array_type", "sem_wait", "sem_post", "semaphore",
-    "PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong",
+    "PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong", "homes",
 )  # fmt: skip
 MAX_DIMENSIONS = 4
 ARRAY_FIELDS = ("dtype", "ndim", "span", *(f"{kind}{i}" for kind in ("shape", "stride") for i in range(MAX_DIMENSIONS)))
 BLOCK_FIELDS = (*LAUNCH_FIELDS, *(f"{array}_{name}" for array in "abd" for name in ARRAY_FIELDS))
 
 # A pool is a block too. Its flags are:
-POOL_FLAGS = BUSY, JOB, UNCLAIMED, FINISHED, ASLEEP = range(5)
+BUSY, JOB, UNCLAIMED, FINISHED, ASLEEP, TAKEN = range(6)  # and from TAKEN on, one for each worker
+MOST_TAKEN = 256  # with more workers, clearing their flags would cost more than their small tiles can gain
+POOL_FLAGS = TAKEN + MOST_TAKEN
 SPINS_BEFORE_SLEEP = 8192  # a few hundred microseconds: waking a thread costs about a tenth of that
 
 # Byte offsets in NumPy's PyArrayObject, which are part of its stable ABI.
 TYPE, DATA, NDIM, SHAPE, STRIDES, DTYPE, ARRAY_FLAGS = 8, 16, 24, 32, 40, 56, 64
 WRITEABLE = 0x400
+
+
+def homes(plan: Plan) -> int:
+    """Into how many parts the threads divide a launch's workers, or 0 if the highest must go first."""
+    return plan.threads * (not plan.schedule.shares_cut_tiles and plan.schedule.workers <= MOST_TAKEN)
 
 
 def write_runtime(isa: Isa) -> Listing:
@@ -42,19 +52,43 @@ def _local(name: str) -> str:
     return f"Local_{name}"
 
 
+def _read(ops: CpuScalars, name: str) -> str:
+    """A field of the launch that the pool is running, in a variable of its own."""
+    ops.load(variable := ops.variable(f"job_{name}"), "job", 8 * LAUNCH_FIELDS.index(name))
+    return variable
+
+
 def _work(ops: CpuScalars) -> None:
     """work(pool, thread): run workers until none is left to claim."""
-    worker, job, kernel = map(ops.variable, ("worker", "job", "kernel"))
+    left, worker, job = map(ops.variable, ("left", "worker", "job"))
     with ops.function("gemmlab_work", "thread", alias=_local("work")):
         again = ops.code.label("Claim")
-        ops.fetch_add(worker, UNCLAIMED, -1)
-        with ops.when(worker, ">", 0, "NoneLeft"):
-            ops.compute(worker, worker, "-", 1)
+        ops.fetch_add(left, UNCLAIMED, -1)
+        with ops.when(left, ">", 0, "NoneLeft"):
             ops.acquire(job, JOB, "the launch cannot end, nor the job change, while we hold a claim")
-            ops.load(kernel, job, 8 * LAUNCH_FIELDS.index("kernel"))
-            ops.call(kernel, job, worker, "thread")
+            ops.compute(worker, left, "-", 1)
+            with ops.when(_read(ops, "homes"), ">", 0, "Chosen"):
+                _choose_nearest(ops, worker)
+            ops.call(_read(ops, "kernel"), job, worker, "thread")
             ops.fetch_add(ops.variable("seen"), FINISHED, 1)
-            ops.branch(again, worker, ">", 0)
+            ops.branch(again, left, ">", 1)
+
+
+def _choose_nearest(ops: CpuScalars, worker: str) -> None:
+    """The first worker from this thread's home on that nobody has taken. Our claim means that there is one."""
+    flag, seen, workers = ops.variable("flag"), ops.variable("seen"), _read(ops, "workers")
+    ops.compute(worker, workers, "*", "thread")
+    ops.compute(worker, worker, "/", "job_homes")
+    ops.compute(worker, worker, "-", 1)
+    again = ops.code.label("NextFree")
+    ops.compute(worker, worker, "+", 1)
+    with ops.when(worker, "==", workers, "Within"):
+        ops.move(worker, 0)
+    ops.compute(flag, worker, "+", TAKEN)
+    ops.acquire(seen, flag, "look first: adding would take the line from its owner")
+    ops.branch(again, seen, "!=", 0)
+    ops.fetch_add(seen, flag, 1)
+    ops.branch(again, seen, "!=", 0)
 
 
 def _serve(ops: CpuScalars) -> None:
@@ -98,6 +132,12 @@ def _share(ops: CpuScalars) -> None:
                 ops.branch(wake, asleep, ">", 0)
             ops.call(_local("work"), "launch", 0)
             ops.spin(FINISHED, "workers", "have the others finished?")
+            with ops.when(_read(ops, "homes"), ">", 0, "AllFree"):
+                ops.compute(flag := ops.variable("flag"), "workers", "+", TAKEN)
+                free = ops.code.label("Free")
+                ops.compute(flag, flag, "-", 1)
+                ops.clear(flag, "for the next launch")
+                ops.branch(free, flag, ">", TAKEN)
             ops.release(BUSY, 0)
             ops.move(shared, 1)
         ops.result(shared)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.plan import Plan
-from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, write_runtime
+from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.cpu.system import MACOS
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.schedule import FLAG_BYTES
@@ -77,7 +77,7 @@ class Pool(Block):
     """Threads that live in emitted code: they spin for a moment after a launch, and then sleep on a semaphore."""
 
     def __init__(self, threads: int, cores: Sequence[int]) -> None:
-        super().__init__(len(POOL_FLAGS))
+        super().__init__(POOL_FLAGS)
         self.set(semaphore=_named_semaphore() if host.SYSTEM == MACOS else self._unnamed_semaphore())
         # A thread that outlives the interpreter's shutdown still reads this, so it is never freed.
         ctypes.pythonapi.Py_IncRef(_OBJECT(self))
@@ -143,7 +143,7 @@ class Launch(Block):
         scratch, workers = plan.threads * plan.scratch_bytes, plan.schedule.workers
         self._code, self._memory = code, _arena.borrow(scratch + plan.workspace_bytes)
         self._type = np.dtype(f"f{plan.element}")
-        self.set(kernel=code.address("gemm"), workers=workers, dynamic=plan.schedule.dynamic)
+        self.set(kernel=code.address("gemm"), workers=workers, homes=homes(plan), dynamic=plan.schedule.dynamic)
         self.set(scratch=self._memory.ctypes.data, workspace=self._memory.ctypes.data + scratch)
         if min(plan.threads, workers) > 1:
             self.set(pool=pool(plan.threads, tuple(cores)).address.value or 0)
