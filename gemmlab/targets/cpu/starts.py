@@ -38,6 +38,7 @@ TILES = {
 }
 LAST_RESORT = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}  # the least reach into huge strides
 CACHE_TILES = (256, 512, 1024)
+SPARE_TILES = 4  # for each thread, at most, so that one that is held up leaves some to the others
 SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
 
 
@@ -56,7 +57,7 @@ def values(isa: Isa, problems: Sequence[Problem], threads: int) -> dict[str, lis
 
 
 def _macro_tiles(sizes: Sequence[int], threads: int) -> list[int]:
-    parts = {*_divisors(threads), 2 * threads, 4 * threads} if threads > 1 else set()
+    parts = _divisors(SPARE_TILES * threads) if threads > 1 else []
     shares = {ceil_div(size, count) for size in sizes for count in parts if count > 1}
     return [*sorted(shares | {tile for tile in CACHE_TILES if tile < max(sizes)}), 0]
 
@@ -77,21 +78,26 @@ def suggest(isa: Isa, problem: Problem, threads: int) -> Iterator[Candidate]:
 
 def _shares(problem: Problem, threads: int) -> list[Candidate]:
     """Ways to divide the work among threads, those that make each read the least first."""
-    m, n, k = problem.m, problem.n, problem.k
     if threads == 1:
         return [{}]
+    even = _cuts(problem, threads, threads)
+    shares = [*even[:2], *_cuts(problem, SPARE_TILES * threads, threads)[:1], *even[2:3]]
+    shares += [share | {"GlobalSplitU": 1, "StreamK": 3} for share in even[:1] if share["GlobalSplitU"] > 1]
+    alone: list[Candidate] = [{}] if problem.flops < 1e7 or problem.batch >= threads else []
+    return [*alone, *shares] if problem.flops < 5e5 or problem.batch >= threads else [*shares, *alone]
+
+
+def _cuts(problem: Problem, workers: int, threads: int) -> list[Candidate]:
+    """Every way to cut M, N and K into this many equal parts, by what a part reads."""
+    m, n, k = problem.m, problem.n, problem.k
     ways: list[tuple[float, Candidate]] = []
     for splits in _divisors(threads):
-        for down in _divisors(threads // splits):
-            across = threads // splits // down
+        for down in _divisors(workers // splits):
+            across = workers // splits // down
             tile = {"MacroTile0": ceil_div(m, down) * (down > 1), "MacroTile1": ceil_div(n, across) * (across > 1)}
             traffic = (1.2 * m / down + n / across) * k / splits + 4 * m * n / (down * across) * (splits - 1)
-            ways.append((traffic, tile | ({"StreamK": 3} if splits > 1 else {})))
-    shares = [share for _, share in sorted(ways, key=lambda way: way[0])][:3]
-    longer, size = ("MacroTile0", m) if m >= n else ("MacroTile1", n)
-    queue = {longer: ceil_div(size, 4 * threads), "StreamK": 4}
-    alone: list[Candidate] = [{}] if problem.flops < 1e7 or problem.batch >= threads else []
-    return [*alone, *shares, queue] if problem.flops < 5e5 or problem.batch >= threads else [*shares, queue, *alone]
+            ways.append((traffic, tile | {"GlobalSplitU": splits}))
+    return [share for _, share in sorted(ways, key=lambda way: way[0])]
 
 
 def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
