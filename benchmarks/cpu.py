@@ -35,7 +35,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import gemmlab as gl
 from gemmlab.targets.arrays import stored_array
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
-from gemmlab.targets.cpu.rig import BLAS_SPIN_SECONDS
+from gemmlab.targets.cpu.rig import wait_until_idle
 from gemmlab.targets.cpu.target import CpuTarget
 
 ROUNDS = 21
@@ -114,8 +114,8 @@ def race(problem: gl.Problem, calls: dict[str, Call], threads: int) -> dict[str,
             for _ in range(count):
                 call()
             seconds[name].append((time.perf_counter() - began) / count)
-            if name == "OpenBLAS" and threads > 1:
-                time.sleep(BLAS_SPIN_SECONDS)
+            if threads > 1:
+                wait_until_idle()
     return {name: problem.flops / np.array(times) / 1e9 for name, times in seconds.items()}
 
 

@@ -17,7 +17,8 @@ from gemmlab.targets.timing import Pace, Rig, Timer
 GUARD_BYTES = 4096
 NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned ones would flatter unpacked kernels
 BATCH_SECONDS = 0.0005
-BLAS_SPIN_SECONDS = 0.12  # how long OpenBLAS's idle threads keep their cores after a call
+IDLE_SECONDS = 0.01  # longer than a tick of the scheduler, which is when other threads' time is counted
+LONGEST_SPIN_SECONDS = 0.5  # OpenBLAS's idle threads keep their cores for 2²⁸ ticks of the clock after a call
 REFERENCE_ELEMENTS = 1 << 21  # of an operand in float64 at one time
 
 
@@ -34,7 +35,7 @@ class CpuRig(Rig):
     def __init__(self, problem: Problem, threads: int) -> None:
         super().__init__(problem)
         self.threads, self.nbytes, self.type = threads, bytes_needed(problem), numpy_type(problem.dtype)
-        self._blas, self._blas_ran, self._seconds = ThreadpoolController(), 0.0, 0.0
+        self._blas, self._seconds = ThreadpoolController(), 0.0
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
         (a_memory, self.a), (b_memory, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
         self._inputs = a_memory.view(np.uint32), b_memory.view(np.uint32)
@@ -106,15 +107,22 @@ class CpuRig(Rig):
 
         def numpy() -> float:
             with self._blas.limit(limits=self.threads):
-                us = multiply()
-            self._blas_ran = time.perf_counter()
-            return us
+                return multiply()
 
         return {"NumPy": numpy}
 
     def settle(self) -> None:
         if self.threads > 1:
-            time.sleep(max(0.0, self._blas_ran + BLAS_SPIN_SECONDS - time.perf_counter()))
+            wait_until_idle()
+
+
+def wait_until_idle() -> None:
+    """Until this process's threads have stopped spinning."""
+    for _ in range(round(LONGEST_SPIN_SECONDS / IDLE_SECONDS)):
+        used = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        if time.process_time() - used < IDLE_SECONDS / 10:
+            return
 
 
 def _batched(call: Callable[[], object], seconds: float) -> Timer:
