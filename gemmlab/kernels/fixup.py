@@ -1,4 +1,4 @@
-"""The fix-up: summing a tile that several workers computed parts of. Parts are always added in K order."""
+"""The fix-up: summing a tile that several workers computed parts of. Parts are always added in a fixed order."""
 
 from gemmlab.kernels.scalars import Scalars
 from gemmlab.kernels.schedule import Schedule
@@ -102,12 +102,12 @@ class FixUp:
         self.tracer.mark("add")
 
     def _in_cluster(self, finished: str) -> None:
-        """The same among the workgroups of a cluster, which read each other's shared memory and need no flags."""
+        """The same among the workgroups of a cluster, which write to each other's shared memory and need no flags."""
         ops, part = self.ops, self.ops.variable("part")
+        ops.cluster_barrier("the sums will take the place of every part's operands")
+        self.tracer.mark("wait")
         self.body.save(self.item)
         self.tracer.mark("save")
-        ops.cluster_barrier()
-        self.tracer.mark("wait")
         ops.compute(part, self.item.slot, "%", self.schedule.split)
         self.body.reduce_slice(self.item, self.item.slot, part)
         self.tracer.mark("add")

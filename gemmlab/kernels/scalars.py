@@ -63,8 +63,8 @@ class Scalars(ABC):
     def barrier(self) -> None:
         """Wait for all of the worker's threads."""
 
-    def cluster_barrier(self) -> None:
-        """Wait for all the workgroups of a cluster, and see what they wrote to their shared memory."""
+    def cluster_barrier(self, note: str = "") -> None:
+        """Wait for all the workgroups of a cluster. It does not make their stores visible."""
 
     def broadcast(self, variable: str) -> None:
         """Give the leader's value to all of the worker's threads. It is a barrier too."""

@@ -58,6 +58,25 @@ def test_matches_float64_element_by_element(gpu, draw, torch, trans):
         assert_close(kernel(a, b, c.clone(), alpha=0.5, beta=-2), 0.5 * product - 2 * c.double())
 
 
+@pytest.mark.parametrize(
+    "fixed",
+    [{"Epilogue": "deferred", "StreamK": mode, "StreamKGrid": 3} for mode in range(1, 6)]
+    + [{"FixUp": "cluster", "StreamK": 0, "GlobalSplitU": split} for split in (2, 3, 5, 8)],
+    ids=lambda fixed: "-".join(map(str, fixed.values())),
+)
+def test_ragged_sizes_through_hoppers_own_ways_to_d(gpu, draw, fixed):
+    """Few workers, so that each holds one tile while it runs the next; shallow K, so that some must catch up."""
+    if gpu.name != "sm_90a":
+        pytest.skip("only sm_90a has them")
+    rng = np.random.default_rng(0)
+    for index, (m, n, k) in enumerate([(776, 531, 2100), (520, 650, 130), (1000, 265, 600)]):
+        problem = gl.Problem(m, n, k, 1 + index % 2, "f16", ["NN", "TT", "TN"][index])
+        kernel = gpu.kernel(problem, draw(gpu, problem, f"{fixed} {index}", **fixed))
+        a, b, c = (rng.normal(size=(problem.batch, *shape)).astype("f2") for shape in ((m, k), (k, n), (m, n)))
+        expected = 0.5 * a.astype(float) @ b.astype(float) - c
+        np.testing.assert_allclose(kernel(a, b, c, alpha=0.5, beta=-1), expected, rtol=2e-3, atol=5e-3)
+
+
 @pytest.mark.parametrize("mode", range(6))
 def test_ragged_sizes_in_every_mode(gpu, draw, mode):
     """On NumPy arrays, each of which gets an allocation of its own size: the test to run under compute-sanitizer."""

@@ -7,6 +7,7 @@ import pytest
 import gemmlab as gl
 from gemmlab import samples
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.kernels.ptx.ops import reciprocal
 from gemmlab.targets.cuda import compile as compiler
 from gemmlab.targets.cuda import driver, utilities
 from gemmlab.targets.cuda.views import View
@@ -142,6 +143,16 @@ def test_the_space_offers_tiles_that_fill_whole_waves(no_gpu):
     fitted = next(start for start in target.starts(problem) if (start["MacroTile0"], start["MacroTile1"]) == (152, 192))
     assert target.kernel(problem, fitted).plan.workgroups == 132
     assert target.estimate(problem, fitted) > 1.1 * target.estimate(problem, {"MacroTile0": 256})
+
+
+def test_a_reciprocal_divides_exactly():
+    rng = random.Random(0)
+    for divisor in (*range(3, 300), 2**30 + 1, 2**31 - 1, *(rng.randrange(3, 2**31) for _ in range(300))):
+        factor, shift = reciprocal(divisor)
+        top = (2**31 - 1) // divisor * divisor  # the error grows with the dividend, and shows first below a multiple
+        assert factor < 2**32
+        for a in 0, divisor - 1, divisor, top - 1, top, 2**31 - 1:
+            assert a * factor >> 32 + shift == a // divisor
 
 
 def test_views_overlap_by_their_bounds():

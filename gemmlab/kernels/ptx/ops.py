@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
 
+from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import WARP, GpuPlan
 from gemmlab.kernels.scalars import Operator, Scalars, Value
@@ -32,6 +33,12 @@ def at(base: str, offset: int = 0) -> str:
 
 def braces(registers: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, registers)) + "}"
+
+
+def reciprocal(divisor: int) -> tuple[int, int]:
+    """For any a below 2³¹, a div divisor is the high word of a·factor, shifted right (Granlund and Montgomery)."""
+    shift = (divisor - 1).bit_length() - 1
+    return ceil_div(1 << 32 + shift, divisor), shift
 
 
 class Ptx(Scalars):
@@ -85,7 +92,8 @@ class Ptx(Scalars):
         with code.section(
             "Entry", f"Launch {plan.workgroups} workgroups with {plan.shared_bytes} bytes of shared memory."
         ):
-            for text in ".version 8.0", f".target {plan.gpu.arch}", ".address_size 64":
+            version = "8.1" if plan.fix_up == "cluster" else "8.0"  # for st.async; older drivers take the rest
+            for text in f".version {version}", f".target {plan.gpu.arch}", ".address_size 64":
                 code.directive(text)
             code.directive(".extern .shared .align 1024 .b8 shared_memory[];")
             code.directive(".visible .entry gemm(")
@@ -138,7 +146,25 @@ class Ptx(Scalars):
         self.code("mov.b32", to, value, note=note)
 
     def arithmetic(self, to: str, a: Value, operator: Operator, b: Value, note: str) -> None:
-        self.code(OPCODES[operator], to, a, b, note=note)
+        if operator in "/%" and isinstance(b, int):
+            self._by_constant(to, a, operator, b, note)
+        else:
+            self.code(OPCODES[operator], to, a, b, note=note)
+
+    def _by_constant(self, to: str, a: Value, operator: Operator, divisor: int, note: str) -> None:
+        """ptxas would divide by way of a floating-point reciprocal, which takes a hundred cycles even for 2."""
+        code = self.code
+        if divisor.bit_count() == 1:
+            op, operand = ("shr.u32", divisor.bit_length() - 1) if operator == "/" else ("and.b32", divisor - 1)
+            code(op, to, a, operand, note=note)
+            return
+        factor, shift = reciprocal(divisor)
+        quotient = self.let("quotient", "mul.hi.u32", a, hex(factor), note=f"divide by {divisor}")
+        if operator == "/":
+            code("shr.u32", to, quotient, shift, note=note)
+        else:
+            code("shr.u32", quotient, quotient, shift)
+            code("mad.lo.s32", to, quotient, -divisor, a, note=note)
 
     def branch(self, label: str, a: Value, comparison: str, b: Value, note: str = "") -> None:
         self.code("bra", label, when=self.test("taken", a, comparison, b), note=note)
@@ -199,8 +225,8 @@ class Ptx(Scalars):
     def barrier(self) -> None:
         self.code("bar.sync", SUMMING_BARRIER, self.plan.layout.threads)
 
-    def cluster_barrier(self) -> None:
-        self.code("barrier.cluster.arrive")
+    def cluster_barrier(self, note: str = "") -> None:
+        self.code("barrier.cluster.arrive.relaxed", note=note)
         self.code("barrier.cluster.wait")
 
     def broadcast(self, variable: str) -> None:

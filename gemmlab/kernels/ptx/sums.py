@@ -1,7 +1,5 @@
 """The tile body of the warps that hold the sums: their fix-up and their way to D. wgmma and mma.sync share it."""
 
-from collections.abc import Iterator
-
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.ptx.epilogue import Epilogue, Fragment, Patch
 from gemmlab.kernels.ptx.ops import Ptx, at, braces
@@ -38,15 +36,10 @@ class Sums(TileBody):
         )
 
     def save(self, item: WorkItem) -> None:
-        ops = self.ops
         with self.code.section("Save the sums", "As they are, in f32."):
-            if self.fix_up == "cluster":
-                ops.barrier()  # the slot takes the place of the stages, which other warps may still be reading
-                op, base = "st.shared.v4.f32", ops.let("own_slot", "mad.lo.s32", "%thread", 16, "%shared")
-            else:
-                op, base = "st.global.cg.v4.f32", self._slot(item.slot, ("%thread", 16))
+            base = self._slot(item.slot, ("%thread", 16))
             for index, fragment in enumerate(self.fragments):
-                self.code(op, at(base, index * 16 * self.plan.layout.threads), braces(fragment.sums))
+                self.code("st.global.cg.v4.f32", at(base, index * 16 * self.plan.layout.threads), braces(fragment.sums))
 
     def add(self, item: WorkItem, slot: str) -> None:
         with self.code.section("Add a slot", "Loads bypass the L1 cache, which other multiprocessors cannot update."):
@@ -113,24 +106,13 @@ class Sums(TileBody):
         vector = ops.let("vector", "mad.lo.s32", warp, WARP, "%lane")
         self.code("mad.lo.s32", vector, number, layout.threads, vector)
         fragments = [Fragment(0, 8 * i, self.fragments[index * size + i].sums) for i in range(size)]
-        for part, (load, slot, start) in enumerate(self._parts(first_slot, vector)):
+        first, load = self._slot(first_slot, (vector, 16)), "ld.global.cg.v4.f32"
+        for part in range(self.plan.schedule.split):
             for i, fragment in enumerate(fragments):
-                address = at(slot, start + i * 16 * layout.threads)
+                address = at(first, part * self.plan.ranks * self.plan.slot_bytes + i * 16 * layout.threads)
                 self._accumulate(fragment, load, address) if part else self.code(load, braces(fragment.sums), address)
         ops.divide(block, number, number, layout.width)
         row, column = self._origin(warp, str(index))
         self.code("mad.lo.s32", row, block, layout.block_rows, row)
         self.code("mad.lo.s32", column, number, 8, column)
         return Patch(row, column, fragments, exists)
-
-    def _parts(self, first_slot: str, vector: str) -> Iterator[tuple[str, str, int]]:
-        """For each part of the tile, the load, the pointer and the offset that reach this vector of its slot."""
-        ops, plan = self.ops, self.plan
-        if self.fix_up == "cluster":
-            own = ops.let("own_slot", "mad.lo.s32", vector, 16, "%shared")
-            for part in range(plan.schedule.split):
-                yield "ld.shared::cluster.v4.f32", ops.let("peer_slot", "mapa.shared::cluster.u32", own, part), 0
-        else:
-            first = self._slot(first_slot, (vector, 16))
-            for part in range(plan.schedule.split):
-                yield "ld.global.cg.v4.f32", first, part * plan.ranks * plan.slot_bytes

@@ -120,9 +120,6 @@ class Consumer(Sums):
             self.staging.store(item)
 
     def finish(self) -> None:
-        """Shared memory must outlive everything that reads or signals it."""
+        """Shared memory must outlive the stores that read it."""
         if self.staging:
             self.staging.finish()
-        if self.fix_up == "cluster":
-            self.code("barrier.cluster.arrive.relaxed", note="peers may still be reading our slot")
-            self.code("barrier.cluster.wait")

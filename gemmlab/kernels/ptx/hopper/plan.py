@@ -28,8 +28,9 @@ WARPGROUP = 4 * WARP
 SPAN = 64  # elements in the 128 bytes that the swizzle permutes, and rows in a wgmma
 SPAN_BYTES = SPAN * ELEMENT
 SWIZZLE_BYTES = 8 * SPAN_BYTES  # the pattern repeats every eight rows, so boxes begin at multiples of this
+FRAGMENT_BYTES = 16 * WARP
 MAX_STAGES = 24
-BARRIER_BYTES = 16 * (MAX_STAGES + 1)  # a full and an empty one for each stage, and for the tickets
+BARRIER_BYTES = 16 * (MAX_STAGES + 1)  # a full and an empty one for each stage, and for the tickets or the inbox
 OTHER_REGISTERS = 32  # what a consumer needs besides its sums
 REGISTER_SPLITS = {1: (255, 0), 2: (232, 40), 3: (160, 32), 4: (112, 32)}  # a consumer's and the producer's
 TILES = (8, 16, 32, 64, 96, 128, 192, 256)
@@ -50,7 +51,7 @@ FORKS = declare(
     Fork(
         "FixUp", "FU", "last", ("last", "shared", "cluster"),
         "Who sums the parts of GlobalSplitU. last: the last to arrive. shared: each sums a slice, through the "
-        "workspace. cluster: each sums a slice, through the shared memory of a cluster.",
+        "workspace. cluster: each sums some warps' rows, which the others send to its shared memory.",
         modes=(0,), needs="GlobalSplitU",
     ),
     Fork(
@@ -200,10 +201,21 @@ class HopperPlan(GpuPlan):
         """Without a persistent loop the stages are finished with by then, and the boxes take their place."""
         return self.stages * self.stage_bytes if self.schedule.mode else 0
 
+    @property
+    def letter_bytes(self) -> int:
+        """One warp's sums."""
+        return self.layout.fragments * FRAGMENT_BYTES
+
+    @property
+    def inbox_bytes(self) -> int:
+        """The most sums that other parts of a tile send to one."""
+        split = self.schedule.split if self.fix_up == "cluster" else 1
+        return ceil_div(self.layout.warps, split) * (split - 1) * self.letter_bytes
+
     @cached_property
     def barriers_offset(self) -> int:
         boxes = self.boxes_offset + self.consumers * self.boxes * self.box_bytes if self.staged else 0
-        return max(self.stages * self.stage_bytes, boxes, self.slot_bytes * (self.fix_up == "cluster"))
+        return max(self.stages * self.stage_bytes, boxes, self.inbox_bytes)
 
     @property
     def shared_bytes(self) -> int:

@@ -23,12 +23,12 @@ class Ring:
         self.ops.move(self.index, 0)
         self.ops.move(self.phase, int(producer), "a new barrier counts as past phase 1: all are empty" * producer)
 
-    def wait(self, barrier: int, note: str) -> str:
+    def wait(self, barrier: int, note: str, scope: str = "") -> str:
         """Returns the address of the current buffer's barriers."""
         pair = self.ops.let(f"{self.name}_barriers", "mad.lo.s32", self.index, 16, "%shared")
         self.ops.compute(pair, pair, "+", self.offset)
         again = self.code.label("WaitEmpty" if barrier == EMPTY else "WaitFull")
-        op = "mbarrier.try_wait.parity.shared.b64"
+        op = f"mbarrier.try_wait.parity{scope}.shared.b64"
         self.code(
             "bra", again, when="!" + self.ops.let("ready", op, at(pair, barrier), self.phase, kind="pred", note=note)
         )
@@ -48,3 +48,8 @@ def stage_ring(ops: Ptx, plan: HopperPlan) -> Ring:
 def ticket_ring(ops: Ptx, plan: HopperPlan) -> Ring:
     """One word, through which the producer tells the consumers what it drew from the queue."""
     return Ring(ops, "letter", plan.barriers_offset + 16 * MAX_STAGES, 1)
+
+
+def inbox_ring(ops: Ptx, plan: HopperPlan) -> Ring:
+    """It guards the sums that a cluster's other parts send. Split-K has no tickets, so it takes their barriers."""
+    return Ring(ops, "post", plan.barriers_offset + 16 * MAX_STAGES, 1)

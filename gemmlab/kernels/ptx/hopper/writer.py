@@ -3,6 +3,7 @@
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.persistent import PersistentLoop
 from gemmlab.kernels.ptx.hopper.consumer import Consumer, ConsumerOps
+from gemmlab.kernels.ptx.hopper.exchange import Exchanger, open_inbox
 from gemmlab.kernels.ptx.hopper.plan import REGISTER_SPLITS, HopperPlan
 from gemmlab.kernels.ptx.hopper.producer import Producer, ProducerOps
 from gemmlab.kernels.ptx.hopper.ring import stage_ring, ticket_ring
@@ -26,7 +27,7 @@ def write(plan: HopperPlan, *, traced: bool = False) -> Listing:
         with code.section("Consumers", forks=("Consumers",)):
             if plan.moves_registers:
                 code("setmaxnreg.inc.sync.aligned.u32", REGISTER_SPLITS[plan.consumers][0], note="from the producer")
-            consumer = Consumer(ops, plan)
+            consumer = (Exchanger if plan.fix_up == "cluster" else Consumer)(ops, plan)
             PersistentLoop(ops, plan.schedule, consumer, traced=traced).write()
             consumer.finish()
             code("ret")
@@ -52,11 +53,12 @@ def _set_up(ops: Ptx, plan: HopperPlan) -> None:
             stage_ring(ops, plan).create(plan.layout.warps * plan.ranks)
             if plan.schedule.mode >= 4:
                 ticket_ring(ops, plan).create(plan.layout.warps)
+            if plan.fix_up == "cluster":
+                open_inbox(ops, plan)
             code("fence.mbarrier_init.release.cluster")
         code("bar.sync", 0)
         if plan.ranks > 1:
-            code("barrier.cluster.arrive.relaxed", note="no peer may signal a barrier before it exists")
-            code("barrier.cluster.wait")
+            ops.cluster_barrier("no peer may signal a barrier before it exists")
 
 
 def _produce(ops: ProducerOps, plan: HopperPlan) -> None:
