@@ -48,7 +48,7 @@ def terms(plan: GpuPlan) -> dict[str, float]:
     slots_moved = {"last": parts + (plan.schedule.mode in (0, 4)), "shared": 2, "cluster": 1}[plan.fix_up]
     return {
         "main loop": _slowest(iterations * _iteration_us(plan, rates), memory),
-        "epilogue": items * store,
+        "epilogue": store * (1 + (items - 1) * (1 - (hopper.held_boxes / hopper.tile_boxes if hopper else 0))),
         "refills": (items - 1) * LAUNCH_US / plan.occupancy * (not hopper or plan.schedule.mode == 0) / 2,
         "fix-up": (HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot) * (parts > 1),
         "launch": LAUNCH_US - OVERLAP_US * bool(hopper and hopper.dependent),

@@ -12,6 +12,8 @@ WARP_TILES = (
     (128, 128, 2, 2), (256, 128, 4, 2), (128, 256, 2, 4), (128, 64, 2, 2), (64, 128, 2, 2), (192, 128, 4, 2),
     (128, 192, 2, 4), (128, 96, 2, 2), (64, 64, 2, 2), (128, 32, 4, 1), (32, 128, 1, 4), (64, 16, 4, 1), (32, 32, 2, 2),
 )  # fmt: skip
+BALANCE = 240  # flops a byte, below which an H100's memory sets the pace
+HANDOVER_BYTES = 4 << 20  # what it delivers between one kernel's last load and the next one's first
 SHORTEST_PART = 256  # of K: a shorter one cannot pay for its fix-up
 
 
@@ -62,15 +64,22 @@ def _schedules(gpu: Gpu, problem: Problem, tile: Candidate, fix_ups: tuple[str, 
 
 
 def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candidate]:
+    m, n, k = problem.m, problem.n, problem.k
+    streams = m * n / (m + n) < BALANCE
     # An operand that only one tile crosses is read once.
-    once = {"NonTemporalA": int(problem.n <= base["MacroTile1"]), "NonTemporalB": int(problem.m <= base["MacroTile0"])}
-    once["L2Promotion"] = 256 if sum(once.values()) == 1 else 128
-    yield base | once | {"DependentLaunch": 2, "EarlyPrefetch": 2}
+    feed = base | {"NonTemporalA": int(n <= base["MacroTile1"]), "NonTemporalB": int(m <= base["MacroTile0"])}
+    feed |= {"L2Promotion": 256 if streams and min(m, n) <= 128 else 128, "DependentLaunch": 2}
+    feed |= {"Epilogue": "deferred"} if base.get("StreamK") else {}
+    slab = (base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT
+    # Deeper stages read longer runs of each row, which suits the memory, as long as the ring keeps enough of them.
+    depth = 128 if gpu.shared_bytes // (2 * slab) >= (3 if streams else 4) and k >= 512 else 64
+    iteration = (m + n) * problem.batch * base.get("GlobalSplitU", 1) * depth * ELEMENT
+    ahead = min((1, 2, 4), key=lambda count: abs(count * iteration - HANDOVER_BYTES)) if streams else 2
+    yield feed | {"DepthU": depth, "EarlyPrefetch": ahead}
     # With half of the shared memory, the next kernel can move in and keep the memory busy while this one finishes.
-    stages = (gpu.shared_bytes // 2 - 2048) // ((base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT)
-    if stages >= 3 and not base.get("StreamK"):
-        yield base | once | {"Stages": min(stages, 8), "DependentLaunch": 1, "EarlyPrefetch": 4}
-        yield base | once | {"Stages": min(stages, 8), "DependentLaunch": 2, "EarlyPrefetch": 8}
+    stages = (gpu.shared_bytes // 2 - 2048) // slab
+    if stages >= 6 and not base.get("StreamK"):
+        yield feed | {"Stages": min(stages, 8), "EarlyPrefetch": 8}
 
 
 def ampere(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:

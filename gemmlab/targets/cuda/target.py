@@ -23,7 +23,7 @@ from gemmlab.targets.cuda.rig import CudaRig, bytes_needed
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 STARTS = 48
-STARTS_PER_TILE = 6
+STARTS_PER_TILE = 5
 
 
 class Family(NamedTuple):

@@ -68,7 +68,7 @@ FORKS = declare(
         "It invites the next one at its own start (1), or after its last load (2).",
     ),
     Fork(
-        "EarlyPrefetch", "EP", 0, (0, 2, 4, 8, 16, 32),
+        "EarlyPrefetch", "EP", 0, (0, 1, 2, 4, 8, 16),
         "Begin by prefetching this many iterations into the L2 cache, before any wait for the previous kernel.",
         range(257),
     ),
@@ -153,7 +153,7 @@ class HopperPlan(GpuPlan):
     def _room_for_held_boxes(self) -> int:
         """In the registers, and after the last tile in the two stages that every ring has."""
         spare = max(REGISTER_SPLITS[self.consumers][0] - self.registers, 0) // self._box_registers
-        return min(self._tile_boxes, spare, 2 * self.stage_bytes // (self.consumers * self.box_bytes))
+        return min(self.tile_boxes, spare, 2 * self.stage_bytes // (self.consumers * self.box_bytes))
 
     @property
     def moves_registers(self) -> bool:
@@ -182,7 +182,7 @@ class HopperPlan(GpuPlan):
         return min(self.columns.extent, SPAN) * SPAN_BYTES
 
     @property
-    def _tile_boxes(self) -> int:
+    def tile_boxes(self) -> int:
         return self.layout.blocks * ceil_div(self.columns.extent, SPAN)
 
     def _room_for_stages(self) -> int:
@@ -192,7 +192,7 @@ class HopperPlan(GpuPlan):
     @property
     def boxes(self) -> int:
         """How many boxes of D each consumer can have on their way at once."""
-        wanted = max(self._tile_boxes - self.held_boxes, 1)
+        wanted = max(self.tile_boxes - self.held_boxes, 1)
         spare = max(self._room_for_stages() - self.stages * self.stage_bytes, 0) // (self.consumers * self.box_bytes)
         return min(wanted, 1 + spare) if self.schedule.mode else wanted
 
