@@ -24,9 +24,13 @@ import argparse
 import ctypes
 import resource
 import time
+import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from suite import heading, read_suite, row, size
@@ -124,13 +128,45 @@ def ratio(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.median(ours / theirs))
 
 
-def tuned(problem: gl.Problem, target: CpuTarget, budget: int, **options: object) -> tuple[gl.Library, str]:
-    study = gl.tune([problem], target=target, budget=budget, progress=False, **options)
+class Tuned(NamedTuple):
+    library: gl.Library
+    winner: str
+    candidates: int
+    seconds: float
+
+
+def tuned(problem: gl.Problem, target: CpuTarget, limits: argparse.Namespace, **options: object) -> Tuned:
+    began = time.perf_counter()
+    study = gl.tune([problem], target=target, budget=limits.budget, seconds=limits.seconds, progress=False, **options)
     target.close()
-    return study.library(), study.winners()[problem].removeprefix(f"{target.name}_")
+    winner = study.winners()[problem].removeprefix(f"{target.name}_")
+    return Tuned(study.library(), winner, study.measured, time.perf_counter() - began)
+
+
+def tuned_suite(target: CpuTarget, options: argparse.Namespace) -> dict[gl.Problem, Tuned]:
+    """With several jobs, the largest sizes go first, and each has a core to itself."""
+    problems, free = read_suite(options.suite, dtype=options.dtype), SimpleQueue[int]()
+    if options.jobs == 1:
+        return {problem: tuned(problem, target, options) for problem in problems}
+    for core in sorted(os.sched_getaffinity(0)):
+        free.put(core)
+
+    def on_a_core(problem: gl.Problem) -> Tuned:
+        core = free.get()
+        try:
+            return tuned(problem, gl.target(target.name, cores=[core]), options)
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(options.jobs) as jobs:
+        found = {problem: jobs.submit(on_a_core, problem) for problem in sorted(problems, key=lambda p: -p.flops)}
+    return {problem: found[problem].result() for problem in problems}
 
 
 def suite(target: CpuTarget, options: argparse.Namespace) -> None:
+    winners = tuned_suite(target, options)
+    if target.threads == 1 and hasattr(os, "sched_setaffinity"):  # this is also what holds oneDNN to one thread
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     heading(
         "m×n×k",
         "gemmlab",
@@ -139,14 +175,12 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
         "÷ OpenBLAS",
         "÷ better",
         "÷ FMA peak (best ÷ best)",
-        "Tuning, s",
+        "Candidates (s)",
         "Winner",
     )
     over_blas, over_better = [], []
-    for problem in read_suite(options.suite, dtype=options.dtype):
-        began = time.perf_counter()
-        library, winner = tuned(problem, target, options.budget)
-        seconds, product = time.perf_counter() - began, Product(problem)
+    for problem, (library, winner, candidates, seconds) in winners.items():
+        product, effort = Product(problem), f"{candidates} ({seconds:.0f})"
         calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
         if target.threads == 1 and target.name.startswith("avx"):  # the FMA loop and oneDNN's wheel are x86's
             calls |= {"peak": fma_loop(target, problem)} | ({"oneDNN": call} if (call := product.onednn()) else {})
@@ -156,7 +190,7 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
         over_better.append(min(ratio(ours, peer) for peer in peers))
         gflops = (f"{np.median(rates[n]):.1f}" if n in rates else "" for n in ("gemmlab", "OpenBLAS", "oneDNN"))
         peak = f"{ratio(ours, rates['peak']):.2f} ({ours.max() / rates['peak'].max():.2f})" if "peak" in rates else ""
-        row([size(problem), *gflops, f"{over_blas[-1]:.2f}", f"{over_better[-1]:.2f}", peak, f"{seconds:.0f}", winner])
+        row([size(problem), *gflops, f"{over_blas[-1]:.2f}", f"{over_better[-1]:.2f}", peak, effort, winner])
         del product, calls
     for name, summary in ("Geometric mean", geometric_mean), ("Lowest", min):
         row([name, "", "", "", f"{summary(over_blas):.3f}", f"{summary(over_better):.3f}", "", "", ""])
@@ -170,7 +204,7 @@ def scaling(target: CpuTarget, options: argparse.Namespace) -> None:
     for threads in sorted({target.threads, *(2**power for power in range(target.threads.bit_length()))}):
         cells, ratios = [], []
         for problem in SCALING_SIZES:
-            library, _ = tuned(problem, gl.target(target.name, threads=threads), options.budget)
+            library = tuned(problem, gl.target(target.name, threads=threads), options).library
             product = Product(problem)
             with threadpool_limits(threads, "blas"):
                 calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
@@ -189,8 +223,8 @@ def stream_k(target: CpuTarget, options: argparse.Namespace) -> None:
         def cuts(candidate: dict[str, object], problem: gl.Problem = problem) -> bool:
             return not target.rejections(problem, candidate) and bool(target.kernel(problem, candidate).schedule.slots)
 
-        whole, _ = tuned(problem, target, options.budget, space=space.replace(valid=lambda c: not cuts(c)))
-        cut, winner = tuned(problem, target, options.budget, space=space.replace({"StreamK": [1, 2, 3]}, valid=cuts))
+        whole, *_ = tuned(problem, target, options, space=space.replace(valid=lambda c: not cuts(c)))
+        cut, winner, *_ = tuned(problem, target, options, space=space.replace({"StreamK": [1, 2, 3]}, valid=cuts))
         rates = race(
             problem, {"whole": product.through(whole.matmul), "cut": product.through(cut.matmul)}, target.threads
         )
@@ -220,12 +254,15 @@ def main() -> None:
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--budget", type=int, default=200)
+    parser.add_argument("--seconds", type=float, help="the most for tuning one size")
+    parser.add_argument("--jobs", type=int, default=1, help="tune so many of a suite's sizes at once; races run alone")
     parser.add_argument("--dtype", choices=["f32", "f64"])
     parser.add_argument("--blas-kernel", help="hold OpenBLAS to this kernel, to race a narrower target on equal terms")
     options = parser.parse_args()
+    if options.jobs > 1 and options.threads > 1:
+        parser.error("--jobs gives each size one core, so it needs --threads 1")
     target = gl.target(options.target, threads=options.threads)
-    if options.threads == 1 and hasattr(os, "sched_setaffinity"):  # this is also what holds oneDNN to one thread
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    warnings.filterwarnings("ignore", "The search is partial")  # the table gives the counts
     threadpool_limits(options.threads, "blas")
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     print(f"{target.device}. NumPy {np.__version__} with {blas['internal_api']} {blas['version']},", end=" ")
