@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
-from gemmlab.errors import InputError
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.kernels.ptx.plan import GpuPlan
 from gemmlab.targets.base import Job
 from gemmlab.targets.cuda.compile import compile_in_driver
 
@@ -195,6 +196,16 @@ def test_a_wrong_a_faulting_and_a_hanging_kernel_each_cost_one_row(gpu):
     results = target.measure([Job(RAGGED, {}, source=edit) for edit in edits.values()])
     assert [result.status for result in results] == list(edits)
     target.close()
+
+
+def test_clusters_that_could_not_all_run_are_refused_rather_than_left_to_hang(gpu, monkeypatch):
+    if gpu.name != "sm_90a":
+        pytest.skip("only sm_90a has clusters")
+    monkeypatch.setattr(GpuPlan, "resident", 1000)  # a rule that is wrong about this chip
+    candidate = {"ClusterM": 2, "ClusterN": 2, "FixUp": "shared", "GlobalSplitU": 64}
+    kernel = gpu.kernel(gl.Problem(256, 256, 65536, dtype="f16"), candidate)
+    with pytest.raises(UnsupportedError, match=r"64 clusters of 4 wait for each other, and this GPU runs only \d+"):
+        kernel.launcher(0)
 
 
 def test_the_check_sees_one_wrong_element_of_many(gpu):

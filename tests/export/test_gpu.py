@@ -124,6 +124,8 @@ def test_an_nvidia_description_is_what_the_launcher_tells_the_driver(nvidia, mon
 
     def call(name, *arguments):
         told.setdefault(name, []).append(arguments)
+        if name == "cuOccupancyMaxActiveClusters":
+            return 66
         return SimpleNamespace(getPtr=lambda: ctypes.addressof(encoded))
 
     def reserve(name, size):

@@ -132,6 +132,11 @@ class GpuPlan(ABC):
         return occupancy(self.gpu, self.threads, self.registers, self.shared_bytes)
 
     @property
+    def waits(self) -> bool:
+        """Whether workers wait for each other's partial sums."""
+        return self.fix_up == "shared" or self.schedule.shares_cut_tiles
+
+    @property
     def resident(self) -> int:
         """Workers that surely run at the same time."""
         return whole_clusters(self.gpu, self.ranks) * self.occupancy
@@ -155,13 +160,16 @@ def occupancy(gpu: Gpu, threads: int, registers: int, shared_bytes: int) -> int:
 
 
 def whole_clusters(gpu: Gpu, size: int) -> int:
-    """A cluster stays within one group of up to 18 multiprocessors, so those larger than a pair leave some unused."""
-    return max((gpu.multiprocessors if size <= 2 else gpu.multiprocessors * 5 // 6) // size, 1)
+    """A cluster stays within one group of up to 18 multiprocessors, so those larger than a pair leave some unused.
+
+    An H100 runs 30 clusters of 4, and 22 of 5. Before it launches clusters that wait, the launcher asks the driver.
+    """
+    units = gpu.multiprocessors
+    return max((units if size <= 2 else units * 10 // 11 if size.bit_count() == 1 else units * 5 // 6) // size, 1)
 
 
 def _co_residency(plan: GpuPlan) -> str | None:
-    waits = plan.fix_up == "shared" or plan.schedule.shares_cut_tiles
-    return at_most(plan.schedule.workers, plan.resident, "workers resident at once") if waits else None
+    return at_most(plan.schedule.workers, plan.resident, "workers resident at once") if plan.waits else None
 
 
 GPU_RULES: tuple[Rule[GpuPlan], ...] = (

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.ptx.hopper.plan import HopperPlan, TensorMap
 from gemmlab.kernels.ptx.ops import PARAMETERS
 from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
@@ -29,9 +30,23 @@ class Launcher:
         self.plan, self.ordinal, self._function = plan, ordinal, call("cuModuleGetFunction", module, KERNEL.encode())
         limit = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call("cuFuncSetAttribute", self._function, limit, plan.shared_bytes)
+        if plan.waits and plan.ranks > 1:
+            self._require_residency()
         self._flag_bytes, self._workspace_bytes = plan.flag_bytes, plan.workspace_bytes
         # Encoding a tensor map takes longer than a launch, and programs use the same addresses over and over.
         self._arguments, self._config = lru_cache(KEPT_ARGUMENTS)(self._pack), lru_cache(64)(self._configure)
+
+    def _require_residency(self) -> None:
+        """How many clusters fit depends on which multiprocessors a chip has, and only the driver knows that."""
+        config, size, needed = self._configure(0), api().CUlaunchAttribute(), self.plan.schedule.workers
+        size.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        size.value.clusterDim.x, size.value.clusterDim.y, size.value.clusterDim.z = geometry(self.plan)["cluster"]
+        config.attrs, config.numAttrs = [size], 1
+        if (room := call("cuOccupancyMaxActiveClusters", self._function, config)) < needed:
+            raise UnsupportedError(
+                f"This kernel's {needed} clusters of {self.plan.ranks} wait for each other, and this GPU runs only "
+                f"{room} at once. Lower GlobalSplitU or StreamKGrid, or tune on this GPU."
+            )
 
     def multiply(self, a: View, b: View, d: View, stream: int, alpha: float, beta: float, dynamic: bool) -> None:
         problem, addresses = self.plan.problem, []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gemmlab.kernels.forks import ceil_div, round_up
-from gemmlab.kernels.ptx.plan import ELEMENT, Gpu
+from gemmlab.kernels.ptx.plan import ELEMENT, Gpu, whole_clusters
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 
@@ -27,7 +27,8 @@ def hopper(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
                 m, n = (columns, rows) if swap else (rows, columns)
                 tile = {"MacroTile0": m, "MacroTile1": n, "SourceSwap": swap, "Consumers": consumers}
                 pairs = [{"ClusterM": 2}] * (problem.m > m) + [{"ClusterN": 2}] * (problem.n > n)
-                for tiles in [tile, *(tile | pair for pair in pairs)]:
+                fours = [pairs[0] | pairs[1]] if len(pairs) == 2 else []
+                for tiles in [tile, *(tile | cluster for cluster in pairs + fours)]:
                     for schedule in _schedules(gpu, problem, tiles, ("shared", "cluster")):
                         yield from _hopper_feeds(gpu, problem, tiles | schedule)
 
@@ -47,7 +48,7 @@ def _schedules(gpu: Gpu, problem: Problem, tile: Candidate, fix_ups: tuple[str, 
         ceil_div(problem.m, tile["MacroTile0"] * cluster_m),
         ceil_div(problem.n, tile["MacroTile1"] * cluster_n),
     )
-    tiles, units = down * across * problem.batch, max(gpu.multiprocessors // (cluster_m * cluster_n), 1)
+    tiles, units = down * across * problem.batch, whole_clusters(gpu, cluster_m * cluster_n)
     if tiles > units:
         banded, even = {"WorkGroupMapping": 8}, ceil_div(tiles, ceil_div(tiles, units))
         # The fewest workers that need no more waves keep in step, and so share more in the L2 cache.
@@ -66,8 +67,12 @@ def _schedules(gpu: Gpu, problem: Problem, tile: Candidate, fix_ups: tuple[str, 
 def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candidate]:
     m, n, k = problem.m, problem.n, problem.k
     streams = m * n / (m + n) < BALANCE
-    # An operand that only one tile crosses is read once.
-    feed = base | {"NonTemporalA": int(n <= base["MacroTile1"]), "NonTemporalB": int(m <= base["MacroTile0"])}
+    # An operand that only one tile crosses is read once. Under split-K all its readers come at once, and if it then
+    # leaves the L2 cache first, the partial sums stay there and are never written to memory.
+    once = [
+        base.get("FixUp") == "shared" or size <= base[tile] for size, tile in ((n, "MacroTile1"), (m, "MacroTile0"))
+    ]
+    feed = base | {"NonTemporalA": int(once[0]), "NonTemporalB": int(once[1])}
     feed |= {"L2Promotion": 256 if streams and min(m, n) <= 128 else 128, "DependentLaunch": 2}
     feed |= {"Epilogue": "deferred"} if base.get("StreamK") else {}
     slab = (base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT

@@ -23,7 +23,8 @@ from gemmlab.targets.cuda.rig import CudaRig, bytes_needed
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 STARTS = 48
-STARTS_PER_TILE = 5
+STARTS_PER_TILE = 6
+MIRRORS = 2  # the model can hardly tell a candidate from its mirror images
 
 
 class Family(NamedTuple):
@@ -122,13 +123,15 @@ class CudaTarget(IsolatedTarget):
         return [dict(start) for start in self._ranked(problem)]
 
     def _rank(self, problem: Problem) -> list[Candidate]:
-        """The model's favourites, with only a few for any one tile, in case it is wrong about that tile."""
+        """The model's favourites, with only a few of any one tile or schedule, in case it is wrong about that."""
         suggested = self.distinct(problem, self.family.suggest(self.gpu, problem))
         seen, ranked = Counter[Any](), []
         for start in sorted(suggested, key=lambda start: sum(model.terms(self.judge(problem, start)[0]).values())):
-            tile = start["MacroTile0"], start["MacroTile1"]
-            seen[tile] += 1
-            if seen[tile] <= STARTS_PER_TILE:
+            plan = self.judge(problem, start)[0]
+            tile = plan.tile_m, plan.tile_n
+            kind = tile, plan.ranks, plan.depth, plan.stages, plan.fix_up, plan.schedule.mode, plan.schedule.slots
+            if seen[tile] < STARTS_PER_TILE and seen[kind] < MIRRORS:
+                seen.update((tile, kind))
                 ranked.append(start)
         return ranked[:STARTS]
 

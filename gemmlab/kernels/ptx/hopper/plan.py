@@ -60,7 +60,7 @@ FORKS = declare(
         "persistent loop the rounded tile waits in spare registers, and is stored during the next main loop. "
         "It is direct anyway where D's columns are not whole multiples of 16 bytes.",
     ),
-    Fork("NonTemporalA", "NTA", 0, (0, 1), "A is read once, so the L2 cache may evict it first."),
+    Fork("NonTemporalA", "NTA", 0, (0, 1), "The L2 cache evicts A first, which suits it if its readers come at once."),
     Fork("NonTemporalB", "NTB", 0, (0, 1), "Likewise B."),
     Fork(
         "DependentLaunch", "PDL", 0, (0, 1, 2),
