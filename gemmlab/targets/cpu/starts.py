@@ -129,6 +129,12 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     ]
     if cache_bytes()[2] < 1 << 20:  # with a small L2 the plain scheme is faster, so it is the first guess
         large[:2] = large[1], large[0]
+    else:  # a large one has room for the next block of A as well, which hides the wait for it
+        both = ahead | {"PrefetchA": 16, "PrefetchNextA": 1}
+        large[1:1] = (
+            (outer, blocked(1024, 1, pack_b, room // 3) | both),
+            (outer, blocked(128, 1, pack_b, room // 2) | both),
+        )
     small = [
         (unpacked, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
         (unpacked, {"PackA": int(a_along_k), "BlockM": 1, "DepthU": 256}),
