@@ -18,6 +18,7 @@ from gemmlab.inspection.reading import Reading
 from gemmlab.kernels.cpu.plan import Isa
 from gemmlab.kernels.listing import Line, Section
 from gemmlab.problem import Problem
+from gemmlab.targets.cpu import host
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.target import create
 from gemmlab.targets.toolchain import find_zig
@@ -26,15 +27,16 @@ MAIN_LOOP, BLAS = "Main loop", "NumPy"
 CLOSING_LINES = 6
 # Optimised, but left as it was written: one number at a time, and one step of K to a trip.
 C_FLAGS = "-O2 -fPIC -ffp-contract=fast -fno-tree-vectorize -fno-tree-slp-vectorize -fno-unroll-loops -fno-verbose-asm"
+KEEP_FMA = "--param=avoid-fma-max-bits=0"  # or recent GCC splits a chain of multiply-adds into products and sums
 MACHINE_FLAGS = {"x86_64": "-mfma -masm=intel"}
 
 
 def compile_c(source: str, problem: Problem, isa: Isa) -> str:
     """The assembly for some C, in which M, N and K are the problem's sizes."""
     machine, zig = isa.machine, find_zig()
-    if not zig and not shutil.which("cc"):
-        raise UnsupportedError("No C compiler was found. Install one with `pip install ziglang`.")
-    compiler = [zig, "clang", f"--target={isa.triple}"] if zig else ["cc"]
+    if not zig and not (isa.triple == host.baseline().triple and shutil.which("cc")):
+        raise UnsupportedError(f"No C compiler for {isa.triple} was found. Install one with `pip install ziglang`.")
+    compiler = [zig, "clang", f"--target={isa.triple}"] if zig else ["cc", KEEP_FMA]
     flags = f"{C_FLAGS} {MACHINE_FLAGS.get(machine, '')} -DM={problem.m} -DN={problem.n} -DK={problem.k}".split()
     command = [*compiler, *flags, "-S", "-x", "c", "-", "-o", "-"]
     done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)

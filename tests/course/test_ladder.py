@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -67,6 +69,15 @@ def test_the_loops_are_found_in_every_instruction_set(name):
     listing = target.kernel(gl.Problem(96, 12, 64), {"ThreadTile1": 6, "Unroll": 2}).listing
     loop = Rung(None, listing, {}).part(MAIN_LOOP)
     assert Reading(loop).mix()["multiply"] == 2 * 6 * 2 and "MainLoop" in loop.items[-1].operands[-1]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_without_ziglang_the_systems_compiler_serves_for_this_machine_alone(monkeypatch):
+    monkeypatch.setattr("gemmlab.course.ladder.find_zig", lambda: None)
+    own = gl.target("cpu").isa
+    assert Reading(innermost_loop(compile_c(NAIVE, PROBLEM, own))).mix()["multiply"] == 1
+    with pytest.raises(gl.GemmlabError, match="No C compiler for"):
+        compile_c(NAIVE, PROBLEM, gl.target("avx2" if own.name == "neon" else "neon").isa)
 
 
 @pytest.mark.parametrize("name", ["avx2", "neon"])
