@@ -1,6 +1,7 @@
 """The facts of a study: all of its set-up that a file can hold, and whether another set-up may resume it."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -64,14 +65,22 @@ def require_devices(history: History, devices: Sequence[str], basis: str, path: 
         raise _other(path, "another device", f"it was {facts['basis']} on {there}, and this is {basis} on {here}")
 
 
-def require_space(history: History, space: SearchSpace, path: os.PathLike[str]) -> None:
-    """The space may be the one that the study began with, or any that it has had since."""
+def require_space(history: History, space: SearchSpace, path: os.PathLike[str], *, default: bool = False) -> None:
+    """The space may be the one that the study began with, or any that it has had since.
+
+    A release may change a target's `default` space, and the call that began a study must still resume it.
+    """
     given, first = space.to_dict(), history.facts["spaces"][0]
     if any(freeze(given) == freeze(lists) for lists in history.facts["spaces"]):
         return
     here, there = given["parameters"], first["parameters"]
     name = next((name for name in here | there if here.get(name) != there.get(name)), None)
     detail = f"{name} is {there.get(name, 'absent')} there and {here.get(name, 'absent')} here" if name else "by groups"
+    # Early files do not say whether they began with the default.
+    if default and history.facts.get("default_space", history.facts["functions"].get("rules") == "target"):
+        message = f"{path} keeps its own space, which is not the target's default: {detail}."
+        warnings.warn(f"{message} Set study.space to change it.", stacklevel=4)
+        return
     raise _other(path, "another space", detail, " To change its space, open it and set study.space.")
 
 

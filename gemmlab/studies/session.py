@@ -55,16 +55,16 @@ class Session:
         problems, named, target = as_problems(problems), isinstance(target, str), as_target(target)
         for problem in problems:
             target.require(problem)
-        space = target.space(problems) if space is None else as_space(space)
+        default, space = space is None, target.space(problems) if space is None else as_space(space)
         site = Local(target) if client is None else Cluster(target, client)
         devices, store = site.devices(), None if path is None else Store(path)
         with store.writing() if store else ExitStack():
             if store and (history := store.read()):
                 facts.require_problems(history, problems, store.path)
                 facts.require_devices(history, devices, target.basis, store.path)
-                facts.require_space(history, space, store.path)
+                facts.require_space(history, space, store.path, default=default)
             else:
-                history = History(facts.new_facts(problems, target, devices, space))
+                history = History(facts.new_facts(problems, target, devices, space) | {"default_space": default})
             session = cls(Setup(history), store, client, site)
             session.setup.given_target, session.setup.given_space = target, space
             session._choose(backend, seed, resolve(settings, history.facts))

@@ -261,3 +261,19 @@ def test_paths_that_cannot_hold_a_study(make, tmp_path):
         make(path=3)
     assert not os.listdir(tmp_path)
     assert gl.Study.open(make(path=tmp_path / "a b?mode=ro#é%41").run(budget=2).path).measured == 2
+
+
+def test_a_study_outlives_a_change_of_the_default_space(tmp_path, monkeypatch):
+    target, problem = gl.target("gfx942"), gl.Problem(256, 256, 256, dtype="f16")
+    old = target.space([problem])
+    begun = {"default": None, "named": old}
+    for name, space in begun.items():
+        gl.Study([problem], target=target, space=space, backend="random", path=tmp_path / name).step()
+    monkeypatch.setattr(target, "space", lambda problems: old.replace({"WorkGroupMapping": [1, 3]}))
+    with pytest.warns(UserWarning, match="keeps its own space.*WorkGroupMapping is"):
+        resumed = gl.Study([problem], target=target, path=tmp_path / "default")
+    before = resumed.measured
+    resumed.step()
+    assert resumed.measured > before > 0 and resumed.space.to_dict() == old.to_dict()
+    with pytest.raises(StudyError, match="another space"):
+        gl.Study([problem], target=target, path=tmp_path / "named")
