@@ -65,7 +65,8 @@ class PersistentLoop:
         self.tracer.mark("compute")
         finished = self.code.new_label("ItemDone")
         if self.schedule.slots and self.body.sums:
-            with self.code.section("Fix-up", "Tiles that were cut along K are summed through the workspace."):
+            through = "shared memory" if self.body.fix_up == "cluster" else "the workspace"
+            with self.code.section("Fix-up", f"Tiles that were cut along K are summed through {through}."):
                 if self.schedule.mode == 0:
                     self.fix_up.split_k(finished)
                 else:

@@ -36,9 +36,8 @@ class Exchanger(Consumer):
             ops.compute(distance, distance, "-", keeper)
             ops.compute(distance, distance, "%", split, "how many parts after the keeper we are")
             with ops.when(distance, "!=", 0, "Kept"):
-                place = ops.let(
-                    "place", "mad.lo.s32", ops.let("place", "sub.s32", distance, 1), plan.letter_bytes, "%inbox"
-                )
+                place = ops.let("place", "sub.s32", distance, 1)
+                code("mad.lo.s32", place, place, plan.letter_bytes, "%inbox")
                 signal = ops.let("signal", "add.s32", "%shared", inbox_ring(ops, plan).offset + FULL)
                 for address in place, signal:
                     code("mapa.shared::cluster.u32", address, address, keeper)
