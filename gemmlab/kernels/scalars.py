@@ -5,11 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Literal
 
+from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.listing import Listing
 
 Value = str | int  # a variable or a constant
 Operator = Literal["+", "-", "*", "/", "%", "&", "min"]
 OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+
+
+def reciprocal(divisor: int) -> tuple[int, int]:
+    """For any a below 2³¹, a div divisor is the high word of a·factor, shifted right (Granlund and Montgomery)."""
+    shift = (divisor - 1).bit_length() - 1
+    return ceil_div(1 << 32 + shift, divisor), shift
 
 
 class Scalars(ABC):

@@ -7,7 +7,7 @@ import pytest
 import gemmlab as gl
 from gemmlab import samples
 from gemmlab.errors import InputError, UnsupportedError
-from gemmlab.kernels.ptx.ops import reciprocal
+from gemmlab.kernels.scalars import reciprocal
 from gemmlab.targets.cuda import compile as compiler
 from gemmlab.targets.cuda import driver, utilities
 from gemmlab.targets.cuda.views import View

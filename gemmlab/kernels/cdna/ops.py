@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.registers import Pool, Registers
 from gemmlab.kernels.listing import Listing
-from gemmlab.kernels.scalars import Operator, Scalars, Value
+from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES, QUEUE_FLAG
 from gemmlab.kernels.tile import WorkItem
 from gemmlab.kernels.trace import ROW_BYTES
@@ -70,13 +70,13 @@ class Cdna(Scalars):
             self.code("s_sub_i32", to, a, self.s[0])
 
     def _quotient(self, to: str, a: Value, divisor: int, note: str) -> None:
-        """There is no division. A rounded-up reciprocal of 32 bits is exact for every dividend below 2³¹."""
-        bits = (divisor - 1).bit_length()
+        """There is no division."""
         if divisor.bit_count() == 1:
-            self.code("s_lshr_b32", to, a, bits, note=note)
+            self.code("s_lshr_b32", to, a, divisor.bit_length() - 1, note=note)
         else:
-            self.code("s_mul_hi_u32", to, a, hex((1 << 31 + bits) // divisor + 1), note=note)
-            self.code("s_lshr_b32", to, to, bits - 1, note=f"divided by {divisor}")
+            factor, shift = reciprocal(divisor)
+            self.code("s_mul_hi_u32", to, a, hex(factor), note=note)
+            self.code("s_lshr_b32", to, to, shift, note=f"divided by {divisor}")
 
     def divide(self, quotient: str, remainder: str, a: str, b: Value, note: str = "") -> None:
         if isinstance(b, int) and b.bit_count() == 1:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
 
-from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import WARP, GpuPlan
-from gemmlab.kernels.scalars import Operator, Scalars, Value
+from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.trace import ROW_BYTES
 
@@ -33,12 +32,6 @@ def at(base: str, offset: int = 0) -> str:
 
 def braces(registers: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, registers)) + "}"
-
-
-def reciprocal(divisor: int) -> tuple[int, int]:
-    """For any a below 2³¹, a div divisor is the high word of a·factor, shifted right (Granlund and Montgomery)."""
-    shift = (divisor - 1).bit_length() - 1
-    return ceil_div(1 << 32 + shift, divisor), shift
 
 
 class Ptx(Scalars):
