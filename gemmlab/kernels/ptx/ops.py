@@ -145,7 +145,7 @@ class Ptx(Scalars):
             self.code(OPCODES[operator], to, a, b, note=note)
 
     def _by_constant(self, to: str, a: Value, operator: Operator, divisor: int, note: str) -> None:
-        """ptxas would divide by way of a floating-point reciprocal, which takes a hundred cycles even for 2."""
+        """ptxas would divide by way of a floating-point reciprocal, in a dozen instructions even for 2."""
         code = self.code
         if divisor.bit_count() == 1:
             op, operand = ("shr.u32", divisor.bit_length() - 1) if operator == "/" else ("and.b32", divisor - 1)
