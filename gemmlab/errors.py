@@ -24,6 +24,10 @@ class KernelError(GemmlabError):
     """A kernel did not assemble, load or run."""
 
 
+class MachineError(UnsupportedError, KernelError):
+    """The machine is at fault, not the candidate: a full disk, no memory, a killed process or a missing tool."""
+
+
 class StudyError(GemmlabError):
     """A study cannot be opened, resumed or stepped."""
 

@@ -16,7 +16,8 @@ OPTIONAL_PROBLEM_COLUMNS = (*LEADING_COLUMNS, "beta", "out_dtype", "epilogue")
 FIXED_COLUMNS = (*PROBLEM_COLUMNS, "device", "solution", "gflops", "us", "status", "basis")
 COST_COLUMNS = ("registers", "shared_bytes", "workspace_bytes", "code_bytes")
 # spread: interquartile range of the repeats ÷ their median. confirmation: a finalist's second timing.
-DETAIL_COLUMNS = ("calls", "spread", "generation", "confirmation", "note")
+# disturbed: other programs took the processor during the timing, so the kernel is faster than the row says.
+DETAIL_COLUMNS = ("calls", "spread", "generation", "confirmation", "disturbed", "note")
 
 # Readers add each of these only where a file gives it.
 SOLUTION_INDEX = "solution_index"  # the library's own number; it holds for one build and one architecture
@@ -32,7 +33,7 @@ FILE_COLUMNS = (
     *(COMPUTE_UNITS, COMPUTE_TYPE, PROBLEM_DETAIL, SOURCE_FILE),
 )
 
-MARK_COLUMNS = (WINNER, FIRST_CHOICE, "confirmation")  # true or false in every row
+MARK_COLUMNS = (WINNER, FIRST_CHOICE, "confirmation", "disturbed")  # true or false in every row
 
 RESERVED_COLUMNS = frozenset(FIXED_COLUMNS + OPTIONAL_PROBLEM_COLUMNS + COST_COLUMNS + DETAIL_COLUMNS + FILE_COLUMNS)
 
