@@ -100,6 +100,10 @@ class Target(ABC):
         """Modelled GFLOPS of a valid candidate, or None if the target has no model."""
         return None
 
+    def ceiling_gflops(self, problem: Problem) -> float | None:
+        """A rate that no honest timing on this device can exceed, or None if none is known. It runs nothing."""
+        return None
+
     def starts(self, problem: Problem) -> list[Candidate]:
         """Valid candidates worth trying first, best first."""
         return []
