@@ -2,17 +2,16 @@
 
 import hashlib
 import json
-import os
-import platform
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Self
 
+from gemmlab import machine
 from gemmlab.checks import checked_counts, checked_rate, checked_tags, checked_text
 from gemmlab.errors import InputError, unknown
-from gemmlab.machine import cpu_name, widest_isa
 
+CLOCK_HEADROOM = 1.3  # a chip that is cool or overclocked runs above the boost clock in its data sheet
 _CPU_VENDORS = ("amd", "intel", "apple", "arm")
 
 
@@ -81,15 +80,15 @@ class Device:
     @classmethod
     def host(cls, *, cores: Iterable[int] = (), tags: Iterable[str] = ()) -> Self:
         """This machine's CPU. No CPU reports its peak, so that is left unknown."""
-        name, machine = cpu_name(), platform.machine().lower() or "unknown"
+        host = machine.host()
         return cls(
-            name,
-            widest_isa() or machine,
-            vendor=next((vendor for vendor in _CPU_VENDORS if vendor in name.lower()), None),
+            host.name,
+            machine.widest_isa() or host.architecture,
+            vendor=next((vendor for vendor in _CPU_VENDORS if vendor in host.name.lower()), None),
             tags=checked_tags(tags),
-            platform=f"{platform.system().lower()}-{machine}",
+            platform=f"{host.system}-{host.architecture}",
             cores=checked_counts("cores", cores, least=0),
-            compute_units=os.cpu_count(),
+            compute_units=host.core_count,
         )
 
     @classmethod
@@ -153,6 +152,11 @@ _PARTS: dict[str, tuple[str, str, int, dict[str, float], float, str]] = {
     "Xeon-8480+": ("intel", "avx512", 56, _rates(3.584, 7.168), 307.2, "platinum8480"),
     "Graviton3": ("aws", "neon", 64, _rates(2.662, 5.325), 307.2, "graviton3|neoversev1"),
 }
+# Laptop chips, cut-down cards, MIG slices, virtual GPUs and AMD's partitions bear the name of a faster part.
+_NOT_THE_FULL_PART = re.compile(
+    r"(?<![a-z])(laptop|mobile|max-?q|mig|grid|[cdqt]px)(?![a-z])|4090[ _-]?d(?![a-z])|\dg\.\d+gb|-\d+[cq](?![a-z0-9])",
+    re.IGNORECASE,
+)
 
 
 def _part(name: str) -> Device:
@@ -162,6 +166,8 @@ def _part(name: str) -> Device:
 
 def recognise(label: str) -> Device | None:
     """The predefined GPU that a table's device label names. A CPU's label says too little: it may be a few cores."""
+    if _NOT_THE_FULL_PART.search(label):
+        return None
     for name, (*_, pattern) in _PARTS.items():
         named = _squeezed(label) == _squeezed(name) or re.search(pattern, _squeezed(label))
         if named and (part := _part(name)).kind == "gpu":
@@ -169,9 +175,15 @@ def recognise(label: str) -> Device | None:
     return None
 
 
+def gpu_ceiling(label: str | None, dtype: str, otherwise: float) -> float:
+    """GFLOPS that the labelled GPU cannot exceed. `otherwise` is the peak of the fastest that it might be."""
+    part = recognise(label or "")
+    return CLOCK_HEADROOM * ((part and part.peak(dtype)) or otherwise)
+
+
 def is_host(device: Device) -> bool:
     """Whether a spec describes this machine's CPU, by the host's own name or by a predefined part's."""
-    host = _squeezed(cpu_name())
+    host = _squeezed(machine.cpu_name())
     return _squeezed(device.name) == host or (device.name in _PARTS and bool(re.search(_PARTS[device.name][-1], host)))
 
 

@@ -1,12 +1,16 @@
-"""This machine, as Linux or macOS describes it: its CPU, caches, memory, and the cores that we may use."""
+"""This machine, as Linux or macOS describes it: its CPU, caches, memory, and the cores that we may use.
 
+All that gemmlab knows of the machine comes through `host()`, so a test that sets `_host` replaces it everywhere.
+"""
+
+import math
 import os
 import platform
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 # The extensions that each instruction set's kernels need, the widest first.
@@ -17,6 +21,7 @@ NEEDS = {
 }
 
 _ROOT = Path("/")
+_AARCH64 = ("aarch64", "arm64")
 _FALLBACK_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 _MEMORY_LIMITS = ("sys/fs/cgroup/memory.max", "sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Linux names no Arm core; it gives the implementer and part numbers.
@@ -24,11 +29,69 @@ _ARM_CORES = {"0xd08": "Cortex-A72", "0xd0b": "Cortex-A76", "0xd0c": "Neoverse-N
 _ARM_CORES |= {"0xd49": "Neoverse-N2", "0xd4f": "Neoverse-V2"}
 
 
+@dataclass(frozen=True)
+class Host:
+    name: str
+    architecture: str  # as `uname -m` has it, such as x86_64, aarch64 or arm64
+    system: str  # linux, darwin or windows
+    features: frozenset[str]  # extensions that this process can run, in Linux's x86 spelling, or neon
+    caches: Mapping[int, int]  # the bytes in one data cache at levels 1, 2 and 3
+    memory_bytes: int  # the machine's, or the container's limit if that is less
+    core_count: int
+    cores: frozenset[int]  # those that this process had before it pinned itself
+    affinity: Callable[[], frozenset[int]]  # those that the calling thread has now
+    quota: float = math.inf  # a container's share of the CPU, in cores
+    top_gigahertz: float | None = None
+
+
+_host: Host | None = None
+
+
+def host() -> Host:
+    global _host
+    if _host is None:
+        _host = detect()
+    return _host
+
+
+def cpu_name() -> str:
+    return host().name
+
+
+def is_aarch64() -> bool:
+    return host().architecture in _AARCH64
+
+
+def widest_isa() -> str | None:
+    """The best instruction set that this machine runs, of those that have a writer."""
+    return next((isa for isa, features in NEEDS.items() if features <= host().features), None)
+
+
 def permitted_cores() -> int:
     """How many threads can run at once: the affinity mask, less whatever a container's CPU quota withholds."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # A fraction rounds down: a thread that the quota cannot feed is throttled in the middle of a timing.
-    return max(1, int(min([cores, *_quotas()])))
+    return max(1, int(min(len(host().affinity()), host().quota)))
+
+
+def detect() -> Host:
+    cpuinfo, sysctl, architecture = _cpuinfo(), _sysctl(), platform.machine().lower() or "unknown"
+    return Host(
+        name=_name(cpuinfo, sysctl),
+        architecture=architecture,
+        system=platform.system().lower(),
+        features=_features(architecture, cpuinfo, sysctl),
+        caches=_caches(sysctl),
+        memory_bytes=_memory_bytes(),
+        core_count=os.cpu_count() or 1,
+        cores=_affinity(),
+        affinity=_affinity,
+        quota=min(_quotas(), default=math.inf),
+        top_gigahertz=_top_gigahertz(),
+    )
+
+
+def _affinity() -> frozenset[int]:
+    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 def _quotas() -> Iterator[float]:
@@ -45,46 +108,33 @@ def _quotas() -> Iterator[float]:
                     yield int(quota[1]) / int(quota[2])
 
 
-@cache
-def cpu_name() -> str:
-    info = _cpuinfo()
-    arm = _ARM_CORES.get(info.get("cpu part", "")) if info.get("cpu implementer") == "0x41" else None
-    name = info.get("model name") or (arm and f"Arm {arm}") or _sysctl().get("machdep.cpu.brand_string")
+def _name(cpuinfo: Mapping[str, str], sysctl: Mapping[str, str]) -> str:
+    arm = _ARM_CORES.get(cpuinfo.get("cpu part", "")) if cpuinfo.get("cpu implementer") == "0x41" else None
+    name = cpuinfo.get("model name") or (arm and f"Arm {arm}") or sysctl.get("machdep.cpu.brand_string")
     return " ".join((name or platform.processor() or platform.machine() or "unknown CPU").split())
 
 
-def is_aarch64() -> bool:
-    return platform.machine().lower() in ("aarch64", "arm64")
-
-
-@cache
-def cpu_features() -> frozenset[str]:
-    """The instruction-set extensions that this process can run, in lower case and in Linux's x86 spelling, or neon."""
+def _features(architecture: str, cpuinfo: Mapping[str, str], sysctl: Mapping[str, str]) -> frozenset[str]:
     # Only the process's own architecture counts. Under an emulator the system may describe the machine beneath,
     # and 32-bit Arm has a NEON of another assembly language.
-    if is_aarch64():
+    if architecture in _AARCH64:
         return NEEDS["neon"]
-    mac = _sysctl()
-    lists = [_cpuinfo().get("flags"), mac.get("machdep.cpu.features"), mac.get("machdep.cpu.leaf7_features")]
+    lists = [cpuinfo.get("flags"), sysctl.get("machdep.cpu.features"), sysctl.get("machdep.cpu.leaf7_features")]
     flags = set(" ".join(filter(None, lists)).lower().split())
-    switched_on = (key for key, value in mac.items() if key.startswith("hw.optional.") and value == "1")
+    switched_on = (key for key, value in sysctl.items() if key.startswith("hw.optional.") and value == "1")
     flags |= {key.split(".")[-1].lower().removesuffix("_0") for key in switched_on}  # such as avx2_0
     return frozenset(flags - NEEDS["neon"])
 
 
-def widest_isa() -> str | None:
-    """The best instruction set that this machine runs, of those that have a writer."""
-    return next((isa for isa, features in NEEDS.items() if features <= cpu_features()), None)
-
-
-def memory_bytes() -> int:
-    """The machine's memory, or the container's limit if that is less."""
+def _memory_bytes() -> int:
     limits = [int(text) for text in map(_read, _MEMORY_LIMITS) if text.isdigit()]
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    return min(limits, default=sys.maxsize)
 
 
-def cache_bytes() -> dict[int, int]:
-    """The size of one data cache at levels 1, 2 and 3. A machine with no third level repeats its second."""
+def _caches(sysctl: Mapping[str, str]) -> dict[int, int]:
+    """A machine with no third level repeats its second."""
     found: dict[int, int] = {}
     for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
         size, tier = re.fullmatch(r"(\d+)([KM]?)", _read(folder / "size")), _read(folder / "level")
@@ -92,10 +142,19 @@ def cache_bytes() -> dict[int, int]:
             found[int(tier)] = int(size[1]) << {"": 0, "K": 10, "M": 20}[size[2]]
     for level, key in {1: "l1dcachesize", 2: "l2cachesize", 3: "l3cachesize"}.items():
         # On Apple silicon the plain keys describe the efficiency cores.
-        if (text := _sysctl().get(f"hw.perflevel0.{key}") or _sysctl().get(f"hw.{key}", "")).isdigit():
+        if (text := sysctl.get(f"hw.perflevel0.{key}") or sysctl.get(f"hw.{key}", "")).isdigit():
             found[level] = int(text)
     found = {level: size for level, size in found.items() if size}
     return _FALLBACK_CACHES | ({3: found[2]} if 2 in found else {}) | found
+
+
+def _top_gigahertz() -> float | None:
+    """The fastest core's boost clock. The ACPI driver may list only the base clock, so it is not believed."""
+    policies = list((_ROOT / "sys/devices/system/cpu/cpufreq").glob("policy*"))
+    clocks = [_read(policy / "cpuinfo_max_freq") for policy in policies]
+    if not clocks or not all(map(str.isdigit, clocks)) or _read(policies[0] / "scaling_driver") == "acpi-cpufreq":
+        return None
+    return max(map(int, clocks)) / 1e6
 
 
 def _read(path: str | Path) -> str:
@@ -109,7 +168,6 @@ def _cpuinfo() -> dict[str, str]:
     return {key.lower(): value for key, value in _pairs(_read("proc/cpuinfo").split("\n\n")[0]).items()}
 
 
-@cache
 def _sysctl() -> dict[str, str]:
     if sys.platform != "darwin":
         return {}

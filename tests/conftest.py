@@ -1,13 +1,81 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import gemmlab as gl
+from gemmlab import machine
+from gemmlab.targets.cpu.assemble import SharedObject
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+REAL_HOST = machine.host()
+
+
+def made_up(name, isa, l1_kib, l2_kib, cores, *, system="linux", gib=64):
+    architecture = {"linux": "aarch64", "darwin": "arm64"}[system] if isa == "neon" else "x86_64"
+    features, numbers = machine.NEEDS.get(isa, frozenset({"sse2", "avx"})), frozenset(range(cores))
+    caches = {1: l1_kib << 10, 2: l2_kib << 10, 3: 32 << 20}
+    return machine.Host(name, architecture, system, features, caches, gib << 30, cores, numbers, lambda: numbers)
+
+
+HOSTS = {
+    "zen4": made_up("AMD EPYC 9R14", "avx512", 32, 1024, 4),
+    "zen3": made_up("AMD EPYC 7763 64-Core Processor", "avx2", 32, 512, 2),
+    "xeon": made_up("Intel(R) Xeon(R) Platinum 8480+", "avx512", 48, 2048, 8),
+    "graviton": made_up("Arm Neoverse-V1", "neon", 64, 1024, 16),
+    "apple": made_up("Apple M2", "neon", 128, 16384, 8, system="darwin", gib=8),
+    "one-core": made_up("Intel(R) Core(TM) i5-4200U CPU @ 1.60GHz", "avx2", 32, 256, 1, gib=2),
+    "many-cores": made_up("AMD EPYC 9654 96-Core Processor", "avx512", 32, 1024, 192, gib=768),
+    "no-avx2": made_up("Intel(R) Xeon(R) CPU E5-2670 0 @ 2.60GHz", None, 32, 256, 4),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--host", choices=HOSTS, help="describe the machine to every test as this made-up one")
+
+
+def pytest_configure(config):
+    """Tests run kernels, so the host keeps the real system and architecture, and gains no instructions."""
+    if name := config.getoption("--host", None):
+        host, real = HOSTS[name], REAL_HOST
+        features = host.features & real.features if host.architecture == real.architecture else real.features
+        machine._host = replace(host, architecture=real.architecture, system=real.system, features=features)
+
+
+@pytest.fixture
+def use_host(monkeypatch):
+    """Replaces the machine with one of HOSTS, or changes some of its facts. Other processes see the real one."""
+
+    def refuse(*_):
+        pytest.fail("A kernel was loaded for a made-up host whose instructions this machine may lack.")
+
+    def use(name=None, **facts):
+        host = replace(HOSTS[name] if name else machine.host(), **facts)
+        monkeypatch.setattr(machine, "_host", host)
+        if not host.features <= REAL_HOST.features:
+            monkeypatch.setattr(SharedObject, "__init__", refuse)
+        return host
+
+    return use
+
+
+@pytest.fixture(params=HOSTS)
+def any_host(request, use_host):
+    """Each made-up host in turn, for tests that write kernels and run none."""
+    return use_host(request.param)
+
+
+@pytest.fixture(params=[name for name, host in HOSTS.items() if host.features & {"avx2", "neon"}])
+def runnable_host(request, use_host):
+    """Each made-up host whose kernels this machine can run."""
+    host = HOSTS[request.param]
+    if not host.features <= REAL_HOST.features or host.system != REAL_HOST.system:
+        pytest.skip(f"this machine cannot run the kernels of {host.name}")
+    return use_host(request.param)
 
 
 @pytest.fixture(scope="session")

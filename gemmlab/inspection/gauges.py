@@ -7,8 +7,8 @@ from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cpu.plan import Plan as CpuPlan
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.ptx.plan import GpuPlan, register_limit
-from gemmlab.machine import cache_bytes
 from gemmlab.table import COST_COLUMNS
+from gemmlab.targets.cpu import host
 
 
 class Gauge(NamedTuple):
@@ -63,10 +63,9 @@ def _registers(name: str, used: int, available: int) -> Gauge:
 
 def _cpu(plan: CpuPlan) -> Iterator[Gauge]:
     yield _registers("Vector registers", plan.registers, plan.isa.registers)
-    caches = cache_bytes()
+    caches, whose = host.caches(plan.isa), "host's" if host.has(plan.isa) else "a typical"
     for level, what, width in (1, "B panel", plan.nr), (2, "A block", plan.block_m):
-        if level in caches:
-            yield _bytes(f"{what}, host's L{level}", width * plan.depth * plan.element, caches[level])
+        yield _bytes(f"{what}, {whose} L{level}", width * plan.depth * plan.element, caches[level])
     # Edge tiles are cut to size, so only the last vector's idle lanes are wasted.
     length = plan.problem.k if plan.dot else plan.problem.m
     waste = 1 - length / round_up(length, plan.lanes) if length else 0.0

@@ -100,8 +100,11 @@ class Target(ABC):
         """Modelled GFLOPS of a valid candidate, or None if the target has no model."""
         return None
 
-    def ceiling_gflops(self, problem: Problem) -> float | None:
-        """A rate that no honest timing on this device can exceed, or None if none is known. It runs nothing."""
+    def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
+        """A rate that no honest timing can exceed, or None if none is known. It runs nothing.
+
+        It holds on any machine that this target's recipe suits. The timing's `device` label may give a tighter one.
+        """
         return None
 
     def starts(self, problem: Problem) -> list[Candidate]:

@@ -1,6 +1,5 @@
 """A target with a kernel writer. Its space, its refusals and its solution names come from the writer's declarations."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError
 from gemmlab.kernels.forks import Fork, Rule, complete
+from gemmlab.machine import permitted_cores
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets.base import Job, Measurement, Target
@@ -136,7 +136,7 @@ class WriterTarget(Target):
             except GemmlabError as error:
                 return Measurement("failed", note=str(error))
 
-        with ThreadPoolExecutor(os.cpu_count()) as assemblers:
+        with ThreadPoolExecutor(permitted_cores()) as assemblers:
             return list(assemblers.map(build, jobs))
 
     def built(self, job: Job) -> Kernel:

@@ -48,6 +48,13 @@ def test_a_machine_without_a_cdna_gpu_is_refused(rocm, options, words):
         gl.target("hip")
 
 
+def test_the_ceiling_is_the_labelled_parts_or_else_the_fastest_parts(rocm):
+    rocm()
+    target = gl.target("hip")
+    assert 181e3 < target.ceiling_gflops(PROBLEM, device="AMD Instinct MI210, gfx90a") < 1.5 * 181e3
+    assert 2517e3 < target.ceiling_gflops(PROBLEM) < 1.5 * 2517e3
+
+
 def test_the_first_use_says_that_it_is_untried(rocm):
     rocm()
     hip_target._warn_once.cache_clear()

@@ -11,7 +11,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.runtime import write_runtime
-from gemmlab.kernels.cpu.system import LINUX, MACOS
+from gemmlab.kernels.cpu.system import LINUX
 from gemmlab.targets.cpu import host, launch
 from gemmlab.targets.cpu.assemble import assemble
 from gemmlab.targets.toolchain import find_zig
@@ -77,14 +77,14 @@ def test_kernels_for_another_system_are_not_run():
         kernel(np.ones((8, 8), "f4"), np.ones((8, 8), "f4"))
 
 
-@pytest.mark.parametrize(("system", "message"), [(MACOS, "cannot pin"), (None, "use WSL")])
-def test_what_a_system_lacks_is_refused(monkeypatch, system, message):
-    monkeypatch.setattr(host, "SYSTEM", system)
+@pytest.mark.parametrize(("system", "message"), [("darwin", "cannot pin"), ("windows", "use WSL")])
+def test_what_a_system_lacks_is_refused(use_host, system, message):
+    use_host("zen3", system=system)
     with pytest.raises(UnsupportedError, match=message):
         gl.target("cpu", cores=[0]).require_device()
 
 
-@pytest.mark.skipif(host.SYSTEM != LINUX, reason="elsewhere, every pool has a named semaphore")
+@pytest.mark.skipif(host.system() != LINUX, reason="elsewhere, every pool has a named semaphore")
 def test_a_named_semaphore_counts():
     libc, semaphore = launch.runtime().libc, ctypes.c_void_p(launch._named_semaphore())
     calls = libc.sem_trywait, libc.sem_post, libc.sem_wait, libc.sem_trywait, libc.sem_close

@@ -85,10 +85,13 @@ def test_the_main_loop_has_no_address_arithmetic(dtype, trans, candidate, multip
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
-def test_nor_has_that_of_a_start_with_all_its_prefetches(dtype):
+def test_nor_has_that_of_a_start_with_all_its_prefetches(any_host, dtype):
+    """But for PrefetchNextA's pointer: no load goes through it, and a prefetch cannot move its own."""
     problem = gl.Problem(1920, 1920, 1536, dtype=dtype)
     for start in gl.target("neon", threads=1).starts(problem)[:5]:
-        assert "integer" not in Reading(TARGET.kernel(problem, start).listing).mix()
+        loop = Reading(TARGET.kernel(problem, start).listing).main_loop()
+        changed = [row.operands.split(",")[0] for row in loop if explain(row.op).kind == "integer"]
+        assert changed == (["ahead_k"] if start["PrefetchNextA"] else [])
 
 
 def test_the_inspector_knows_every_opcode_and_x18_is_never_named():

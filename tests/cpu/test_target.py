@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
-from gemmlab import machine
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.cpu import host
-from gemmlab.targets.cpu import target as cpu_target
 from gemmlab.targets.timing import Paced, levelled
 
 PROBLEM = gl.Problem(48, 20, 64)
@@ -113,9 +111,8 @@ def test_problems_that_cannot_be_solved_are_refused_by_name(problem, message):
         gl.tune([problem], budget=1)
 
 
-def test_an_unsupported_cpu_can_read_kernels_but_not_run_them(monkeypatch):
-    for module in cpu_target, machine:
-        monkeypatch.setattr(module, "cpu_features", lambda: frozenset({"sse2", "avx"}))
+def test_an_unsupported_cpu_can_read_kernels_but_not_run_them(use_host):
+    use_host("no-avx2")
     with pytest.raises(UnsupportedError, match="neither AVX-512 nor AVX2"):
         gl.target("cpu")
     kernel = gl.target("avx2", system="linux").kernel(gl.Problem(8, 8, 8), {})

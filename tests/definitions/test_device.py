@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 
+import gemmlab as gl
 from gemmlab import device
 from gemmlab import machine as probe
 from gemmlab.device import Device
@@ -23,12 +24,9 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.setattr(probe, "_sysctl", lambda: dict(sysctl))
         monkeypatch.setattr(probe.platform, "machine", lambda: processor)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
-        probe.cpu_name.cache_clear()
-        probe.cpu_features.cache_clear()
+        monkeypatch.setattr(probe, "_host", probe.detect())
 
-    yield build
-    probe.cpu_name.cache_clear()
-    probe.cpu_features.cache_clear()
+    return build
 
 
 @pytest.mark.parametrize(
@@ -58,25 +56,25 @@ def test_an_x86_linux_host(machine):
     machine(files)
     host = Device.host(cores=[2, 3])
     assert (host.name, host.vendor, host.architecture, host.cores) == ("Intel(R) Made-up", "intel", "avx2", (2, 3))
-    assert probe.cache_bytes() == {1: 48 << 10, 2: 2 << 20, 3: 2 << 20}
+    assert probe.host().caches == {1: 48 << 10, 2: 2 << 20, 3: 2 << 20}
 
 
 def test_an_arm_linux_host_without_cache_files(machine):
     machine({"proc/cpuinfo": "Features\t: fp asimd\nCPU implementer\t: 0x41\nCPU part\t: 0xd40"}, processor="aarch64")
     assert (Device.host().name, Device.host().architecture) == ("Arm Neoverse-V1", "neon")
-    assert probe.cache_bytes() == {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+    assert probe.host().caches == {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 
 
 def test_apple_silicon_reports_its_performance_cores(machine):
     sysctl = {"machdep.cpu.brand_string": "Apple M1", "hw.l1dcachesize": "65536", "hw.l2cachesize": "4194304"}
     machine({}, sysctl | {"hw.perflevel0.l1dcachesize": "131072"}, "arm64")
     assert (Device.host().vendor, Device.host().architecture) == ("apple", "neon")
-    assert probe.cache_bytes()[1] == 131072
+    assert probe.host().caches[1] == 131072
 
 
 def test_an_intel_mac_has_the_flags_that_are_switched_on(machine):
     machine({}, {"machdep.cpu.features": "FMA AVX1.0", "hw.optional.avx2_0": "1", "hw.optional.avx512f": "0"})
-    assert Device.host().architecture == "avx2" and "avx512f" not in probe.cpu_features()
+    assert Device.host().architecture == "avx2" and "avx512f" not in probe.host().features
 
 
 @pytest.mark.parametrize(
@@ -95,11 +93,19 @@ def test_a_host_is_named_for_kernels_that_its_processes_can_load(machine, proces
     assert (probe.widest_isa(), Device.host().architecture) == (isa, isa or processor)
 
 
+@pytest.mark.parametrize(("driver", "gigahertz"), [("intel_pstate", 5.4), ("acpi-cpufreq", None)])
+def test_the_top_clock_is_the_fastest_cores_where_the_driver_counts_boost(machine, driver, gigahertz):
+    files = {"policy0/cpuinfo_max_freq": "4200000", "policy8/cpuinfo_max_freq": "5400000"}
+    files |= {f"policy{core}/scaling_driver": driver for core in (0, 8)}
+    machine({f"sys/devices/system/cpu/cpufreq/{name}": text for name, text in files.items()})
+    assert probe.host().top_gigahertz == gigahertz
+
+
 def test_a_container_limits_the_memory(machine):
     machine({"sys/fs/cgroup/memory.max": "max"})
-    assert probe.memory_bytes() > 4096
+    assert probe.host().memory_bytes > 4096
     machine({"sys/fs/cgroup/memory.max": "4096"})
-    assert probe.memory_bytes() == 4096
+    assert probe.host().memory_bytes == 4096
 
 
 @pytest.mark.parametrize("spec", [Device.host(cores=[0], tags="quiet"), *Device.predefined()], ids=str)
@@ -125,6 +131,29 @@ def test_parts_are_found_by_name_and_by_driver_label():
     assert device.recognise("AMD EPYC 7763, 2 threads") is None
     with pytest.raises(InputError, match="Did you mean 'MI300X'"):
         Device.named("MI3000X")
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "NVIDIA GeForce RTX 4090 Laptop GPU",
+        "NVIDIA_GeForce_RTX_4090_Laptop_GPU",
+        "NVIDIA GeForce RTX 4090 D, sm_80",
+        "NVIDIA H100 80GB HBM3 MIG 1g.10gb",
+        "NVIDIA A100-SXM4-80GB MIG 3g.40gb, sm_80",
+        "NVIDIA H200-18C",
+        "AMD Instinct MI300X CPX",
+    ],
+)
+def test_a_lesser_gpu_is_not_taken_for_the_part_whose_name_it_bears(label):
+    assert device.recognise(label) is None
+
+
+def test_a_gpus_ceiling_is_its_data_sheet_with_headroom_or_else_the_fastest_that_runs_the_kernels():
+    problem, ampere = gl.Problem(8, 8, 8, dtype="bf16"), gl.target("sm_80", multiprocessors=4)
+    assert 312e3 < ampere.ceiling_gflops(problem, device="NVIDIA A100-SXM4-80GB, sm_80") < 1.5 * 312e3
+    assert ampere.ceiling_gflops(problem, device="NVIDIA B200, sm_80") == ampere.ceiling_gflops(problem) > 2250e3
+    assert 132 * 4096 * 1.98 < gl.target("sm_90a").ceiling_gflops(problem) < 1.5 * 989e3
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, UnsupportedError
-from gemmlab.machine import cpu_features
+from gemmlab.machine import host
 
 pytestmark = pytest.mark.skipif(
-    not hasattr(os, "sched_getaffinity") or "avx2" not in cpu_features(), reason="needs Linux and a CPU with AVX2"
+    not hasattr(os, "sched_getaffinity") or "avx2" not in host().features, reason="needs Linux and a CPU with AVX2"
 )
 PROBLEM = gl.Problem(33, 17, 20)
 

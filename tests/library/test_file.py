@@ -82,9 +82,8 @@ def test_a_library_from_an_amd_gpu_loads_on_that_parts_model(path):
         assert gl.Library.load(path).target.device == "MI300A, gfx942"
 
 
-def test_version_1_is_read_and_is_right_on_another_instruction_set(cpu, path, monkeypatch):
-    features = cpu_target.cpu_features() - {"avx512f"}
-    monkeypatch.setattr(cpu_target, "cpu_features", lambda: features)
+def test_version_1_is_read_and_is_right_on_another_instruction_set(runnable_host, use_host, path):
+    use_host(features=runnable_host.features - {"avx512f"})
     with pytest.warns(UserWarning, match=r"another device \(Made-up CPU.*edited listing"):
         library = gl.Library.load(VERSION_1)
     assert library.target.name != "avx512" and "tuned on another device: Made-up CPU" in repr(library)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gemmlab.checks import checked_counts
-from gemmlab.device import recognise
+from gemmlab.device import gpu_ceiling, recognise
 from gemmlab.errors import UnsupportedError
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
@@ -104,6 +104,10 @@ class HipTarget(IsolatedTarget):
 
     def estimate(self, problem: Problem, candidate: Candidate) -> float:
         return self._modelled.estimate(problem, candidate)
+
+    def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
+        fastest = max(part.device.peak(problem.dtype) or 0 for part in PARTS.values())
+        return gpu_ceiling(device, problem.dtype, fastest) or None
 
     def values(self, problems: Sequence[Problem]) -> Mapping[str, Sequence[Any]]:
         return self._modelled.values(problems)

@@ -78,7 +78,7 @@ class Pool(Block):
 
     def __init__(self, threads: int, cores: Sequence[int]) -> None:
         super().__init__(POOL_FLAGS)
-        self.set(semaphore=_named_semaphore() if host.SYSTEM == MACOS else self._unnamed_semaphore())
+        self.set(semaphore=_named_semaphore() if host.system() == MACOS else self._unnamed_semaphore())
         # A thread that outlives the interpreter's shutdown still reads this, so it is never freed.
         ctypes.pythonapi.Py_IncRef(_OBJECT(self))
         for thread in range(1, threads):

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from gemmlab.kernels.cpu.plan import FORKS, Isa
 from gemmlab.kernels.forks import ceil_div, round_up
-from gemmlab.machine import cache_bytes
 from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate
+from gemmlab.targets.cpu import host
 
 Shapes = tuple[tuple[int, int], ...]  # each is (ThreadTile0, ThreadTile1)
 
@@ -104,7 +104,8 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     """Ways to get A and B into the registers, each with the tiles that waste the least."""
     m, n, k = share.get("MacroTile0") or problem.m, share.get("MacroTile1") or problem.n, problem.k
     element, (a_along_k, b_along_k) = ELEMENT_BYTES[problem.dtype], (problem.trans[0] != "N", problem.trans[1] == "N")
-    lanes, room = isa.vector_bytes // element, cache_bytes()[2] * 2 // 3 // element
+    lanes, l2_bytes = isa.vector_bytes // element, host.caches(isa)[2]
+    room = l2_bytes * 2 // 3 // element
     shapes = TILES[isa.name]
     outer = _by_waste(shapes.outer, ceil_div(m, lanes), n, lanes if isa.by_element else 1)
     unpacked = _by_waste(shapes.narrow, ceil_div(m, lanes), n, lanes) if shapes.narrow and b_along_k else outer
@@ -127,7 +128,7 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         (outer, blocked(384, 1, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
         (outer, blocked(768, 1, 1, room * 3 // 5) | ahead),
     ]
-    if cache_bytes()[2] < 1 << 20:  # with a small L2 the plain scheme is faster, so it is the first guess
+    if l2_bytes < 1 << 20:  # with a small L2 the plain scheme is faster, so it is the first guess
         large[:2] = large[1], large[0]
     else:  # a large one has room for the next block of A as well, which hides the wait for it
         both = ahead | {"PrefetchA": 16, "PrefetchNextA": 1}

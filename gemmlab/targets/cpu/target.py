@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from gemmlab import machine
 from gemmlab.checks import checked_counts
-from gemmlab.device import Device
+from gemmlab.device import CLOCK_HEADROOM, Device
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.kernels.cpu.plan import FORKS, RULES, Isa, Plan
 from gemmlab.kernels.cpu.system import LINUX, SYSTEMS
-from gemmlab.machine import cpu_features, cpu_name, memory_bytes, permitted_cores, widest_isa
-from gemmlab.problem import Problem
+from gemmlab.machine import cpu_name, permitted_cores, widest_isa
+from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate
 from gemmlab.targets.cpu import host, starts
 from gemmlab.targets.cpu.kernel import CpuKernel
@@ -18,8 +19,9 @@ from gemmlab.targets.cpu.rig import CpuRig, bytes_needed
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 MAX_THREADS = 1024
-# Taken before a measuring process pins itself.
-_ALLOWED_CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+# No core has more FMA units of each width, or a faster clock, than these.
+MOST_FMA_PORTS = {"avx512": 2, "avx2": 2, "neon": 6}
+TOP_GIGAHERTZ = {"x86_64": 6.5, "aarch64": 5.5}
 
 
 def create(
@@ -86,27 +88,37 @@ class CpuTarget(IsolatedTarget):
         suggested = self.distinct(problem, starts.suggest(self.isa, problem, self.threads))
         return suggested or self.distinct(problem, [starts.LAST_RESORT])
 
+    def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
+        if problem.dtype not in self.dtypes:
+            return None
+        gigahertz = TOP_GIGAHERTZ[self.isa.machine]
+        if device == self.device and (top := machine.host().top_gigahertz):
+            gigahertz = min(gigahertz, CLOCK_HEADROOM * top)
+        lanes = self.isa.vector_bytes // ELEMENT_BYTES[problem.dtype]
+        return self.threads * MOST_FMA_PORTS[self.name] * 2 * lanes * gigahertz
+
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)
-        require_memory(problem, bytes_needed(problem), memory_bytes(), "this machine")
+        require_memory(problem, bytes_needed(problem), machine.host().memory_bytes, "this machine")
 
     def require_device(self) -> None:
-        if missing := sorted(self.isa.features - cpu_features()):
+        if missing := sorted(self.isa.features - machine.host().features):
             raise UnsupportedError(
                 f"This CPU ({cpu_name()}) lacks {', '.join(missing)}, so {self.name} kernels can be read here "
                 "but not run. gl.target('cpu') picks an instruction set that it has."
             )
-        if not host.SYSTEM:
+        if not (system := host.system()):
             raise UnsupportedError("CPU kernels run on Linux and macOS (on Windows, use WSL). Here they can be read.")
-        if self.isa.system != host.SYSTEM:
+        if self.isa.system != system:
             raise UnsupportedError(
-                f"These kernels are written for {self.isa.system.name}, so on {host.SYSTEM.name} they can be read "
+                f"These kernels are written for {self.isa.system.name}, so on {system.name} they can be read "
                 "but not run. Leave system= out to write for this machine."
             )
-        if self.cores and host.SYSTEM != LINUX:
+        if self.cores and system != LINUX:
             raise UnsupportedError("macOS cannot pin a thread to a core. Give threads= in place of cores=.")
-        if missing_cores := sorted(set(self.cores) - _ALLOWED_CORES):
-            raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(_ALLOWED_CORES)}.")
+        allowed = machine.host().cores | machine.host().affinity()
+        if missing_cores := sorted(set(self.cores) - allowed):
+            raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(allowed)}.")
 
     def enter_worker(self) -> None:
         if self.cores:

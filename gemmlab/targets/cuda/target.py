@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gemmlab.checks import checked_counts
-from gemmlab.device import Device, recognise
+from gemmlab.device import Device, gpu_ceiling, recognise
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.listing import Listing
@@ -118,6 +118,11 @@ class CudaTarget(IsolatedTarget):
     def estimate(self, problem: Problem, candidate: Candidate) -> float:
         """Modelled GFLOPS: good enough to rank candidates, and no substitute for measuring them."""
         return model.gflops(self.valid_plan(problem, candidate))
+
+    def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
+        # The fastest that run them are the H100 SXM and, for sm_80, Blackwell. `multiprocessors` sets no limit, as a
+        # grid of tiles spreads over the whole GPU.
+        return gpu_ceiling(device, problem.dtype, {"sm_90a": 989.4e3, "sm_80": 2500e3}[self.name])
 
     def starts(self, problem: Problem) -> list[Candidate]:
         return [dict(start) for start in self._ranked(problem)]
