@@ -1,11 +1,13 @@
 """Targets by name."""
 
 import inspect
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from gemmlab.errors import InputError, unknown
+from gemmlab.errors import GemmlabError, InputError, unknown
 from gemmlab.targets.base import Target
+from gemmlab.targets.labels import recipe_of
 
 # Each family is a module with a function `create(name, **options)`, imported only when it is asked for.
 _FAMILIES = {
@@ -26,3 +28,11 @@ def target(name: str = "cpu", **options: Any) -> Target:
         if option not in accepted:
             raise InputError(unknown(f"option of target {name!r}:", option, accepted))
     return create(name.lower(), **options)
+
+
+def target_of(label: str) -> Target | None:
+    """The target that writes the kernels behind a results table's `device` label, or None if none of ours does."""
+    with suppress(GemmlabError):
+        if recipe := recipe_of(label):
+            return target(**recipe)
+    return None
