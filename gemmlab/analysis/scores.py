@@ -4,13 +4,13 @@ import numbers
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
 from gemmlab.table import COMPUTE_UNITS, FIRST_CHOICE, SOLUTION_INDEX, problem_key
 

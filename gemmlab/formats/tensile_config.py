@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import cached_property
 from typing import Any
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats import tensile_sizes
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, dump_yaml, line_of, load_yaml

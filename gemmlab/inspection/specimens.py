@@ -1,9 +1,10 @@
 """The selected kernel as the inspector sees it: written once, with its listing, its diff and its timelines."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import pandas as pd
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError
 from gemmlab.inspection import gauges, timeline
 from gemmlab.inspection.diff import Change, diff

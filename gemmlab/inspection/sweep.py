@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from gemmlab.analysis import naming
 from gemmlab.analysis.cover import cover
 from gemmlab.analysis.pareto import undominated
 from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.problem import Problem
 from gemmlab.search.genes import plain

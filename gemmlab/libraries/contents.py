@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import GemmlabError, InputError
 from gemmlab.problem import Problem
 from gemmlab.search.genes import Candidate, key

@@ -4,9 +4,9 @@ import math
 import numbers
 import random
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
 
 Candidate = dict[str, Any]

@@ -1,12 +1,12 @@
 """What is known of a candidate before it is measured: the target's estimate, and an earlier study's scores."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from random import Random
 from typing import Any
 
 import numpy as np
 
+from gemmlab.caching import cached_property
 from gemmlab.search.backend import Context
 from gemmlab.search.features import describe
 from gemmlab.search.genes import Candidate, key

@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Outcome, Proposal

@@ -4,9 +4,9 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.schedule import Schedule

@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gemmlab as gl
+from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.schedule import FLAG_BYTES

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.kernels.cdna import writer
 from gemmlab.kernels.cdna.plan import CdnaPlan

@@ -3,11 +3,11 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu import writer
 from gemmlab.kernels.cpu.plan import Plan

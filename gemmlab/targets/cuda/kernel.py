@@ -2,11 +2,11 @@
 
 import json
 from contextlib import ExitStack
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan

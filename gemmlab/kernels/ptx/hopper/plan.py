@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from gemmlab.caching import cached_property
 from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.ptx.ops import MAILBOX_BYTES
 from gemmlab.kernels.ptx.plan import (
