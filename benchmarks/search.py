@@ -17,7 +17,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
@@ -29,6 +29,7 @@ import numpy as np
 import pandas as pd
 
 import gemmlab as gl
+from gemmlab.caching import cached_property
 from gemmlab.search import Context, Outcome
 from gemmlab.search.registry import create
 from gemmlab.targets.base import Job
