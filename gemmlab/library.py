@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.export.shipment import Shipped
 from gemmlab.formats.text import PathLike
 from gemmlab.libraries import file, placing
@@ -51,7 +51,18 @@ class Library:
         edits = {problem: Edit(source) for problem, source in (sources or {}).items()}
         entries = {problem: replace(self._untimed(problem), edit=edits.get(problem)) for problem in winners}
         self._known = Contents(entries, defaults_of(target))
+        self._forget_kernels()
+
+    def _forget_kernels(self) -> None:
         self._kernels, self._shortcuts = lru_cache(KEPT_KERNELS)(self._write), _Shortcuts()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Loaded code belongs to one process, so a copy writes its kernels again."""
+        return {name: value for name, value in vars(self).items() if name not in ("_kernels", "_shortcuts")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_kernels()
 
     @classmethod
     def load(cls, path: PathLike, *, target: Target | str | None = None, trust_edits: bool = False) -> Self:
@@ -155,6 +166,8 @@ class Library:
         for choice in choices():
             if self._known.suits(self.target, problem, choice):
                 return dict(choice)
+        if isinstance(self.target, WriterTarget):
+            self.target.require_within_reach([problem])
         raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
 
     def _write(self, problem: Problem) -> Kernel:
@@ -227,7 +240,12 @@ class Library:
         b = _stacked(x, batch, (problem.batch, problem.n, problem.k))
         result = _like(x, shape) if out is None else out
         d = _stacked(result, None, (problem.batch, problem.n, problem.m))
-        kernel = self.kernel(problem)
+        try:
+            kernel = self.kernel(problem)
+        except UnsupportedError:  # the strides may be too large to address, and a kernel for compact arrays copies
+            if not (problem.lda or problem.ldb):
+                raise
+            kernel = self.kernel(problem := replace(problem, lda=None, ldb=None))
         kernel(a, b, d)
         if _address(d) != _address(result):
             result[...] = d.swapaxes(1, 2).reshape(shape)
@@ -292,7 +310,7 @@ def _like(array: Any, shape: tuple[int, ...]) -> Any:
     try:
         return array.new_empty(shape) if hasattr(array, "new_empty") else np.empty_like(array, order="C", shape=shape)
     except MemoryError:
-        raise UnsupportedError(f"A result of shape {shape} is too large for this machine's memory.") from None
+        raise MachineError(f"A result of shape {shape} is too large for this machine's memory.") from None
 
 
 def _address(array: Any) -> int:

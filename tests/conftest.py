@@ -63,6 +63,13 @@ def use_host(monkeypatch):
     return use
 
 
+@pytest.fixture
+def real_host(monkeypatch):
+    """For a test of what the processor or the system itself answers, whatever --host says."""
+    monkeypatch.setattr(machine, "_host", REAL_HOST)
+    return REAL_HOST
+
+
 @pytest.fixture(params=HOSTS)
 def any_host(request, use_host):
     """Each made-up host in turn, for tests that write kernels and run none."""

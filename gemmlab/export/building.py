@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.errors import KernelError, MachineError
 from gemmlab.export.cpu import name_flag, shared_name
 from gemmlab.machine import permitted_cores
 from gemmlab.targets.cpu import host
@@ -30,7 +30,7 @@ def shared_library(files: Mapping[str, str], prefix: str, triple: str) -> bytes:
         elif triple == host.baseline().triple and (cc := shutil.which("cc")):
             _run(folder, [cc, "-O3", "-shared", "-fPIC", "-pthread", name_flag(prefix, triple), *units, "-o", product])
         else:
-            raise UnsupportedError(f"No compiler for {triple} was found. Install one with `pip install ziglang`.")
+            raise MachineError(f"No compiler for {triple} was found. Install one with `pip install ziglang`.")
         return Path(folder, product).read_bytes()
 
 

@@ -7,7 +7,7 @@ ARGUMENT_MEANINGS = {
     "workspace": "partial sums; any contents",
     "flags": "zero before the first launch, and each launch leaves them zero",
     "trace": "for traced builds only",
-    "alpha": "multiplies op(A) op(B)",
+    "alpha": "multiplies op(A) op(B), which are read even where it is 0",
     "beta": "multiplies C",
     "dynamic": "StreamK 5 only: 0 static, 1 dynamic",
 }

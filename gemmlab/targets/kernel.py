@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError
 from gemmlab.kernels.listing import Listing
@@ -53,7 +55,16 @@ class Kernel(ABC):
     ) -> Any:
         """out = alpha·a·b + beta·out, where a is m×k and b is k×n. `dynamic` is StreamK 5's launch argument."""
         self._check(a, b, out, alpha, beta)
-        return self._run(a, b, out, float(alpha), float(beta), self._mode(dynamic))
+        dynamic = self._mode(dynamic)
+        if alpha == 0:  # as in BLAS, A and B are not read, so a NaN in them does not spread
+            return self._zeros(a, b) if out is None else _scaled(out, float(beta))
+        return self._run(a, b, out, float(alpha), float(beta), dynamic)
+
+    def _zeros(self, a: Any, b: Any) -> Any:
+        """A column-major result, on the device that holds the inputs."""
+        shape = (self.problem.batch, self.problem.n, self.problem.m)[-max(a.ndim, b.ndim) :]
+        on_gpu = getattr(a, "is_cuda", False)
+        return (a.new_zeros(shape) if on_gpu else np.zeros_like(a, order="C", shape=shape)).swapaxes(-1, -2)
 
     def trace(self, *, dynamic: bool | None = None) -> "pd.DataFrame":
         """Run a traced build on random data: a row for each phase of each work item, with its worker and times."""
@@ -103,6 +114,23 @@ class Kernel(ABC):
 
     def __repr__(self) -> str:
         return f"<Kernel for {self.problem}: {self.candidate}>"
+
+
+def _scaled(out: Any, beta: float) -> Any:
+    """beta·out in place, for an array of NumPy, CuPy or PyTorch. Where beta is 0 it is not read."""
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise InputError("out is read-only.")
+    if any(size > 1 and not stride for size, stride in zip(out.shape, element_strides(out), strict=True)):
+        raise InputError("out is broadcast, so several results would share one place.")
+    values = out.detach() if hasattr(out, "detach") else out
+    if beta == 0:
+        values[...] = 0
+    elif beta != 1 and hasattr(values, "mul_"):
+        values.mul_(beta)
+    elif beta != 1:  # in f32 at least, as the kernels do
+        factor = np.float64(beta) if type_name(values.dtype) == "f64" else np.float32(beta)
+        np.multiply(values, factor, out=values, dtype=factor.dtype, casting="unsafe")
+    return out
 
 
 def stored_strides(problem: Problem, matrix: str) -> tuple[int, int, int]:

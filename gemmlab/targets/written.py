@@ -1,16 +1,18 @@
 """A target with a kernel writer. Its space, its refusals and its solution names come from the writer's declarations."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any
 
-from gemmlab.errors import GemmlabError, InputError, UnsupportedError
+from gemmlab.errors import GemmlabError, InputError, MachineError, UnsupportedError
 from gemmlab.kernels.forks import Fork, Rule, complete
 from gemmlab.machine import permitted_cores
-from gemmlab.problem import Problem
+from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate, SearchSpace
+from gemmlab.targets import registry
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.kernel import Kernel
 
@@ -24,6 +26,8 @@ def rejections_on_all(target: Target, problems: Sequence[Problem], candidate: Ca
         if not (here := target.rejections(problem, candidate)):
             return {}
         broken = here | broken
+    if isinstance(target, WriterTarget):
+        target.require_within_reach(problems)
     return broken
 
 
@@ -31,9 +35,11 @@ class WriterTarget(Target):
     forks: Mapping[str, Fork]
     rules: Sequence[Rule[Any]]
     dtypes: tuple[str, ...]
+    largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
 
     def __init__(self) -> None:
         self._judged = lru_cache(maxsize=1 << 14)(self._judge)
+        self._oversize = lru_cache(maxsize=1 << 10)(self._find_oversize)
 
     @abstractmethod
     def plan(self, problem: Problem, values: Mapping[str, Any]) -> Hashable:
@@ -55,6 +61,7 @@ class WriterTarget(Target):
             raise InputError("A space is made for some problems: pass a list of at least one gl.Problem.")
         for problem in problems:
             self.require_writable(problem)
+        self.require_within_reach(problems)
         rules = partial(rejections_on_all, self, problems)
         lists = {name: fork.values for name, fork in self.forks.items()} | dict(self.values(problems))
         return SearchSpace(lists, rules=rules, meanings={name: fork.meaning for name, fork in self.forks.items()})
@@ -82,6 +89,27 @@ class WriterTarget(Target):
             rows, _, leading = problem.stored(matrix)
             if leading < rows:
                 raise InputError(f"{refusal}: {matrix.upper()} has {rows} rows in memory, but ld{matrix} is {leading}.")
+
+    def require_within_reach(self, problems: Sequence[Problem]) -> None:
+        """Refuse at once if all the problems are too large for every candidate, as no search could find one."""
+        if problems and all(map(self._oversize, problems)):
+            raise UnsupportedError(f"Target {self.name!r} cannot solve {problems[0]}: {self._oversize(problems[0])}")
+
+    def least_reach(self, problem: Problem) -> str | None:
+        """If even the tile that reaches least far across the strides cannot address them, the rule's arithmetic."""
+        return None
+
+    def _find_oversize(self, problem: Problem) -> str | None:
+        if problem.flops // 2 > MAX_SIZE * self.largest_iteration:
+            return f"the size is too large, as even the largest tile would take over {MAX_SIZE:,} iterations."
+        if arithmetic := self.least_reach(problem):
+            strides = {f"ld{matrix}": problem.stored(matrix)[2] for matrix in "abd"}
+            name = max(strides, key=strides.__getitem__)
+            return (
+                f"its stride {name} of {strides[name] * ELEMENT_BYTES[problem.dtype]:,} bytes is too large. Even the "
+                f"smallest tile {arithmetic}. Copy the matrix into a compact array, or cut the problem into parts."
+            )
+        return None
 
     def _judge(self, problem: Problem, values: tuple[Any, ...]) -> tuple[Any, dict[str, str]]:
         self.require_writable(problem)
@@ -133,6 +161,8 @@ class WriterTarget(Target):
         def build(job: Job) -> Measurement:
             try:
                 return Measurement("untimed", costs=self.built(job).resources)
+            except MachineError:
+                raise
             except GemmlabError as error:
                 return Measurement("failed", note=str(error))
 
@@ -144,6 +174,12 @@ class WriterTarget(Target):
         kernel = self.kernel(job.problem, job.candidate, source=job.source)
         _ = kernel.binary
         return kernel
+
+    def __reduce__(self) -> Any:
+        """A copy is made from the recipe, so it shares no caches, locks or measuring process."""
+        if recipe := self.recipe():
+            return partial(registry.target, **recipe), ()
+        return super().__reduce__()
 
     def __repr__(self) -> str:
         return f"<Target {self.device}>"

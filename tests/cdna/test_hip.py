@@ -37,7 +37,16 @@ def rocm(monkeypatch, tmp_path):
 
 def test_without_rocm_the_way_out_is_named(rocm, monkeypatch):
     monkeypatch.setattr(hip, "LIBRARY", "libabsent.so")
-    with pytest.raises(UnsupportedError, match=r"needs ROCm.*gfx942"):
+    with pytest.raises(UnsupportedError, match=r"(?s)needs ROCm.*Set ROCM_PATH.*gfx942"):
+        gl.target("hip")
+
+
+def test_a_runtime_that_is_there_and_does_not_load_is_named_with_its_error(rocm, monkeypatch, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libabsent.so.6").write_text("not a library")
+    monkeypatch.setattr(hip, "LIBRARY", "libabsent.so")
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    with pytest.raises(UnsupportedError, match=r"(?s)lib/libabsent\.so\.6: \w+.*Mend that installation"):
         gl.target("hip")
 
 

@@ -23,7 +23,7 @@ def saved(tmp_path):
     return save
 
 
-def test_each_thread_count_runs_on_its_first_cores(tmp_path):
+def test_each_thread_count_runs_on_its_first_cores(tmp_path, real_host):
     allowed = os.sched_getaffinity(0)
     if len(allowed) < 2:
         pytest.skip("needs two cores")

@@ -190,7 +190,7 @@ def test_the_header_and_the_manifest_list_each_kernel_once(folder):
         assert (folder / each["source"]).read_text().endswith(kernel.source)
 
 
-def test_a_cpu_without_the_instructions_gets_a_code_and_labels_stay_text(tmp_path, few_blocks, folder):
+def test_a_cpu_without_the_instructions_gets_a_code_and_labels_stay_text(tmp_path, few_blocks, folder, real_host):
     if gl.target("cpu").name != "avx2":
         pytest.skip("needs an x86 CPU without AVX-512")
     problem, label = gl.Problem(8, 8, 8), "x */ #error \\\n@ISA@ ??/\n"

@@ -126,6 +126,8 @@ def test_an_nvidia_description_is_what_the_launcher_tells_the_driver(nvidia, mon
         told.setdefault(name, []).append(arguments)
         if name == "cuOccupancyMaxActiveClusters":
             return 66
+        if name == "cuOccupancyMaxActiveBlocksPerMultiprocessor":
+            return 2
         return SimpleNamespace(getPtr=lambda: ctypes.addressof(encoded))
 
     def reserve(name, size):
@@ -134,6 +136,7 @@ def test_an_nvidia_description_is_what_the_launcher_tells_the_driver(nvidia, mon
 
     monkeypatch.setattr(launching, "api", lambda: cu)
     monkeypatch.setattr(launching, "call", call)
+    monkeypatch.setattr(launching, "card", lambda ordinal: SimpleNamespace(multiprocessors=132))
     monkeypatch.setattr(launching, "scratch_for", lambda *where: SimpleNamespace(reserve=reserve))
     for kernel, (_, launch) in nvidia:
         told.clear()

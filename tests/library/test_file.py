@@ -1,5 +1,10 @@
+import copy
+import mmap
+import multiprocessing
+import pickle
 import subprocess
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -169,3 +174,48 @@ def test_a_damaged_file_is_refused_with_the_place_and_the_cause(path, old, new, 
     path.write_text(VERSION_1.read_text().replace(old, new, 1))
     with pytest.raises(FormatError, match=message):
         gl.Library.load(path)
+
+
+def test_no_route_uses_an_edit_that_was_not_trusted(cpu, path, tmp_path, monkeypatch):
+    monkeypatch.setattr("gemmlab.export.cpu.BLOCKS", [(32, 32, 32)])
+    edit = cpu.kernel(PROBLEM, {}).source + '#error "the edit was assembled"\n'
+    gl.Library(cpu, {PROBLEM: {}}, sources={PROBLEM: edit}).save(path)
+    with warnings.catch_warnings(action="ignore"):
+        wary, own = gl.Library.load(path), gl.Library(cpu, {PROBLEM: {"DepthU": 16}})
+        wary.save(tmp_path / "again.yaml")
+        routes = [
+            gl.Library.load(path, target="cpu"),
+            gl.Library.load(tmp_path / "again.yaml"),
+            own.merge(wary, prefer="other"),
+            wary.merge(own, prefer="self").cut(1),
+            gl.Library(gl.target("cpu", threads=2), {}).merge(wary),
+            copy.deepcopy(wary),
+            pickle.loads(pickle.dumps(wary)),
+        ]
+    for library in routes:
+        assert library.to_frame()["edit"].tolist() == ["withheld"]
+        np.testing.assert_array_equal(library.matmul(X, W), X @ W)
+    files = routes[2].export(tmp_path / "out", also=[PROBLEM])
+    assert not any(b"the edit was assembled" in file.read_bytes() for file in files)
+    with pytest.raises(gl.GemmlabError, match="the edit was assembled"):
+        gl.Library.load(path, trust_edits=True).matmul(X, W)
+
+
+def test_a_library_that_has_run_can_be_sent_to_another_process(cpu):
+    library = gl.Library(cpu, {PROBLEM: {"DepthU": 16}})
+    library.matmul(X, W)
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        np.testing.assert_array_equal(pool.submit(library.matmul, X, W).result(), X @ W)
+    twin = copy.deepcopy(library)
+    twin.winners[PROBLEM]["DepthU"] = 8
+    assert (library.kernel(PROBLEM).plan.depth, twin.kernel(PROBLEM).plan.depth) == (16, 8)
+
+
+def test_rows_that_lie_2_gib_apart_are_copied(cpu):
+    pages = mmap.mmap(-1, 2**31 + 4096, flags=mmap.MAP_PRIVATE)  # only the pages that are touched take memory
+    x = np.ndarray((2, 64), "f4", pages, strides=(2**31, 4))
+    x[:] = X[:2]
+    library = gl.Library(cpu, {PROBLEM: {}})
+    for _ in range(2):
+        np.testing.assert_array_equal(library.matmul(x, W), X[:2] @ W)
+        np.testing.assert_array_equal(library.matmul(W.T, x.T), W.T @ X[:2].T)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.errors import KernelError, MachineError, UnsupportedError
 from gemmlab.targets.cdna.launch import pack
 
 LIBRARY = "libamdhip64.so"
@@ -56,26 +56,26 @@ class Card(NamedTuple):
 @cache
 def runtime() -> Any:
     folder = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
-    for path in (*sorted(folder.glob(f"{LIBRARY}*")), LIBRARY):
+    found, causes = sorted(folder.glob(f"{LIBRARY}*")), []
+    for path in (*found, LIBRARY):
         try:
             library = ctypes.CDLL(str(path))
             for name, arguments in SIGNATURES.items():
                 getattr(library, name).argtypes = arguments
         except (OSError, AttributeError) as error:
-            cause = error
+            causes.append(f"  {path}: {str(error).removeprefix(f'{path}: ')}")
         else:
             library.hipGetErrorString.restype = c_char_p
             return library
-    raise UnsupportedError(
-        f"Target 'hip' needs ROCm, and its runtime did not load ({cause}). Set ROCM_PATH, or work without a GPU on "
-        "the model and the emulator: gl.target('gfx942')."
-    )
+    mend = "Mend that installation or set ROCM_PATH" if found else f"There is none in {folder}. Set ROCM_PATH"
+    way_out = f"{mend}, or work without a GPU on the model and the emulator: gl.target('gfx942')."
+    raise UnsupportedError("\n".join(["Target 'hip' needs ROCm, and its runtime did not load:", *causes, way_out]))
 
 
 def call(name: str, *arguments: Any) -> None:
     if status := getattr(runtime(), name)(*arguments):
         if status == OUT_OF_MEMORY:
-            raise UnsupportedError("The GPU is out of memory.")
+            raise MachineError("The GPU is out of memory.")
         raise KernelError(f"{name} failed with error {status}: {runtime().hipGetErrorString(status).decode()}.")
 
 

@@ -94,6 +94,9 @@ class HipTarget(IsolatedTarget):
     def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
         return self._modelled.judge(problem, candidate)
 
+    def require_within_reach(self, problems: Sequence[Problem]) -> None:
+        self._modelled.require_within_reach(problems)
+
     def new_kernel(self, problem: Problem, values: Candidate, plan: Any, source: str | None) -> HipKernel:
         kernel = HipKernel(problem, self._modelled.new_kernel(problem, values, plan, source).candidate, plan, source)
         kernel.ordinal = self.ordinal

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from gemmlab.errors import GemmlabError, InputError, unknown
+from gemmlab.errors import GemmlabError, InputError, MachineError, unknown
 from gemmlab.formats.tensile_names import fork_parameters
+from gemmlab.kernels.cdna.arch import shapes
 from gemmlab.kernels.cdna.parameters import FORKS
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.rules import RULES
@@ -49,6 +50,8 @@ class CdnaTarget(WriterTarget):
     def __init__(self, part: Part) -> None:
         super().__init__()
         self.name, self.part = part.arch, part
+        # Registers hold a tile of at most 2¹⁷ sums, or 362², and LDS must hold its two operands' 2 bytes an element.
+        self.largest_iteration = 363 * part.lds_bytes / 4
         self._ranked, self._fault = lru_cache(256)(self._rank), lru_cache(1024)(self._emulate)
 
     @property
@@ -77,6 +80,11 @@ class CdnaTarget(WriterTarget):
         values = complete(self.forks, _with_tuples(candidate))
         malformed = self.forks["MatrixInstruction"].objection(values["MatrixInstruction"])
         return super().solution(values) if malformed else names.encode(values)
+
+    def least_reach(self, problem: Problem) -> str | None:
+        depth = min(depth for _, depth in shapes(self.name, problem.dtype))
+        smallest = {"MatrixInstruction": [16, 16, depth, 1, 1, 1, 1, 1, 1], "DepthU": depth}
+        return self.rejections(problem, smallest).get("span")
 
     def candidate(self, solution: str) -> Candidate:
         """The candidate behind a solution's name."""
@@ -113,6 +121,8 @@ class CdnaTarget(WriterTarget):
         for job in jobs:
             try:
                 yield self._score(job) if job.source is None else self._check_edit(job)
+            except MachineError:
+                raise
             except GemmlabError as error:
                 yield Measurement("failed", note=str(error))
 
@@ -148,6 +158,8 @@ class CdnaTarget(WriterTarget):
     def _emulate(self, problem: Problem, values: tuple[tuple[str, Any], ...]) -> Measurement | None:
         try:
             kernel: Any = self.built(Job(problem, dict(values)))
+        except MachineError:
+            raise
         except GemmlabError as error:
             return Measurement("failed", note=str(error))
         fault = verify.fault(kernel, alpha=1.5, beta=-0.5)

@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from typing import Any
 
-from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.errors import KernelError, MachineError
 from gemmlab.targets.cpu import host
 from gemmlab.targets.toolchain import build, find_zig
 
@@ -27,7 +27,7 @@ def _commands(triple: str) -> list[list[str]]:
         return [[zig, "clang", f"--target={triple}", "-c", SOURCE, "-o", OBJECT], [zig, *link]]
     if triple == host.baseline().triple and (cc := shutil.which("cc")):
         return [[cc, "-shared", *([] if macos else ["-nostdlib"]), SOURCE, "-o", SHARED]]
-    raise UnsupportedError(f"No assembler for {triple} was found. Install one with `pip install ziglang`.")
+    raise MachineError(f"No assembler for {triple} was found. Install one with `pip install ziglang`.")
 
 
 def assemble(source: str, *, triple: str | None = None) -> bytes:

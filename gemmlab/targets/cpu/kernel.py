@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import UnsupportedError
+from gemmlab.errors import MachineError
 from gemmlab.kernels.cpu import writer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.listing import Listing
@@ -35,6 +35,10 @@ class CpuKernel(Kernel):
     ) -> None:
         super().__init__(plan.problem, candidate, plan, source)
         self._cores, self._require_device, self._thread = cores, require, threading.local()
+
+    def __reduce__(self) -> Any:
+        """A copy loads its own code."""
+        return type(self), (self.candidate, self.plan, self._edited, self._cores, self._require_device)
 
     def write(self, *, traced: bool = False) -> Listing:
         return writer.write(self.plan, traced=traced)
@@ -77,7 +81,7 @@ class CpuKernel(Kernel):
                 d = stored_copy(out, problem, "d", fill=bool(beta))
             a, b = stored_copy(a, problem, "a"), stored_copy(b, problem, "b")
         except MemoryError:
-            raise UnsupportedError(f"{problem} is too large for this machine's memory.") from None
+            raise MachineError(f"{problem} is too large for this machine's memory.") from None
         launch.point_at(a, b, d)
         launch.scale(alpha, beta)
         launch.set(dynamic=dynamic)
@@ -106,7 +110,7 @@ class CpuKernel(Kernel):
         try:
             a, b, d = (stored_array(self.problem, matrix, random) for matrix in "abd")
         except MemoryError:
-            raise UnsupportedError(f"{self.problem} is too large for this machine's memory.") from None
+            raise MachineError(f"{self.problem} is too large for this machine's memory.") from None
         launch.point_at(a, b, d)
         launch.set(trace=rows.ctypes.data, dynamic=dynamic)
         ticks, began = runtime().clock(), time.perf_counter()

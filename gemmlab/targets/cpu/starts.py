@@ -36,7 +36,9 @@ TILES = {
         narrow=((4, 5), (3, 7), (5, 4), (4, 4), (2, 8)),
     ),
 }
-LAST_RESORT = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}  # the least reach into huge strides
+# The least reach into huge strides: outer products cross fewer of them along K, and dot products along M.
+_SMALLEST = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}
+LAST_RESORTS: tuple[Candidate, ...] = (_SMALLEST, _SMALLEST | {"VectorAxis": "K", "PackB": 1})
 CACHE_TILES = (256, 512, 1024)
 SPARE_TILES = 4  # for each thread, at most, so that one that is held up leaves some to the others
 SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")

@@ -86,7 +86,11 @@ class CpuTarget(IsolatedTarget):
 
     def starts(self, problem: Problem) -> list[Candidate]:
         suggested = self.distinct(problem, starts.suggest(self.isa, problem, self.threads))
-        return suggested or self.distinct(problem, [starts.LAST_RESORT])
+        return suggested or self.distinct(problem, starts.LAST_RESORTS)
+
+    def least_reach(self, problem: Problem) -> str | None:
+        sentences = [self.rejections(problem, each).get("displacement") for each in starts.LAST_RESORTS]
+        return sentences[0] if all(sentences) else None
 
     def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
         if problem.dtype not in self.dtypes:

@@ -7,13 +7,16 @@ import re
 import shutil
 import subprocess
 import tempfile
+import warnings
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.errors import KernelError, MachineError, UnsupportedError
 from gemmlab.targets.cuda import driver
 from gemmlab.targets.object_files import code_bytes
+
+TOO_OLD = re.compile(r"Unsupported \.(version|target).*|Value 'sm_\w+' is not defined for option.*")  # in ptxas's words
 
 
 class Cubin(NamedTuple):
@@ -41,13 +44,24 @@ def find_tool(name: str) -> str | None:
 
 
 def compile_ptx(source: str, arch: str, ordinal: int | None) -> Cubin | None:
-    """None if there is neither ptxas nor a GPU, whose number is `ordinal`."""
+    """None if there is neither a ptxas that is recent enough nor a GPU, whose number is `ordinal`."""
     if ptxas := find_tool("ptxas"):
-        with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
-            Path(folder, "kernel.ptx").write_text(source, encoding="ascii", errors="replace")
-            report = _run([ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"], folder, "assemble")
-            return Cubin(Path(folder, "kernel.cubin").read_bytes(), report)
+        try:
+            return _compile_with(ptxas, source, arch)
+        except KernelError as error:
+            if not (complaint := TOO_OLD.search(str(error))):
+                raise
+            if ordinal is None:
+                message = f"{ptxas} is too old for these kernels, so they get no machine code: {complaint[0]}"
+                warnings.warn(message, stacklevel=1)
     return None if ordinal is None else compile_in_driver(source, ordinal)
+
+
+def _compile_with(ptxas: str, source: str, arch: str) -> Cubin:
+    with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
+        Path(folder, "kernel.ptx").write_text(source, encoding="ascii", errors="replace")
+        report = _run([ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"], folder, "assemble")
+        return Cubin(Path(folder, "kernel.cubin").read_bytes(), report)
 
 
 def compile_in_driver(source: str, ordinal: int) -> Cubin:
@@ -65,6 +79,10 @@ def compile_in_driver(source: str, ordinal: int) -> Cubin:
             return Cubin(ctypes.string_at(int(address), size), log.partition(b"\0")[0].decode())
         except KernelError as error:
             complaint = errors.partition(b"\0")[0].decode() or str(error)
+            if isinstance(error, MachineError) or "out of memory" in str(error):
+                raise MachineError(str(error)) from None
+            if "UNSUPPORTED_PTX_VERSION" in str(error):
+                raise MachineError(f"The NVIDIA driver is too old for this kernel. Upgrade it.\n{complaint}") from None
             raise KernelError(f"The listing does not assemble:\n{complaint}") from None
         finally:
             api.cuLinkDestroy(link)

@@ -15,7 +15,7 @@ from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
 from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cuda import utilities
 from gemmlab.targets.cuda.description import FORMATS, KERNEL, MAP_BYTES, geometry, tensor_map
-from gemmlab.targets.cuda.driver import api, call
+from gemmlab.targets.cuda.driver import api, call, card
 from gemmlab.targets.cuda.memory import scratch_for, temporary
 from gemmlab.targets.cuda.views import View
 from gemmlab.targets.kernel import stored_elements
@@ -30,23 +30,34 @@ class Launcher:
         self.plan, self.ordinal, self._function = plan, ordinal, call("cuModuleGetFunction", module, KERNEL.encode())
         limit = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call("cuFuncSetAttribute", self._function, limit, plan.shared_bytes)
-        if plan.waits and plan.ranks > 1:
+        if plan.waits:
             self._require_residency()
         self._flag_bytes, self._workspace_bytes = plan.flag_bytes, plan.workspace_bytes
         # Encoding a tensor map takes longer than a launch, and programs use the same addresses over and over.
         self._arguments, self._config = lru_cache(KEPT_ARGUMENTS)(self._pack), lru_cache(64)(self._configure)
 
     def _require_residency(self) -> None:
-        """How many clusters fit depends on which multiprocessors a chip has, and only the driver knows that."""
-        config, size, needed = self._configure(0), api().CUlaunchAttribute(), self.plan.schedule.workers
+        """Workers that wait for each other would hang unless all run at once. Only the driver knows how many can."""
+        plan, needed = self.plan, self.plan.schedule.workers
+        room = self._resident_clusters() if plan.ranks > 1 else self._resident_workgroups()
+        if room < needed:
+            workers = f"clusters of {plan.ranks}" if plan.ranks > 1 else "workgroups"
+            raise UnsupportedError(
+                f"This kernel's {needed} {workers} wait for each other, and this GPU runs only "
+                f"{room} at once. Lower GlobalSplitU or StreamKGrid, or tune on this GPU."
+            )
+
+    def _resident_workgroups(self) -> int:
+        shape = self.plan.threads, self.plan.shared_bytes
+        each = call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self._function, *shape)
+        return each * card(self.ordinal).multiprocessors
+
+    def _resident_clusters(self) -> int:
+        config, size = self._configure(0), api().CUlaunchAttribute()
         size.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         size.value.clusterDim.x, size.value.clusterDim.y, size.value.clusterDim.z = geometry(self.plan)["cluster"]
         config.attrs, config.numAttrs = [size], 1
-        if (room := call("cuOccupancyMaxActiveClusters", self._function, config)) < needed:
-            raise UnsupportedError(
-                f"This kernel's {needed} clusters of {self.plan.ranks} wait for each other, and this GPU runs only "
-                f"{room} at once. Lower GlobalSplitU or StreamKGrid, or tune on this GPU."
-            )
+        return call("cuOccupancyMaxActiveClusters", self._function, config)
 
     def multiply(self, a: View, b: View, d: View, stream: int, alpha: float, beta: float, dynamic: bool) -> None:
         problem, addresses = self.plan.problem, []

@@ -82,6 +82,7 @@ class CudaTarget(IsolatedTarget):
     batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
     slowest_gflops = 1000.0
+    largest_iteration = 4 * 256 * 256 * 256  # a cluster's tiles, each of all the registers, at the greatest DepthU
 
     def __init__(self, gpu: Gpu, ordinal: int, card: driver.Card | None, timeout: float | None) -> None:
         super().__init__(timeout)
