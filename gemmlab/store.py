@@ -3,6 +3,9 @@
 The file uses a rollback journal, not a write-ahead log: it works on network disks, and between two
 commits it is complete by itself, even after a kill. SQLite notices damage to its own structure but not to
 the values in it, so every row ends in a checksum.
+
+Format 1 lacks the last three columns of a measurement and the facts `searched`, `first` and `carried`. It is read as
+it is, and the first commit to it writes the whole study again in the present format.
 """
 
 import gc
@@ -12,25 +15,27 @@ import sqlite3
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from gemmlab.errors import InputError, StudyError
+from gemmlab.studies import locking
 from gemmlab.studies.history import Entry, History, Row
-from gemmlab.studies.locking import locked
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"GEMM")
 _BUSY_SECONDS = 60  # a reader and the writer take turns
 _SMALLEST_FILE = 512  # one page; SQLite would take some shorter files for empty ones
+_MAGIC = b"SQLite format 3\0"
 
 _TABLES = {
     "facts": "name TEXT PRIMARY KEY, value TEXT",
     "generations": "id INTEGER PRIMARY KEY, proposals TEXT",
     "entries": "id INTEGER PRIMARY KEY, solution TEXT, candidate TEXT, source TEXT",
     "measurements": "id INTEGER PRIMARY KEY, entry INTEGER, task INTEGER, generation INTEGER, heat INTEGER, "
-    "status TEXT, gflops REAL, us REAL, spread REAL, costs TEXT, note TEXT",
+    "status TEXT, gflops REAL, us REAL, spread REAL, costs TEXT, note TEXT, "
+    "estimate_us REAL, stalled REAL, disturbed INTEGER",
 }
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
@@ -57,7 +62,13 @@ class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
             raise InputError(f"path names a study file, such as 'run.gemmlab'; got {path!r}.")
-        self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        try:
+            self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        except FileNotFoundError:
+            raise StudyError(f"The working folder was deleted, so {path} names no file. Give a full path.") from None
+        self.behind = False  # whether the last save failed, so that the history may have more than the file
+        self._locks = ExitStack()
+        self._locked: os.stat_result | None = None  # the file that is being written
         self._connection: sqlite3.Connection | None = None
         self._author = uuid.uuid4().hex
         self._seen: str | None = None  # the revision that `read` gave
@@ -66,18 +77,18 @@ class Store:
     @_no_collection()
     def read(self) -> History | None:
         """The history as last committed, or None where there is no file or an empty one."""
-        with self._explained("read"):
+        with self._explained("read"), locking.guard:
             if not self._exists():
                 return None
             with closing(self._connect("rw")) as connection:
                 connection.execute("BEGIN")
-                if not self._has_tables(connection):
+                if not (version := self._format(connection)):
                     return None
                 if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                     raise self._damaged("its pages do not add up")
                 tables = {table: connection.execute(f"SELECT * FROM {table}").fetchall() for table in _TABLES}
         try:
-            history = _parse(tables)
+            history = _parse(tables, version)
             self._seen = _json(history.facts.pop("revision"))
         except (ValueError, TypeError, KeyError) as error:
             raise self._damaged(str(error)) from error
@@ -86,40 +97,92 @@ class Store:
 
     def changed(self) -> bool:
         """Whether someone else has written since this store last read or wrote."""
-        with self._explained("read"):
+        with self._explained("read"), locking.guard:
             if not self._exists():
                 return False
             with closing(self._connect("rw")) as connection:
-                if not self._has_tables(connection):
-                    return False
-                found = connection.execute("SELECT value FROM facts WHERE name = 'revision'").fetchone()
-        return found is None or (found[0] != self._seen and self._author not in found[0])
+                return bool(self._format(connection)) and self._is_anothers(connection)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Be the only writer, or raise StudyError."""
-        with locked(self.path):
+        with locking.name_locked(self.path), self._locks:
             try:
+                with self._explained("write"):
+                    if self._exists():
+                        self._lock_file()
                 yield
             finally:
                 if self._connection:
                     self._connection.close()
-                    self._connection = None
+                self._connection = self._locked = None
 
     def save(self, history: History) -> None:
         """Commit what is new, all or nothing. After a failure the next save makes up for it."""
-        with self._explained("write"):
-            if self._connection is None:
-                self._exists()
-                self._connection = self._connect("rwc")
-            with self._connection as connection:
-                connection.execute("BEGIN IMMEDIATE")
-                if not self._has_tables(connection):
-                    self._saved = {}
-                    for statement in _SCHEMA:
-                        connection.execute(statement)
-                written = self._append(connection, history)
+        try:
+            with self._explained("write"):
+                self._commit(history)
+        except StudyError:
+            self.behind = True
+            raise
+        self.behind = False
+
+    def create(self, history: History, *, overwrite: bool) -> None:
+        """Write a whole history to a new file, which takes the place of any old one only once it is complete."""
+        with locking.name_locked(self.path), ExitStack() as old, self._explained("write"):
+            if self.path.is_dir():
+                raise StudyError(f"{self.path} is a folder. Name a study file, such as 'run.gemmlab'.")
+            if self.path.exists():
+                if self.path.stat().st_size and not overwrite:
+                    raise StudyError(f"{self.path} exists already. Choose another path, or pass overwrite=True.")
+                if not self.path.is_file():
+                    raise StudyError(f"{self.path} is not a file. Name a study file, such as 'run.gemmlab'.")
+                old.enter_context(locking.file_locked(self.path))
+            draft = self.path.with_name(f".{self._author}.gemmlab")
+            try:
+                with closing(sqlite3.connect(draft, isolation_level=None)) as connection, connection:
+                    connection.execute("BEGIN")
+                    self._create_tables(connection)
+                    self._saved = self._append(connection, history)
+                # SQLite would apply a journal that a killed writer left to whichever file has its name.
+                self.path.with_name(self.path.name + "-journal").unlink(missing_ok=True)
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _commit(self, history: History) -> None:
+        if self._locked and not (self.path.exists() and os.path.samestat(self._locked, self.path.stat())):
+            raise StudyError(
+                f"{self.path} was deleted, moved or replaced during the run. Nothing measured is lost: "
+                "study.save(path) writes all of it to a file again."
+            )
+        if self._connection is None:
+            self._connection = self._connect("rwc")
+            self._lock_file()
+        with self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            version = self._format(connection)
+            if version and self._is_anothers(connection):  # where the locks could not keep a second writer out
+                raise diverged(self.path)
+            if version < FORMAT:
+                self._create_tables(connection)
+            written = self._append(connection, history)
         self._saved |= written
+
+    def _lock_file(self) -> None:
+        if self._locked is None:
+            self._locks.enter_context(locking.file_locked(self.path))
+            self._locked = self.path.stat()
+
+    def _create_tables(self, connection: sqlite3.Connection) -> None:
+        self._saved = {}
+        for statement in (*(f"DROP TABLE IF EXISTS {table}" for table in _TABLES), *_SCHEMA):
+            connection.execute(statement)
+
+    def _is_anothers(self, connection: sqlite3.Connection) -> bool:
+        """Whether the file's latest commit is neither this store's nor the one that it read."""
+        found = connection.execute("SELECT value FROM facts WHERE name = 'revision'").fetchone()
+        return found is None or (found[0] != self._seen and self._author not in found[0])
 
     def _append(self, connection: sqlite3.Connection, history: History) -> dict[Any, Any]:
         entries, rows, generations = (
@@ -133,7 +196,10 @@ class Store:
             (i, entry.solution, _json(entry.candidate), entry.source)
             for i, entry in enumerate(history.entries[entries:], entries)
         ]
-        new_rows = [(i, *row[:-2], _json(row.costs), row.note) for i, row in enumerate(history.rows[rows:], rows)]
+        new_rows = [
+            (i, *row[:8], _json(row.costs), row.note, row.estimate_us, row.stalled, int(row.disturbed))
+            for i, row in enumerate(history.rows[rows:], rows)
+        ]
         if facts or texts or new_entries or new_rows:
             sizes = [len(history.facts) + 2, len(history.generations), len(history.entries), len(history.rows)]
             stamped = facts | {"revision": f"{self._author} {uuid.uuid4().hex}", "sizes": sizes}
@@ -150,7 +216,7 @@ class Store:
         if not self.path.is_file():
             raise StudyError(f"{self.path} is not a file. Name a study file, such as 'run.gemmlab'.")
         if 0 < self.path.stat().st_size < _SMALLEST_FILE:
-            raise self._damaged("it is too short")
+            raise self._unreadable("it is too short")
         return True
 
     def _connect(self, mode: str) -> sqlite3.Connection:
@@ -158,13 +224,14 @@ class Store:
         uri = f"{self.path.as_uri()}?mode={mode}"
         return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
 
-    def _has_tables(self, connection: sqlite3.Connection) -> bool:
+    def _format(self, connection: sqlite3.Connection) -> int:
+        """The file's format version, or 0 for an empty file."""
         application, version, schema = (
             connection.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("application_id", "user_version", "schema_version")
         )
         if (application, version, schema) == (0, 0, 0):
-            return False
+            return 0
         if application != APPLICATION_ID:
             raise StudyError(f"{self.path} is a database, but not a gemmlab study. Choose another path.")
         if version > FORMAT:
@@ -172,7 +239,20 @@ class Store:
                 f"{self.path} has study format {version}, which is newer than this gemmlab reads ({FORMAT}). "
                 "Upgrade gemmlab to open it."
             )
-        return True
+        if version < 1:
+            raise self._damaged("it has no format version")
+        return int(version)
+
+    def _unreadable(self, cause: str) -> StudyError:
+        """For a file that SQLite does not accept, which is usually a healthy file of another kind."""
+        with locking.guard, self.path.open("rb") as file:
+            start = file.read(len(_MAGIC))
+        if _MAGIC.startswith(start) or self.path.suffix == ".gemmlab":
+            return self._damaged(cause)
+        return StudyError(
+            f"{self.path} is not a gemmlab study, and was left as it is. gl.read_bench opens benchmark results, "
+            "gl.read_config a Tensile config, and gl.Library.load a library."
+        )
 
     def _damaged(self, cause: str) -> StudyError:
         return StudyError(
@@ -186,11 +266,22 @@ class Store:
             yield
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-            broken = code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+            if code == sqlite3.SQLITE_NOTADB:
+                raise self._unreadable(str(error)) from error
+            broken = code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT)
             if broken and not isinstance(error, OSError):
                 raise self._damaged(str(error)) from error
-            way_out = " Nothing measured is lost: free some space or allow writing, then step again."
-            raise StudyError(f"Cannot {verb} {self.path}: {error}.{way_out * (verb == 'write')}") from error
+            message = f"Cannot {verb} {self.path}: {error}."
+            if verb == "write":
+                message += " Nothing measured is lost: free some space or allow writing, or use study.save(path)."
+            raise StudyError(message) from error
+
+
+def diverged(path: Path) -> StudyError:
+    return StudyError(
+        f"Another run has written to {path}, and this one has measurements that the file lacks. "
+        "The file was left as it is. Keep these with study.save(path), under another name."
+    )
 
 
 def _json(value: Any) -> str:
@@ -201,7 +292,7 @@ def _checksum(row: tuple[Any, ...]) -> int:
     return zlib.crc32((("%s\0" * len(row)) % row).encode())
 
 
-def _parse(tables: dict[str, list[Any]]) -> History:
+def _parse(tables: dict[str, list[Any]], version: int) -> History:
     """Raises ValueError, TypeError or KeyError where the tables are not as they were written."""
     for table, rows in tables.items():
         if changed := next((row for row in rows if _checksum(row[:-1]) != row[-1]), None):
@@ -210,11 +301,17 @@ def _parse(tables: dict[str, list[Any]]) -> History:
     if facts.pop("sizes", None) != list(map(len, tables.values())):
         raise ValueError("some of its rows are missing")
     entries, rows = tables["entries"], tables["measurements"]
+    if version == 1:
+        facts |= {"searched": [list(range(len(facts["problems"])))], "first": 0, "carried": []}
+        rows = [(*row[:-1], None, None, 0) for row in rows]
     candidates, costs = _values([entry[2] for entry in entries]), _values([row[9] for row in rows])
     return History(
         facts,
         [Entry(entry[1], candidate, entry[3]) for entry, candidate in zip(entries, candidates, strict=True)],
-        [Row._make((*row[1:9], cost, row[10])) for row, cost in zip(rows, costs, strict=True)],
+        [
+            Row._make((*row[1:9], cost, *row[10:13], bool(row[13]), False))
+            for row, cost in zip(rows, costs, strict=True)
+        ],
         [generation[1] for generation in tables["generations"]],
     )
 

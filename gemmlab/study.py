@@ -17,7 +17,7 @@ from gemmlab.problem import Problem
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate, SearchSpace
-from gemmlab.studies import building, progress, ranking, running, versus
+from gemmlab.studies import building, notices, progress, ranking, running, versus
 from gemmlab.studies.arguments import as_problems
 from gemmlab.studies.history import History, Row
 from gemmlab.studies.limits import DEFAULT_SECONDS, Limits
@@ -60,8 +60,10 @@ class Study:
         path: PathLike | None = None,
         settings: Mapping[str, Any] | None = None,
         client: Any = None,
+        trust_edits: bool = False,
     ) -> None:
         self._session = Session.start(problems, target, space, backend, seed, path, settings, client)
+        self._opened(trust_edits)
 
     @classmethod
     def open(
@@ -73,9 +75,27 @@ class Study:
         backend: type[Backend] | None = None,
         settings: Mapping[str, Any] | None = None,
         client: Any = None,
+        trust_edits: bool = False,
     ) -> Self:
-        """Read a saved study, even during a run. To step it, pass again whatever held your own functions."""
-        return cls._of(Session.open(path, target, space, backend, settings, client))
+        """Read a saved study, even during a run. To step it, pass again whatever held your own functions.
+
+        Edited listings in the file are code, and are not run unless you pass `trust_edits=True`.
+        """
+        study = cls._of(Session.open(path, target, space, backend, settings, client))
+        study._opened(trust_edits)
+        return study
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the whole study to a file, and go on writing there. A file that it had before is left as it is."""
+        self._session.save_as(path, overwrite=overwrite)
+
+    def reset(self) -> None:
+        """Start the search afresh. Every measurement is kept, and a candidate that comes up again keeps its score."""
+        self._session.reset()
+
+    def trust_edits(self) -> None:
+        """Agree to run the edited listings that the study has now, wherever they came from."""
+        self._session.setup.trust_edits()
 
     def restarted(self, *, problems: Iterable[Problem] | None = None) -> Self:
         """A new study, with no file and nothing measured, set up as this one is now, or for other problems."""
@@ -90,7 +110,9 @@ class Study:
 
         Setting `stop` ends it after the measurement in flight. `watch()` is called after each candidate.
         """
+        first = len(self._history.rows)
         number = running.step(self._session, self._session.followed(Limits(stop=stop, watch=watch)))
+        self._warn("busy", notices.busy(self._history.rows[first:]))
         return self._table([] if number is None else [row for row in self._rows() if row.generation == number])
 
     def run(
@@ -109,8 +131,14 @@ class Study:
         return self._run(Limits(budget, seconds, stop, watch), progress)
 
     def confirm(self, *, stop: threading.Event | None = None) -> pd.DataFrame:
-        """Time the finalists again, as `run` does at its end, and return `best()`."""
-        running.conclude(self._session, Limits(stop=stop))
+        """Time the finalists again, as `run` does at its end, and return `best()`.
+
+        A winner that is confirmed already stays, unless its timing was disturbed or a doubtful row seems faster.
+        """
+        self._warn("edits", notices.edits(self.withheld))
+        first = len(self._history.rows)
+        running.conclude(self._session, self._session.followed(Limits(stop=stop)))
+        self._warn("busy", notices.busy(self._history.rows[first:]))
         return self.best()
 
     def measure(self, candidate: Candidate, *, source: str | None = None, name: str | None = None) -> pd.DataFrame:
@@ -150,7 +178,12 @@ class Study:
 
     @property
     def problems(self) -> list[Problem]:
-        return list(self._history.problems)
+        """Set it to add or remove problems. Every row is kept, and those of a removed problem stay in `results`."""
+        return self._history.problems
+
+    @problems.setter
+    def problems(self, problems: Problem | Iterable[Problem]) -> None:
+        self._session.edit_problems(as_problems(problems))
 
     @property
     def target(self) -> Target:
@@ -159,6 +192,29 @@ class Study:
     @property
     def path(self) -> Path | None:
         return self._session.store.path if self._session.store else None
+
+    @property
+    def saved(self) -> bool:
+        """Whether the study has a file, and that holds all that was measured."""
+        store = self._session.store
+        return store is not None and not store.behind and store.path.exists()
+
+    @property
+    def withheld(self) -> list[str]:
+        """The solutions whose edited listings came from a file, and are not run until `trust_edits()`."""
+        setup, entries = self._session.setup, self._history.entries[:]
+        return [entry.solution for index, entry in enumerate(entries) if entry.source and setup.withheld(index)]
+
+    @property
+    def notices(self) -> dict[str, str]:
+        """What to know before trusting the figures, by kind: "busy", "implausible" and "edits"."""
+        rows = self._history.active_rows()
+        found = {
+            "busy": notices.busy(rows),
+            "implausible": notices.implausible(rows),
+            "edits": notices.edits(self.withheld),
+        }
+        return {kind: text for kind, text in found.items() if text}
 
     @property
     def about(self) -> dict[str, Any]:
@@ -183,7 +239,7 @@ class Study:
 
     @property
     def revision(self) -> tuple[int, ...]:
-        """A value that changes whenever the results, the generations, the space or the settings do."""
+        """A value that changes whenever the results, the generations, the problems, the space or the settings do."""
         history, facts = self._history, self._history.facts
         lists: tuple[Sized, ...] = (
             history.rows,
@@ -191,8 +247,9 @@ class Study:
             facts["spaces"],
             facts["settings"],
             facts["injected"],
+            facts["searched"],
         )
-        return (*map(len, lists), facts["told"], hash(tuple(history.generations[-1:])))
+        return (*map(len, lists), facts["told"], facts["first"], hash(tuple(history.generations[-1:])))
 
     @property
     def pace(self) -> float | None:
@@ -208,6 +265,11 @@ class Study:
     def generations(self) -> int:
         """How many have been proposed. The last may be unfinished."""
         return len(self._history.generations)
+
+    @property
+    def first_generation(self) -> int:
+        """The generation with which the present search began: 0, or a later one after a reset or new problems."""
+        return int(self._history.facts["first"])
 
     def generation(self, number: int = -1) -> Generation:
         """A generation's proposals. They are numbered from 0, and -1 is the latest."""
@@ -236,7 +298,7 @@ class Study:
 
     def best(self) -> pd.DataFrame:
         """The winner on each problem and device. One on which nothing ran correctly has no row."""
-        return self._table(ranking.winners(self._history.rows[:]))
+        return self._table(ranking.winners(self._history.active_rows()))
 
     def champions(self) -> pd.DataFrame:
         """The rows of the backend's own choice at the last confirmation, less any that failed one."""
@@ -246,7 +308,8 @@ class Study:
 
     def pareto(self, cost: str | Problem | None = None, *, dominated: bool = False) -> pd.DataFrame:
         """On each problem and device, the candidates that no other beats in both GFLOPS and `cost`."""
-        return pareto(self._table(self._standings()), cost, dominated=dominated)
+        rows = [row for row in self._standings() if not row.impossible]
+        return pareto(self._table(rows), cost, dominated=dominated)
 
     def candidate(self, solution: str) -> Candidate:
         """The exact candidate behind a name in the `solution` column."""
@@ -269,7 +332,7 @@ class Study:
             raise InputError(f"This study has a winner for each device. Pass device=, one of: {', '.join(devices)}.")
         if device is not None and device not in devices:
             raise InputError(unknown("device", device, devices))
-        won = {history.tasks[row.task]: history.entries[row.entry] for row in ranking.winners(history.rows[:])}
+        won = {history.tasks[row.task]: history.entries[row.entry] for row in ranking.winners(history.active_rows())}
         return {task.problem: entry.solution for task, entry in won.items() if device in (None, task.device)}
 
     def versus_vendor(
@@ -284,10 +347,12 @@ class Study:
         wanted = self.problems if problems is None else as_problems(problems)
         if strangers := [problem for problem in wanted if problem not in self._history.problems]:
             raise InputError(f"This study has no problem {strangers[0]}. Take them from study.problems.")
+        withheld = self.withheld
+        self._warn("edits", notices.edits([winner for winner in winners.values() if winner in withheld]))
         jobs = (
             (winner, Job(problem, self.candidate(winner), source=self.source(winner)))
             for problem in wanted
-            if (winner := winners.get(problem)) and not (stop and stop.is_set())
+            if (winner := winners.get(problem)) and winner not in withheld and not (stop and stop.is_set())
         )
         try:
             return versus.versus_vendor(target, jobs)
@@ -303,11 +368,11 @@ class Study:
         from gemmlab.libraries.contents import defaults_of
         from gemmlab.libraries.cutting import with_calls
         from gemmlab.libraries.gathering import gather
-        from gemmlab.libraries.placing import recorded_target
+        from gemmlab.libraries.placing import recorded_target, sealed
         from gemmlab.library import Library
 
         if not self.winners(device=device):
-            task = next(index for index, task in enumerate(self._history.tasks) if device in (None, task.device))
+            task = next(task for task in self._history.active if device in (None, self._history.tasks[task].device))
             raise StudyError(f"There is no winner to make a library of. {progress.why_no_winner(self._history, task)}")
         facts = self._history.facts
         device = device or facts["devices"][0]
@@ -316,6 +381,10 @@ class Study:
         except UnsupportedError:  # the GPU is not in this machine, but its kernels can still be written
             target = recorded_target(facts["target"], facts["description"], device)
         contents = gather(self._history, device, defaults_of(target))
+        withheld = self.withheld
+        untrusted = {p: contents.entries[p] for p, winner in self.winners(device=device).items() if winner in withheld}
+        untrusted = dict(sealed(replace(contents, entries=untrusted), target).entries)
+        contents = replace(contents, entries={**contents.entries, **untrusted})
         contents = contents if calls is None else with_calls(contents, calls)
         # On a cluster, only a worker can name the device of the user's own target.
         return (Library._placed if target.recipe() else Library._of)(contents, target)
@@ -354,24 +423,45 @@ class Study:
         asked = limits.seconds
         if limits.budget is None and asked is None:
             limits = replace(limits, seconds=DEFAULT_SECONDS * len(self._history.problems))
+        self._warn("edits", notices.edits(self.withheld), depth=4)
+        first = len(self._history.rows)
         running.run(self._session, self._session.followed(limits), show)
+        new = self._history.rows[first:]
+        self._warn("busy", notices.busy(new), depth=4)
+        if any(row.impossible for row in new):
+            self._warn("implausible", notices.implausible(self._history.active_rows()), depth=4)
         if asked is not None and self.stopped == "seconds":
             count = progress.counted(self.measured, "candidate")
             warnings.warn(
                 f"The search is partial: it reached its time limit of {asked:g} s with {count}.", stacklevel=3
             )
-        history = self._history
-        lost = {row.task for row in history.rows} - {row.task for row in ranking.winners(history.rows)}
+        history, rows = self._history, self._history.active_rows()
+        lost = {row.task for row in rows} - {row.task for row in ranking.winners(rows)}
         if lost:
             others = f" ({progress.counted(len(lost) - 1, 'other problem')} too)" if len(lost) > 1 else ""
             warnings.warn(progress.why_no_winner(history, min(lost)) + others, stacklevel=3)
         return self
 
+    def _opened(self, trust_edits: bool) -> None:
+        if trust_edits is True:
+            self.trust_edits()
+        if any(row.impossible for row in self._history.rows):
+            self._warn("implausible", notices.implausible(self._history.active_rows()), depth=4)
+
+    def _warn(self, kind: str, text: str | None, depth: int = 3) -> None:
+        """Once for each kind. A view that follows the study shows its `notices` instead."""
+        session = self._session
+        if text and kind not in session.warned and not any(follower() for follower in session.followers):
+            session.warned.add(kind)
+            warnings.warn(text, notices.StudyWarning, stacklevel=depth)
+
     def _rows(self) -> list[Row]:
         return in_proposal_order(self._history.rows[:])
 
     def _standings(self) -> list[Row]:
-        return [row for rows in ranking.by_task(self._history.rows[:]).values() for row in ranking.standings(rows)]
+        return [
+            row for rows in ranking.by_task(self._history.active_rows()).values() for row in ranking.standings(rows)
+        ]
 
     def _table(self, rows: list[Row]) -> pd.DataFrame:
         return results_table(self._history, rows)
@@ -396,11 +486,20 @@ def tune(
     budget: int | None = None,
     seconds: float | None = None,
     progress: bool | None = None,
+    trust_edits: bool = False,
 ) -> Study:
     """Build a `Study` and run it. Setting up counts towards `seconds`."""
     limits = Limits(budget, seconds)
     study = Study(
-        problems, target=target, space=space, backend=backend, seed=seed, path=path, settings=settings, client=client
+        problems,
+        target=target,
+        space=space,
+        backend=backend,
+        seed=seed,
+        path=path,
+        settings=settings,
+        client=client,
+        trust_edits=trust_edits,
     )
     try:
         return study._run(limits, progress)

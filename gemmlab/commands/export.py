@@ -65,9 +65,9 @@ def _library(source: str, given: dict[str, Any]) -> "Library":
     from gemmlab.study import Study
 
     if options.is_study(source):
-        with warnings.catch_warnings():
+        with warnings.catch_warnings():  # nothing is run here, and the edits are withheld again below
             warnings.filterwarnings("ignore", "This library was tuned on another device")
-            found = Study.open(source).library(device=given["device"])
+            found = Study.open(source, trust_edits=True).library(device=given["device"])
         contents, recorded = placing.sealed(found._contents(), found.target), found.target
     elif given["device"]:
         raise InputError("--device picks among a study's devices, and a library has one winner for each size.")

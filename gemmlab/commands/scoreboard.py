@@ -7,8 +7,6 @@ from gemmlab.commands.terminal import grid, note, say
 if TYPE_CHECKING:
     from gemmlab.study import Study
 
-_UNSTEADY = 0.25  # a spread beyond which a ratio says more about the machine's load than about the kernels
-
 
 def print_winners(study: "Study", *, vendor: bool) -> None:
     """Where there is a vendor, both rates are those of one alternating run."""
@@ -17,26 +15,29 @@ def print_winners(study: "Study", *, vendor: bool) -> None:
     timed = {problem_of(row): {row["solution"]: row} for row in records_of(study.best())}
     for row in records_of(study.versus_vendor()) if vendor else []:
         timed[problem_of(row)][row["solution"]] = row
-    rows, spreads = [], []
+    rows, disturbed = [], False
     for problem, solution in study.winners().items():
         ours = timed[problem].pop(solution)
         row = {"problem": str(problem), "µs": f"{ours['us']:,.2f}" if "us" in ours else "", "GFLOPS": _rate(ours)}
         for name, theirs in timed[problem].items():
-            spreads.append(spread := max(ours.get("spread", 0), theirs.get("spread", 0)))
             ratio = f"{theirs['us'] / ours['us']:.2f}" if ours.get("us") and theirs.get("us") else ""
-            row |= {name: _rate(theirs), f"× {name}": ratio and "~" * (spread > _UNSTEADY) + ratio}
+            row |= {name: _rate(theirs), f"× {name}": _marked(ratio, ours, theirs)}
+        disturbed |= any(timing["disturbed"] for timing in (ours, *timed[problem].values()))
         rows.append(row | {"winner": solution})
     say(str(study))
     if rows:
         say(grid(rows, left=("problem", "winner")))
-    if (worst := max(spreads, default=0)) > _UNSTEADY:
+    if disturbed:
         note(
-            f"Warning: do not trust a ratio marked ~: its timings spread by up to {worst:.0%}, as on a busy machine, "
-            "where threads stall. Run again when it is idle, or with fewer --threads."
+            "A figure marked ~ was disturbed by other programs. Run again when they are idle, or with fewer --threads."
         )
     if missing := len(study.problems) - len(rows):
         say(f"No winner on {missing:,} of {len(study.problems):,} problems.")
 
 
 def _rate(row: dict[str, Any]) -> str:
-    return f"{row['gflops']:,.1f}" if row["status"] == "ok" else str(row["status"])
+    return _marked(f"{row['gflops']:,.1f}", row) if row["status"] == "ok" else str(row["status"])
+
+
+def _marked(figure: str, *timings: dict[str, Any]) -> str:
+    return f"~{figure}" if figure and any(timing["disturbed"] for timing in timings) else figure

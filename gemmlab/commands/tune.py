@@ -37,6 +37,7 @@ class _Request:
     settings: dict[str, Any]
     build_only: bool
     vendor: bool
+    trust_edits: bool
 
 
 @click.command(epilog=f"\b\nExample configs: {Path(__file__).parents[1] / 'samples' / 'configs'}")
@@ -55,6 +56,7 @@ class _Request:
 @click.option("--library", metavar="FILE", help="Save the winners as a library, to load or export.")
 @click.option("--build-only", is_flag=True, help="Write and assemble the kernels, and run none.")
 @click.option("--no-vendor", is_flag=True, help="Do not time the vendor's library.")
+@click.option("--trust-edits", is_flag=True, help="Run the edited listings in the study's file. They are code.")
 @click.option("--csv", metavar="FILE", help="Write every measurement as CSV.")
 @options.overwrite_option
 def tune(words: tuple[str, ...], **given: Any) -> None:
@@ -117,7 +119,14 @@ def _request(given: dict[str, Any]) -> _Request:
         raise InputError("--build-only measures nothing, so it takes no --study or --seconds. Limit it with --budget.")
     lists = options.assignments(given["forks"], lists=True)
     return _Request(
-        given["budget"], backend, given["seed"], lists, settings, given["build_only"], not given["no_vendor"]
+        given["budget"],
+        backend,
+        given["seed"],
+        lists,
+        settings,
+        given["build_only"],
+        not given["no_vendor"],
+        given["trust_edits"],
     )
 
 
@@ -149,7 +158,14 @@ def _study(block: "Block", target: "Target", request: _Request, path: Path | Non
     settings = (block.settings if request.backend in (None, block.backend) else {}) | request.settings
     backend = request.backend or block.backend
     return Study(
-        block.problems, target=target, space=space, backend=backend, seed=request.seed, path=path, settings=settings
+        block.problems,
+        target=target,
+        space=space,
+        backend=backend,
+        seed=request.seed,
+        path=path,
+        settings=settings,
+        trust_edits=request.trust_edits,
     )
 
 

@@ -18,14 +18,14 @@ def gather(history: History, device: str, defaults: Mapping[str, object]) -> Con
     facts, entries, rivals, faults = history.facts, {}, dict[Key, Candidate](), set()
     contents = Contents({}, defaults, facts["target"], facts["description"])
     generated = {i: contents.key(each.candidate) for i, each in enumerate(history.entries[:]) if each.source is None}
-    for task, rows in ranking.by_task(history.rows[:]).items():
+    for task, rows in ranking.by_task(history.active_rows()).items():
         problem, where = history.tasks[task]
         if where != device:
             continue
         failed = (row.entry for row in rows if row.status in FAULTS)
         faults |= {(problem, generated[entry]) for entry in failed if entry in generated}
         if best := ranking.winner(rows):
-            timed = [row for row in ranking.standings(rows) if row.entry in generated]
+            timed = [row for row in ranking.standings(rows) if row.entry in generated and not row.impossible]
             rivals |= {generated[row.entry]: history.entries[row.entry].candidate for row in timed}
             times = {generated[row.entry]: row.us for row in timed if row.us}
             _, winner, source = history.entries[best.entry]

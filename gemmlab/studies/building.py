@@ -27,7 +27,7 @@ def build(session: Session, budget: int | None) -> History:
             jobs = {
                 (entry, task): Job(problem, candidate)
                 for entry, candidate in zip(entries, chunk, strict=True)
-                for task, problem in enumerate(built.problems)
+                for task, problem in zip(built.active, built.problems, strict=True)
                 if not target.rejections(problem, candidate)
             }
             results = zip(jobs, target.build(list(jobs.values())), strict=True)

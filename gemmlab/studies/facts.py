@@ -20,7 +20,7 @@ def new_facts(
     problems: Sequence[Problem], target: Target, devices: Sequence[str], space: SearchSpace
 ) -> dict[str, Any]:
     return {
-        "problems": [problem.to_dict() for problem in problems],
+        **problem_facts(problems),
         "devices": list(devices),
         "basis": target.basis,
         "target": target.recipe(),
@@ -29,12 +29,19 @@ def new_facts(
         "backend": DEFAULT_BACKEND,
         "seed": 0,
         "settings": [{}],
-        **blank_search(),
+        **blank_search(0),
     }
 
 
-def blank_search() -> dict[str, Any]:
-    return {"state": {}, "told": 0, "injected": [], "champions": [], "log": [], "statistics": [], "stopped": None}
+def problem_facts(problems: Sequence[Problem]) -> dict[str, Any]:
+    """`searched` has each list of problems that the study has had, as positions in `problems`."""
+    return {"problems": [problem.to_dict() for problem in problems], "searched": [list(range(len(problems)))]}
+
+
+def blank_search(first: int) -> dict[str, Any]:
+    """The facts of a search that begins with generation `first`."""
+    backend = {"state": {}, "log": [], "statistics": [], "champions": []}
+    return backend | {"first": first, "told": first, "injected": [], "carried": [], "stopped": None}
 
 
 def space_facts(space: SearchSpace, earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -53,9 +60,12 @@ def _owner(function: Any) -> str:
 
 
 def require_problems(history: History, problems: Sequence[Problem], path: os.PathLike[str]) -> None:
-    if set(problems) != set(history.problems):
-        odd = next(p for p in (*problems, *history.problems) if (p in problems) != (p in history.problems))
-        raise _other(path, "other problems", f"it {'also has' if odd in history.problems else 'does not have'} {odd}")
+    """The problems may be those that the study began with, or any that it has had since."""
+    if any(set(problems) == {history.all_problems[i] for i in indexes} for indexes in history.facts["searched"]):
+        return
+    odd = next(p for p in (*problems, *history.problems) if (p in problems) != (p in history.problems))
+    detail = f"it {'also has' if odd in history.problems else 'does not have'} {odd}"
+    raise _other(path, "other problems", detail, " To change its problems, open it and set study.problems.")
 
 
 def require_devices(history: History, devices: Sequence[str], basis: str, path: os.PathLike[str] | None) -> None:

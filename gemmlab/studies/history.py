@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -41,6 +41,32 @@ class Row(NamedTuple):
     spread: float | None
     costs: Mapping[str, float]
     note: str
+    estimate_us: float | None = None  # this and the next two are as in `Measurement`
+    stalled: float | None = None
+    disturbed: bool = False
+    impossible: bool = False  # faster than the device can be. It is judged on reading, and not stored.
+
+    @property
+    def rank_us(self) -> float:
+        """The time by which rows are ranked."""
+        return math.inf if self.impossible or self.us is None else self.estimate_us or self.us
+
+    @property
+    def score(self) -> float | None:
+        """What a backend is told: the rate that follows from `rank_us`, NaN for a failure, or None for no verdict."""
+        if self.status == "skipped" or self.impossible:
+            return None
+        if self.status != "ok":
+            return math.nan
+        if not self.us:
+            return self.gflops
+        # A problem with K = 0 has no arithmetic, and is ranked by time alone.
+        return self.gflops * (self.us / self.rank_us) if self.gflops else 1 / self.rank_us
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether `us` is impossible, or is not what the clock gave: study format 1 scaled some times."""
+        return self.impossible or self.note.startswith("scaled for drift")
 
 
 @dataclass
@@ -56,16 +82,39 @@ class History:
         self._by_key: dict[Hashable, int] = {}
         self._by_name: dict[str, int] = {}
         self._first: dict[int, dict[int, Row]] = {}
-        self._best_us: dict[int, float] = {}
+        self._leaders: dict[int, Row] = {}
         self._entries_indexed = self._rows_indexed = 0
 
     @cached_property
-    def problems(self) -> list[Problem]:
+    def all_problems(self) -> list[Problem]:
+        """Every problem that the study has had, in the order in which it got them."""
         return [Problem(**fields) for fields in self.facts["problems"]]
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Those that are searched now."""
+        return [self.all_problems[index] for index in self.facts["searched"][-1]]
 
     @cached_property
     def tasks(self) -> list[Task]:
-        return [Task(problem, device) for problem in self.problems for device in self.facts["devices"]]
+        """Of all the problems, so that a row keeps its task when its problem is removed."""
+        return [Task(problem, device) for problem in self.all_problems for device in self.facts["devices"]]
+
+    @property
+    def active(self) -> list[int]:
+        """The tasks of the problems that are searched now."""
+        devices = len(self.facts["devices"])
+        return [index * devices + device for index in self.facts["searched"][-1] for device in range(devices)]
+
+    def active_rows(self) -> list[Row]:
+        active = set(self.active)
+        return [row for row in self.rows[:] if row.task in active]
+
+    def mark_impossible(self, ceilings: Sequence[float]) -> None:
+        """Mark the rows that are faster than their task's ceiling, in GFLOPS. It is for a history just read."""
+        for index, row in enumerate(self.rows):
+            if row.gflops is not None and row.gflops > ceilings[row.task]:
+                self.rows[index] = row._replace(impossible=True)
 
     @property
     def measured(self) -> int:
@@ -100,12 +149,18 @@ class History:
         self._index_rows()
         return {} if entry is None else self._first.get(entry, {})
 
-    def complete(self, candidate: Candidate) -> bool:
-        return len(self.scored(self.find(candidate))) == len(self.tasks)
+    def lacking(self, entry: int | None) -> list[int]:
+        """The active tasks on which an entry has no row yet."""
+        scored = self.scored(entry)
+        return [task for task in self.active if task not in scored]
 
-    def best_us(self, task: int) -> float | None:
+    def complete(self, candidate: Candidate) -> bool:
+        return not self.lacking(self.find(candidate))
+
+    def leader(self, task: int) -> Row | None:
+        """The search's best row so far."""
         self._index_rows()
-        return self._best_us.get(task)
+        return self._leaders.get(task)
 
     def proposals(self, generation: int) -> list[Proposal]:
         return [
@@ -115,12 +170,13 @@ class History:
 
     def outcomes(self, generation: int) -> list[Outcome]:
         """What a backend is told about the candidates of a generation that have all their rows."""
-        outcomes = []
+        outcomes, active = [], self.active
         for proposal in self.proposals(generation):
             scored = self.scored(self.find(proposal.candidate))
-            if len(scored) == len(self.tasks):
-                rows = [scored[task] for task in range(len(self.tasks))]
-                outcomes.append(Outcome(proposal.candidate, tuple(map(_score, rows)), tuple(r.costs for r in rows)))
+            if all(task in scored for task in active):
+                rows = [scored[task] for task in active]
+                scores = tuple(row.score for row in rows)
+                outcomes.append(Outcome(proposal.candidate, scores, tuple(row.costs for row in rows)))
         return outcomes
 
     # The indexes catch up on demand, so opening a file builds none, and Ctrl-C cannot leave one behind its list.
@@ -137,8 +193,9 @@ class History:
             row = self.rows[index]
             if not row.heat:
                 self._first.setdefault(row.entry, {})[row.task] = row
-                if row.us is not None and row.us < self._best_us.get(row.task, math.inf):
-                    self._best_us[row.task] = row.us
+                leader = self._leaders.get(row.task)
+                if not row.doubtful and row.rank_us < (leader.rank_us if leader else math.inf):
+                    self._leaders[row.task] = row
             self._rows_indexed = index + 1
 
 
@@ -149,12 +206,3 @@ def generation_text(proposals: Iterable[Proposal]) -> str:
         return json.dumps(stories, separators=(",", ":"), allow_nan=False, default=lambda v: plain(v, "proposal"))
     except (TypeError, ValueError) as error:
         raise InputError(f"The backend's proposals cannot be stored: {error}") from error
-
-
-def _score(row: Row) -> float | None:
-    if row.status == "skipped":
-        return None
-    if row.status != "ok":
-        return math.nan
-    # A problem with K = 0 has no arithmetic, and is ranked by time alone.
-    return row.gflops or (1 / row.us if row.us else 0.0)

@@ -65,5 +65,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def _leader(history: History) -> str:
-    us = history.best_us(0) if len(history.tasks) == 1 else None
-    return f", best {history.problems[0].flops / us / 1e3:,.1f} GFLOPS {history.facts['basis']}" if us else ""
+    leader = history.leader(history.active[0]) if len(history.active) == 1 else None
+    return f", best {leader.gflops:,.1f} GFLOPS {history.facts['basis']}" if leader else ""

@@ -1,6 +1,7 @@
 """Who leads on each task. A confirmation outranks the search's quick timing, and failing one disqualifies."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from gemmlab.studies.history import Row
 
@@ -16,7 +17,7 @@ def standings(rows: Sequence[Row]) -> list[Row]:
     """Of one task's rows, the latest of each entry that never failed, fastest first."""
     failed = {row.entry for row in rows if row.status != "ok"}
     latest = {row.entry: row for row in rows if row.entry not in failed}
-    return sorted(latest.values(), key=lambda row: (row.us, -(row.gflops or 0), row.entry))
+    return sorted(latest.values(), key=lambda row: (row.rank_us, -(row.gflops or 0), row.entry))
 
 
 def winner(rows: Sequence[Row]) -> Row | None:
@@ -41,3 +42,10 @@ def since_heat(rows: Sequence[Row]) -> Sequence[Row]:
 def winners(rows: Sequence[Row]) -> list[Row]:
     """One row for each task on which something ran correctly."""
     return [row for row in map(winner, by_task(rows).values()) if row]
+
+
+def leaders(rows: Sequence[Row]) -> list[int]:
+    """Entries: each task's winner, then each task's best, then each one's second best, and so on."""
+    ranked = [[row.entry for row in standings(own)] for own in by_task(rows).values()]
+    in_turns = (entry for place in zip_longest(*ranked) for entry in place if entry is not None)
+    return list(dict.fromkeys([*(row.entry for row in winners(rows)), *in_turns]))

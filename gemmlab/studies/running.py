@@ -1,13 +1,13 @@
 """What a study does: step, run, confirm, and measure on demand."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from gemmlab.checks import checked_line
 from gemmlab.errors import InputError, unknown
-from gemmlab.search.genes import freeze, plain
+from gemmlab.search.genes import freeze, key, plain
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.studies.confirming import confirm
 from gemmlab.studies.context import check_names
@@ -54,7 +54,7 @@ def inject(session: Session, candidate: Candidate) -> None:
     with session.changing():
         search, history = session.search(), session.setup.history
         candidate = _member(_as_candidate(candidate), search.context.space)
-        if (entry := history.find(candidate)) is not None and history.scored(entry):
+        if (entry := history.find(candidate)) is not None and not history.lacking(entry):
             raise InputError(f"That candidate is already measured, as {history.entries[entry].solution!r}.")
         search.inject(candidate)
         history.facts["stopped"] = None
@@ -94,17 +94,20 @@ def _generation(session: Session, limits: Limits) -> bool:
 def _search(session: Session, limits: Limits) -> str:
     """Step until a limit is met, and say which."""
     bench, history, stalled = session.bench(), session.setup.history, 0
+    proposed: set[Hashable] = set()  # after a reset, a backend may propose much that has been measured before
     while stalled < _STALL:
-        if limits.spent(history.measured) and not history.pending:
+        # Candidates that are carried over to a new problem have been paid for.
+        if limits.spent(history.measured) and not history.pending and not history.facts["carried"]:
             return "budget"
         if bench.out_of_time(limits):
             return "stop" if limits.stopped else "seconds"
-        rows = len(history.rows)
+        progress = len(history.rows), len(proposed)
         if not _generation(session, limits):
             break
         if history.pending and not bench.out_of_time(limits):
             return "budget"
-        stalled = stalled + 1 if len(history.rows) == rows else 0
+        proposed.update(key(proposal.candidate) for proposal in history.proposals(-1))
+        stalled = stalled + 1 if (len(history.rows), len(proposed)) == progress else 0
     return "finished"
 
 
@@ -126,6 +129,7 @@ def _custom_entry(session: Session, candidate: Candidate, source: Any, name: Any
     # Refused by a target that has no listings, which would otherwise time the candidate under the user's name.
     target = session.setup.target
     target.kernel(next(p for p in history.problems if not target.rejections(p, candidate)), candidate)
+    session.setup.trusted.add(source)  # whoever passes a listing means it to run
     if (entry := history.named(name)) is None:
         return history.enter(candidate, name, source)
     if history.entries[entry][1:] != (candidate, source):

@@ -30,8 +30,10 @@ class Search:
         """Make sure that there is an unfinished generation. False when the search is over."""
         if self.history.pending:
             return True
-        proposals = _distinct([*_injected(self.history.facts["injected"]), *self.backend.propose()])
-        changes: dict[str, Any] = self._snapshot() | {"injected": []}
+        facts = self.history.facts
+        carried = [Proposal(candidate, "carried over") for candidate in facts["carried"]]
+        proposals = _distinct([*_injected(facts["injected"]), *carried, *self.backend.propose()])
+        changes: dict[str, Any] = self._snapshot() | {"injected": [], "carried": []}
         if proposals:
             self.history.generations.append(generation_text(proposals))
         self.history.facts.update(changes)
@@ -71,7 +73,9 @@ class Search:
         self.context = context
         if history.pending:
             history.generations[-1] = generation_text(p for p in history.proposals(-1) if stays(p.candidate))
-        history.facts.update(self._snapshot(), injected=list(filter(stays, history.facts["injected"])))
+        injected = list(filter(stays, history.facts["injected"]))
+        carried = [candidate for candidate in history.facts["carried"] if candidate in context.space]
+        history.facts.update(self._snapshot(), injected=injected, carried=carried)
         self.setup.edit_space(space)
 
     def champions(self) -> list[int]:
@@ -84,16 +88,18 @@ class Search:
 
     def _context(self, space: SearchSpace) -> Context:
         target, history = self.setup.target, self.history
-        return make_context(on_target(space, target, history.problems), target, history.tasks, history.facts["seed"])
+        tasks = [history.tasks[task] for task in history.active]
+        return make_context(on_target(space, target, history.problems), target, tasks, history.facts["seed"])
 
     def _restored(self, *, unfinished: bool = False) -> Backend:
         facts = self.history.facts
         backend = self.setup.backend(self.context)
-        told = [outcomes for outcomes in map(self.history.outcomes, range(facts["told"] + unfinished)) if outcomes]
+        numbers = range(facts["first"], facts["told"] + unfinished)
+        told = [outcomes for outcomes in map(self.history.outcomes, numbers) if outcomes]
         if facts["state"] is None:  # this backend takes over from another
             for outcomes in told:
                 backend.tell(outcomes)
-        elif self.history.generations or facts["state"]:
+        elif len(self.history.generations) > facts["first"] or facts["state"]:
             backend.restore(told, copy.deepcopy(facts["state"]))
         return backend
 

@@ -1,21 +1,22 @@
 """A study's working parts, and the right to change it: one thread at a time, and one process for each file."""
 
+import copy
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Self
 
 from gemmlab.checks import checked_count
-from gemmlab.errors import StudyError, UnsupportedError
+from gemmlab.errors import MachineError, StudyError, UnsupportedError
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Backend
 from gemmlab.search.space import SearchSpace
-from gemmlab.store import Store
-from gemmlab.studies import facts
+from gemmlab.store import Store, diverged
+from gemmlab.studies import facts, locking
 from gemmlab.studies.arguments import as_problems, as_space, as_target, backend_name
 from gemmlab.studies.history import History
 from gemmlab.studies.limits import Limits
@@ -32,6 +33,7 @@ class Session:
     def __init__(self, setup: Setup, store: Store | None, client: Any, site: Local | Cluster | None = None) -> None:
         self.setup, self.store, self.client = setup, store, client
         self.followers: list[weakref.WeakMethod[Callable[[], object]]] = []
+        self.warned: set[str] = set()  # the kinds of notice that the user has been warned of
         self._site = site
         self._search: Search | None = None
         self._bench: Bench | None = None
@@ -58,7 +60,9 @@ class Session:
         default, space = space is None, target.space(problems) if space is None else as_space(space)
         site = Local(target) if client is None else Cluster(target, client)
         devices, store = site.devices(), None if path is None else Store(path)
-        with store.writing() if store else ExitStack():
+        # A cell that is run again must not lose sight of the run that it started before.
+        follows = store is not None and locking.written_by_another_thread(store.path)
+        with store.writing() if store and not follows else ExitStack():
             if store and (history := store.read()):
                 facts.require_problems(history, problems, store.path)
                 facts.require_devices(history, devices, target.basis, store.path)
@@ -67,9 +71,14 @@ class Session:
                 history = History(facts.new_facts(problems, target, devices, space) | {"default_space": default})
             session = cls(Setup(history), store, client, site)
             session.setup.given_target, session.setup.given_space = target, space
+            if set(problems) != set(history.problems):
+                kept = ", ".join(map(str, history.problems))
+                warnings.warn(f"This study's problems were changed, and it keeps the new ones: {kept}.", stacklevel=3)
+            session._adopt(history)
             session._choose(backend, seed, resolve(settings, history.facts))
             session.search()
-            session.save()
+            if not follows:
+                session.save()
         if named:  # nobody else holds this target, so nobody else would close it
             weakref.finalize(session, target.close)
         return session
@@ -98,18 +107,18 @@ class Session:
         if backend is not None and backend_name(backend).startswith("class "):
             session.setup.given_backend = backend
         session._offered = resolve(settings, history.facts)
+        session._adopt(history)
         return session
 
     def restarted(self, problems: Iterable[Problem] | None = None) -> Self:
-        old = self.setup
-        setup = Setup(History(old.facts | facts.blank_search()))
-        setup.given_target, setup.given_space, setup.given_backend = old.target, old.given_space, old.given_backend
-        setup.given_settings = list(old.given_settings)
+        setup = copy.copy(self.setup)
+        setup.given_target, setup.given_settings = self.setup.target, list(setup.given_settings)
+        setup.history = History(setup.facts | facts.blank_search(0))
+        if problems is not None:
+            setup = setup.for_problems(as_problems(problems))
+        setup.history = History(setup.facts | facts.problem_facts(setup.history.problems))
         session = type(self)(setup, None, self.client, self._site)
         session._offered = self._offered
-        if problems is not None:
-            setup.change_problems(as_problems(problems))
-            session.search()  # refuses sizes that no candidate suits
         return session
 
     def followed(self, limits: Limits) -> Limits:
@@ -128,26 +137,32 @@ class Session:
 
     @property
     def pace(self) -> float | None:
-        return (self._bench and self._bench.job_seconds * len(self.setup.history.tasks)) or None
+        return (self._bench and self._bench.job_seconds * len(self.setup.history.active)) or None
 
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Hold the right to change the study, and save on the way out, whatever happens."""
+        with self._alone(), self.store.writing() if self.store else ExitStack():
+            self._catch_up()
+            try:
+                self._offer(self._offered)
+                yield
+            except BaseException as error:
+                self._search = None  # the backend may have been cut short halfway through a call
+                with suppress(StudyError):
+                    self.save()
+                if isinstance(error, MachineError):
+                    error.args = (f"{error} The run stopped there and blamed no candidate. Run again to go on.",)
+                raise
+            self.save()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
         with self._reading:
             if not self._busy.acquire(blocking=False):
                 raise StudyError("The study is running. Stop it, or wait for the step to end, and then change it.")
         try:
-            with self.store.writing() if self.store else ExitStack():
-                self._catch_up()
-                try:
-                    self._offer(self._offered)
-                    yield
-                except BaseException:
-                    self._search = None  # the backend may have been cut short halfway through a call
-                    with suppress(StudyError):
-                        self.save()
-                    raise
-                self.save()
+            yield
         finally:
             self._busy.release()
 
@@ -165,12 +180,38 @@ class Session:
         if self._bench is None:
             self._site.require()
             facts.require_devices(history, self._site.devices(), target.basis, self.store.path if self.store else None)
-            self._bench = Bench(history, target, self._site, self.store)
+            self._bench = Bench(self.setup, self._site, self.store)
         return self._bench
 
     def save(self) -> None:
         if self.store:
             self.store.save(self.setup.history)
+
+    def save_as(self, path: str | os.PathLike[str], *, overwrite: bool) -> None:
+        """Write the whole study to a file, and go on writing there."""
+        store = Store(path)
+        if self.store and store.path == self.store.path and not (overwrite and self.store.behind):
+            with self.changing():  # it saves on the way out
+                return
+        with self._alone():
+            with suppress(StudyError):  # the old file may be the very trouble
+                self._catch_up()
+            store.create(self.setup.history, overwrite=overwrite)
+            self.store = store
+            if self._bench:
+                self._bench.store = store
+
+    def edit_problems(self, problems: Sequence[Problem]) -> None:
+        """The backend begins again, from the leaders so far. A change that is refused leaves all as it was."""
+        with self.changing():
+            if set(problems) != set(self.setup.history.problems):
+                self._search = self._bench = None
+                self.setup = self.setup.for_problems(problems)
+
+    def reset(self) -> None:
+        with self.changing():
+            self._search = None
+            self.setup.facts.update(facts.blank_search(len(self.setup.history.generations)))
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         with self.changing():
@@ -183,7 +224,7 @@ class Session:
 
     def refresh(self) -> bool:
         with self._reading:
-            return not self._busy.locked() and self._catch_up()
+            return not (self._busy.locked() or (self.store and self.store.behind)) and self._catch_up()
 
     def close(self) -> None:
         if self._site and not self._busy.locked():
@@ -192,11 +233,26 @@ class Session:
     def _catch_up(self) -> bool:
         if not (self.store and self.store.changed()):
             return False
+        if self.store.behind:
+            raise diverged(self.store.path)
         history, old = read_history(self.store), self.setup.history
         facts.require_problems(history, old.problems, self.store.path)  # the file may have been replaced
         facts.require_devices(history, old.facts["devices"], old.facts["basis"], self.store.path)
-        self.setup.history, self._search, self._bench = history, None, None
+        # Another run's file extends this history. Anything else is another study under the same name.
+        if [row[:8] for row in history.rows[: len(old.rows)]] != [row[:8] for row in old.rows]:
+            self.store.behind = True
+            raise diverged(self.store.path)
+        self._adopt(history)
         return True
+
+    def _adopt(self, history: History) -> None:
+        """Take a history that was read from the file."""
+        setup = self.setup
+        setup.history, self._search, self._bench = history, None, None
+        if history.rows and history.facts["basis"] == "measured":
+            history.mark_impossible([setup.ceiling(task) for task in range(len(history.tasks))])
+        if len(history.facts["searched"]) > 1:
+            setup.follow_problems()
 
     def _choose(self, backend: str | type[Backend] | None, seed: int | None, settings: dict[str, Any]) -> None:
         """What is not given stays as it was. Another backend or seed takes over what has been measured."""
@@ -204,11 +260,12 @@ class Session:
         name = setup.facts["backend"] if backend is None else backend_name(backend)
         seed = setup.facts["seed"] if seed is None else checked_count("seed", seed)
         setup.given_backend = backend if isinstance(backend, type) else None
-        if history.generations and (name, seed) != (setup.facts["backend"], setup.facts["seed"]):
+        begun = len(history.generations) > setup.facts["first"]
+        if begun and (name, seed) != (setup.facts["backend"], setup.facts["seed"]):
             was = f"{setup.facts['backend']} with seed {setup.facts['seed']}"
             warnings.warn(f"This study began as {was}. It continues as {name} with seed {seed}.", stacklevel=4)
             setup.facts["state"] = None
-        elif not history.generations:
+        elif not begun:
             setup.facts["state"] = {}
         if name != setup.facts["backend"] or (settings and not history.generations):
             setup.facts["settings"] = [facts.storable(settings)]

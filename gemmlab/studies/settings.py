@@ -22,7 +22,9 @@ def resolve(settings: Mapping[str, Any] | None, facts: Mapping[str, Any]) -> dic
     if history := _earlier(resolved.get("prior")):
         resolved["prior"] = _scores(history, facts["devices"])
     if history := _earlier(pool := resolved.get("pool")):
-        resolved["pool"] = _distinct(history.entries[row.entry].candidate for row in ranking.winners(history.rows[:]))
+        resolved["pool"] = _distinct(
+            history.entries[row.entry].candidate for row in ranking.winners(history.active_rows())
+        )
     elif isinstance(pool, pd.DataFrame):
         resolved["pool"] = _distinct(_candidates(pool, SearchSpace.from_dict(facts["spaces"][-1])))
     elif isinstance(winners := getattr(pool, "winners", None), Mapping):  # a library
@@ -59,9 +61,9 @@ def _scores(history: History, devices: Sequence[str]) -> list[dict[str, Any]]:
     """An earlier study's correct kernels. Of several devices, only those that this study has, or else the first."""
     kept = [device for device in history.facts["devices"] if device in devices] or history.facts["devices"][:1]
     return [
-        {"candidate": entry.candidate, "task": coordinates(history.tasks[task], devices), "score": row.gflops}
+        {"candidate": entry.candidate, "task": coordinates(history.tasks[task], devices), "score": row.score}
         for task, rows in ranking.by_task(history.rows[:]).items()
         if history.tasks[task].device in kept
         for row in ranking.standings(rows)
-        if (entry := history.entries[row.entry]).source is None and row.gflops
+        if (entry := history.entries[row.entry]).source is None and row.gflops and row.score
     ]

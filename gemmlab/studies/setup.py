@@ -1,18 +1,27 @@
 """What a study is set up with: its facts, and the user's objects that a file cannot hold."""
 
+import copy
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from itertools import islice
+from typing import Any, Self
 
-from gemmlab.errors import StudyError
+from gemmlab.errors import GemmlabError, StudyError
 from gemmlab.problem import Problem
 from gemmlab.search import registry as backends
 from gemmlab.search.backend import Backend, Context
-from gemmlab.search.space import SearchSpace
+from gemmlab.search.space import Candidate, SearchSpace
+from gemmlab.studies import ranking
 from gemmlab.studies.arguments import backend_name
-from gemmlab.studies.facts import USERS_OBJECT, space_facts, storable
+from gemmlab.studies.context import on_target
+from gemmlab.studies.facts import USERS_OBJECT, blank_search, space_facts, storable
 from gemmlab.studies.history import History
 from gemmlab.targets.base import Target
 from gemmlab.targets.registry import target as make_target
+
+# When the problems change, this many leaders join the next generation: more, if they need no new measurement.
+CARRIED_UNSCORED, CARRIED_SCORED = 6, 64
 
 
 class Setup:
@@ -24,6 +33,7 @@ class Setup:
         self.given_space: SearchSpace | None = None  # only its functions count; the lists are in the facts
         self.given_backend: type[Backend] | None = None
         self.given_settings: list[dict[str, Any]] = []
+        self.trusted: set[str] = set()  # edited listings that may run
         self._space: tuple[Any, Any, SearchSpace] | None = None
 
     @property
@@ -63,13 +73,48 @@ class Setup:
                 )
         return space
 
-    def change_problems(self, problems: Sequence[Problem]) -> None:
-        """Before anything is measured. The target's rules are about particular problems, so they are made again."""
+    def for_problems(self, problems: Sequence[Problem]) -> Self:
+        """A copy with all the measurements, whose search begins again on other problems, from the leaders so far.
+
+        A space that is still the target's own becomes the target's space for the new problems.
+        """
+        old, target, space = self.history, self.target, self.space
         for problem in problems:
-            self.target.require(problem)
-        self.history = History(self.facts | {"problems": [problem.to_dict() for problem in problems]})
-        if self.given_space and self.facts["functions"].get("rules") == "target":
-            self.given_space = self.given_space.replace(rules=self.target.space(problems).rules)
+            target.require(problem)
+        known = list(dict.fromkeys([*old.all_problems, *problems]))
+        facts = old.facts | blank_search(len(old.generations))
+        facts["problems"] = [problem.to_dict() for problem in known]
+        facts["searched"] = [*facts["searched"], [known.index(problem) for problem in problems]]
+        if facts["functions"].get("rules") == "target" and space.to_dict() == target.space(old.problems).to_dict():
+            facts["spaces"] = [*facts["spaces"], target.space(problems).to_dict()]
+        new = copy.copy(self)
+        new.history = History(facts, old.entries[:], old.rows[:], old.generations[:])
+        new.follow_problems()
+        space = on_target(new.whole_space(), target, problems)
+        space.sample(1)  # refuses problems that no candidate suits
+        facts["injected"] = [candidate for candidate in old.facts["injected"] if candidate in space]
+        facts["carried"] = _carried(new.history, space)
+        return new
+
+    def follow_problems(self) -> None:
+        """Make the target's rules again, for the problems that the study has now."""
+        if self.given_space and self.facts["functions"].get("rules") == "target" and self._can_make_target():
+            self.given_space = self.given_space.replace(rules=self.target.space(self.history.problems).rules)
+
+    def ceiling(self, task: int) -> float:
+        """The GFLOPS that no timing of a task can exceed. It is infinite where that is not known."""
+        problem, device = self.history.tasks[task]
+        with suppress(GemmlabError):  # the target may be the user's own, or need a device to be made
+            return self.target.ceiling_gflops(problem, device=device) or math.inf
+        return math.inf
+
+    def withheld(self, entry: int) -> bool:
+        """Whether an entry is an edited listing that came from a file, and that the user has not agreed to run."""
+        source = self.history.entries[entry].source
+        return source is not None and source not in self.trusted
+
+    def trust_edits(self) -> None:
+        self.trusted |= {entry.source for entry in self.history.entries[:] if entry.source is not None}
 
     def edit_space(self, space: SearchSpace) -> None:
         self.given_space = space
@@ -115,6 +160,13 @@ class Setup:
         default = self.target.space(self.history.problems)
         users = {name: None for name in ("valid", "rules") if self.facts["functions"].get(name) != "target"}
         return default.replace(None, **users)  # type: ignore[arg-type]
+
+
+def _carried(history: History, space: SearchSpace) -> list[Candidate]:
+    leaders = (history.entries[entry] for entry in ranking.leaders(history.rows))
+    members = (entry.candidate for entry in leaders if entry.source is None and entry.candidate in space)
+    best = enumerate(islice(members, CARRIED_SCORED))
+    return [candidate for place, candidate in best if place < CARRIED_UNSCORED or history.complete(candidate)]
 
 
 def make_backend(backend: str | type[Backend], context: Context, settings: Mapping[str, Any]) -> Backend:

@@ -9,6 +9,8 @@ from gemmlab.search.genes import freeze
 from gemmlab.studies.history import History, Row
 from gemmlab.table import LEADING_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS
 
+IMPOSSIBLE = "This rate is above the device's peak, so it cannot be true."
+
 
 def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
     cells = dict(zip(Row._fields, zip(*rows, strict=True) if rows else [()] * len(Row._fields), strict=True))
@@ -21,11 +23,13 @@ def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
         "status": pd.Series(cells["status"], dtype=str),
         "basis": history.facts["basis"],
     }
+    impossible = np.array(cells["impossible"], dtype=bool)
     details = {
         "spread": np.array(cells["spread"], dtype=float),
         "generation": pd.array(cells["generation"], dtype="Int64"),
         "confirmation": np.array(cells["heat"], dtype=bool),
-        "note": pd.Series(cells["note"], dtype=str),
+        "disturbed": np.array(cells["disturbed"], dtype=bool) | impossible,
+        "note": pd.Series(cells["note"], dtype=str).mask(impossible, lambda notes: IMPOSSIBLE + " " + notes),
     }
     parameters = _parameters([entry.candidate for entry in entries])
     costs = pd.DataFrame(list(cells["costs"]))

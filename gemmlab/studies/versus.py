@@ -17,6 +17,6 @@ def versus_vendor(target: Target, winners: Iterable[tuple[str, Job]]) -> pd.Data
         for name, result in target.versus_vendor(job).items():
             who = {"device": target.device, "solution": winner if name == "gemmlab" else name, "status": result.status}
             timings = {column: getattr(result, column) for column in _TIMINGS}
-            rows.append(job.problem.to_dict() | who | timings | {"basis": "measured"})
-    columns = None if rows else [*PROBLEM_COLUMNS, "device", "solution", "status", *_TIMINGS, "basis"]
+            rows.append(job.problem.to_dict() | who | timings | {"basis": "measured", "disturbed": result.disturbed})
+    columns = None if rows else [*PROBLEM_COLUMNS, "device", "solution", "status", *_TIMINGS, "basis", "disturbed"]
     return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(_TIMINGS, float))

@@ -30,6 +30,9 @@ class Measurement:
     spread: float | None = None
     costs: Mapping[str, float] = field(default_factory=dict)
     note: str = ""
+    estimate_us: float | None = None  # `us`, corrected for interruptions and drift. It ranks, and is never shown.
+    stalled: float | None = None  # the share of the timing for which other programs had the cores
+    disturbed: bool = False  # whether the timing stayed interrupted or unsteady, though it was tried again
 
 
 class Target(ABC):
@@ -48,7 +51,10 @@ class Target(ABC):
 
     @abstractmethod
     def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
-        """Yield a measurement per job, in order, as each finishes. A bad candidate is a status, never an exception."""
+        """Yield a measurement per job, in order, as each finishes. A bad candidate is a status, never an exception.
+
+        A fault of the machine is a MachineError.
+        """
 
     def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
         """Time the finalists of one problem again, alternating between them where the target can."""

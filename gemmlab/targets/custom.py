@@ -1,5 +1,6 @@
 """The user's own benchmark as a target: a function that scores one candidate, or one that runs a whole generation."""
 
+import errno
 import hashlib
 import io
 import json
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gemmlab.checks import checked_line
-from gemmlab.errors import InputError, StudyError
+from gemmlab.errors import InputError, MachineError, StudyError
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.table import COST_COLUMNS, RESERVED_COLUMNS
@@ -75,7 +76,11 @@ class CustomTarget(Target):
         assert self._function is not None
         try:
             return _measurement(job.problem, self._function(job.problem, job.candidate))
+        except MachineError:
+            raise
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise MachineError(f"The function could not write a file: {error}.") from error
             return Measurement("failed", note=f"{type(error).__name__}: {error}"[:_LONGEST_NOTE])
 
     def _call_batch(self, batch: Callable[..., Any], jobs: Sequence[Job]) -> list[Measurement]:

@@ -1,6 +1,7 @@
 """A target whose kernels run on a device, in a measuring process that is replaced whenever one misbehaves."""
 
 import json
+import math
 import os
 import selectors
 import signal
@@ -17,17 +18,19 @@ from pathlib import Path
 from typing import IO, Any
 
 from gemmlab.checks import checked_rate
-from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.errors import MachineError, UnsupportedError
 from gemmlab.kernels.forks import complete
 from gemmlab.problem import Problem
 from gemmlab.targets.base import Job, Measurement
-from gemmlab.targets.timing import Rig, without_drift
+from gemmlab.targets.timing import Rig, Sample, drift_of, with_drift
+from gemmlab.targets.toolchain import STOPPED_FROM_OUTSIDE, temporary_files
 from gemmlab.targets.written import WriterTarget
 
 SET_UP_SECONDS = 300.0  # for starting, building and making operands
 HANG_SECONDS = 5.0  # on top of what the arithmetic can explain
 HOPELESS = 40  # times the best so far
 OUTPACED = 1.2
+MOST_EXTENSIONS = 10  # of a time limit, for a process that other programs kept waiting
 
 
 class Lost(Exception):
@@ -38,15 +41,20 @@ class Process:
     def __init__(self, recipe: Mapping[str, Any]) -> None:
         # The worker must import this very copy of gemmlab, and nothing from the current folder (-P).
         paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "gemmlab.targets.worker", json.dumps(recipe)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
-            start_new_session=True,  # Ctrl-C is for the caller to handle
-        )
+        with temporary_files():
+            self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gemmlab.targets.worker", json.dumps(recipe)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+                start_new_session=True,  # Ctrl-C is for the caller to handle
+            )
+        except OSError as error:
+            self._errors.close()
+            raise MachineError(f"Cannot start the measuring process: {error}.") from error
         self.end = weakref.finalize(self, _end, self._child, self._errors, os.getpid())
 
     @property
@@ -57,6 +65,8 @@ class Process:
         """Anything but a clean answer ends the process: its memory or its device may be damaged."""
         try:
             reply = json.loads(self._exchange(json.dumps(request), seconds))
+            if "machine" in reply:
+                raise MachineError(reply["machine"])
             if "error" in reply:
                 raise Lost("failed", reply["error"])
         except BaseException:
@@ -74,15 +84,33 @@ class Process:
             self._child.stdin.flush()
         with selectors.DefaultSelector() as selector:
             selector.register(self._child.stdout, selectors.EVENT_READ)
-            if not selector.select(seconds):
+            left, queued = seconds, self._seconds_queued()
+            for _ in range(MOST_EXTENSIONS):
+                if selector.select(left):
+                    break
+                # Time spent waiting for a core is the machine's doing, and does not count towards a hang.
+                before, queued = queued, self._seconds_queued()
+                left = queued - before
+            else:
                 raise Lost("timeout", f"no result within {seconds:.3g} s")
         if reply := self._child.stdout.readline():
             return reply
-        if (code := self._child.wait()) < 0:
+        if -(code := self._child.wait()) in STOPPED_FROM_OUTSIDE:
+            raise MachineError(
+                f"The measuring process was killed from outside ({signal.Signals(-code).name}), "
+                "as the system does when memory or another limit runs out."
+            )
+        if code < 0:
             raise Lost("failed", f"crashed: {signal.strsignal(-code)}")
         self._errors.seek(0)
         last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
         raise Lost("failed", ": ".join([f"the measuring process ended with status {code}", *last_words]))
+
+    def _seconds_queued(self) -> float:
+        """How long the process has waited for a core, in all. Only Linux says."""
+        with suppress(OSError, IndexError):
+            return int(Path(f"/proc/{self._child.pid}/schedstat").read_text().split()[1]) / 1e9
+        return 0.0
 
 
 def _end(child: "subprocess.Popen[bytes]", errors: IO[bytes], parent: int) -> None:
@@ -104,7 +132,7 @@ def require_memory(problem: Problem, needed: int, available: int, owner: str) ->
 class IsolatedTarget(WriterTarget):
     noisy = True
     builds_disturb = True  # whether assembling must finish before timing begins
-    paced = False  # whether the device's speed drifts so much that a search must correct for it
+    drifts = False  # whether the device's speed changes so much that a search must allow for it
     slowest_gflops: float  # a kernel below this rate is taken to hang
 
     def __init__(self, timeout: float | None) -> None:
@@ -112,7 +140,7 @@ class IsolatedTarget(WriterTarget):
         self.timeout = None if timeout is None else checked_rate("timeout", timeout)
         self._process: Process | None = None
         self._prepared: list[Job] = []
-        self._pacers: dict[Problem, Job] = {}
+        self._references: dict[Problem, Job] = {}
         self._turn = threading.RLock()
 
     @abstractmethod
@@ -124,28 +152,28 @@ class IsolatedTarget(WriterTarget):
 
     def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
         for index, job in enumerate(jobs):
-            pacer = self._pacers.get(job.problem)
-            (result,) = self._run("measure", [job, pacer] if pacer else [job], ahead=jobs[index + 1 : index + 64])
-            # A pacer must slow down as the contenders do, so it is replaced once they have left it behind.
-            if (
-                self.paced
-                and result.us
-                and not job.source
-                and (not pacer or result.us * OUTPACED < (pacer.best_us or 0))
-            ):
-                self._pacers[job.problem] = replace(job, best_us=result.us)
+            reference = self._references.get(job.problem)
+            timed = [job, reference] if reference else [job]
+            (result,) = self._run("measure", timed, ahead=jobs[index + 1 : index + 64])
+            # A reference must slow down as the leaders do, so it is replaced once they have left it behind.
+            ahead = not reference or (result.estimate_us or math.inf) * OUTPACED < (reference.best_us or 0)
+            if self.drifts and ahead and result.estimate_us and not result.disturbed and not job.source:
+                self._references[job.problem] = replace(job, best_us=result.estimate_us)
             yield result
 
     def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
         if not jobs:
             return []
-        pacer = self._pacers.get(jobs[0].problem)
-        runners = [*jobs, pacer] if pacer else jobs
-        results = self._run("race", runners)
-        if len(results) == len(runners):
-            # With the pacer among them, finalists are on the scale of the rows that they share a front with.
-            drift = (results.pop().us or 1.0) / (pacer.best_us or 1.0) if pacer else None
-            return [without_drift(result, drift) if drift else result for result in results]
+        reference = self._references.get(jobs[0].problem)
+        timed = [*jobs, reference] if reference else jobs
+        results = self._run("race", timed)
+        if len(results) == len(timed):
+            if not reference or not reference.best_us:
+                return results
+            # With the reference among them, the finalists' estimates can be ranked with those of later candidates.
+            now = results.pop()
+            drift = drift_of([Sample(now.us)] if now.us and not now.disturbed else [], reference.best_us)
+            return [with_drift(result, drift) for result in results]
         # One of them spoiled the race. Find which, and run the others again.
         alone = [self._run("race", [job])[0] for job in jobs]
         sound = [job for job, result in zip(jobs, alone, strict=True) if result.status == "ok"]
@@ -158,7 +186,6 @@ class IsolatedTarget(WriterTarget):
 
     def close(self) -> None:
         with self._turn:
-            self._pacers.clear()
             if self._process:
                 self._process.end()
 
@@ -185,8 +212,7 @@ class IsolatedTarget(WriterTarget):
             try:
                 self._ask("prepare", self._prepared, SET_UP_SECONDS + arithmetic / self.slowest_gflops / 1e9)
             except Lost as lost:
-                kind = UnsupportedError if "memory" in lost.args[1].lower() else KernelError
-                raise kind(f"Could not set up {jobs[0].problem} for measuring: {lost.args[1]}") from None
+                raise MachineError(f"Could not set up {jobs[0].problem} for measuring: {lost.args[1]}") from None
 
     def _ask(self, task: str, jobs: Sequence[Job], seconds: float) -> list[Measurement]:
         assert self._process

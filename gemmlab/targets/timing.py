@@ -1,4 +1,8 @@
-"""Checking and timing, as a measuring process does them on any device."""
+"""Checking and timing, as a measuring process does them on any device.
+
+A measurement's `us` is always one of its samples, as the clock gave it. Noise decides which samples count, whether
+more are taken, and `estimate_us`, by which a search ranks.
+"""
 
 import math
 import statistics
@@ -13,10 +17,39 @@ from gemmlab.targets.base import Measurement
 
 Timer = Callable[[], float]  # runs a batch of launches, and returns the microseconds that one took
 LONG_US = 50_000  # a hiccup of the machine cannot distort a launch this long by much
+INTERRUPTED = 0.05  # a sample is interrupted if its threads were off their cores for more than this share of it
+UNSTEADY = 0.25  # a timing with a larger spread is disturbed, whatever the cause
+CLEAN_SAMPLES = 3  # a timing with fewer uninterrupted samples is disturbed
+ATTEMPTS = 3  # at a disturbed timing
+RETRY_PATIENCE = 8  # times its usual length, after which it is not tried again
+MOST_DRIFT = 2.0  # a clock or a neighbour changes a core's speed by no more than this factor
+
+
+class Sample(NamedTuple):
+    """One batch of launches."""
+
+    us: float  # a launch, by the clock
+    stalled: float = 0.0  # the share of that time for which other programs had the cores
+
+    @property
+    def clean(self) -> bool:
+        return self.stalled <= INTERRUPTED
+
+    @property
+    def running_us(self) -> float:
+        """About what the clock would have given without the interruption."""
+        return self.us if self.clean else self.us * (1 - self.stalled)
+
+
+class Reference(NamedTuple):
+    """A kernel whose time is known. How long it takes now shows how far the device's speed has drifted."""
+
+    timer: Timer
+    known_us: float
 
 
 class Pace(NamedTuple):
-    """A contestant is timed for this long, within these counts of batches."""
+    """A kernel is timed for this long, within these counts of batches."""
 
     seconds: float
     fewest: int
@@ -30,6 +63,7 @@ class Rig(ABC):
     search: Pace
     final: Pace
     nbytes: int
+    stalled = 0.0  # of the latest batch, as in `Sample`. Timers that can tell set it.
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -47,73 +81,119 @@ class Rig(ABC):
         return {}
 
     def settle(self) -> None:
-        """Wait until the last contestant has stopped disturbing the device."""
+        """Wait until the last kernel has stopped disturbing the device."""
 
-    def time(self, timer: Timer, best_us: float | None) -> list[float]:
-        """One candidate's samples. It is cut short once even its best is clearly slow."""
-        samples, began = [timer()], time.perf_counter()
-        while not _enough(self.search, len(samples), time.perf_counter() - began):
-            margin = self.clearly_slower if len(samples) > 1 or samples[0] > LONG_US else math.inf
-            if best_us and min(samples) > margin * best_us:
-                break
-            samples.append(timer())
-        return samples
+    def time(self, timer: Timer, best_us: float | None, reference: Reference | None = None) -> Measurement:
+        """Time one candidate, in turn with the reference kernel. It is cut short once even its best is clearly slow."""
+        samples, references = list[Sample](), list[Sample]()
 
-    def race(self, timers: Sequence[Timer], *, settle: bool = False) -> list[list[float]]:
+        def drift() -> float:
+            return drift_of(references, reference.known_us) if reference else 1.0
+
+        def is_slow() -> bool:
+            margin = self.clearly_slower if len(samples) > 1 or samples[0].running_us > LONG_US else math.inf
+            return min(sample.running_us for sample in samples) / drift() > margin * (best_us or math.inf)
+
+        def attempt() -> None:
+            began, count = time.perf_counter(), 0
+            while not _enough(self.search, count, time.perf_counter() - began) and not (count and is_slow()):
+                samples.append(self._sample(timer))
+                if reference:
+                    references.append(self._sample(reference.timer))
+                count += 1
+
+        _until_undisturbed(attempt, [samples], self.search.seconds)
+        return with_drift(self.summary(samples), drift())
+
+    def race(self, timers: Sequence[Timer], *, settle: bool = False) -> list[list[Sample]]:
         """Samples of each, taken in turn so that drift hits all alike. Each round starts with a different one."""
-        samples: list[list[float]] = [[] for _ in timers]
-        began, rounds = time.perf_counter(), 0
-        while not _enough(self.final, rounds, (time.perf_counter() - began) / len(timers)):
-            for turn in range(rounds, rounds + len(timers)):
-                if settle:
-                    self.settle()
-                samples[turn % len(timers)].append(timers[turn % len(timers)]())
-            rounds += 1
+        samples: list[list[Sample]] = [[] for _ in timers]
+
+        def attempt() -> None:
+            began, rounds = time.perf_counter(), 0
+            while not _enough(self.final, rounds, (time.perf_counter() - began) / len(timers)):
+                for turn in range(rounds, rounds + len(timers)):
+                    if settle:
+                        self.settle()
+                    samples[turn % len(timers)].append(self._sample(timers[turn % len(timers)]))
+                rounds += 1
+
+        _until_undisturbed(attempt, samples, self.final.seconds * len(timers))
         return samples
 
-    def summary(self, samples: Sequence[float], costs: dict[str, int] | None = None) -> Measurement:
-        """The median, with the interquartile range over it as the spread."""
-        us, spread = statistics.median_low(samples), None
-        if len(samples) > 1:
-            low, _, high = statistics.quantiles(samples, n=4, method="inclusive")
-            spread = (high - low) / us
-        return Measurement("ok", self.problem.flops / us / 1e3, us, spread, costs or {})
+    def summary(self, samples: Sequence[Sample], rounds: Sequence[int] | None = None) -> Measurement:
+        """The median of the samples that count, with their interquartile range over it as the spread.
+
+        With `rounds`, the median is taken over those rounds alone.
+        """
+        counted = _quietest(samples if rounds is None else [samples[index] for index in rounds])
+        us = statistics.median_low(sample.us for sample in counted)
+        stalled = sum(sample.us * sample.stalled for sample in samples) / sum(sample.us for sample in samples)
+        return Measurement(
+            "ok",
+            self.problem.flops / us / 1e3,
+            us,
+            _spread(samples),
+            estimate_us=statistics.median_low(sample.running_us for sample in counted),
+            stalled=stalled,
+            disturbed=_is_disturbed(samples) or not all(sample.clean for sample in counted),
+        )
+
+    def _sample(self, timer: Timer) -> Sample:
+        us = timer()
+        return Sample(us, self.stalled)
 
 
-class Paced:
-    """A timer that follows each sample with one of a kernel whose time is known, and scales it by that one's drift.
+def drift_of(references: Sequence[Sample], known_us: float) -> float:
+    """How many times as long as its known time the reference kernel takes now. Interrupted samples say nothing."""
+    clean = [sample.us for sample in references if sample.clean]
+    return min(max(statistics.median(clean) / known_us, 1 / MOST_DRIFT), MOST_DRIFT) if clean else 1.0
 
-    On a shared machine, speed moves by half from one second to the next, which would bury a search's differences.
+
+def with_drift(result: Measurement, drift: float) -> Measurement:
+    """Only the estimate is corrected."""
+    return replace(result, estimate_us=result.estimate_us / drift) if result.estimate_us else result
+
+
+def steady_rounds(samples: Sequence[Sequence[Sample]]) -> list[int] | None:
+    """The half of a race's rounds in which the device's speed varied least, or None where all the rounds are needed.
+
+    A shared core switches between a fast and a slow state. Over all the rounds, one finalist's median may fall in
+    the first and its rival's in the second. These rounds are from one state.
     """
-
-    def __init__(self, timer: Timer, pacer: Timer, known_us: float) -> None:
-        self._timer, self._pacer, self._known_us, self.drifts = timer, pacer, known_us, list[float]()
-
-    def __call__(self) -> float:
-        us = self._timer()
-        self.drifts.append(self._pacer() / self._known_us)
-        return us / self.drifts[-1]
-
-    @property
-    def note(self) -> str:
-        return _drift_note(statistics.median(self.drifts))
+    levels = [statistics.median(sample.running_us for sample in turns) for turns in zip(*samples, strict=True)]
+    order, half = sorted(range(len(levels)), key=levels.__getitem__), len(levels) // 2
+    first = min(range(len(order) - half), key=lambda start: levels[order[start + half]] / levels[order[start]])
+    rounds = order[first : first + half + 1]
+    enough = all(sum(times[index].clean for index in rounds) >= CLEAN_SAMPLES for times in samples)
+    return rounds if enough else None
 
 
-def without_drift(result: Measurement, drift: float) -> Measurement:
-    if result.us is None or result.gflops is None:
-        return result
-    return replace(result, us=result.us / drift, gflops=result.gflops * drift, note=_drift_note(drift))
+def _until_undisturbed(attempt: Callable[[], None], samples: Sequence[Sequence[Sample]], seconds: float) -> None:
+    """`attempt` adds to each kernel's samples, and usually takes `seconds`."""
+    began = time.perf_counter()
+    for _ in range(ATTEMPTS):
+        attempt()
+        if not any(map(_is_disturbed, samples)) or time.perf_counter() - began > RETRY_PATIENCE * seconds:
+            return
 
 
-def _drift_note(drift: float) -> str:
-    return f"scaled for drift: the machine took {drift:.2f} times as long as at first" if abs(drift - 1) > 0.03 else ""
+def _quietest(samples: Sequence[Sample]) -> list[Sample]:
+    """The uninterrupted samples, made up to a few with the least interrupted."""
+    count = max(sum(sample.clean for sample in samples), CLEAN_SAMPLES)
+    return sorted(samples, key=lambda sample: sample.stalled)[:count]
 
 
-def levelled(samples: Sequence[Sequence[float]]) -> list[list[float]]:
-    """The samples of a race between near equals, less the drift that hit whole rounds."""
-    rounds = [statistics.median(times) for times in zip(*samples, strict=True)]
-    usual = statistics.median(rounds)
-    return [[us * usual / level for us, level in zip(times, rounds, strict=True)] for times in samples]
+def _is_disturbed(samples: Sequence[Sample]) -> bool:
+    return not all(sample.clean for sample in _quietest(samples)) or (_spread(samples) or 0.0) > UNSTEADY
+
+
+def _spread(samples: Sequence[Sample]) -> float | None:
+    times = [sample.us for sample in _quietest(samples)]
+    if len(times) < 2:
+        return None
+    low, _, high = statistics.quantiles(times, n=4, method="inclusive")
+    return (high - low) / statistics.median_low(times)
 
 
 def _enough(pace: Pace, count: int, seconds: float) -> bool:

@@ -13,14 +13,14 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, replace
 from typing import Any, cast
 
-from gemmlab.errors import GemmlabError
+from gemmlab.errors import GemmlabError, MachineError
 from gemmlab.machine import permitted_cores
 from gemmlab.problem import Problem
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.isolated import IsolatedTarget
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.registry import target
-from gemmlab.targets.timing import Paced, Rig, levelled
+from gemmlab.targets.timing import Reference, Rig, steady_rounds
 
 KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
 KEPT_KERNELS = 512
@@ -51,16 +51,16 @@ class Worker:
         return [self._built(job) for job in jobs]
 
     def measure(self, jobs: list[Job]) -> list[Measurement]:
-        """A second job is a pacer, which has been checked before, and whose `best_us` is its own time."""
-        job, *pacers = jobs
+        """A second job is the reference kernel, which has been checked before. Its `best_us` is its own time."""
+        job, *references = jobs
         rig, kernel = self.rigs[job.problem], self._build(job).result()
         if fault := rig.check(kernel, 1.0, job.problem.beta or 0.0):
             return [Measurement("wrong", costs=kernel.resources, note=fault)]
-        if not pacers:
-            return [rig.summary(rig.time(rig.timer(kernel), job.best_us), kernel.resources)]
-        known_us = pacers[0].best_us or 1.0
-        timer = Paced(rig.timer(kernel), rig.timer(self._build(pacers[0]).result()), known_us)
-        return [replace(rig.summary(rig.time(timer, job.best_us or known_us), kernel.resources), note=timer.note)]
+        timer, reference, best_us = rig.timer(kernel), None, job.best_us
+        if references and (known_us := references[0].best_us):
+            reference = Reference(rig.timer(self._build(references[0]).result()), known_us)
+            best_us = best_us or known_us
+        return [replace(rig.time(timer, best_us, reference), costs=kernel.resources)]
 
     def race(self, jobs: list[Job], *, vendors: bool = False) -> list[Measurement]:
         """Stops at the first that is wrong, and then returns only that one."""
@@ -71,10 +71,10 @@ class Worker:
             timers.append(rig.timer(kernel))
         peers = rig.vendors() if vendors else {}
         samples = rig.race([*timers, *peers.values()], settle=vendors)
-        samples = levelled(samples) if len(kernels) > 2 else samples
-        ours = [rig.summary(times, kernel.resources) for times, kernel in zip(samples, kernels, strict=False)]
-        theirs = zip(peers, samples[len(kernels) :], strict=True)
-        return ours + [replace(rig.summary(times), note=name) for name, times in theirs]
+        rounds = steady_rounds(samples) if len(kernels) > 2 else None
+        results = [rig.summary(times, rounds) for times in samples]
+        ours = [replace(result, costs=kernel.resources) for result, kernel in zip(results, kernels, strict=False)]
+        return ours + [replace(result, note=name) for name, result in zip(peers, results[len(ours) :], strict=True)]
 
     def versus(self, jobs: list[Job]) -> list[Measurement]:
         return self.race(jobs, vendors=True)
@@ -91,6 +91,8 @@ class Worker:
     def _built(self, job: Job) -> Measurement:
         try:
             self._build(job).result().require_launchable()
+        except MachineError:
+            raise
         except GemmlabError as error:
             return Measurement("failed", note=str(error))
         return Measurement("untimed")
@@ -115,8 +117,12 @@ def main() -> None:
         jobs = [Job(**job | {"problem": Problem(**job["problem"])}) for job in request["jobs"]]
         try:
             reply: dict[str, Any] = {"results": [asdict(result) for result in getattr(worker, request["do"])(jobs)]}
-        except (GemmlabError, MemoryError) as error:
-            reply = {"error": str(error) or "out of memory"}
+        except MemoryError as error:
+            reply = {"machine": f"This machine is out of memory. {error}".strip()}
+        except (MachineError, OSError) as error:
+            reply = {"machine": str(error)}
+        except GemmlabError as error:
+            reply = {"error": str(error)}
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -5,9 +5,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
-from gemmlab.targets.base import Job, Measurement
+from gemmlab.targets.base import Job
 from gemmlab.targets.cpu import host
-from gemmlab.targets.timing import Paced, levelled
 
 PROBLEM = gl.Problem(48, 20, 64)
 # What differs between machines: the text before which the kernel has finished, and some ways to spoil it.
@@ -134,24 +133,3 @@ def test_an_unsupported_cpu_can_read_kernels_but_not_run_them(use_host):
 def test_bad_targets_are_refused(name, options, message):
     with pytest.raises(InputError, match=message):
         gl.target(name, **options)
-
-
-def test_a_pacer_cancels_drift_and_says_so():
-    slowdowns = [1.0, 2.0, 2.0]
-    ours, pacers = (iter([us * slow for slow in slowdowns]) for us in (30.0, 10.0))
-    paced = Paced(lambda: next(ours), lambda: next(pacers), known_us=10.0)
-    assert [paced() for _ in slowdowns] == [30.0] * 3
-    assert "2.00 times" in paced.note
-
-
-def test_a_round_that_was_slow_for_all_is_levelled():
-    assert levelled([[1, 2, 1], [2, 4, 2], [3, 6, 3]]) == [[1, 1, 1], [2, 2, 2], [3, 3, 3]]
-
-
-def test_finalists_are_on_the_scale_of_the_search(cpu, monkeypatch):
-    """The machine is made up: it is twice as slow in the final as it was in the search."""
-    times = {"measure": [10.0], "race": [18.0, 24.0, 20.0]}
-    monkeypatch.setattr(cpu, "_run", lambda task, jobs, ahead=(): [Measurement("ok", 1 / us, us) for us in times[task]])
-    assert next(cpu.measure([Job(PROBLEM, {})])).us == 10
-    finalists = cpu.confirm([Job(PROBLEM, {"Unroll": 1}), Job(PROBLEM, {"Unroll": 2})])
-    assert [(result.us, result.gflops * result.us) for result in finalists] == [(9, 1), (12, 1)]

@@ -5,6 +5,7 @@ import mmap
 import os
 import secrets
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.errors import UnsupportedError
+from gemmlab.errors import MachineError, UnsupportedError
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.cpu.system import MACOS
@@ -81,8 +82,12 @@ class Pool(Block):
         self.set(semaphore=_named_semaphore() if host.system() == MACOS else self._unnamed_semaphore())
         # A thread that outlives the interpreter's shutdown still reads this, so it is never freed.
         ctypes.pythonapi.Py_IncRef(_OBJECT(self))
-        for thread in range(1, threads):
-            threading.Thread(target=self._serve, args=(thread, cores), name="gemmlab", daemon=True).start()
+        self.clocks: list[int] = []  # each thread's CPU time. macOS has no such clock for another thread.
+        for number in range(1, threads):
+            thread = threading.Thread(target=self._serve, args=(number, cores), name="gemmlab", daemon=True)
+            thread.start()
+            if thread.ident and hasattr(time, "pthread_getcpuclockid"):
+                self.clocks.append(time.pthread_getcpuclockid(thread.ident))
 
     def _unnamed_semaphore(self) -> int:
         self._semaphore = aligned(FLAG_BYTES)
@@ -123,7 +128,7 @@ class _Arena(threading.local):
             try:
                 pages = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
             except OSError as error:
-                raise UnsupportedError(f"No memory for {size:,} bytes of packing space: {error}.") from None
+                raise MachineError(f"No memory for {size:,} bytes of packing space: {error}.") from None
             # Within a huge page, addresses are contiguous in the L2 cache too, so a block never evicts itself.
             with suppress(AttributeError, OSError):
                 pages.madvise(mmap.MADV_HUGEPAGE)
@@ -145,8 +150,11 @@ class Launch(Block):
         self._type = np.dtype(f"f{plan.element}")
         self.set(kernel=code.address("gemm"), workers=workers, homes=homes(plan), dynamic=plan.schedule.dynamic)
         self.set(scratch=self._memory.ctypes.data, workspace=self._memory.ctypes.data + scratch)
-        if min(plan.threads, workers) > 1:
-            self.set(pool=pool(plan.threads, tuple(cores)).address.value or 0)
+        self.threads, self.pool_clocks = min(plan.threads, workers), list[int]()
+        if self.threads > 1:
+            shared = pool(plan.threads, tuple(cores))
+            self.set(pool=shared.address.value or 0)
+            self.pool_clocks = shared.clocks
         self.scale(1.0, 0.0)
 
     def scale(self, alpha: float, beta: float) -> None:

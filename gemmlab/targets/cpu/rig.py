@@ -1,7 +1,7 @@
 """Checking and timing CPU kernels on one problem."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.targets.arrays import aligned, numpy_type, randomise, stored_view
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import runtime
+from gemmlab.targets.cpu.stopwatch import timed
 from gemmlab.targets.kernel import stored_elements
 from gemmlab.targets.timing import Pace, Rig, Timer
 
@@ -100,10 +101,10 @@ class CpuRig(Rig):
         launch.point_at(self.a, self.b, self.d)
         launch.scale(1.0, self.problem.beta or 0.0)
         run = runtime().run
-        return _batched(lambda: run(launch.address), self._seconds)
+        return self._batched(lambda: run(launch.address), launch.threads, launch.pool_clocks)
 
     def vendors(self) -> dict[str, Timer]:
-        multiply = _batched(partial(np.matmul, self.b.mT, self.a.mT, out=self.d.mT), self._seconds)
+        multiply = self._batched(partial(np.matmul, self.b.mT, self.a.mT, out=self.d.mT))
 
         def numpy() -> float:
             with self._blas.limit(limits=self.threads):
@@ -115,6 +116,20 @@ class CpuRig(Rig):
         if self.threads > 1:
             wait_until_idle()
 
+    def _batched(self, call: Callable[[], object], threads: int = 1, pool_clocks: Sequence[int] = ()) -> Timer:
+        """A quick call is warmed up before each batch."""
+        seconds = self._seconds  # a first, cold guess at one call
+
+        def timer() -> float:
+            nonlocal seconds
+            if seconds < 10 * BATCH_SECONDS:
+                call()
+            sample = timed(call, int(BATCH_SECONDS / seconds) + 1, threads, pool_clocks)
+            seconds, self.stalled = sample.running_us / 1e6, sample.stalled
+            return sample.us
+
+        return timer
+
 
 def wait_until_idle() -> None:
     """Until this process's threads have stopped spinning."""
@@ -123,19 +138,3 @@ def wait_until_idle() -> None:
         time.sleep(IDLE_SECONDS)
         if time.process_time() - used < IDLE_SECONDS / 10:
             return
-
-
-def _batched(call: Callable[[], object], seconds: float) -> Timer:
-    """`seconds` is a first, cold guess at one call. A quick call is warmed up before each batch."""
-
-    def timer() -> float:
-        nonlocal seconds
-        if seconds < 10 * BATCH_SECONDS:
-            call()
-        calls, began = range(int(BATCH_SECONDS / seconds) + 1), time.perf_counter()
-        for _ in calls:
-            call()
-        seconds = (time.perf_counter() - began) / len(calls)
-        return seconds * 1e6
-
-    return timer

@@ -51,7 +51,7 @@ def create(
 
 class CpuTarget(IsolatedTarget):
     forks, rules, dtypes = FORKS, RULES, ("f32", "f64")
-    paced = True
+    drifts = True
     slowest_gflops = 1.0
 
     def __init__(self, isa: Isa, threads: int, cores: tuple[int, ...], timeout: float | None) -> None:
