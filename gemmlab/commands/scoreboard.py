@@ -11,33 +11,29 @@ if TYPE_CHECKING:
 def print_winners(study: "Study", *, vendor: bool) -> None:
     """Where there is a vendor, both rates are those of one alternating run."""
     from gemmlab.table import problem_of, records_of
+    from gemmlab.targets.timing import UNSTEADY
 
     timed = {problem_of(row): {row["solution"]: row} for row in records_of(study.best())}
     for row in records_of(study.versus_vendor()) if vendor else []:
         timed[problem_of(row)][row["solution"]] = row
-    rows, disturbed = [], False
+    rows, marked = [], False
     for problem, solution in study.winners().items():
         ours = timed[problem].pop(solution)
         row = {"problem": str(problem), "µs": f"{ours['us']:,.2f}" if "us" in ours else "", "GFLOPS": _rate(ours)}
         for name, theirs in timed[problem].items():
             ratio = f"{theirs['us'] / ours['us']:.2f}" if ours.get("us") and theirs.get("us") else ""
-            row |= {name: _rate(theirs), f"× {name}": _marked(ratio, ours, theirs)}
-        disturbed |= any(timing["disturbed"] for timing in (ours, *timed[problem].values()))
+            if ratio and any(timing["disturbed"] or timing.get("spread", 0) > UNSTEADY for timing in (ours, theirs)):
+                ratio, marked = f"~{ratio}", True
+            row |= {name: _rate(theirs), f"× {name}": ratio}
         rows.append(row | {"winner": solution})
     say(str(study))
     if rows:
         say(grid(rows, left=("problem", "winner")))
-    if disturbed:
-        note(
-            "A figure marked ~ was disturbed by other programs. Run again when they are idle, or with fewer --threads."
-        )
+    if marked:
+        note("Warning: do not trust a ratio marked ~: its timings were disturbed. Run again, or use fewer --threads.")
     if missing := len(study.problems) - len(rows):
         say(f"No winner on {missing:,} of {len(study.problems):,} problems.")
 
 
 def _rate(row: dict[str, Any]) -> str:
-    return _marked(f"{row['gflops']:,.1f}", row) if row["status"] == "ok" else str(row["status"])
-
-
-def _marked(figure: str, *timings: dict[str, Any]) -> str:
-    return f"~{figure}" if figure and any(timing["disturbed"] for timing in timings) else figure
+    return f"{row['gflops']:,.1f}" if row["status"] == "ok" else str(row["status"])

@@ -40,7 +40,7 @@ def problem_facts(problems: Sequence[Problem]) -> dict[str, Any]:
 
 def blank_search(first: int) -> dict[str, Any]:
     """The facts of a search that begins with generation `first`."""
-    backend = {"state": {}, "log": [], "statistics": [], "champions": []}
+    backend: dict[str, Any] = {"state": {}, "log": [], "statistics": [], "champions": []}
     return backend | {"first": first, "told": first, "injected": [], "carried": [], "stopped": None}
 
 
