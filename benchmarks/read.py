@@ -74,10 +74,8 @@ def measure(path: str) -> dict[str, float]:
     table = read_bench(path)
     read = time.perf_counter()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    # These files state no cost, so the tile's area stands in for one.
-    table["registers"] = table["MacroTile0"] * table["MacroTile1"] // 256
     begun = time.perf_counter()
-    fronts, chosen = pareto(table, cost="registers"), cover(table, kernels=8)
+    fronts, chosen = pareto(table), cover(table, kernels=8)
     analysis = time.perf_counter() - begun
     assert len(fronts) and len(chosen) and not table.attrs["unused_count"]
     rows = int((table["status"] == "ok").sum())

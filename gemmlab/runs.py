@@ -17,7 +17,7 @@ from gemmlab.problem import Problem
 from gemmlab.run_worker import load
 from gemmlab.search.space import Candidate
 from gemmlab.study import tune
-from gemmlab.table import FIXED_COLUMNS
+from gemmlab.table import FIXED_COLUMNS, declare_readings
 from gemmlab.targets.base import Target
 from gemmlab.targets.registry import target as make_target
 from gemmlab.workload import Run, Workload
@@ -42,7 +42,7 @@ def run_workload(run: Run | Workload | PathLike, *, budget: int | None = None) -
                 rows.append(problem.to_dict() | row | _result(target, problem, budget, job))
     table = pd.DataFrame(rows)
     table = table.reindex(columns=list(dict.fromkeys([*FIXED_COLUMNS, *table.columns])))
-    table.attrs["readings"] = _READINGS
+    declare_readings(table, _READINGS)
     return table
 
 

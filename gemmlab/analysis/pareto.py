@@ -9,7 +9,7 @@ from gemmlab.analysis.naming import labels, listed, plural, select
 from gemmlab.analysis.scores import Flags, Floats, Ints, Scores, noted, places, score, sorted_within, warn
 from gemmlab.errors import InputError, unknown
 from gemmlab.problem import Problem
-from gemmlab.table import COST_COLUMNS
+from gemmlab.table import COST_COLUMNS, DERIVED_COLUMNS
 
 OTHER = "other_gflops"
 
@@ -17,8 +17,9 @@ OTHER = "other_gflops"
 def pareto(table: pd.DataFrame, cost: str | Problem | None = None, *, dominated: bool = False) -> pd.DataFrame:
     """The table's rows that lie on each problem's front, cheapest first.
 
-    `cost` is a column in which less is better; by default, the first cost column that varies. It may also be
-    another problem, or its size as "MxNxK": the front then weighs speed here against `other_gflops` there.
+    `cost` is a column in which less is better; by default, the first cost column that varies, stated or derived.
+    It may also be another problem, or its size as "MxNxK": the front then weighs speed here against `other_gflops`
+    there.
     `dominated=True` keeps every solution, and `on_front` tells them apart.
 
     A table without costs has no fronts. It gives every solution with its `rank`, and a warning that says why.
@@ -37,18 +38,25 @@ def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd
     else:
         return _ranking(scores, cost)
 
-    priced = np.flatnonzero(np.isfinite(price))
-    # Entries come fastest first and the sort is stable, so the fastest leads among those of one cost.
-    entries = priced[sorted_within(scores.problem[priced], price[priced])]
-    on_front = undominated(scores.problem[entries], price[entries], scores.speed[entries])
+    entries, on_front = by_price(scores, price)
     kept = slice(None) if dominated else on_front
     result = scores.rows(entries[kept])
     if name == OTHER or result[name].isna().any():
         result[name] = price[entries[kept]] * (-1 if name == OTHER else 1)
+    if name in DERIVED_COLUMNS:  # a file without costs of its own keeps its ranking
+        result["rank"] = _ranks(scores)[entries[kept]]
     result["on_front"] = on_front[kept]
-    unpriced = len(price) - len(priced)
+    unpriced = len(price) - len(entries)
     notes = [f"Left out for lack of {name}: {plural(unpriced, 'result')}."] * (unpriced > 0)
     return noted(result, notes, cost=name)
+
+
+def by_price(scores: Scores, price: Floats) -> tuple[Ints, Flags]:
+    """The entries that have a price, each problem's cheapest first, and which of them are on its front."""
+    priced = np.flatnonzero(np.isfinite(price))
+    # Entries come fastest first and the sort is stable, so the fastest leads among those of one cost.
+    entries = priced[sorted_within(scores.problem[priced], price[priced])]
+    return entries, undominated(scores.problem[entries], price[entries], scores.speed[entries])
 
 
 def undominated(problem: Ints, price: Floats, speed: Floats) -> Flags:
@@ -67,13 +75,22 @@ def _cost_column(scores: Scores, cost: object) -> str | None:
             f"{cost!r} is not a cost: on one problem, time is only the reciprocal of GFLOPS. "
             "Name a column such as 'workspace_bytes', or another size such as '512x512x512'."
         )
-    if cost is not None and (not isinstance(cost, str) or cost not in {*table.columns, *COST_COLUMNS}):
+    if cost is not None and (
+        not isinstance(cost, str) or cost not in {*table.columns, *COST_COLUMNS, *DERIVED_COLUMNS}
+    ):
         numeric = [str(name) for name in table.select_dtypes("number") if name not in (*scores.key, "gflops", "us")]
         raise InputError(unknown("cost", cost, dict.fromkeys([*COST_COLUMNS, *numeric])))
-    values = {name: scores.cost(name) for name in (COST_COLUMNS if cost is None else [cost])}
-    known = {name: column for name, column in values.items() if not np.isnan(column).all()}
-    varying = (name for name, column in known.items() if np.nanmin(column) < np.nanmax(column))
-    return next(varying, next(iter(known), None))
+    if cost is None:
+        return default_cost(scores)
+    return None if np.isnan(scores.cost(cost)).all() else cost
+
+
+def default_cost(scores: Scores) -> str | None:
+    """The first cost in which the solutions of some problem differ. A stated cost comes before a derived one."""
+    stated = [name for name in COST_COLUMNS if name in scores.table and not np.isnan(scores.cost(name)).all()]
+    derived = [name for name in DERIVED_COLUMNS if name in scores.table]
+    telling = (name for name in (*stated, *derived) if scores.differ(scores.cost(name)))
+    return next(telling, next(iter(stated), None))
 
 
 def _speed_on(scores: Scores, other: Problem | str) -> Floats:
@@ -88,11 +105,15 @@ def _speed_on(scores: Scores, other: Problem | str) -> Floats:
     return pd.Series(scores.speed[there], index=pair[there]).reindex(pair).to_numpy()
 
 
+def _ranks(scores: Scores) -> Ints:
+    return pd.Series(scores.speed).groupby(scores.problem).rank("min", ascending=False).to_numpy(dtype=int)
+
+
 def _ranking(scores: Scores, cost: str | None) -> pd.DataFrame:
     result = scores.rows(np.arange(len(scores.row)))
-    result["rank"] = pd.Series(scores.speed).groupby(scores.problem).rank("min", ascending=False).to_numpy(dtype=int)
+    result["rank"] = _ranks(scores)
     result["on_front"] = result["rank"] == 1
-    lack = f"no {cost}" if cost else f"no cost column ({', '.join(COST_COLUMNS)})"
+    lack = f"no {cost}" if cost else f"no cost column ({', '.join(COST_COLUMNS)}) and no derived cost that varies"
     why = (
         f"This is a ranking, not a front: the table has {lack}, and time is only the reciprocal of GFLOPS. "
         "For a front, pass cost= a numeric column or another size."

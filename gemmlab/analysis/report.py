@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.matching import call_counts
 from gemmlab.analysis.naming import labels, listed, plural
+from gemmlab.analysis.pareto import by_price, default_cost
 from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score, whole
 from gemmlab.analysis.winners import winners_of
+from gemmlab.table import DERIVED_COLUMNS
 
 
 def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
@@ -41,12 +44,33 @@ def _results(scores: Scores, rows: int) -> list[str]:
         improved = f"{int((best['gain'] > 1).sum()):,} of {plural(int(best['gain'].notna().sum()), 'problem')}"
         lines.append(f"gain:   {gain:.3f}× over the first choice ({_mean(best)}); faster on {improved}")
     order = next(name for name in ("calls", "gflops", "us") if name in best and best[name].notna().any())
+    if (cost := default_cost(scores)) and cost in DERIVED_COLUMNS:
+        lines.append(f"front:  speed against {cost}, from each problem's cheapest solution to its fastest")
+        best["front"] = _trade_offs(scores, cost)
     top = best.sort_values(order, ascending=order == "us", kind="stable").head(rows)
-    columns = {"GFLOPS": "gflops", "µs": "us", "gain": "gain", "calls": "calls", "winner": "solution"}
+    columns = {
+        "GFLOPS": "gflops",
+        "µs": "us",
+        "gain": "gain",
+        "calls": "calls",
+        "kernels on the front: cost at speed": "front",
+        "winner": "solution",
+    }
     lines += ["", *_grid(top, columns, scores.problems, len(best))]
     if unsolved := len(scores.problems) - len(best):
         lines += ["", f"Without a valid timing: {plural(unsolved, 'problem')}."]
     return lines
+
+
+def _trade_offs(scores: Scores, cost: str) -> list[str]:
+    """Each solved problem's front in a few words: its two ends, each as a cost and a share of the winner's speed."""
+    price = scores.cost(cost)
+    entries, on_front = by_price(scores, price)
+    texts = {}
+    for problem, front in pd.Series(entries[on_front]).groupby(scores.problem[entries[on_front]]):
+        ends = dict.fromkeys(f"{price[end]:,.10g} at {scores.relative[end]:.0%}" for end in front.to_numpy()[[0, -1]])
+        texts[problem] = f"{len(front)}: {' to '.join(ends)}"
+    return [texts.get(problem, "") for problem in np.flatnonzero(scores.winner >= 0)]
 
 
 def _condemned(scores: Scores) -> Flags:

@@ -1,6 +1,5 @@
 """Each problem's best rate against what the device's arithmetic and memory allow."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from gemmlab.analysis.naming import listed, plural
 from gemmlab.analysis.scores import SIZES, noted, score
 from gemmlab.device import Device, recognise
 from gemmlab.errors import InputError
+from gemmlab.formats.dtypes import bytes_of
 from gemmlab.table import COMPUTE_UNITS
 
 _COLUMNS = ["intensity", "peak_gflops", "bandwidth_gbs"]
@@ -60,16 +60,11 @@ def _intensity(problem: Mapping[str, Any]) -> float:
     if not problem.keys() >= {*SIZES, "dtype"}:
         return np.nan
     m, n, k = (float(problem[name]) for name in SIZES)
-    a, _, b = str(problem["dtype"]).partition("/")
+    a, _, b = str(problem["dtype"]).replace("i8x4", "i8").partition("/")
+    out = str(problem.get("out_dtype", a))
     passes = 2 if problem.get("beta") else 1  # C is read as well as D written
-    moved = m * k * _bytes(a) + k * n * _bytes(b or a) + passes * m * n * _bytes(str(problem.get("out_dtype", a)))
+    moved = m * k * bytes_of(a) + k * n * bytes_of(b or a) + passes * m * n * bytes_of(out)
     return (8 if a.startswith("cf") else 2) * m * n * k / moved if m * n * k else np.nan
-
-
-def _bytes(dtype: str) -> float:
-    """A type's name gives its bits; a complex type's gives those of one half."""
-    bits = re.match(r"(cf|[xbt]?f|u?i|fp|float|u?int)(\d+)", dtype)
-    return int(bits[2]) / (4 if bits[1] == "cf" else 8) if bits else np.nan
 
 
 def _limits(problem: Mapping[str, Any], spec: Device | None) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
-from gemmlab.table import COMPUTE_UNITS, FIRST_CHOICE, SOLUTION_INDEX, problem_key
+from gemmlab.table import COMPUTE_UNITS, FIRST_CHOICE, SOLUTION_INDEX, disturbed_rows, problem_key, solution_names
 
 Ints = NDArray[np.intp]
 Floats = NDArray[np.float64]
@@ -94,6 +94,11 @@ class Scores:
         anywhere[self.row_pair[known]] = values[known]
         return np.where(known[self.row], values[self.row], anywhere[self.row_pair[self.row]])
 
+    def differ(self, values: Floats) -> bool:
+        """Whether the entries of some one problem have different values."""
+        known = np.isfinite(values)
+        return bool(((np.diff(values[known]) != 0) & (np.diff(self.problem[known]) == 0)).any())
+
     def rows(self, entries: Ints | Flags) -> pd.DataFrame:
         """The table's rows behind some entries, under the table's own index."""
         return self.table.iloc[self.row[entries]].copy()
@@ -119,7 +124,9 @@ def score(table: pd.DataFrame) -> Scores:
     # One wrong answer condemns every timing of that solution on that problem, as does a crash when it is confirmed.
     condemned = has_status(table, "wrong") | (confirmation & has_status(table, "failed", "timeout"))
     usable = ~np.isnan(speed) & ~any_in(pair, condemned)[pair]
-    usable &= confirmation | ~any_in(pair, usable & confirmation)[pair]
+    # A solution's undisturbed timings outrank its disturbed ones, and then its confirmations outrank the search's.
+    for preferred in (~disturbed_rows(table).to_numpy(), confirmation):
+        usable &= preferred | ~any_in(pair, usable & preferred)[pair]
 
     rows = np.flatnonzero(usable)
     if np.any(np.diff(pair[rows]) <= 0):  # without repeats they are in order already
@@ -144,6 +151,8 @@ def checked(table: Any) -> pd.DataFrame:
         raise InputError("The table has neither a 'gflops' nor a 'us' column. Read the file with gl.read_bench.")
     if not table.columns.is_unique:
         raise InputError(f"The table has two columns named {table.columns[table.columns.duplicated()][0]!r}.")
+    if "solution" in table and table["solution"].dtype.kind in "if":
+        return table.assign(solution=solution_names(table))
     return table
 
 

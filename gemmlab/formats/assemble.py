@@ -7,27 +7,38 @@ import numpy as np
 import pandas as pd
 
 from gemmlab import table as names
+from gemmlab.errors import FormatError
+from gemmlab.formats.cutlass_tiles import ROW_MAJOR
+from gemmlab.formats.derived import derived_costs
+from gemmlab.formats.report import Report
 from gemmlab.formats.sheet import distinct, each
+from gemmlab.formats.source import MAX_COLUMNS
 from gemmlab.formats.tensile_names import fork_parameters
 
 TEXT = pd.Series(["text"]).dtype  # whichever type this pandas gives to text
 COUNTS = {"m", "n", "k", "batch", *names.LEADING_COLUMNS, "calls", names.SOLUTION_INDEX, names.COMPUTE_UNITS}
-FLOATS = {"gflops", "us", "beta", "spread"}
+FLOATS = {"gflops", "us", "beta", "spread", names.EDGE_WASTE}
 _ORDER = (
     *(*names.FIXED_COLUMNS, *names.OPTIONAL_PROBLEM_COLUMNS),
-    *(*names.FILE_COLUMNS, *names.DETAIL_COLUMNS, *names.COST_COLUMNS),
+    *(*names.FILE_COLUMNS, *names.DETAIL_COLUMNS, *names.COST_COLUMNS, *names.DERIVED_COLUMNS),
 )
 
 
-def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any], readings: Container[str]) -> pd.DataFrame:
+def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any], report: Report) -> pd.DataFrame:
     """A reader's frames as one table. They need only the columns that the file gives."""
     table = stack([_settle(frame, defaults) for frame in frames] or [_settle(pd.DataFrame(), {})])
-    table = _tidy(table, readings)
-    if "macrotile0" in map(str.lower, table.columns):  # the file states its parameters, and its names may be stale
-        return table
-    decoded = _decoded(table["solution"], taken=table.columns)
-    at = sum(name not in readings for name in table.columns)
-    return pd.concat([table.iloc[:, :at], decoded, table.iloc[:, at:]], axis=1) if len(decoded.columns) else table
+    if len(report.builds) == 1 and names.SOLUTION_INDEX in table and table[names.SOLUTION_INDEX].notna().any():
+        table[names.LIBRARY_BUILD] = f"git {min(report.builds)}"
+    table = _tidy(table, report.readings)
+
+    solutions, places = distinct(np.asarray(table["solution"].array, object))
+    stated = "macrotile0" in map(str.lower, table.columns)  # then the names may be stale
+    decoded = _decoded([] if stated else solutions, table.columns, report)
+    derived = {} if table.columns.isin(names.DERIVED_COLUMNS).any() else derived_costs(table, places, decoded)
+    columns = {name: table[name] for name in table.columns if name != ROW_MAJOR}
+    columns |= derived | {name: decoded[name].take(places).reset_index(drop=True) for name in decoded.columns}
+    ordered = {name: columns[name] for name in _in_order(columns, report.readings)}
+    return pd.DataFrame(ordered, copy=False)
 
 
 def combine(tables: Sequence[tuple[str, pd.DataFrame]], readings: Container[str]) -> pd.DataFrame:
@@ -39,10 +50,14 @@ def combine(tables: Sequence[tuple[str, pd.DataFrame]], readings: Container[str]
 
 
 def _tidy(table: pd.DataFrame, readings: Container[str]) -> pd.DataFrame:
-    """Our own columns, then the parameters, then the other readings; and none that is empty."""
+    """The columns in their order and their plainest types, and none that is empty."""
     kept = [name for name in table.columns if name in names.FIXED_COLUMNS or table[name].notna().any()]
-    order = sorted(kept, key=lambda name: _ORDER.index(name) if name in _ORDER else len(_ORDER) + (name in readings))
-    return pd.DataFrame({name: typed(name, table[name]) for name in order}, copy=False)
+    return pd.DataFrame({name: typed(name, table[name]) for name in _in_order(kept, readings)}, copy=False)
+
+
+def _in_order(columns: Iterable[str], readings: Container[str]) -> list[str]:
+    """Our own columns, then the parameters, then the other readings."""
+    return sorted(columns, key=lambda name: _ORDER.index(name) if name in _ORDER else len(_ORDER) + (name in readings))
 
 
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -64,7 +79,7 @@ def typed(name: str, column: pd.Series) -> pd.Series:
     gaps = column.isna()
     if name in FLOATS:
         return column.astype(float)
-    if name in names.MARK_COLUMNS:
+    if name in names.MARK_COLUMNS and (name in names.RESERVED_COLUMNS or names.is_mark(column)):
         return column.astype("boolean").fillna(False).astype(bool)
     kind = "integer" if name in COUNTS else pd.api.types.infer_dtype(column, skipna=True)
     if kind == "integer":
@@ -126,13 +141,15 @@ def _device(name: str, units: float) -> str | None:
     return f"{name} ({units:.0f} CUs)" if name else f"{units:.0f} CUs"
 
 
-def _decoded(solutions: pd.Series, taken: pd.Index) -> pd.DataFrame:
-    found, places = distinct(np.asarray(solutions.array, object))
-    rows = [fork_parameters(name) if isinstance(name, str) else {} for name in found]
-    if not any(rows):
-        return pd.DataFrame()
+def _decoded(solutions: list[Any], taken: pd.Index, report: Report) -> pd.DataFrame:
+    """A row of fork parameters for each name."""
+    rows = [fork_parameters(name) if isinstance(name, str) else {} for name in solutions]
+    if len(set().union(*rows)) > MAX_COLUMNS:
+        raise FormatError(
+            f"{report.file}: its solutions' names hold more than the limit of {MAX_COLUMNS:,} parameters."
+        )
     frame = pd.DataFrame(rows, dtype=object)
     frame = pd.DataFrame({name: typed(name, frame[name]) for name in frame.columns if name not in taken})
     # A name can hold a hundred parameters, and a million rows of them must fit in memory.
     narrow = {name: kind.name.replace("64", "32") for name, kind in frame.dtypes.items() if kind.kind == "i"}
-    return frame.astype(narrow).copy().take(places).reset_index(drop=True)
+    return frame.astype(narrow)

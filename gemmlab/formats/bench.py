@@ -69,7 +69,7 @@ def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
 def _read(file: Any, report: Report, options: Options) -> pd.DataFrame:
     with open_text(file) as stream:
         source = Source(stream, report, options)
-        table = assemble(detect(source).read(source), options.defaults, report.readings)
+        table = assemble(detect(source).read(source), options.defaults, report)
     if table.empty and not report.overhead:
         reasons = "".join(f"\n  {each}" for each in report.unused[:5])
         raise source.error(f"it has the format {report.format!r}, but no usable row.{reasons}")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gemmlab.formats.cutlass_tiles import ROW_MAJOR
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.sheet import Sheet, sheets, spread_out
 from gemmlab.formats.source import Source
@@ -43,6 +44,7 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
     swap = columns.pop("swap").astype(bool)
     columns |= {
         **{"m": np.where(swap, n, m), "n": np.where(swap, m, n), "k": k},
+        ROW_MAJOR: swap,
         "batch": sheet.counts("batch_count"),
         "beta": sheet.numbers("beta", strict=False),
         "epilogue": np.array([_KINDS.get(kind, "block_scale") for kind in kinds], object),

@@ -25,7 +25,7 @@ from gemmlab.formats import (
 )
 from gemmlab.formats.dialect import delimiter_of, split
 from gemmlab.formats.sheet import key_of
-from gemmlab.formats.source import Source
+from gemmlab.formats.source import MAX_COLUMNS, Source
 from gemmlab.formats.text import PathLike, open_text
 
 
@@ -56,6 +56,7 @@ FORMATS = (
 )
 _TOP = 50  # lines in which any header is looked for; further down, only a line with one of these words is
 _TELLING = re.compile(r"trans.?a|size.?i|problem.?sizes|tunableop|disposition|blas(lt)?.gflops|\[(overhead|amax)")
+_TELLING_LENGTH = 1 << 16  # of a line; a header says what it is long before that
 _LIBRARY = re.compile(r"^library:\s*\{?\s*(#.*\s*)*(target|device|winners|kernels):", re.MULTILINE)
 
 
@@ -94,8 +95,9 @@ def detect(source: Source) -> Format:
 
 def _match(source: Source) -> Format | None:
     lines = list(dict.fromkeys(source.head.lower().split("\n")))
+    lines = [line[:_TELLING_LENGTH] for line in lines]
     lines[_TOP:] = [line for line in lines[_TOP:] if _TELLING.search(line)][:1000]
-    rows = [(mark := delimiter_of(line), [key_of(cell) for cell in split(line, mark)]) for line in lines]
+    rows = [(mark := delimiter_of(line), [key_of(cell) for cell in split(line, mark)[:MAX_COLUMNS]]) for line in lines]
     for form in FORMATS:
         if form.text and form.text(source.head):
             return form

@@ -7,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from gemmlab.errors import FormatError
 from gemmlab.formats.assemble import assemble
 from gemmlab.formats.dialect import split
 from gemmlab.formats.hipblaslt_columns import INDICES, RATES, TIMES, TUNING_HEADER, known_key
 from gemmlab.formats.hipblaslt_records import Layout, Record, is_cut_short, to_frame
 from gemmlab.formats.report import MAX_LISTED, Report, attach
 from gemmlab.formats.sheet import key_of, trimmed, value_of
-from gemmlab.formats.source import Source
+from gemmlab.formats.source import MAX_COLUMNS, Source
 
 _BATCH = 20_000  # records held as text
 _MEMORY = 200_000  # distinct lines whose meaning is remembered
@@ -158,7 +159,7 @@ class BenchParser:
         """The results table so far."""
         report = copy.deepcopy(self.report)
         pending = [to_frame(self._records, report)] if self._records else []
-        return attach(assemble([*self.frames, *pending], {}, report.readings), [report])
+        return attach(assemble([*self.frames, *pending], {}, report), [report])
 
     def _interpret(self, line: str) -> _Step:
         bare = _DECORATION.sub("", line)
@@ -181,6 +182,8 @@ class BenchParser:
         position = _POSITION.match(text)
         names = tuple(split(text[position.end() if position else 0 :]))
         if names not in self._layouts:
+            if len(names) > MAX_COLUMNS:
+                raise FormatError(f"{self.report.file}: line {self._line} passes the limit of {MAX_COLUMNS:,} columns.")
             keys = [key_of(name) for name in names]
             if not is_header(keys):
                 return (self._open_other, text) if "rocblas_gflops" in keys else None

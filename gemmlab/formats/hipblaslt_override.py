@@ -10,10 +10,12 @@ from gemmlab.errors import InputError
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.hipblaslt_columns import TUNING_HEADER
 from gemmlab.formats.problem_lists import ACTIVATIONS
+from gemmlab.formats.report import builds_in
 from gemmlab.formats.text import PathLike, deliver
 from gemmlab.table import (
     COMPUTE_TYPE,
     COMPUTE_UNITS,
+    LIBRARY_BUILD,
     PROBLEM_DETAIL,
     SOLUTION_INDEX,
     problem_key,
@@ -82,9 +84,9 @@ def _winners(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def _version(table: pd.DataFrame, given: str | None) -> str:
     """hipBLASLt ignores a file whose hash is not its own."""
-    versions = table.attrs.get("versions", ())
-    found = {value for name, value in versions if name == "git version"}
-    found |= {value.partition("-")[2] for name, value in versions if name == "hipblaslt_version" and "-" in value}
+    found = builds_in(table.attrs.get("versions", ()))
+    if LIBRARY_BUILD in table and table[LIBRARY_BUILD].notna().any():
+        found = {str(build).removeprefix("git ") for build in table[LIBRARY_BUILD].dropna().unique()}
     if given is None and len(found) == 1:
         given = found.pop()
     if not isinstance(given, str) or not re.fullmatch(r"[\w.+-]+", given):

@@ -23,11 +23,12 @@ from gemmlab.formats.units import unit_of
 from gemmlab.formats.verdicts import is_check
 
 VERSION = 1
-VERSION_COLUMN = "gemmlab_csv"
+VERSION_COLUMN = names.CSV_VERSION
 _LIVE = ("=", "+", "-", "@", "\t", "\r", "\n", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # a formula starts so
 _TEXT = {
     *("dtype", "trans", "device", "solution", "status", "basis", "out_dtype", "epilogue", "note"),
     *(names.KERNEL_NAME, names.COMPUTE_TYPE, names.PROBLEM_DETAIL, names.SOURCE_FILE),
+    *(names.LIBRARY_BUILD, names.READINGS),
 }
 
 
@@ -35,8 +36,8 @@ def write_csv(table: pd.DataFrame, path: PathLike | None = None, *, overwrite: b
     """A table as CSV that `read_bench` reads back. Text that a spreadsheet would run gets an apostrophe first."""
     if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
         raise InputError("write_csv takes a table in which no column comes twice, such as gl.read_bench gives.")
-    readings = [name for name in table.columns if name in table.attrs.get("readings", ())]
-    columns = {name: _cells(name, table[name]) for name in table.columns if name not in readings}
+    readings = [*names.reading_columns(table), *table.columns.intersection([names.READINGS])]
+    columns = {name: _cells(name, table[name]) for name in table.columns if name not in (*readings, VERSION_COLUMN)}
     if set(names.FIXED_COLUMNS) <= set(table.columns):
         columns[VERSION_COLUMN] = [str(VERSION)] * len(table)
     columns |= {name: _cells(name, table[name]) for name in readings}
@@ -58,7 +59,11 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
             line = sheet.lines[int(newer.argmax())]
             raise source.error(f"line {line} is of a newer version than {VERSION}, which this gemmlab reads. Upgrade.")
         columns = {}
-        for name, at in sheet.others([VERSION_COLUMN]).items():
+        if "confirmation" in sheet:  # a study's table, which an earlier release wrote without this mark
+            columns["disturbed"] = np.zeros(len(sheet), bool)
+        for cell in pd.unique(sheet.text(names.READINGS)):
+            source.report.readings.update(dict.fromkeys(names.listed_readings(cell)))
+        for name, at in sheet.others([VERSION_COLUMN, names.READINGS]).items():
             name = sheet.keys[at] if _is_ours(sheet, at) else name.removeprefix("'")
             columns[name] = _column(sheet, name, at)
             if at > (sheet.place(VERSION_COLUMN) or len(sheet.keys)):
@@ -79,7 +84,7 @@ def _column(sheet: Sheet, name: str, at: int) -> Any:
         return sheet.counts(at)
     if name in FLOATS:
         return sheet.numbers(at)
-    if name in names.MARK_COLUMNS:
+    if name in names.MARK_COLUMNS and name in names.RESERVED_COLUMNS:
         return sheet.flags(at)
     return each(lambda cell: _value(cell, typed=name not in _TEXT), sheet.cells[:, at])
 
@@ -89,6 +94,8 @@ def _value(cell: str, typed: bool) -> Any:
         return cell[1:]
     if (text := clean(cell)) is None or not typed:
         return text
+    if numbers := names.tuple_of(text):
+        return numbers
     try:
         return frozen(json.loads(text)) if text.startswith("[") else value_of(text, keep_floats=True)
     except (ValueError, RecursionError):

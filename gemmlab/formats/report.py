@@ -1,13 +1,16 @@
 """What a reader made of a file, kept in the table's `attrs`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from gemmlab.table import declare_readings
+
 MAX_LISTED = 10_000  # unused lines, and overhead records, in one file; the rest are only counted
+_BUILD = ("git version", "hipblaslt_version")
 
 
 class ReadWarning(UserWarning):
@@ -46,8 +49,19 @@ class Report:
         if len(self.unused) < MAX_LISTED:
             self.unused.append(Unused(self.file, line, f"{reason}: {text.strip()[:60]!r}" if text else reason))
 
+    @property
+    def builds(self) -> set[str]:
+        """The git hashes of hipBLASLt that the file states."""
+        return builds_in(self.versions.items())
+
     def note(self, text: str, *, warn: bool = False) -> None:
         self.notes[f"{self.file}: {text}"] = warn
+
+
+def builds_in(versions: Iterable[tuple[str, str]]) -> set[str]:
+    """TunableOp writes the hash after the version and a hyphen."""
+    hashes = (value if name == "git version" else value.partition("-")[2] for name, value in versions if name in _BUILD)
+    return set(filter(None, hashes))
 
 
 def attach(table: pd.DataFrame, reports: Sequence[Report]) -> pd.DataFrame:
@@ -60,8 +74,8 @@ def attach(table: pd.DataFrame, reports: Sequence[Report]) -> pd.DataFrame:
         "notes": _Shared(note for report in reports for note in report.notes),
         "versions": _Shared(dict.fromkeys(pair for report in reports for pair in report.versions.items())),
         "overhead": _Shared(record for report in reports for record in report.overhead),
-        "readings": _Shared({name: None for report in reports for name in report.readings if name in table}),
     }
+    declare_readings(table, {name: None for report in reports for name in report.readings})
     return table
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gemmlab.formats.dialect import split
 from gemmlab.formats.report import Report
-from gemmlab.formats.source import BASES, Source
+from gemmlab.formats.source import BASES, MAX_COLUMNS, Source
 from gemmlab.table import RESERVED_COLUMNS, STATUSES
 
 Cells = NDArray[np.object_]
@@ -40,7 +40,8 @@ _PHRASE = re.compile(  # each group is named after the one word that says the sa
 
 def key_of(name: str) -> str:
     """A column's name, whatever its letter case, spacing and width of characters."""
-    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip(' \t"\ufeff').lower())
+    key = unicodedata.normalize("NFKC", name).strip(' \t"\ufeff').lower()
+    return key if key.isidentifier() else re.sub(r"[\s-]+", "_", key)  # a header may hold 100,000 long names
 
 
 def joined(key: str) -> str:
@@ -277,6 +278,7 @@ def sheets(
     *,
     lines: Iterable[str] | None = None,
     is_row: Callable[[str], Any] | None = None,
+    max_columns: int = MAX_COLUMNS,
 ) -> Iterator[Sheet]:
     """A file's table in pieces. Title rows are passed over, and a header may come again or change.
 
@@ -296,6 +298,7 @@ def sheets(
             rows, numbers = [], []
         if header:
             names = trimmed(cells)
+            source.check_width(len(names), max_columns)
         elif not names or line.startswith("#") or (is_row and not is_row(line)):
             passed += 1
         elif cells[0].strip().lower() in _SUMMARIES:

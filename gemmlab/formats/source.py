@@ -13,7 +13,11 @@ from gemmlab.problem import Problem
 from gemmlab.table import COMPUTE_UNITS, COST_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, SOLUTION_INDEX
 
 MAX_BYTES = 16 << 30  # of text, after unpacking
-MAX_LINE = 64 << 20
+MAX_LINE = 256 << 20
+MAX_HEAD = 64 << 20  # text above the first header
+MAX_PREAMBLE_LINE = 2 << 20  # one line of that text
+MAX_COLUMNS = 2000  # where each becomes a column of the table
+MAX_SOLUTION_COLUMNS = 250_000  # in Tensile's results, which have one for each solution
 MAX_DOCUMENT = 512 << 20  # JSON and YAML, which are parsed whole
 _CHUNK = 1 << 18
 
@@ -68,7 +72,14 @@ class Source:
 
     def look_further(self) -> bool:
         """Lengthen the head, for results that follow a long build log. False when there is no more to see."""
-        more = self._stream.read(8 * len(self.head)) if len(self.head) < MAX_LINE else ""
+        longest = max(self.head.split("\n"), key=len)
+        self.check_width(max(map(longest.count, dialect.DELIMITERS)), MAX_SOLUTION_COLUMNS)
+        if len(longest) > MAX_PREAMBLE_LINE:
+            raise self.error(
+                f"it has a line that is no known header, and is longer than the limit of {MAX_PREAMBLE_LINE >> 20} MiB "
+                "for such a line. If its line breaks were lost, copy it again."
+            )
+        more = self._stream.read(min(8 * len(self.head), max(MAX_HEAD - len(self.head), 0)))
         self.head += more
         return bool(more)
 
@@ -94,6 +105,13 @@ class Source:
             raise self.error(f"it is larger than the limit of {MAX_DOCUMENT >> 20} MiB for JSON and YAML. Split it.")
         return text
 
+    def check_width(self, columns: int, limit: int = MAX_COLUMNS) -> None:
+        if columns > limit:
+            raise self.error(
+                f"it has a line of more than {limit:,} columns, which is the limit for such a file. "
+                "If its line breaks were lost, copy it again. Otherwise split it, or drop columns."
+            )
+
     def error(self, reason: str) -> FormatError:
         return FormatError(f"{self.name}: {reason}")
 
@@ -104,6 +122,7 @@ class Source:
             rest = self._stream.readline(MAX_LINE)
             if (size := size + len(chunk) + len(rest)) > MAX_BYTES or len(rest) == MAX_LINE:
                 raise self.error(f"it passes the limit of {MAX_BYTES >> 30} GiB, or {MAX_LINE >> 20} MiB in one line.")
+            self.check_width(max(map(rest.count, dialect.DELIMITERS)), MAX_SOLUTION_COLUMNS)
             self.unterminated = not (rest or chunk).endswith("\n")
             yield chunk + rest + "\n" * self.unterminated
             chunk = self._stream.read(_CHUNK)

@@ -51,16 +51,31 @@ NAMED_FIELDS = ("trans", "dtype", "out_dtype", "epilogue")
 
 _TYPE = "|".join(sorted(LETTERS, key=len, reverse=True))
 _INDICES = re.compile(r"(?:^|_)A([I-Z]+)(C?)_B([I-Z]+)(C?)(?:_|$)")
-_TYPES = re.compile(rf"({_TYPE})(?:({_TYPE})[SDI]|(_MX)?_?B?H?I?C?)(?:_|$)")
+_TYPES = re.compile(rf"({_TYPE})(?:({_TYPE})([SDI])|(_MX)?_?B?(H)?I?C?)(?:_|$)")
 _MIXED = re.compile(rf"({_TYPE})_?({_TYPE})_(?=(?:{_TYPE}){{2}}[SDI]_)")
 _TILE = re.compile(r"_MT(\d{1,9})X(\d{1,9})X(\d{1,9})")
 _TOKEN = re.compile(r"[^_]+(?:_N?\d+(?![^_]))*")  # pieces that are only a number belong to the token before
 
 
-@lru_cache(maxsize=4096)
 def problem_fields(name: str) -> dict[str, Any]:
     """NAMED_FIELDS, as far as a solution's or an operation's name gives them."""
-    name = _TILE.split(name.upper())[0]
+    fields = _problem_type(_before_tile(name))
+    return {key: fields[key] for key in NAMED_FIELDS if key in fields}
+
+
+def kernel_types(name: str) -> tuple[str | None, str | None]:
+    """The types in which a kernel multiplies and accumulates, if its name gives them."""
+    fields = _problem_type(_before_tile(name))
+    return fields.get("multiplied"), fields.get("accumulated")
+
+
+def _before_tile(name: str) -> str:
+    tile = _TILE.search(upper := name.upper())
+    return upper[: tile.start()] if tile else upper
+
+
+@lru_cache(maxsize=4096)
+def _problem_type(name: str) -> dict[str, Any]:
     if not (indices := _INDICES.search(name)):
         return {}
     a, conjugate_a, b, conjugate_b = indices.groups()
@@ -71,11 +86,17 @@ def problem_fields(name: str) -> dict[str, Any]:
     rest = name[indices.end() :]
     mixed = _MIXED.match(rest)
     if types := _TYPES.match(rest, mixed.end() if mixed else 0):
-        given, out, xf32 = types.groups()
+        given, out, compute, xf32, high_precision = types.groups()
         dtype = input_type(*(LETTERS[letter] for letter in mixed.groups())) if mixed else LETTERS[given]
         found = {_FEATURES.get(re.sub(r"^(BIAS|AUX|GRAD).*", r"\1", word)) for word in rest[types.end() :].split("_")}
         epilogue = "+".join(feature for feature in dict.fromkeys(FEATURES.values()) if feature in found)
         fields |= {"dtype": "xf32" if xf32 else dtype, "out_dtype": LETTERS[out or given], "epilogue": epilogue or None}
+        # Old names give one type, and a flag if the accumulator is wider.
+        wider = "I" if "I8" in given else "S"
+        fields |= {
+            "multiplied": LETTERS[given],
+            "accumulated": LETTERS[compute or (wider if high_precision else given)],
+        }
     return fields
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.formats.sheet import Sheet, each, has, joined, sheets, to_floats
-from gemmlab.formats.source import Source
+from gemmlab.formats.source import MAX_SOLUTION_COLUMNS, Source
 from gemmlab.formats.tensile_names import NAMED_FIELDS, problem_fields
 from gemmlab.table import COMPUTE_UNITS, LEADING_COLUMNS, PROBLEM_DETAIL, WINNER
 
@@ -23,7 +23,7 @@ def matches(keys: list[str]) -> bool:
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
-    for sheet in sheets(source, matches):
+    for sheet in sheets(source, matches, max_columns=MAX_SOLUTION_COLUMNS):
         yield _frame(sheet, source)
 
 
@@ -42,7 +42,8 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     at, column = np.nonzero(~np.isnan(rates))
     row, rate = kept[at], rates[at, column]
     columns = {name: values[row] for name, values in problems.items()}
-    columns |= {key: each(lambda name, key=key: problem_fields(name).get(key), names)[column] for key in NAMED_FIELDS}
+    kinds = [problem_fields(name) for name in names]
+    columns |= {key: np.array([kind.get(key) for kind in kinds], object)[column] for key in NAMED_FIELDS}
     columns |= {"solution": names[column], "gflops": rate, "status": _STATUSES[(rate <= 0).astype(int) + (rate < 0)]}
     if "winnername" in sheet:
         columns[WINNER] = sheet.text("winnername")[row] == columns["solution"]

@@ -16,6 +16,12 @@ from gemmlab.errors import FormatError, InputError
 
 PathLike = str | os.PathLike[str]
 
+# The most repetitive logs shrink about 300 times. Only one short line, over and over, shrinks more.
+MAX_RATIO = 500
+_SMALL = 4 << 20  # unpacked bytes that are read at any ratio
+_HEAD = 4096
+_SHORT = 1024
+
 _MARKS = {  # longest first, since UTF-32's mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -64,7 +70,8 @@ def open_text(source: Any, *, newline: str | None = None) -> Iterator[IO[str]]:
                 raise InputError(f"Expected a path or an open file, got {type(source).__name__}.")
             stream = _Bytes(source)
             if stream.head.startswith(b"\x1f\x8b"):
-                stream = _Bytes(gzip.GzipFile(fileobj=io.BufferedReader(stream)))
+                # Unpacking is much faster than parsing, so a bomb is refused before its first line is read.
+                stream = _Bytes(_Unpacked(stream, name), ahead=2 * _SMALL)
             encoding = _encoding(stream.head, name)
             errors = "gemmlab-windows" if encoding == "utf-8-sig" else "replace"
             yield io.TextIOWrapper(io.BufferedReader(stream, 1 << 20), encoding, errors, newline)
@@ -131,9 +138,11 @@ def _encoding(head: bytes, name: str) -> str:
 class _Bytes(io.RawIOBase):
     """Any readable object as bytes, with its first few on view."""
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: Any, ahead: int = _HEAD) -> None:
         self._file = file
-        self.head = self._pending = self._take(4096)
+        self.taken = 0  # bytes that were passed on
+        self._pending = self._take(ahead)
+        self.head = self._pending[:_HEAD]
 
     def _take(self, size: int) -> bytes:
         data = self._file.read(size)
@@ -146,4 +155,29 @@ class _Bytes(io.RawIOBase):
         data = self._pending or self._take(len(buffer))
         size = min(len(buffer), len(data))
         buffer[:size], self._pending = data[:size], data[size:]
+        self.taken += size
         return size
+
+
+class _Unpacked:
+    """A gzip stream that ends as soon as it has grown beyond all proportion."""
+
+    def __init__(self, packed: _Bytes, name: str) -> None:
+        self._packed, self._name = packed, name
+        self._file = gzip.GzipFile(fileobj=_ShortReader(packed, _SHORT))  # type: ignore[call-overload]
+
+    def read(self, size: int) -> bytes:
+        data = self._file.read(size)
+        if self._file.tell() > max(_SMALL, MAX_RATIO * self._packed.taken):
+            raise FormatError(
+                f"{self._name} unpacks to more than {MAX_RATIO} times its size, which is the limit for gzip. "
+                "If it really holds results, unpack it first."
+            )
+        return data
+
+
+class _ShortReader(io.BufferedReader):
+    """Reads little at a time, so that what was taken from a file is about what has been used."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(min(size or 0, _SHORT))

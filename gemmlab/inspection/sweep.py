@@ -16,7 +16,16 @@ from gemmlab.errors import InputError, unknown
 from gemmlab.problem import Problem
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
-from gemmlab.table import COST_COLUMNS, FIRST_CHOICE, SOLUTION_INDEX, parameter_columns, problem_of, records_of
+from gemmlab.table import (
+    COST_COLUMNS,
+    DERIVED_COLUMNS,
+    FIRST_CHOICE,
+    SOLUTION_INDEX,
+    parameter_columns,
+    problem_of,
+    reading_columns,
+    records_of,
+)
 from gemmlab.targets.replay import cell_value
 
 RANK = "rank"  # stands in for a cost where a table has none
@@ -43,7 +52,8 @@ class Sweep:
     """Problems are numbered in order of appearance. An entry is one solution that solved one problem."""
 
     def __init__(self, table: pd.DataFrame, expected: Sequence[Problem] = ()) -> None:
-        self.table, self.scores = table, score(table)
+        self.scores = score(table)
+        self.table = self.scores.table
         records = records_of(self.scores.problems)
         self.problems = [problem_of(record) if record.keys() >= set("mnk") else None for record in records]
         self.devices = [str(record.get("device", "")) for record in records]
@@ -81,9 +91,9 @@ class Sweep:
     def costs(self) -> list[str]:
         """What a front can be drawn against: the costs that vary, then other numbers that do, then the rank."""
         numeric = self.table.select_dtypes("number")
-        names = dict.fromkeys([*COST_COLUMNS, *self.table.attrs.get("readings", ()), *self.parameters])
+        names = dict.fromkeys([*COST_COLUMNS, *DERIVED_COLUMNS, *reading_columns(self.table), *self.parameters])
         found = [name for name in names if name in numeric and numeric[name].nunique() > 1]
-        return [*found, RANK] if found and found[0] in COST_COLUMNS else [RANK, *found]
+        return [*found, RANK] if found and found[0] in (*COST_COLUMNS, *DERIVED_COLUMNS) else [RANK, *found]
 
     def number(self, problem: Problem | str | int) -> int:
         """A problem's number, from itself, its label, a size such as "64x64x64", or the number."""

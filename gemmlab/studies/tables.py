@@ -7,7 +7,7 @@ import pandas as pd
 
 from gemmlab.search.genes import freeze
 from gemmlab.studies.history import History, Row
-from gemmlab.table import LEADING_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS
+from gemmlab.table import LEADING_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS, declare_readings
 
 IMPOSSIBLE = "This rate is above the device's peak, so it cannot be true."
 
@@ -41,8 +41,9 @@ def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
         pd.DataFrame(details),
     ]
     table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
-    if readings := [name for name in costs if name not in RESERVED_COLUMNS and name not in parameters]:
-        table.attrs["readings"] = readings  # a user's own costs must not pass for fork parameters
+    table = table.loc[:, ~table.columns.duplicated()]  # a parameter called `disturbed` keeps its column
+    # A user's own costs must not pass for fork parameters.
+    declare_readings(table, [name for name in costs if name not in RESERVED_COLUMNS and name not in parameters])
     return table
 
 

@@ -11,7 +11,16 @@ from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.problem import Problem
 from gemmlab.search.genes import Candidate, freeze, plain
 from gemmlab.search.space import EXHAUST_BELOW, MAX_VALUES, SearchSpace
-from gemmlab.table import COST_COLUMNS, FAULTS, parameter_columns, problem_key, problems_of
+from gemmlab.table import (
+    COST_COLUMNS,
+    FAULTS,
+    disturbed_rows,
+    parameter_columns,
+    problem_key,
+    problems_of,
+    solution_names,
+    tuple_of,
+)
 from gemmlab.targets.base import Job, Measurement, Target
 
 RECORDED = "Recorded"  # the parameter that holds a solution's name, where its other parameters do not tell it apart
@@ -46,12 +55,13 @@ class ReplayTarget(Target):
         sweeps = _by_problem(table)
         self._names, self._values = _candidates(table, parameters, sweeps)
         self._index = _index(sweeps, self._values)
-        self._table, self._records = table.drop(columns=parameters), list[Record]()
+        self._table = table.drop(columns=parameters).assign(disturbed=disturbed_rows(table))
+        self._records: list[Record] = []
         self._lists = {
             name: _ordered(set(column))
             for name, column in zip(self._names, zip(*self._values, strict=True), strict=True)
         }
-        solutions = table["solution"].tolist() if "solution" in table else []
+        solutions = solution_names(table).tolist() if "solution" in table else []
         self._solutions = {v: name for v, name in reversed(list(zip(self._values, solutions, strict=False))) if name}
         self._known = {name for name in ("batch", "dtype", "trans") if name in table and table[name].notna().any()}
         self._matches: dict[Problem, dict[Values, list[int]]] = {}
@@ -135,6 +145,7 @@ class ReplayTarget(Target):
             if record.get("status") in FAULTS:
                 note = record.get("note")
                 return Measurement(record["status"], costs=costs, note=note if isinstance(note, str) else "")
+        records = [record for record in records if not record["disturbed"]] or records
         gflops, us = _median(records, "gflops"), _median(records, "us")
         if gflops and gflops > 0:
             us = us if us and len(records) == 1 else problem.flops / gflops / 1e3
@@ -187,7 +198,7 @@ def _candidates(
     """The parameters' names and each row's values."""
     columns = {name: list(map(cell_value, table[name].tolist())) for name in parameters}
     if "solution" in table:
-        names = list(map(cell_value, table["solution"].tolist()))
+        names = [None if pd.isna(name) else freeze(name) for name in solution_names(table).tolist()]
         rows = list(zip(*columns.values(), strict=True)) if columns else [()] * len(table)
         shared = (len({(rows[i], names[i]) for i in at}) > len({rows[i] for i in at}) for at in sweeps.values())
         if not columns or any(shared):
@@ -206,7 +217,9 @@ def _index(sweeps: Mapping[Problem | None, list[int]], values: list[Values]) -> 
 
 
 def cell_value(cell: Any) -> Hashable:
-    """A column with gaps holds its whole numbers as floats. A gap is the value None."""
+    """A column with gaps holds its whole numbers as floats. A gap is the value None. A CSV holds lists as text."""
+    if isinstance(cell, str):
+        return tuple_of(cell) or cell
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() else cell if math.isfinite(cell) else None
     return None if cell is pd.NA or cell is pd.NaT else freeze(cell)
