@@ -63,6 +63,9 @@ RESERVED_COLUMNS = frozenset(
     )
 ) - {"disturbed"}
 
+# A study starts the note of such a row with this, and marks it as disturbed. No analysis counts it.
+IMPOSSIBLE = "This rate is above the device's peak, so it cannot be true."
+
 FAULTS = ("wrong", "failed", "timeout")
 STATUSES = ("ok", *FAULTS, "skipped", "untimed")
 
@@ -136,6 +139,14 @@ def disturbed_rows(table: pd.DataFrame) -> pd.Series:
     """True where a timing is marked as disturbed. A table or a row without the mark was not."""
     column = table.reindex(columns=["disturbed"])["disturbed"]
     return column.eq(True).fillna(False).astype(bool) & is_mark(column)
+
+
+def impossible_rows(table: pd.DataFrame) -> pd.Series:
+    """True where a study found a stored rate to be above its device's peak."""
+    found = disturbed_rows(table) & ("note" in table)
+    if found.any():
+        found[found.to_numpy()] = [str(note).startswith(IMPOSSIBLE) for note in table["note"][found.to_numpy()]]
+    return found
 
 
 def _free_columns(table: pd.DataFrame) -> list[str]:

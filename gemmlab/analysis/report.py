@@ -12,7 +12,7 @@ from gemmlab.analysis.naming import labels, listed, plural
 from gemmlab.analysis.pareto import by_price, default_cost
 from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score, whole
 from gemmlab.analysis.winners import winners_of
-from gemmlab.table import DERIVED_COLUMNS
+from gemmlab.table import DERIVED_COLUMNS, impossible_rows
 
 
 def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
@@ -37,6 +37,8 @@ def _results(scores: Scores, rows: int) -> list[str]:
             lines.append(f"{name + ':':8}{', '.join(words) if name == 'status' else listed(words)}")
     if spoilt := int((has_status(table, "ok") & _condemned(scores)).sum()):
         lines.append(f"note:   {plural(spoilt, 'ok row')} left out, of solutions that were also wrong on that problem")
+    if impossible := int(impossible_rows(table).sum()):
+        lines.append(f"note:   {plural(impossible, 'ok row')} left out, with a rate above the device's peak")
     if best.empty:
         return [*lines, "", "No row has a valid timing.", *_untimed(scores, rows)]
 

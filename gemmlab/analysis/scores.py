@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
-from gemmlab.table import COMPUTE_UNITS, FIRST_CHOICE, SOLUTION_INDEX, disturbed_rows, problem_key, solution_names
+from gemmlab.table import (
+    COMPUTE_UNITS,
+    FIRST_CHOICE,
+    SOLUTION_INDEX,
+    disturbed_rows,
+    impossible_rows,
+    problem_key,
+    solution_names,
+)
 
 Ints = NDArray[np.intp]
 Floats = NDArray[np.float64]
@@ -168,7 +176,7 @@ def _solutions(table: pd.DataFrame, problem: Ints) -> Ints:
 
 def _speeds(table: pd.DataFrame, problem: Ints) -> Floats:
     """Each row's speed, or NaN if it has none to trust. All rows of a problem use one unit."""
-    ok = has_status(table, "ok")
+    ok = has_status(table, "ok") & ~impossible_rows(table).to_numpy()
     gflops, us = (np.where(ok & np.isfinite(x), x, np.nan) for x in (floats(table, "gflops"), floats(table, "us")))
     rated = any_in(problem, gflops > 0)[problem]
     return np.where(rated, np.where(gflops > 0, gflops, np.nan), 1e6 / np.where(us > 0, us, np.nan))

@@ -164,7 +164,7 @@ class _Unpacked:
 
     def __init__(self, packed: _Bytes, name: str) -> None:
         self._packed, self._name = packed, name
-        self._file = gzip.GzipFile(fileobj=_ShortReader(packed, _SHORT))  # type: ignore[call-overload]
+        self._file = gzip.GzipFile(fileobj=_ShortReader(packed, _SHORT))
 
     def read(self, size: int) -> bytes:
         data = self._file.read(size)

@@ -7,9 +7,14 @@ import pandas as pd
 
 from gemmlab.search.genes import freeze
 from gemmlab.studies.history import History, Row
-from gemmlab.table import LEADING_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS, declare_readings
-
-IMPOSSIBLE = "This rate is above the device's peak, so it cannot be true."
+from gemmlab.table import (
+    IMPOSSIBLE,
+    LEADING_COLUMNS,
+    OPTIONAL_PROBLEM_COLUMNS,
+    PROBLEM_COLUMNS,
+    RESERVED_COLUMNS,
+    declare_readings,
+)
 
 
 def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:

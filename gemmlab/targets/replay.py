@@ -15,6 +15,7 @@ from gemmlab.table import (
     COST_COLUMNS,
     FAULTS,
     disturbed_rows,
+    impossible_rows,
     parameter_columns,
     problem_key,
     problems_of,
@@ -48,6 +49,7 @@ class ReplayTarget(Target):
         table, self._device = _one_device(table.rename(columns=str), device)
         if "status" in table:
             table = table[table["status"].isin(("ok", *FAULTS))]
+        table = table[~impossible_rows(table).to_numpy()]
         if table.empty:
             raise InputError("The table has no measurement to replay.")
         self.basis = _one_basis(table)

@@ -32,8 +32,8 @@ class Scale:
     def ticks(self, count: int, *, whole: bool = False) -> list[float]:
         if self.wide:
             powers = range(math.ceil(math.log10(self.wide)), math.floor(math.log10(self.high)) + 1)
-            ticks = [10.0**power for power in powers[:: len(powers) // count + 1]]
-            return [0.0, *ticks] if self.low == 0 else ticks
+            decades = [10.0**power for power in powers[:: len(powers) // count + 1]]
+            return [0.0, *decades] if self.low == 0 else decades
         ticks = MaxNLocator(count, steps=[1, 2, 5, 10], integer=whole).tick_values(self.low, self.high)
         return [tick for tick in ticks if self.low <= tick <= self.high]
 

@@ -11,7 +11,7 @@ import gemmlab as gl
 from gemmlab import analysis
 from gemmlab.formats import write_csv, write_override
 from gemmlab.inspection.sweep import Sweep
-from gemmlab.table import parameter_columns
+from gemmlab.table import IMPOSSIBLE, parameter_columns
 
 
 def with_layers(table):
@@ -121,6 +121,14 @@ def test_undisturbed_timings_outrank_disturbed_ones(table_of):
         assert gl.ReplayTarget(same).scores(gl.Problem(8, 64, 64)) == [9, 5, 1]
         assert parameter_columns(same) == []
     assert gl.read_bench(io.StringIO(write_csv(table)))["disturbed"].tolist() == [True, True, False, False, True]
+
+
+def test_a_rate_above_the_peak_never_counts(table_of):
+    table = table_of({8: {"a": {"gflops": 45_997_805, "disturbed": True, "note": IMPOSSIBLE}, "b": 40}})
+    for same in (table, halves(table), TRIPS["to_csv"](table), TRIPS["our writer"](table)):
+        assert analysis.winners(same)["solution"].tolist() == ["b"]
+        assert gl.ReplayTarget(same).optimum(gl.Problem(8, 64, 64)) == 40
+    assert "1 ok row left out" in analysis.summary(table)
 
 
 def test_a_parameter_may_be_called_disturbed():
