@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cpu.plan import Plan as CpuPlan
 from gemmlab.kernels.forks import round_up
-from gemmlab.kernels.ptx.plan import GpuPlan, register_limit
+from gemmlab.kernels.ptx.plan import GpuPlan, register_limit, whole_clusters
 from gemmlab.table import COST_COLUMNS
+from gemmlab.targets.cdna import kernel as cdna_kernel
 from gemmlab.targets.cpu import host
+from gemmlab.targets.cpu import kernel as cpu_kernel
 
 
 class Gauge(NamedTuple):
@@ -24,6 +26,15 @@ def units(plan: Any) -> int:
     return int(plan.threads if isinstance(plan, CpuPlan) else plan.resident)
 
 
+def processors(plan: Any) -> tuple[int, str]:
+    """How many there are for the workers to run on, and what they are called."""
+    if isinstance(plan, CpuPlan):
+        return plan.threads, "thread"
+    if isinstance(plan, CdnaPlan):
+        return plan.units, "compute unit"
+    return whole_clusters(plan.gpu, plan.ranks), "multiprocessor" if plan.ranks == 1 else "cluster"
+
+
 def tile(plan: Any) -> tuple[int, int]:
     """Rows and columns of D in one of the schedule's tiles. A cluster's workgroups share one."""
     if isinstance(plan, GpuPlan):
@@ -37,10 +48,11 @@ def gauges(plan: Any) -> list[Gauge]:
 
 def resources(plan: Any, built: Mapping[str, Any]) -> dict[str, str]:
     """The costs in a row of results, or else those that the plan knows without assembling."""
-    planned = {name: getattr(plan, name, None) for name in COST_COLUMNS}
-    planned |= {"shared_bytes": plan.lds_bytes} if isinstance(plan, CdnaPlan) else {}
-    costs = {name: built.get(name, planned[name]) for name in COST_COLUMNS}
-    return cost_texts(costs)
+    if isinstance(plan, GpuPlan):
+        planned = {name: getattr(plan, name) for name in ("registers", "shared_bytes", "workspace_bytes")}
+    else:
+        planned = cpu_kernel.costs(plan) if isinstance(plan, CpuPlan) else cdna_kernel.costs(plan)
+    return cost_texts({name: built.get(name, planned.get(name)) for name in COST_COLUMNS})
 
 
 def cost_texts(record: Mapping[str, Any]) -> dict[str, str]:

@@ -5,12 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+from gemmlab.caching import cached_property
 from gemmlab.inspection.opcodes import KINDS, explain
+from gemmlab.inspection.registers import NAME, Registers
 from gemmlab.kernels.listing import Line, Section
-
-_NUMBERED = re.compile(r"([vsa])(?:(\d+)|\[(\d+):(\d+)\])")  # AMD's registers and their ranges
-_ARM_LANES = re.compile(r"\bv\d+\.(4s|2d)\b")  # only an Arm listing has these, and there s3 is part of v3
-_WORD = re.compile(r"[vsa]\[\d+:\d+\]|%?[A-Za-z_]\w*")
 
 
 class Row(NamedTuple):
@@ -31,7 +29,7 @@ class Reading:
     def __init__(self, listing: Section) -> None:
         self.rows: list[Row] = []
         self.ends: dict[int, int] = {}
-        self.homes: dict[str, str] = getattr(listing, "registers", {})
+        self._declared: dict[str, str] = getattr(listing, "registers", {})
         self._shaped: dict[str, list[range]] = {}
         self._add(listing, 0)
 
@@ -79,8 +77,32 @@ class Reading:
 
     @property
     def opening(self) -> int:
-        """Where to begin reading: the persistent loop, or the work item of a kernel that has no loop."""
-        return next(iter(self.sections("Persistent loop") + self.sections("Work item")), 0)
+        """Where to begin reading: the main loop, which is where the time goes."""
+        return self._main_section or 0
+
+    @cached_property
+    def _main_section(self) -> int | None:
+        """The main loop with the most multiplies, and of those the shortest: the steady state."""
+
+        def merit(section: int) -> tuple[int, int]:
+            loop = self._instructions(section)
+            return _kinds(loop)["multiply"], -len(loop)
+
+        return max(self.sections("Main loop"), key=merit, default=None)
+
+    def _instructions(self, section: int) -> list[Row]:
+        return [row for row in self.rows[section : self.ends[section]] if row.kind == "instruction"]
+
+    @cached_property
+    def _registers(self) -> Registers:
+        directives = (row.op for row in self.rows if row.kind == "directive")
+        return Registers(directives, {row.operands for row in self.rows if row.kind == "instruction"})
+
+    @cached_property
+    def homes(self) -> dict[str, str]:
+        """Where each symbol in the operands lives, or its type if the assembler decides that."""
+        names = set(re.findall(NAME, "\n".join({row.operands for row in self.rows if row.kind == "instruction"})))
+        return self._declared | {name: home for name in names if (home := self._registers.home(name))}
 
     @property
     def forks(self) -> list[str]:
@@ -94,23 +116,16 @@ class Reading:
         return [number for number, row in enumerate(self.rows) if wanted and wanted in f"{row} {row.note}".lower()]
 
     def uses(self, name: str) -> list[int]:
-        """The rows that name a register or a label, in any of its widths or within a range."""
-        cells = _arm_cells if any(_ARM_LANES.search(row.operands) for row in self.rows) else _cells
-        wanted, known = cells(name), dict[str, bool]()
-
-        def names_it(text: str) -> bool:
-            if text not in known:
-                known[text] = any(wanted & cells(word) for word in _WORD.findall(text))
-            return known[text]
-
-        texts = (row.op if row.kind == "label" else f"{row.guard} {row.operands}" for row in self.rows)
-        return [number for number, text in enumerate(texts) if number not in self.ends and names_it(text)]
+        """The rows that name a label or a register, in any of its widths, within a range or by a symbol."""
+        wanted = self._registers.meant_by(name)
+        texts = {number: _names_of(row) for number, row in enumerate(self.rows) if row.kind in ("label", "instruction")}
+        names = {text: re.findall(NAME, text) for text in set(texts.values())}
+        found = {each for each in set().union(*names.values()) if wanted & self._registers.touched_by(each)}
+        return [number for number, text in texts.items() if found.intersection(names[text])]
 
     def main_loop(self) -> list[Row]:
-        """The instructions of the main loop with the most multiplies, and of those the shortest: the steady state."""
-        bodies = [self.rows[first : self.ends[first]] for first in self.sections("Main loop")]
-        loops = [[row for row in body if row.kind == "instruction"] for body in bodies]
-        return max(loops, key=lambda loop: (_kinds(loop)["multiply"], -len(loop)), default=[])
+        """Its instructions."""
+        return [] if self._main_section is None else self._instructions(self._main_section)
 
     def mix(self) -> dict[str, int]:
         """The main loop's instructions, by kind of work."""
@@ -122,14 +137,5 @@ def _kinds(rows: list[Row]) -> Counter[str]:
     return Counter(explain(row.op).kind for row in rows)
 
 
-def _cells(word: str) -> set[str]:
-    """The physical registers behind a name: xmm3 is part of zmm3, and v[4:7] is four of them."""
-    if match := _NUMBERED.fullmatch(word):
-        first, last = int(match[2] or match[3]), int(match[2] or match[4])
-        return {f"{match[1]}{number}" for number in range(first, min(last, first + 512) + 1)}
-    return {re.sub(r"^[xy](?=mm\d+$)", "z", word)}
-
-
-def _arm_cells(word: str) -> set[str]:
-    """s3, d3, q3 and v3.4s are all v3, and w3 is part of x3."""
-    return {re.sub(r"^w(?=\d+$)", "x", re.sub(r"^[sdqv](\d+)(\..*)?$", r"v\1", word))}
+def _names_of(row: Row) -> str:
+    return row.op if row.kind == "label" else f"{row.guard} {row.operands}"

@@ -1,5 +1,6 @@
 """The selected kernel as the inspector sees it: written once, with its listing, its diff and its timelines."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import pandas as pd
@@ -17,6 +18,10 @@ from gemmlab.targets.kernel import Kernel
 TRACE_COLUMNS = ("worker", "phase", "tile", "begin", "end", "unit", "start_us", "stop_us")
 
 
+class _Stopped(Exception):
+    """The user ended a trace."""
+
+
 class Specimen:
     """`trace` is None until the kernel has been traced."""
 
@@ -24,6 +29,7 @@ class Specimen:
         self.kernel, self.edited = kernel, edited
         self.trace: Timeline | None = None
         self.recorded = False  # whether the trace was made elsewhere
+        self.progress: float | None = None  # of a trace that is being made, where that can be told
         self.changes = lru_cache(maxsize=1)(self._changes)
 
     @cached_property
@@ -32,10 +38,28 @@ class Specimen:
 
     @cached_property
     def planned(self) -> Timeline:
-        return timeline.planned(self.kernel.schedule, gauges.units(self.kernel.plan))
+        return timeline.planned(self.kernel.schedule, gauges.units(self.kernel.plan), self.processors)
 
-    def run_traced(self) -> None:
-        self.trace, self.recorded = timeline.traced(self.kernel.schedule, self.kernel.trace()), False
+    @property
+    def processors(self) -> int:
+        return gauges.processors(self.kernel.plan)[0]
+
+    def run_traced(self, go_on: Callable[[], bool] = lambda: True) -> None:
+        """`go_on` is asked now and then. Once it says no, the run ends, and any earlier trace is kept."""
+
+        def watch(share: float) -> None:
+            self.progress = share
+            if not go_on():
+                raise _Stopped
+
+        self.kernel.watch = watch
+        try:
+            table = self.kernel.trace()
+            self.trace, self.recorded = timeline.traced(self.kernel.schedule, table, self.processors), False
+        except _Stopped:
+            pass
+        finally:
+            self.progress = self.kernel.watch = None
 
     def adopt(self, trace: pd.DataFrame) -> None:
         """Take a trace that was recorded elsewhere, if it ran exactly this kernel's work items."""
@@ -45,7 +69,7 @@ class Specimen:
         ran = trace.loc[trace["phase"] == "compute", ["tile", "begin", "end"]].itertuples(index=False, name=None)
         if sorted(ran) != sorted(item[1:4] for item in schedule.items()) or trace["worker"].max() >= schedule.workers:
             raise InputError("That trace has other work items than this kernel. Select the one that it came from.")
-        self.trace, self.recorded = timeline.traced(schedule, trace), True
+        self.trace, self.recorded = timeline.traced(schedule, trace, self.processors), True
 
     def _changes(self, baseline: "Specimen") -> list[Change]:
         # Text has no tree, so an edited listing is compared with the other's text.
@@ -68,12 +92,14 @@ class Shelf:
         if mode is not None and choice.source:
             raise InputError("An edited listing has one StreamK mode: the one that it was written with.")
         candidate = choice.candidate | ({} if mode is None else {"StreamK": mode})
-        name = repr((writer.device, problem, sorted(candidate.items()), choice.source))
+        name = repr((writer.recipe(), problem, sorted(candidate.items()), choice.source))
         specimen = self._specimens.pop(name, None)
         if specimen is None:
             kernel = writer.kernel(problem, candidate, source=choice.source)  # type: ignore[arg-type]
             specimen = Specimen(kernel, edited=choice.source is not None)
         self._specimens = dict([*self._specimens.items(), (name, specimen)][-self.SIZE :])
+        study = self.selection.study
+        specimen.kernel.withheld = bool(study and specimen.edited and choice.solution in study.withheld)
         return specimen
 
     def require_sound(self) -> None:

@@ -1,9 +1,12 @@
 """Who does what, and when: planned from a schedule, or read from a trace. Also a worker's way through the listing."""
 
 import heapq
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
 from gemmlab.inspection.reading import Reading
 from gemmlab.kernels.forks import ceil_div
@@ -25,22 +28,30 @@ class Span(NamedTuple):
     stop: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Timeline:
+    """A lane for each worker. For StreamK 0 a lane is a place on a processor, which runs workgroups in turn."""
+
     schedule: Schedule
     spans: list[Span]
     workers: int
     unit: str  # "iterations" if planned, "µs" if traced
+    processors: int  # threads, compute units or multiprocessors, each of which may hold several workers at once
+    homes: Sequence[int]  # each lane's processor
 
-    @property
+    @cached_property
     def length(self) -> float:
         return max((span.stop for span in self.spans), default=0.0)
 
-    @property
+    @cached_property
     def busy(self) -> float:
-        """The share of all the workers' time that goes into multiplying."""
-        computing = sum(span.stop - span.start for span in self.spans if span.phase == "compute")
-        return computing / (self.workers * self.length) if self.length else 0.0
+        """The share of all the processors' time in which a worker multiplies on them. Idle processors count."""
+        total, counted_to = 0.0, defaultdict[int, float](float)
+        for span in sorted((span for span in self.spans if span.phase == "compute"), key=lambda span: span.start):
+            home = self.homes[span.worker]
+            total += max(span.stop - max(span.start, counted_to[home]), 0)
+            counted_to[home] = max(counted_to[home], span.stop)
+        return total / (self.processors * self.length) if self.length else 0.0
 
     def items(self, worker: int) -> list[Span]:
         return [span for span in self.spans if span.worker == worker and span.phase == "compute"]
@@ -49,13 +60,18 @@ class Timeline:
         return span.end - span.begin < self.schedule.iterations
 
 
-def planned(schedule: Schedule, units: int) -> Timeline:
-    """Every iteration takes one unit of time, and nothing else takes any. StreamK 0 is dealt to `units` processors."""
+def planned(schedule: Schedule, units: int, processors: int | None = None) -> Timeline:
+    """Every iteration takes one unit of time, and nothing else takes any.
+
+    StreamK 0 is dealt to `units` places, which are spread over the `processors`. By default each has one.
+    """
     if schedule.tickets > MAX_ITEMS:
         raise UnsupportedError(f"A timeline holds {MAX_ITEMS:,} work items, and this has {schedule.tickets:,}.")
-    workers = schedule.grid if schedule.mode else units
+    processors = processors or units
+    workers = schedule.grid if schedule.mode else max(min(units, schedule.tickets), processors)
     deal = _queued if schedule.mode == 0 or schedule.dynamic else _static
-    return Timeline(schedule, deal(schedule.items(), workers), workers, "iterations")
+    homes = [worker % processors for worker in range(workers)]
+    return Timeline(schedule, deal(schedule.items(), workers), workers, "iterations", processors, homes)
 
 
 def whole_tile_length(schedule: Schedule, units: int) -> int:
@@ -94,19 +110,36 @@ def _static(items: list[Item], workers: int) -> list[Span]:
             spans.append(_span(worker, "save", item, now, now))
         if item.adds:
             ready = max(now, *(saved[slot] for slot in item.adds))
-            spans += [_span(worker, "wait", item, now, ready)] * (ready > now)
+            if ready > now:
+                spans.append(_span(worker, "wait", item, now, ready))
             spans.append(_span(worker, "add", item, ready, ready))
             now = ready
         clocks[worker] = now
     return spans
 
 
-def traced(schedule: Schedule, trace: "pd.DataFrame") -> Timeline:
-    """StreamK 0 has a worker for each item, so its rows are the processors that ran them."""
-    lanes = trace["worker"] if schedule.mode else trace["unit"].rank(method="dense").astype(int) - 1
+def traced(schedule: Schedule, trace: "pd.DataFrame", processors: int) -> Timeline:
+    """The lanes mean what they do in the plan, so that the two can be compared."""
+    trace = trace.assign(unit=trace["unit"].rank(method="dense").astype(int) - 1)
+    processors = max(processors, trace["unit"].nunique())
+    runs = trace.groupby("worker").agg(unit=("unit", "first"), start=("start_us", "min"), stop=("stop_us", "max"))
+    if schedule.mode:
+        lanes, homes = trace["worker"], runs["unit"].reindex(range(schedule.grid), fill_value=0).tolist()
+    else:
+        lanes = trace["worker"].map(_places(runs, processors))
+        homes = [lane % processors for lane in range(max(lanes.max() + 1, processors))]
     columns = (trace[name].tolist() for name in ("phase", "tile", "begin", "end", "start_us", "stop_us"))
-    spans = list(map(Span, lanes.tolist(), *columns))
-    return Timeline(schedule, spans, schedule.grid if schedule.mode else int(lanes.max()) + 1, "µs")
+    return Timeline(schedule, list(map(Span, lanes.tolist(), *columns)), len(homes), "µs", processors, homes)
+
+
+def _places(runs: "pd.DataFrame", processors: int) -> dict[int, int]:
+    """Each workgroup's lane: the first place on its processor that was free when it began."""
+    lanes, free_at = {}, defaultdict[int, float](float)
+    for workgroup, lane, start, stop in runs.sort_values(["start", "stop"]).itertuples():
+        while free_at[lane] > max(start, 0):
+            lane += processors
+        lanes[workgroup], free_at[lane] = lane, stop
+    return lanes
 
 
 class Visit(NamedTuple):
@@ -136,8 +169,10 @@ def visit(reading: Reading, timeline: Timeline, worker: int, number: int) -> Vis
     what = f"iterations {item.begin}–{item.end - 1} of {s.iterations}" if timeline.is_partial(item) else "all of it"
     if not timeline.is_partial(item):
         ending = "stores it"
+    elif not stores:
+        ending = "saves its partial sums"
     else:
-        ending = "waits, " * ("wait" in own) + "adds the other parts and stores" if stores else "saves its partial sums"
+        ending = "waits, adds the other parts and stores" if "wait" in own else "adds the other parts and stores"
     last = number == len(items) - 1
     if not s.mode:
         close = "There is no loop: the workgroup ends."

@@ -19,10 +19,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Shortcut = Callable[[Any, Any, Any], Any]  # (x, w, out) -> x @ w, or None if the arrays are laid out otherwise
+WITHHELD = "This edited listing came from a file, so it does not run. Read it, and then call study.trust_edits()."
 
 
 class Kernel(ABC):
     suffix: str  # of a file that holds the source
+    withheld = False  # whether the source is an edit from a file, which nobody has agreed to run
+    watch: Callable[[float], None] | None = None  # is told how much of a long trace is done, and may raise to end it
 
     def __init__(self, problem: Problem, candidate: Candidate, plan: Any, source: str | None = None) -> None:
         self.problem, self.candidate, self.plan = problem, candidate, plan
@@ -68,8 +71,7 @@ class Kernel(ABC):
 
     def trace(self, *, dynamic: bool | None = None) -> "pd.DataFrame":
         """Run a traced build on random data: a row for each phase of each work item, with its worker and times."""
-        if self._edited is not None:
-            raise KernelError("An edited listing has no traced build. Trace the kernel that it came from.")
+        self.require_traceable()
         return self._trace(self._mode(dynamic))
 
     def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
@@ -82,7 +84,19 @@ class Kernel(ABC):
     @abstractmethod
     def _trace(self, dynamic: bool) -> "pd.DataFrame": ...
 
+    def _report(self, share: float) -> None:
+        if self.watch:
+            self.watch(min(share, 1))
+
+    def require_traceable(self) -> None:
+        if self._edited is not None:
+            unedited = "An edited listing has no traced build. Trace the kernel that it came from."
+            raise KernelError(f"{WITHHELD} {unedited}" if self.withheld else unedited)
+        self.require_launchable()
+
     def require_launchable(self) -> None:
+        if self.withheld:
+            raise KernelError(WITHHELD)
         if self.schedule.forever:
             raise KernelError(
                 "This kernel was written with DebugPersistentKernelLoopForever and would never end, so it is not "

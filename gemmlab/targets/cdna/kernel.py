@@ -105,6 +105,7 @@ class CdnaKernel(Kernel):
             )
         if plan.flag_bytes and "flags" not in buffers:
             addresses["flags"] = memory.add("flags", np.zeros(plan.flag_bytes, np.uint8))
+        expected = expected_instructions(plan)
         self.emulation = emulator.run(
             source,
             plan.arch.name,
@@ -113,7 +114,8 @@ class CdnaKernel(Kernel):
             arguments=launch.pack(self.launch, {**addresses, **numbers}),
             memory=memory,
             seed=self.seed,
-            limit=4 * expected_instructions(plan) + 200_000,
+            limit=4 * expected + 200_000,
+            watch=lambda executed: self._report(executed / expected),
         )
 
 

@@ -38,7 +38,8 @@ class CpuKernel(Kernel):
 
     def __reduce__(self) -> Any:
         """A copy loads its own code."""
-        return type(self), (self.candidate, self.plan, self._edited, self._cores, self._require_device)
+        arguments = self.candidate, self.plan, self._edited, self._cores, self._require_device
+        return type(self), arguments, {"withheld": self.withheld}
 
     def write(self, *, traced: bool = False) -> Listing:
         return writer.write(self.plan, traced=traced)
@@ -49,13 +50,7 @@ class CpuKernel(Kernel):
 
     @property
     def resources(self) -> dict[str, int]:
-        plan = self.plan
-        return {
-            "registers": plan.registers,
-            "shared_bytes": plan.scratch_bytes,  # a thread's packed panels are the CPU's staged tiles
-            "workspace_bytes": plan.workspace_bytes + min(plan.threads, plan.schedule.workers) * plan.scratch_bytes,
-            "code_bytes": code_bytes(self.binary),
-        }
+        return costs(self.plan) | {"code_bytes": code_bytes(self.binary)}
 
     @cached_property
     def _code(self) -> SharedObject:
@@ -115,7 +110,17 @@ class CpuKernel(Kernel):
         launch.set(trace=rows.ctypes.data, dynamic=dynamic)
         ticks, began = runtime().clock(), time.perf_counter()
         time.sleep(0.002)  # long enough to learn the counter's rate
-        for _ in range(TRACE_WARM_UPS + 1):
+        for done in range(TRACE_WARM_UPS + 1):
+            self._report(done / (TRACE_WARM_UPS + 1))
             rows.fill(0)
             launch.run()
         return read_trace(rows, (runtime().clock() - ticks) / (time.perf_counter() - began) / 1e6)
+
+
+def costs(plan: Plan) -> dict[str, int]:
+    """Those that need no assembler."""
+    return {
+        "registers": plan.registers,
+        "shared_bytes": plan.scratch_bytes,  # a thread's packed panels are the CPU's staged tiles
+        "workspace_bytes": plan.workspace_bytes + min(plan.threads, plan.schedule.workers) * plan.scratch_bytes,
+    }

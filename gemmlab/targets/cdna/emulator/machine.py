@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,8 +49,12 @@ def run(
     seed: int = 0,
     resident: int | None = None,
     limit: int = LIMIT,
+    watch: Callable[[int], None] = lambda executed: None,
 ) -> Result:
-    """Run a listing on `memory`, or raise the first Fault. `resident` workgroups run at once, or all that fit."""
+    """Run a listing on `memory`, or raise the first Fault. `resident` workgroups run at once, or all that fit.
+
+    `watch` is given the count of instructions after each wave's turn.
+    """
     if arch not in BANKS:
         raise InputError(unknown("architecture", arch, BANKS))
     counts = {"workgroups": workgroups, "workgroup_size": workgroup_size, "limit": limit}
@@ -72,7 +77,7 @@ def run(
     launch = Launch(mapped, Coherence(arch), random.Random(seed), part.units, part.megahertz, len(code.steps))
     machine = _Machine(code, launch, workgroups, workgroup_size, mapped.add("the arguments", padded), limit)
     with np.errstate(all="ignore"):
-        machine.run(resident or part.units * per_unit)
+        machine.run(resident or part.units * per_unit, watch)
     return Result(machine.executed, machine.time, launch.lds_accesses, dict(sorted(launch.conflicts.items())))
 
 
@@ -84,7 +89,7 @@ class _Machine:
         self.ready: list[tuple[int, int, Wave]] = []
         self.spinning: list[Wave] = []
 
-    def run(self, resident: int) -> None:
+    def run(self, resident: int, watch: Callable[[int], None]) -> None:
         for _ in range(min(resident, self.workgroups)):
             self._dispatch(0)
         while self.ready:
@@ -94,6 +99,7 @@ class _Machine:
                 while self.spinning:
                     self._resume(self.spinning.pop(), wave.time)
             self._after_turn(wave)
+            watch(self.executed)
         if self.spinning:
             step, waiting = self.code.steps[self.spinning[0].pc - 1], self.workgroups - self.dispatched
             cause = f"Workgroup {self.spinning[0].group.number} spins on a flag that no running wave will change."
