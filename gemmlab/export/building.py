@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,14 +13,14 @@ from gemmlab.export.cpu import name_flag, shared_name
 from gemmlab.machine import permitted_cores
 from gemmlab.targets.cpu import host
 from gemmlab.targets.cpu.assemble import OLDEST_MACOS
-from gemmlab.targets.toolchain import find_zig
+from gemmlab.targets.toolchain import find_zig, temporary_folder
 
 OLDEST_GLIBC = "2.17"  # the first for 64-bit Arm
 
 
 def shared_library(files: Mapping[str, str], prefix: str, triple: str) -> bytes:
     product, units = shared_name(prefix, triple), [name for name in files if name.endswith((".c", ".S"))]
-    with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder, ThreadPoolExecutor(permitted_cores()) as tools:
+    with temporary_folder() as folder, ThreadPoolExecutor(permitted_cores()) as tools:
         for name, text in files.items():
             Path(folder, name).write_text(text, encoding="utf-8", errors="replace")
         if zig := find_zig():

@@ -8,10 +8,12 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, MachineError, UnsupportedError
+from gemmlab.export import building
 from gemmlab.targets.arrays import numpy_type
 from gemmlab.targets.base import Job
 from gemmlab.targets.cdna import assemble as amd_assembler
 from gemmlab.targets.cpu import assemble as cpu_assembler
+from gemmlab.targets.cuda import compile as compiler
 
 FAMILIES = [("avx2", "f32"), ("neon", "f64"), ("gfx942", "bf16"), ("sm_90a", "f16")]
 
@@ -94,4 +96,24 @@ def test_a_missing_assembler_is_the_machines_fault_and_not_a_candidates(monkeypa
     )
     for attempt in attempts:
         with pytest.raises(MachineError, match="pip install ziglang"):
+            attempt()
+
+
+def test_so_is_a_temporary_folder_that_is_gone_or_that_code_cannot_be_loaded_from(tmp_path, monkeypatch):
+    def refuse(path):
+        raise OSError(f"{path}: failed to map segment from shared object")
+
+    monkeypatch.setattr(cpu_assembler.ctypes, "CDLL", refuse)
+    with pytest.raises(MachineError, match="noexec"):
+        cpu_assembler.SharedObject(b"")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    monkeypatch.setattr(compiler, "find_tool", lambda name: name)
+    attempts = (
+        lambda: cpu_assembler.SharedObject(b""),
+        lambda: compiler.compile_ptx("", "sm_80", None),
+        lambda: compiler.disassemble(b""),
+        lambda: building.shared_library({}, "mine", "x86_64-linux-gnu"),
+    )
+    for attempt in attempts:
+        with pytest.raises(MachineError, match=r"temporary folder .*gone"):
             attempt()

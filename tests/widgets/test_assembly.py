@@ -30,8 +30,8 @@ def test_every_target(name, shown):
     assert "image/png" in lab.assembly._repr_mimebundle_()[0]
 
 
-def test_it_opens_at_the_persistent_loop_and_finds_things(inspector, fma):
-    assert inspector._cursor.rows[inspector._cursor.at].op == "Persistent loop"
+def test_it_opens_at_the_main_loop_and_finds_things(inspector, fma):
+    assert inspector._cursor.rows[inspector._cursor.at].op == "Main loop"
     inspector.search(fma.upper())
     assert len(inspector.marked) == inspector.kernel.source.count(fma)
     inspector.show_uses("share_end")

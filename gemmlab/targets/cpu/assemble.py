@@ -9,7 +9,7 @@ from typing import Any
 
 from gemmlab.errors import KernelError, MachineError
 from gemmlab.targets.cpu import host
-from gemmlab.targets.toolchain import build, find_zig
+from gemmlab.targets.toolchain import build, find_zig, temporary_files
 
 SOURCE, OBJECT, SHARED = "kernel.S", "kernel.o", "kernel.so"
 OLDEST_MACOS = "11.0"  # the first for Apple silicon
@@ -39,14 +39,16 @@ class SharedObject:
     """It is unloaded with its last reference, as a long study loads many thousands."""
 
     def __init__(self, binary: bytes) -> None:
-        with tempfile.NamedTemporaryFile(prefix="gemmlab-", suffix=".so") as file:
+        with temporary_files(), tempfile.NamedTemporaryFile(prefix="gemmlab-", suffix=".so") as file:
             file.write(binary)
             file.flush()
             try:
                 self._library = ctypes.CDLL(file.name)
             except OSError as error:
+                if "symbol" in str(error).lower():  # an edited listing names one that nothing defines
+                    raise KernelError(f"Cannot load the kernel: {error}.") from None
                 hint = "If that folder is mounted noexec, set TMPDIR to another."
-                raise KernelError(f"Cannot load the kernel: {error}. {hint}") from None
+                raise MachineError(f"Cannot load the kernel: {error}. {hint}") from None
         weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
 
     def address(self, name: str) -> int:

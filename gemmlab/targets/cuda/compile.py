@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import NamedTuple
 from gemmlab.errors import KernelError, MachineError, UnsupportedError
 from gemmlab.targets.cuda import driver
 from gemmlab.targets.object_files import code_bytes
+from gemmlab.targets.toolchain import temporary_folder
 
 TOO_OLD = re.compile(r"Unsupported \.(version|target).*|Value 'sm_\w+' is not defined for option.*")  # in ptxas's words
 
@@ -58,7 +58,7 @@ def compile_ptx(source: str, arch: str, ordinal: int | None) -> Cubin | None:
 
 
 def _compile_with(ptxas: str, source: str, arch: str) -> Cubin:
-    with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
+    with temporary_folder() as folder:
         Path(folder, "kernel.ptx").write_text(source, encoding="ascii", errors="replace")
         report = _run([ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"], folder, "assemble")
         return Cubin(Path(folder, "kernel.cubin").read_bytes(), report)
@@ -92,7 +92,7 @@ def disassemble(cubin: bytes | None) -> str:
     nvdisasm = find_tool("nvdisasm")
     if not nvdisasm or cubin is None:
         raise UnsupportedError("SASS needs ptxas and nvdisasm: pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm.")
-    with tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
+    with temporary_folder() as folder:
         Path(folder, "kernel.cubin").write_bytes(cubin)
         return _run([nvdisasm, "--print-code", "kernel.cubin"], folder, "disassemble")
 
