@@ -7,6 +7,7 @@ from hypothesis import settings
 
 import gemmlab as gl
 from gemmlab import machine
+from gemmlab.targets.cpu import target as cpu_target
 from gemmlab.targets.cpu.assemble import SharedObject
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -44,6 +45,19 @@ def pytest_configure(config):
         host, real = HOSTS[name], REAL_HOST
         features = host.features & real.features if host.architecture == real.architecture else real.features
         machine._host = replace(host, architecture=real.architecture, system=real.system, features=features)
+    if machine.widest_isa() is None:
+        skip_tests_that_need_a_cpu_kernel(machine.host())
+
+
+def skip_tests_that_need_a_cpu_kernel(default_host):
+    """Where none can run, asking for this machine's target skips the test, unless it has made up its own host."""
+
+    def widest_isa():
+        if machine.host() is default_host:
+            pytest.skip("needs a CPU with AVX2 and FMA, AVX-512 or NEON")
+        return machine.widest_isa()
+
+    cpu_target.widest_isa = widest_isa
 
 
 @pytest.fixture
