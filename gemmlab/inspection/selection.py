@@ -18,7 +18,7 @@ from gemmlab.device import Device, recognise
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError
 from gemmlab.inspection.genealogy import Genealogy
 from gemmlab.inspection.sweep import Sweep
-from gemmlab.inspection.worker import Worker
+from gemmlab.inspection.worker import Progress, Worker
 from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.study import Study
@@ -112,8 +112,8 @@ class Selection:
         self.worker.error = None
         self.load(new)
 
-    def work(self, doing: str, job: Callable[[], object]) -> None:
-        self.worker.start(doing, job, timing=self._timing)
+    def work(self, doing: str, job: Callable[[], object], progress: Progress | None = None) -> None:
+        self.worker.start(doing, job, timing=self._timing, progress=progress)
 
     def time_vendor(self) -> None:
         """Time the vendor's library on each problem that has a winner and no such timing yet."""

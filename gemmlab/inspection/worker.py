@@ -10,6 +10,7 @@ from gemmlab.errors import StudyError
 REDRAW_SECONDS = 0.5  # at least, between two redraws of a running study
 REDRAW_SHARE = 0.15  # at most, of a run's time
 SETTLE_SECONDS = 0.1  # for the browser to paint before the next timing begins
+Progress = Callable[[], float | None]
 
 
 class Worker:
@@ -23,13 +24,24 @@ class Worker:
         self._waiting: deque[Callable[[], None]] = deque()
         self._turn = threading.Lock()
         self._next_redraw = 0.0
+        self._progress: Progress | None = None
 
-    def start(self, doing: str, job: Callable[[], object], *, timing: bool) -> None:
+    @property
+    def timing(self) -> bool:
+        return bool(self.doing) and self._timing
+
+    @property
+    def share(self) -> float | None:
+        """How much of the job is done, from 0 to 1, if it can tell."""
+        return self._progress() if self.doing and self._progress else None
+
+    def start(self, doing: str, job: Callable[[], object], *, timing: bool, progress: Progress | None = None) -> None:
         """With `timing`, the job times something on this machine, which nothing else may disturb."""
         with self._turn:
             if self.doing:
                 raise StudyError(f"The study is busy {self.doing}. Stop it, or wait for it to end.")
             self.doing, self.did, self.error, self._timing = doing, doing, None, timing
+            self._progress = progress
         self.stopping.clear()
         self._thread = threading.Thread(target=self._run, args=(job,), name="gemmlab worker", daemon=True)
         self._thread.start()

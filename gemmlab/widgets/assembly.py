@@ -15,10 +15,11 @@ from gemmlab.inspection.specimens import Shelf, Specimen
 from gemmlab.inspection.timeline import Timeline
 from gemmlab.targets.kernel import Kernel
 from gemmlab.widgets import pictures
+from gemmlab.widgets.answers import Download
 from gemmlab.widgets.lanes import LaneChart
 from gemmlab.widgets.listing import Cursor
-from gemmlab.widgets.markup import button, clipped, field, h, heading, legend, menu, meter, slot
-from gemmlab.widgets.view import LinkedView, action, pane, selection_of
+from gemmlab.widgets.markup import button, clipped, field, h, heading, legend, menu, meter, page, slot
+from gemmlab.widgets.view import LinkedView, action, job_status, pane, selection_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,11 +42,13 @@ class AssemblyInspector(LinkedView):
         self._specimen: Specimen | None = None
         self._looked_at: Any = None
         self._traces: list[Timeline] = []
+        lanes = h("div.layers.fill", slot("lanes", "fill"), slot("now", "over"))
         super().__init__(
             selection, "Assembly",
-            slot("tools", "bar"), slot("refusal"),
-            h("div.listing"), slot("finding", "bar"), slot("loop", "thirds"),
-            slot("modes", "bar"), h("div.layers", slot("lanes"), slot("now", "over")), slot("walk", "bar"),
+            page("Assembly", slot("tools", "bar"), slot("refusal"), h("div.listing.fill"), slot("finding", "bar"),
+                 kind="code"),
+            page("Main loop", slot("loop", "thirds"), kind="detail"),
+            page("Timeline", slot("modes", "bar"), lanes, slot("walk", "bar"), kind="detail"),
         )  # fmt: skip
 
     @property
@@ -205,8 +208,8 @@ class AssemblyInspector(LinkedView):
         self.show_item(worker, [span.start for span in self._timeline().items(worker)].index(start))
 
     @action
-    def _download(self) -> tuple[str, str]:
-        return f"gemm{self.kernel.suffix}", self.kernel.source
+    def _download(self) -> Download:
+        return Download(f"gemm{self.kernel.suffix}", self.kernel.source)
 
     @pane("_specimen", "mode")
     def _subtitle(self) -> Any:
@@ -227,7 +230,7 @@ class AssemblyInspector(LinkedView):
             h("span.group", button("Fold", "_fold_all", True), button("Unfold", "_fold_all", False)),
             h("span.group.end", button("Pin", "_pin", not pinned, on=pinned, tip="Make this kernel the baseline"),
               button("Diff", "show_diff", not self.diffing, on=self.diffing, disabled=not baseline)),
-            button("Download", "_download", data_saves=True),
+            button("Download", "_download"),
         )  # fmt: skip
 
     @pane("_cursor.summary")
@@ -265,7 +268,7 @@ class AssemblyInspector(LinkedView):
         return (
             heading("Timeline"), h("span.note", "StreamK"), h("span.group", modes), h("span.note", MODES[mode]),
             h("span.group.end", button("Plan", "show_plan", on=not traced), trace),
-            self._fault_of("tracing"),
+            job_status(worker, "tracing"),
         )  # fmt: skip
 
     def _chart(self) -> LaneChart:

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import ipywidgets
 import pandas as pd
 
 from gemmlab.analysis.compare import VERDICTS, compare
@@ -17,9 +16,9 @@ from gemmlab.errors import InputError
 from gemmlab.formats.bench import read_bench
 from gemmlab.formats.report import ReadWarning
 from gemmlab.inspection.filters import filtered
-from gemmlab.widgets.markup import alert, button, field, h, heading, menu, meter, note, slot
+from gemmlab.widgets.markup import alert, button, field, h, heading, menu, meter, note, page, slot
 from gemmlab.widgets.pareto import ParetoExplorer
-from gemmlab.widgets.view import Pictured, View, action, pane
+from gemmlab.widgets.view import Frame, View, action, pane
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,14 +28,13 @@ MOST_LISTED = 200
 FACETS = ("dtype", "trans", "device", "source_file")
 
 
-class BenchExplorer(Pictured, ipywidgets.Box):
+class BenchExplorer(Frame):
     """Of a results table or whatever `gl.read_bench` takes. With `before`, it is also compared with that one."""
 
     def __init__(self, table: Any = None, *, before: Any = None) -> None:
         self.pareto: ParetoExplorer | None = None
         self._files = _Files(self._show)
-        super().__init__([self._files])
-        self.add_class("gemmlab-lab").add_class("single")
+        super().__init__(self._files)
         if table is not None:
             self.load(table)
         if before is not None:
@@ -90,8 +88,10 @@ class _Files(View):
             for label, what, method in (("Open", "a file", "load"), ("Compare with", "an earlier file", "compare_with"))
         ]  # fmt: skip
         super().__init__(
-            threading.RLock(), "Benchmark files", *boxes, slot("filters", "bar"), slot("report"), slot("changes")
-        )
+            threading.RLock(), "", *boxes, slot("filters", "bar"),
+            page("Report", slot("subtitle", "note"), slot("report"), kind="later"),
+            page("Comparison", slot("changes"), kind="later"),
+        )  # fmt: skip
 
     @action
     def load(self, source: Any) -> None:

@@ -13,9 +13,9 @@ from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Census, SearchSpace
 from gemmlab.widgets import pictures
 from gemmlab.widgets.charts import speed
-from gemmlab.widgets.markup import Markup, alert, button, field, h, heading, menu, meter, note, slot, value_text
+from gemmlab.widgets.markup import Markup, alert, button, field, h, heading, menu, meter, note, page, slot, value_text
 from gemmlab.widgets.tiles import tile_diagram
-from gemmlab.widgets.view import LinkedView, action, explained, pane, selection_of
+from gemmlab.widgets.view import LinkedView, action, explained, job_status, pane, selection_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,9 +37,9 @@ class ForkEditor(LinkedView):
         columns = h("div.fork.note.head", (h("span", name) for name in ("parameter", "values to try", "selected")))
         super().__init__(
             selection, "Fork parameters",
-            slot("sizes", "bar"), slot("count"),
-            h("div.split", h("div", columns, slot("chips", "scroll")), h("div", slot("candidate"), slot("outcome"))),
-            slot("rules"), text,
+            page("Fork parameters", slot("sizes", "bar"), slot("count"), columns, slot("chips"), slot("rules"),
+                 text, kind="search"),
+            page("Tiles", slot("candidate"), slot("outcome"), kind="detail.later"),
         )  # fmt: skip
 
     @action
@@ -211,7 +211,7 @@ class ForkEditor(LinkedView):
         result = f"{speed(s.sweep.scores.speed[entry])}, {s.sweep.bases[s.number]}" if entry is not None else ""
         result = f"{s.worker.doing}…" if s.worker.doing else result or "no valid timing" * bool(s.solution)
         measure = button("Measure", "_measure", kind="main", disabled=bool(s.worker.doing or s.solution))
-        return h("div.bar", measure, h("span.note", result, tip=s.provenance)), self._fault_of("measuring")
+        return h("div.bar", measure, h("span.note", result, tip=s.provenance)), job_status(s.worker, "measuring")
 
     @pane("study.space")
     def _rules(self) -> Any:

@@ -51,7 +51,7 @@ function listing(box, model) {
     const first = Math.max(0, Math.floor(box.scrollTop / ROW_PIXELS) - 8);
     page.style.height = `${visible.length * ROW_PIXELS}px`;
     page.style.paddingTop = `${first * ROW_PIXELS}px`;
-    page.replaceChildren(...visible.slice(first, first + 48).map(line));
+    page.replaceChildren(...visible.slice(first, first + 16 + Math.ceil(box.clientHeight / ROW_PIXELS)).map(line));
   }
 
   // A box that is not yet laid out cannot scroll, so the jump waits until it is.
@@ -78,7 +78,7 @@ function listing(box, model) {
   model.on("change:_marks", update);
   box.addEventListener("scroll", draw);
   update();
-  const sizes = new ResizeObserver(scroll);
+  const sizes = new ResizeObserver(() => (draw(), scroll()));
   sizes.observe(box);
   return () => sizes.disconnect();
 }

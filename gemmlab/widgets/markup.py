@@ -38,8 +38,26 @@ def slot(name: str, classes: str = "") -> Markup:
     return h(f"div.{classes}", data_pane=name)
 
 
-def button(text: Any, *do: Any, on: bool | None = None, kind: str = "", **attrs: Any) -> Markup:
-    return h(f"button.{kind}", text, do=do, aria_pressed=None if on is None else str(on).lower(), **attrs)
+def page(name: str, *children: Any, kind: str = "") -> Markup:
+    """What one tab shows. A page of the kind "detail" stands beside the others, and a "later" one's tab comes last."""
+    return h(f"section.page.{kind}", children, data_page=name, role="tabpanel", aria_label=name)
+
+
+def button(text: Any, *do: Any, on: bool | None = None, kind: str = "", disabled: bool = False, **attrs: Any) -> Markup:
+    """A disabled button can still hold the focus, which the keyboard would otherwise lose after each Step."""
+    pressed = None if on is None else str(on).lower()
+    return h(f"button.{kind}", text, do=do or None, aria_pressed=pressed, aria_disabled=disabled and "true", **attrs)
+
+
+def table_button(what: str, *do: Any) -> Markup:
+    """Downloads what an action returns, which is `Download.of_table(...)`."""
+    return button("CSV", *do, kind="download", aria_label=f"Download {what} as CSV", tip=f"Download {what}")
+
+
+def figure_button(name: str) -> Markup:
+    """Downloads the view's element that has `data_figure=name`, as the file name.png."""
+    label = f"Download the {name} figure"
+    return button("PNG", kind="download", data_draws=name, aria_label=f"{label} as PNG", tip=label)
 
 
 def menu(label: str, options: Mapping[Any, str] | Iterable[Any], chosen: Any, *do: Any, bare: bool = False) -> Markup:
@@ -53,6 +71,16 @@ def menu(label: str, options: Mapping[Any, str] | Iterable[Any], chosen: Any, *d
 def field(label: str, *do: Any, **attrs: Any) -> Markup:
     """A box whose text, or number, is the action's last argument."""
     return h("input", do=do, aria_label=label, **attrs)
+
+
+def form(box: Markup, label: str, *others: Any) -> Markup:
+    """A field that is applied by its button or by Enter, and not by leaving it."""
+    return h("div.form", box, button(label, kind="main.submit"), others)
+
+
+def progress_bar(share: float | None = None) -> Markup:
+    """Without a share, it shows only that work goes on."""
+    return h("progress", value=share if share is None else float(share), aria_label="Progress")
 
 
 def note(*text: Any) -> Markup:
@@ -73,7 +101,8 @@ def legend(*entries: tuple[str, str]) -> Markup:
 
 
 def meter(name: str, share: float, text: str, kind: str = "", *, minor: bool = False) -> Markup:
-    bar = h("span.track", h(f"i.{'over' if share > 1 else 'minor' * minor}", style=f"width:{min(share, 1):.1%}"))
+    fill = "over" if share > 1 else "minor" if minor else ""
+    bar = h("span.track", h(f"i.{fill}", style=f"width:{min(share, 1):.1%}"))
     return h(f"div.meter.{kind}", h("span", name), bar, h("span.note", text))
 
 

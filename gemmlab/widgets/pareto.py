@@ -14,7 +14,20 @@ from gemmlab.inspection.sweep import RANK, Regrets
 from gemmlab.problem import Problem
 from gemmlab.widgets.charts import speed
 from gemmlab.widgets.fronts import FrontChart, regret_map
-from gemmlab.widgets.markup import button, clipped, field, h, heading, legend, menu, note, slot, value_text
+from gemmlab.widgets.markup import (
+    button,
+    clipped,
+    field,
+    figure_button,
+    h,
+    heading,
+    legend,
+    menu,
+    note,
+    page,
+    slot,
+    value_text,
+)
 from gemmlab.widgets.view import LinkedView, action, pane, selection_of
 
 if TYPE_CHECKING:
@@ -32,11 +45,12 @@ class ParetoExplorer(LinkedView):
         self.cost: str | None = None
         self.other: str | None = None  # the label of the size that is on the x axis, in place of a cost
         self.kernels = 2
-        chart = h("div.layers", slot("detail"), slot("marks", "over"))
+        chart = h("div.layers.fill", slot("detail", "fill"), slot("marks", "over"))
+        figure, card = h("div.column", chart, slot("key"), data_figure="front"), h("div.side.alone", slot("card"))
         super().__init__(
             selection_of(source, vendor=vendor, peak=peak), "Pareto fronts",
-            slot("controls", "bar"), slot("multiples", "multiples"),
-            h("div.split", h("div", chart, slot("key")), slot("card")), slot("map"),
+            page("Fronts", slot("controls", "bar"), slot("multiples", "multiples"), h("div.split.fill", figure, card)),
+            page("Best kernels", slot("map")),
         )  # fmt: skip
 
     @action
@@ -108,7 +122,7 @@ class ParetoExplorer(LinkedView):
             button("→", "_show_problem", first + PAGE, disabled=first + PAGE >= count, aria_label="Later sizes"),
         )  # fmt: skip
         sizes = menu("Size", dict(enumerate(sweep.labels)), number, "_show_problem")
-        return sizes, menu("Against", axes, self._axis, "_set_axis"), count > PAGE and pages
+        return sizes, menu("Against", axes, self._axis, "_set_axis"), count > PAGE and pages, figure_button("front")
 
     @pane(*_CHART)
     def _multiples(self) -> Any:

@@ -12,8 +12,8 @@ from gemmlab.inspection.selection import Level
 from gemmlab.search.operators import OPERATORS
 from gemmlab.search.space import Candidate
 from gemmlab.widgets import pictures, population
-from gemmlab.widgets.markup import button, field, h, heading, menu, note, slot
-from gemmlab.widgets.view import LinkedView, action, pane, selection_of
+from gemmlab.widgets.markup import button, field, h, heading, menu, note, page, slot
+from gemmlab.widgets.view import LinkedView, action, job_status, pane, selection_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,8 +39,9 @@ class GenerationStepper(LinkedView):
         self._scrubbed: int | None = None
         super().__init__(
             selection, "Generations",
-            h("div.bar", slot("buttons", "bar"), slot("status", "note"), slot("scrubber", "bar.end")), slot("fault"),
-            h("div.split", slot("progress"), slot("story")), slot("grid"), slot("operators"),
+            h("div.bar", slot("buttons", "bar"), slot("status", "note")), slot("fault"),
+            page("Generations", slot("scrubber", "bar"), slot("progress"), slot("story"), slot("grid"),
+                 slot("operators"), kind="search"),
         )  # fmt: skip
 
     def step(self, *, wait: bool = True) -> None:
@@ -171,7 +172,7 @@ class GenerationStepper(LinkedView):
 
     @pane("selection.worker.error")
     def _fault(self) -> Any:
-        return self._fault_of("stepping", "running")
+        return self.selection.worker.error and job_status(self.selection.worker, "stepping", "running")
 
     @pane("generation", "study.generations")
     def _scrubber(self) -> Any:

@@ -1,29 +1,9 @@
 // Swaps in the panes that Python draws, and sends each click back as a method call.
 
 const UPLOAD_BYTES = 4 << 20; // a websocket message must stay under the server's 10 MiB
+const SIGHT_MILLISECONDS = 30; // for a layout to settle before Python hears of it
 
-const typing = new WeakSet(); // controls that hold something not yet applied
-
-// Change only what differs. That is quicker to lay out, and keeps the focus, the scrolling and half-typed text.
-function morph(old, fresh) {
-  const wanted = [...fresh.childNodes];
-  while (old.childNodes.length > wanted.length) old.lastChild.remove();
-  [...old.childNodes].forEach((node, index) => {
-    const like = wanted[index];
-    if (node.isEqualNode(like)) return;
-    if (node.nodeName !== like.nodeName || !node.attributes) return node.replaceWith(like);
-    for (const { name } of [...node.attributes]) if (!like.hasAttribute(name)) node.removeAttribute(name);
-    for (const { name, value } of like.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
-    const value = like.matches("input, select, textarea") && !typing.has(node) ? like.value : null;
-    morph(node, like);
-    if (value !== null) node.value = value;
-  });
-  for (const node of wanted.slice(old.childNodes.length)) old.append(node);
-}
-
-function paint(pane, innerHTML) {
-  morph(pane, Object.assign(document.createElement("template"), { innerHTML }).content);
-}
+const displays = new Set(); // of this one widget: each loads the module for itself
 
 function valueOf(control) {
   if (control.tagName === "SELECT") return JSON.parse(control.value);
@@ -39,87 +19,176 @@ function cellOf(grid, event) {
   return [at(event.clientY - box.top, box.height, rows), at(event.clientX - box.left, box.width, columns)];
 }
 
-function save([name, text]) {
-  const href = URL.createObjectURL(new Blob([text], { type: "text/plain" }));
-  Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 10000);
+// Returns a function that calls an action, and promises Python's reply.
+function connect(model) {
+  const waiting = new Map();
+  model.on("msg:custom", (message) => {
+    waiting.get(message.reply)?.(message);
+    waiting.delete(message.reply);
+  });
+  return (action, buffers) =>
+    new Promise((resolve) => {
+      const reply = Math.random().toString(36);
+      waiting.set(reply, resolve);
+      model.send({ do: action, reply }, undefined, buffers);
+    });
+}
+
+function controls(el, model, ask) {
+  const drafts = new Map();
+  const answers = answerBox(el);
+  let painting = false; // removing a field makes the browser report a change that nobody meant
+
+  for (const pane of el.querySelectorAll("[data-pane]")) {
+    const trait = `_pane_${pane.dataset.pane}`;
+    pane.innerHTML = model.get(trait) ?? "";
+    model.on(`change:${trait}`, () => {
+      painting = true;
+      paint(pane, model.get(trait), drafts);
+      painting = false;
+    });
+  }
+
+  // The control pulses until Python replies, and the reply appears beside it.
+  async function call(control, action, buffers) {
+    const clickedAt = control.getBoundingClientRect();
+    answers.close();
+    control.ariaBusy = "true";
+    const reply = await ask(action, buffers);
+    control.ariaBusy = null;
+    if (reply.download) saveFile(reply.download.name, new Blob([reply.download.text], { type: "text/plain" }));
+    const place = control.checkVisibility() ? control.getBoundingClientRect() : clickedAt;
+    answers.show(reply, place, (agreed) => call(control, agreed));
+    return reply;
+  }
+
+  async function upload(field, action) {
+    const [file] = field.files;
+    for (let at = 0; file && (at === 0 || at < file.size); at += UPLOAD_BYTES) {
+      const part = await file.slice(at, at + UPLOAD_BYTES).arrayBuffer();
+      if ((await call(field, [...action, file.name, at, file.size], [part])).error) break;
+    }
+    field.value = "";
+  }
+
+  // Text that is refused stays in its box, to be mended. Escape gives it up.
+  async function apply(field) {
+    const action = JSON.parse(field.dataset.do);
+    if (field.type === "file") return upload(field, action);
+    const [key, draft] = [keyOf(field), { value: field.value, sent: true }];
+    drafts.set(key, draft);
+    const { error, question } = await call(field, [...action, valueOf(field)]);
+    if (drafts.get(key) !== draft) return;
+    draft.refused = Boolean(error);
+    if (!(error || question) || field.matches("select, [type=range]")) drafts.delete(key);
+    // The panes that the action changed are painted a moment after its reply.
+    setTimeout(() => el.querySelectorAll(FIELDS).forEach((each) => keyOf(each) === key && restore(each, drafts)));
+  }
+
+  el.addEventListener("click", (event) => {
+    const control = event.target.closest("[data-do], button");
+    if (!control || control.matches(`${FIELDS}, [aria-disabled]`)) return;
+    const form = control.closest(".form")?.querySelector(FIELDS);
+    if (control.matches(".submit")) return apply(form);
+    if (control.matches(".reverts")) drafts.delete(keyOf(form)), restore(form, drafts);
+    if (control.matches(".enlarges")) document.fullscreenElement ? document.exitFullscreen() : rootOf(el).requestFullscreen();
+    if (control.dataset.draws) {
+      const failed = (error) => answers.show({ error: `The figure could not be saved: ${error.message}` }, control.getBoundingClientRect());
+      saveFigure(el.querySelector(`[data-figure="${control.dataset.draws}"]`), model.get("_css")).catch(failed);
+    }
+    if (!control.dataset.do) return;
+    call(control, [...JSON.parse(control.dataset.do), ...(control.dataset.grid ? cellOf(control, event) : [])]);
+  });
+  el.addEventListener("input", ({ target }) => drafts.set(keyOf(target), { value: target.value }));
+  el.addEventListener("change", ({ target }) => {
+    const unsent = target.matches("select, [type=file]") || !(drafts.get(keyOf(target))?.sent ?? true);
+    if (unsent && !painting && !target.closest(".form")) apply(target);
+  });
+  el.addEventListener("keydown", (event) => {
+    const field = event.target;
+    if (event.key === "Escape" && field.matches("input")) drafts.delete(keyOf(field)), restore(field, drafts);
+    const applies = event.shiftKey || event.ctrlKey ? "input, textarea" : "input";
+    if (event.key !== "Enter" || !field.matches(applies) || field.type === "file") return;
+    event.preventDefault();
+    event.stopPropagation();
+    apply(field);
+  });
+}
+
+function tips(el, ask) {
+  const tip = el.appendChild(element("div", { className: "gemmlab-tip", popover: "manual" }));
+  let pending;
+  function show(text, { clientX, clientY } = {}) {
+    tip.textContent = text ?? "";
+    tip.togglePopover(Boolean(text));
+    if (!text) return;
+    const flipped = (at, size, room) => (at + 14 + size > room ? Math.max(0, at - 14 - size) : at + 14);
+    tip.style.left = "0";
+    tip.style.top = `${flipped(clientY, tip.offsetHeight, innerHeight)}px`;
+    tip.style.left = `${flipped(clientX, tip.offsetWidth, innerWidth)}px`;
+  }
+  el.addEventListener("mousemove", (event) => {
+    clearTimeout(pending);
+    show(event.target.closest("[data-tip]")?.dataset.tip, event);
+    const grid = event.target.closest("[data-grid]");
+    const answer = ({ text }) => grid.matches(":hover") && show(text, event);
+    if (grid) pending = setTimeout(() => ask(["_describe_cell", ...cellOf(grid, event)]).then(answer), 60);
+  });
+  for (const name of ["mouseleave", "mousedown"]) el.addEventListener(name, () => show(""));
+}
+
+// Keeps the screen arranged, and tells Python what is in sight and how large it is.
+function layout(el, model, ask) {
+  let told, timer, root;
+  async function tell() {
+    const stale = el.querySelectorAll(".stale");
+    const seen = ["_seen", ...sight(displays), false];
+    if (told?.text !== JSON.stringify(seen)) told = { text: JSON.stringify(seen), heard: ask(seen) };
+    await told.heard;
+    for (const page of stale) page.classList.remove("stale");
+  }
+  function tellSoon() {
+    clearTimeout(timer);
+    timer = setTimeout(tell, SIGHT_MILLISECONDS);
+  }
+  const rooms = new ResizeObserver(tellSoon);
+  const outline = new ResizeObserver(() => requestAnimationFrame(() => arrange(root)));
+  // A view is drawn before it is put into the page, and only then can it tell whether it is alone.
+  const arrival = new ResizeObserver(() => {
+    if (!el.isConnected) return;
+    arrival.disconnect();
+    requestAnimationFrame(() => {
+      outline.observe((root = rootOf(el)));
+      for (const pane of el.querySelectorAll(".fill[data-pane]")) rooms.observe(pane);
+    });
+  });
+  for (const part of el.children) arrival.observe(part);
+  el.addEventListener("arranged", tellSoon);
+  model.on("msg:custom", (message) => {
+    const page = message.reveal && el.querySelector(`[data-page="${message.reveal}"]`);
+    if (page) reveal(page, rootOf(el));
+  });
+  displays.add(el);
+
+  return () => {
+    clearTimeout(timer);
+    for (const observer of [rooms, outline, arrival]) observer.disconnect();
+    displays.delete(el);
+    const names = [...el.querySelectorAll("[data-pane]")].map((pane) => pane.dataset.pane);
+    if (!displays.size) ask(["_seen", names, {}, true]).catch(() => {}); // the kernel may be gone
+  };
 }
 
 function render({ model, el }) {
   el.classList.add("gemmlab", "mathjax_ignore");
   el.dataset.lmSuppressShortcuts = "true";
   el.innerHTML = model.get("_frame");
-  const tip = Object.assign(document.createElement("div"), { className: "gemmlab-tip", hidden: true });
-  document.body.append(tip);
-
-  const waiting = new Map();
-  const call = (action, buffers) => model.send({ do: action }, undefined, buffers);
-  const ask = (action, then) => {
-    const reply = Math.random().toString(36);
-    waiting.set(reply, then);
-    model.send({ do: action, reply });
-  };
-  model.on("msg:custom", ({ reply, answer }) => {
-    waiting.get(reply)?.(answer);
-    waiting.delete(reply);
-  });
-
-  for (const pane of el.querySelectorAll("[data-pane]")) {
-    const trait = `_pane_${pane.dataset.pane}`;
-    pane.innerHTML = model.get(trait) ?? "";
-    model.on(`change:${trait}`, () => paint(pane, model.get(trait)));
-  }
+  const ask = connect(model);
+  controls(el, model, ask);
+  tips(el, ask);
   const code = el.querySelector(".listing");
-  const closeListing = code && listing(code, model);
-
-  el.addEventListener("click", (event) => {
-    const control = event.target.closest("[data-do]");
-    if (!control || control.matches("input, select, textarea")) return;
-    const action = JSON.parse(control.dataset.do);
-    if (control.dataset.grid) call([...action, ...cellOf(control, event)]);
-    else if (control.dataset.saves) ask(action, save);
-    else call(action);
-  });
-  el.addEventListener("input", ({ target }) => typing.add(target));
-  el.addEventListener("change", ({ target }) => typing.has(target) && apply(target));
-  async function apply(target) {
-    typing.delete(target);
-    const action = JSON.parse(target.dataset.do);
-    const [file] = target.files ?? [];
-    if (target.type !== "file") call([...action, valueOf(target)]);
-    for (let at = 0; file && (at === 0 || at < file.size); at += UPLOAD_BYTES) {
-      call([...action, file.name, at, file.size], [await file.slice(at, at + UPLOAD_BYTES).arrayBuffer()]);
-    }
-    if (file || target.dataset.clears) target.value = "";
-  }
-  el.addEventListener("keydown", (event) => {
-    const applies = event.shiftKey || event.ctrlKey ? "input, textarea" : "input";
-    if (event.key !== "Enter" || !event.target.matches(applies) || event.target.type === "file") return;
-    event.preventDefault();
-    event.stopPropagation();
-    apply(event.target);
-  });
-
-  let pending;
-  const show = (text, { clientX, clientY }) => {
-    Object.assign(tip, { textContent: text ?? "", hidden: !text });
-    const flipped = (at, size, room) => (at + 14 + size > room ? Math.max(0, at - 14 - size) : at + 14);
-    tip.style.left = `${flipped(clientX, tip.offsetWidth, innerWidth)}px`;
-    tip.style.top = `${flipped(clientY, tip.offsetHeight, innerHeight)}px`;
-  };
-  el.addEventListener("mousemove", (event) => {
-    clearTimeout(pending);
-    show(event.target.closest("[data-tip]")?.dataset.tip, event);
-    const grid = event.target.closest("[data-grid]");
-    const answer = (text) => grid.matches(":hover") && show(text, event);
-    if (grid) pending = setTimeout(() => ask(["_describe_cell", ...cellOf(grid, event)], answer), 60);
-  });
-  el.addEventListener("mouseleave", () => (tip.hidden = true));
-
-  return () => {
-    tip.remove();
-    closeListing?.();
-  };
+  const closers = [layout(el, model, ask), code && listing(code, model)];
+  return () => closers.forEach((close) => close?.());
 }
 
 export default { render };

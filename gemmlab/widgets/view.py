@@ -1,31 +1,29 @@
 """What all views share. Python draws named panes, the browser swaps in those that changed, and clicks call methods."""
 
-import base64
-import io
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import anywidget
+import ipywidgets
 import traitlets
 
 from gemmlab.errors import GemmlabError, UnsupportedError
 from gemmlab.inspection.selection import Level, Selection
+from gemmlab.inspection.worker import Worker
 from gemmlab.study import Study
-from gemmlab.widgets.markup import Markup, alert, h, join, note, slot
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from gemmlab.widgets.answers import reply_for
+from gemmlab.widgets.markup import Markup, alert, button, h, join, note, progress_bar, slot
+from gemmlab.widgets.still import Pictured
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _HERE = Path(__file__).parent
 
 
 def pane(*needs: str) -> Callable[[Method], Method]:
-    """Mark `_name` as drawing the pane "name". It is drawn again only when one of these attributes has changed."""
+    """Mark `_name` as drawing the pane "name". It is drawn again when it is in sight and one of these has changed."""
 
     def mark(method: Method) -> Method:
         vars(method)["needs"] = attrgetter(*needs)
@@ -53,56 +51,67 @@ def explained(error: Exception) -> str:
     return str(error) if isinstance(error, GemmlabError) else f"{type(error).__name__}: {error}"
 
 
-class Pictured:
-    """Leaves a picture in a saved notebook, for readers who have no kernel."""
+def job_status(worker: Worker, *jobs: str) -> Markup | None:
+    """While one of these jobs runs, its progress and a Stop button. After it, its error if it had one."""
+    if worker.doing in jobs:
+        return h("span.job", progress_bar(worker.share), h("span.note", f"{worker.doing}…"), button("Stop", "_stop"))
+    return alert(explained(worker.error)) if worker.error and worker.did in jobs else None
 
-    def _figure(self) -> "Figure | None":
-        return None
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
-        data = bundle[0] if isinstance(bundle, tuple) else bundle
-        data["text/plain"] = repr(self)
-        with suppress(GemmlabError):
-            if figure := self._figure():
-                figure.savefig(picture := io.BytesIO(), format="png", dpi=90)
-                data["image/png"] = base64.b64encode(picture.getvalue()).decode()
-        return bundle
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: run this cell to use it>"
+def _sources(suffix: str) -> str:
+    """All the files of one kind in this folder, the shared one first."""
+    paths = sorted(_HERE.glob(f"*{suffix}"), key=lambda path: (path.stem != "view", path.name))
+    return "\n".join(path.read_text("utf-8") for path in paths)
 
 
 class View(Pictured, anywidget.AnyWidget):
-    """`error` is the message now on show, or empty."""
+    """The body is made of pages, and of whatever stays above them. `error` is the latest click's refusal, or empty."""
 
-    _esm = (_HERE / "listing.js").read_text("utf-8") + (_HERE / "view.js").read_text("utf-8")
-    _css = (_HERE / "view.css").read_text("utf-8")
+    _esm = _sources(".js")
+    _css = _sources(".css")
     _frame = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, lock: Any, title: str, *body: Markup) -> None:
         self._lock, self.error, self._drawn = lock, "", dict[str, Any]()
-        self._panes = [
-            name for kind in type(self).__mro__ for name, member in vars(kind).items() if hasattr(member, "needs")
-        ]
-        inside = slot("failure"), *body
-        frame = (
-            h("details", h("summary", title, slot("subtitle", "note")), inside, open=True) if title else join(inside)
-        )
-        super().__init__(_frame=frame)
+        self._hidden: set[str] = set()  # the panes that are out of sight, once a browser has said so
+        self._rooms: dict[str, list[int]] = {}
+        self._redraws, self._removed = 0, False
+        members = (item for kind in type(self).__mro__ for item in vars(kind).items())
+        self._panes = list(dict.fromkeys(name for name, member in members if hasattr(member, "needs")))
+        pages = [part for part in body if part.startswith("<section")]
+        top = [part for part in body if part not in pages]
+        header = h("header", h("b", title), slot("subtitle", "note")) if title else None
+        super().__init__(_frame=join(header, h("div.top", top) if top else None, pages))
         self.add_traits(**{f"_pane{name}": traitlets.Unicode().tag(sync=True) for name in self._panes})
         self.on_msg(self._received)
         self._redraw()
 
-    @pane("error")
-    def _failure(self) -> Any:
-        return self.error and alert(self.error)
+    def _room(self, name: str, width: int, height: int) -> tuple[int, int]:
+        """The pixels of a pane of the class "fill", or these until a browser has said. Its pane needs "_rooms"."""
+        width, height = self._rooms.get(name, (width, height))
+        return width, height
+
+    def _in_sight(self, name: str) -> bool:
+        return name not in self._hidden
+
+    def _reveal(self, page: str) -> None:
+        """Bring a page's tab to the front."""
+        self.send({"reveal": page})
+
+    def _views(self) -> list["View"]:
+        return [self]
+
+    @property
+    def _timing(self) -> bool:
+        """Whether something is being timed now, which drawing would disturb."""
+        return False
 
     def _redraw(self) -> None:
         with self._lock, self.hold_sync():
+            self._redraws += 1
             for name in self._panes:
                 draw = getattr(self, name)
-                if self._drawn.get(name, self) != (needs := draw.needs(self)):
+                if self._in_sight(name[1:]) and self._drawn.get(name, self) != (needs := draw.needs(self)):
                     self._drawn[name] = needs
                     setattr(self, f"_pane{name}", self._guarded(draw))
 
@@ -115,22 +124,26 @@ class View(Pictured, anywidget.AnyWidget):
         except Exception as error:  # one pane's fault must not blank the others, nor vanish into the log
             return str(alert(explained(error)))
 
+    @action
+    def _seen(self, hidden: list[str], rooms: dict[str, list[int]], removed: bool) -> None:
+        self._hidden, self._rooms, self._removed = set(hidden), self._rooms | rooms, removed
+
     def _received(self, _: Any, message: dict[str, Any], buffers: list[memoryview]) -> None:
         name, *arguments = message["do"]
 
         def perform() -> None:
             try:
-                if hasattr(method := getattr(self, name), "is_action"):
-                    answer = method(*arguments, *buffers)
-                    if message.get("reply"):
-                        self.send({"reply": message["reply"], "answer": answer})
+                method = getattr(self, name)
+                reply = reply_for(method(*arguments, *buffers)) if hasattr(method, "is_action") else {}
             except Exception as error:
                 self.error = explained(error)
+                reply = {"error": self.error}
                 self._redraw()
+            self.send(reply | {"reply": message.get("reply")})
 
-        self._schedule(name, perform)
+        perform() if name in ("stop", "_stop") else self._schedule(perform)
 
-    def _schedule(self, name: str, perform: Callable[[], None]) -> None:
+    def _schedule(self, perform: Callable[[], None]) -> None:
         perform()
 
 
@@ -158,13 +171,27 @@ class LinkedView(View):
     def _pin(self, pinned: bool) -> None:
         self.selection.pin() if pinned else self.selection.unpin()
 
-    def _fault_of(self, *jobs: str) -> Markup | None:
-        """The error of the latest work in the background, if it was one of these jobs."""
-        worker = self.selection.worker
-        return alert(explained(worker.error)) if worker.error and worker.did in jobs else None
+    @action
+    def _stop(self) -> None:
+        self.selection.worker.stopping.set()
 
-    def _schedule(self, name: str, perform: Callable[[], None]) -> None:
-        perform() if name == "stop" else self.selection.worker.when_quiet(perform)
+    @property
+    def _timing(self) -> bool:
+        return self.selection.worker.timing
+
+    def _schedule(self, perform: Callable[[], None]) -> None:
+        self.selection.worker.when_quiet(perform)
+
+
+class Frame(Pictured, ipywidgets.Box):
+    """Several views as one screen: what each keeps above its pages, then all their pages under shared tabs."""
+
+    def __init__(self, *views: View) -> None:
+        super().__init__(views)
+        self.add_class("gemmlab-frame")
+
+    def _views(self) -> list[View]:
+        return list(self.children)
 
 
 def selection_of(source: Any, *, vendor: Level = None, peak: Level = None) -> Selection:

@@ -1,6 +1,7 @@
 import pytest
 
 import gemmlab as gl
+from gemmlab.widgets.markup import alert
 from gemmlab.widgets.view import View
 
 
@@ -25,17 +26,25 @@ def study():
 
 @pytest.fixture
 def shown():
-    """All the markup that a widget has on show."""
+    """All the markup that a widget has on show, and the refusal beside what was clicked last."""
 
     def markup(widget):
         if not isinstance(widget, View):
             return "".join(map(markup, widget.children))
-        return "".join(value for name, value in widget.get_state().items() if name.startswith("_pane"))
+        panes = [value for name, value in widget.get_state().items() if name.startswith("_pane")]
+        return "".join(panes) + (widget.error and alert(widget.error))
 
     return markup
 
 
 @pytest.fixture
 def click():
-    """Send a widget what the browser would."""
-    return lambda widget, *do, buffers=(): widget._received(widget, {"do": list(do)}, list(buffers))
+    """Send a widget what the browser would. Returns the reply, which is filled in later if the click has to wait."""
+
+    def send(widget, *do, buffers=()):
+        reply = {}
+        widget.send = reply.update
+        widget._received(widget, {"do": list(do)}, list(buffers))
+        return reply
+
+    return send

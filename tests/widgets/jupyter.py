@@ -46,13 +46,20 @@ class Lab:
         self.command("notebook:run-all-cells")
         return [self.page.locator(".jp-CodeCell .jp-OutputArea").nth(number) for number in range(len(cells))]
 
+    def show(self, output):
+        """Scroll an output's widget into sight, and wait until it is laid out."""
+        root = output.locator(".gemmlab-root").first
+        root.wait_for()
+        root.evaluate("root => root.scrollIntoView({block: 'nearest'})")
+        return root
+
     def command(self, name, **arguments):
         script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
         self.page.evaluate(script, [name, arguments])
 
 
 @contextmanager
-def jupyterlab(folder, width=1280, height=1200, scale=1):
+def jupyterlab(folder, width=1280, height=800, scale=1):
     from playwright.sync_api import sync_playwright
 
     for name, settings in SETTINGS.items():

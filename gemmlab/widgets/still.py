@@ -1,0 +1,127 @@
+"""The picture that a widget leaves in a saved notebook, kept up with the widget's state.
+
+JupyterLab prefers a dead widget to a picture in the same output, and updating an output draws its widget anew. So a
+widget is displayed as three outputs: itself, a style that shows either it or the picture, and the picture.
+"""
+
+import base64
+import io
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from IPython import get_ipython
+from IPython.display import DisplayHandle, display
+
+from gemmlab.errors import GemmlabError
+from gemmlab.widgets.markup import Markup, h
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from gemmlab.widgets.view import View
+
+REST_SECONDS = 0.5  # without a change, before the picture is drawn again
+# Hides its own output, the picture after a live widget, and the output of a widget that has no kernel.
+_STYLE = Markup("""
+.jp-OutputArea-child:has(.gemmlab-still),
+.jp-OutputArea-child:has(.gemmlab) + :has(.gemmlab-still) + .jp-OutputArea-child,
+.jp-OutputArea-child:has(+ * .gemmlab-still):has([data-mime-type*="jupyter.widget"]):not(:has([data-mime-type] *)) {
+  display: none;
+}
+""")
+_stills: list["_Still"] = []
+_drawing = threading.Lock()
+
+
+class Pictured:
+    """Leaves a picture in a saved notebook, for readers who have no kernel."""
+
+    def _figure(self) -> "Figure | None":
+        return None
+
+    def _views(self) -> list["View"]:
+        raise NotImplementedError
+
+    def _picture(self) -> dict[str, str]:
+        with suppress(GemmlabError):
+            if figure := self._figure():
+                figure.savefig(picture := io.BytesIO(), format="png", dpi=90)
+                return {"image/png": base64.b64encode(picture.getvalue()).decode()}
+        return {}
+
+    def _live(self) -> dict[str, Any]:
+        return _data(super()._repr_mimebundle_()) | {"text/plain": repr(self)}  # type: ignore[misc]
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
+        _data(bundle).update(self._live() | self._picture())
+        return bundle
+
+    def _ipython_display_(self) -> None:
+        display(self._live(), raw=True)
+        display({"text/html": h("div.gemmlab-still", h("style", _STYLE)), "text/plain": ""}, raw=True)
+        _stills.append(_Still(self))
+        _watch()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: run this cell to use it>"
+
+
+def _data(bundle: Any) -> dict[str, Any]:
+    return bundle[0] if isinstance(bundle, tuple) else bundle
+
+
+class _Still:
+    def __init__(self, widget: Pictured) -> None:
+        self.widget, self.handle = widget, DisplayHandle()
+        self.drawn = self.seen = self.state()
+        self.picture = widget._picture()
+        self.handle.display(self.picture | {"text/plain": ""}, raw=True)
+
+    def state(self) -> list[int]:
+        return [view._redraws for view in self.widget._views()]
+
+    def rested(self) -> bool:
+        before, self.seen = self.seen, self.state()
+        return before == self.seen
+
+    def update(self) -> None:
+        views = self.widget._views()
+        if self.state() == self.drawn or any(view._removed or view._timing for view in views):
+            return
+        with _drawing:
+            self.drawn = self.state()
+            try:
+                picture = self.widget._picture()
+            except Exception:  # a change in the middle of the drawing, which the next drawing will show
+                if self.state() == self.drawn:
+                    raise
+                return
+            if picture != self.picture:
+                self.picture = picture
+                self.handle.update(picture | {"text/plain": ""}, raw=True)
+
+
+@cache
+def _watch() -> None:
+    """What a cell changes is drawn as the cell ends, and what a click changes once the clicks pause."""
+    if shell := get_ipython():
+        shell.events.register("post_run_cell", _after_cell)
+        threading.Thread(target=_between_clicks, name="gemmlab pictures", daemon=True).start()
+
+
+def _after_cell(result: object) -> None:
+    for still in _stills:
+        still.update()
+
+
+def _between_clicks() -> None:
+    while True:
+        time.sleep(REST_SECONDS)
+        for still in _stills:
+            with suppress(Exception):  # the last good picture stays, and the view shows its own faults
+                if still.rested():
+                    still.update()
