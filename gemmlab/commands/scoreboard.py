@@ -16,21 +16,26 @@ def print_winners(study: "Study", *, vendor: bool) -> None:
     timed = {problem_of(row): {row["solution"]: row} for row in records_of(study.best())}
     for row in records_of(study.versus_vendor()) if vendor else []:
         timed[problem_of(row)][row["solution"]] = row
-    rows, marked = [], False
+    rows, marked = [], list[float]()
     for problem, solution in study.winners().items():
         ours = timed[problem].pop(solution)
         row = {"problem": str(problem), "µs": f"{ours['us']:,.2f}" if "us" in ours else "", "GFLOPS": _rate(ours)}
         for name, theirs in timed[problem].items():
             ratio = f"{theirs['us'] / ours['us']:.2f}" if ours.get("us") and theirs.get("us") else ""
-            if ratio and any(timing["disturbed"] or timing.get("spread", 0) > UNSTEADY for timing in (ours, theirs)):
-                ratio, marked = f"~{ratio}", True
+            spread = max(ours.get("spread", 0), theirs.get("spread", 0))
+            if ratio and (ours["disturbed"] or theirs["disturbed"] or spread > UNSTEADY):
+                ratio = f"~{ratio}"
+                marked.append(spread)
             row |= {name: _rate(theirs), f"× {name}": ratio}
         rows.append(row | {"winner": solution})
     say(str(study))
     if rows:
         say(grid(rows, left=("problem", "winner")))
     if marked:
-        note("Warning: do not trust a ratio marked ~: its timings were disturbed. Run again, or use fewer --threads.")
+        note(
+            "Warning: do not trust a ratio marked ~: its timings were disturbed, and spread by up to "
+            f"{max(marked):.0%}. Run again when other programs are idle, or with fewer --threads."
+        )
     if missing := len(study.problems) - len(rows):
         say(f"No winner on {missing:,} of {len(study.problems):,} problems.")
 

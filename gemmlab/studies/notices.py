@@ -6,7 +6,9 @@ from gemmlab.studies import ranking
 from gemmlab.studies.history import Row
 from gemmlab.studies.progress import counted
 
-BUSY = 0.1  # the share of the processor's time, or of the timings, that other programs may spoil unremarked
+# The machine counts as busy beyond either of these.
+STALLED_SHARE = 0.1  # of the time, for which other programs had the cores
+DISTURBED_SHARE = 0.2  # of the timings
 
 
 class StudyWarning(UserWarning):
@@ -19,9 +21,11 @@ def busy(rows: Sequence[Row]) -> str | None:
         return None
     stalled = sum(row.stalled or 0.0 for row in timed) / len(timed)
     disturbed = sum(row.disturbed for row in timed)
-    if stalled < BUSY and disturbed < max(BUSY * len(timed), 2):
+    if stalled < STALLED_SHARE and disturbed < max(DISTURBED_SHARE * len(timed), 2):
         return None
-    cause = "its speed kept changing" if stalled < BUSY else f"other programs had the cores {stalled:.0%} of the time"
+    cause = "its speed kept changing"
+    if stalled >= STALLED_SHARE:
+        cause = f"other programs had the cores {stalled:.0%} of the time"
     effect = "Interrupted samples were left out, so the figures hold, but the search was slower."
     if disturbed:
         effect = (

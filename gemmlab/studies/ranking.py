@@ -24,7 +24,7 @@ def winner(rows: Sequence[Row]) -> Row | None:
     """The fastest of the latest heat and of whatever was measured after it."""
     ranked, heat = standings(rows), latest_heat(rows)
     newcomers = {row.entry for row in since_heat(rows)}
-    if any(row.heat == heat for row in ranked):
+    if any(row.heat == heat and not row.impossible for row in ranked):
         ranked = [row for row in ranked if row.heat == heat or row.entry in newcomers]
     return ranked[0] if ranked else None
 

@@ -126,7 +126,8 @@ class Rig(ABC):
 
         With `rounds`, the median is taken over those rounds alone.
         """
-        counted = _quietest(samples if rounds is None else [samples[index] for index in rounds])
+        chosen = samples if rounds is None else [samples[index] for index in rounds]
+        counted = _quietest(chosen)
         us = statistics.median_low(sample.us for sample in counted)
         stalled = sum(sample.us * sample.stalled for sample in samples) / sum(sample.us for sample in samples)
         return Measurement(
@@ -136,7 +137,7 @@ class Rig(ABC):
             _spread(samples),
             estimate_us=statistics.median_low(sample.running_us for sample in counted),
             stalled=stalled,
-            disturbed=_is_disturbed(samples) or not all(sample.clean for sample in counted),
+            disturbed=_is_disturbed(chosen),
         )
 
     def _sample(self, timer: Timer) -> Sample:
