@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gemmlab.analysis.pareto import pareto as pareto
     from gemmlab.device import Device as Device
     from gemmlab.errors import GemmlabError as GemmlabError
+    from gemmlab.errors import MachineError as MachineError
     from gemmlab.formats.bench import read_bench as read_bench
     from gemmlab.formats.definitions import read_definition as read_definition
     from gemmlab.formats.definitions import read_workload as read_workload
@@ -40,6 +41,7 @@ _HOMES = {
     "CustomTarget": "targets.custom",
     "Device": "device",
     "GemmlabError": "errors",
+    "MachineError": "errors",
     "Library": "library",
     "Problem": "problem",
     "ReplayTarget": "targets.replay",

@@ -52,7 +52,18 @@ def spelled(name, objects):
 
 def test_every_pinned_name_is_there_with_its_parameters():
     objects = roots()
-    assert [spelled(line.partition("(")[0], objects) for line in PINNED] == PINNED
+    latest = {line.partition("(")[0]: line for line in PINNED}
+    assert {name: spelled(name, objects) for name in latest} == latest
+
+
+def test_a_later_line_for_a_name_only_adds_keyword_arguments():
+    earlier = {}
+    for line in PINNED:
+        name = line.partition("(")[0]
+        if name in earlier:
+            start = earlier[name].removesuffix(")")
+            assert line.startswith(f"{start}, " if "*" in start else f"{start}, *, "), line
+        earlier[name] = line
 
 
 @pytest.mark.parametrize("package", ["", *PACKAGES])

@@ -1,9 +1,9 @@
 """A target's jobs on this machine. It has the methods of a Cluster, so that a study treats both alike."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 
+from gemmlab import machine
 from gemmlab.errors import StudyError
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.cluster import Placed, Stream
@@ -18,7 +18,7 @@ class Local:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._batched = target.whole_generations
-        self.appetite: int | None = None if self._batched else min(os.cpu_count() or 1, 16)
+        self.appetite: int | None = None if self._batched else min(machine.host().core_count, 16)
 
     def devices(self) -> list[str]:
         return [self.target.device]

@@ -36,10 +36,10 @@ def test_several_short_runs_equal_one_long_one(make, search):
     assert_frame_equal(short.results, make(**search).run(budget=40).results)
 
 
-def test_the_history_does_not_depend_on_the_cores(make, monkeypatch):
+def test_the_history_does_not_depend_on_the_cores(make, use_host):
     tables = []
     for cores in (1, 64):
-        monkeypatch.setattr("os.cpu_count", lambda cores=cores: cores)
+        use_host(core_count=cores)
         tables.append(make().run(budget=40).results)
     assert_frame_equal(*tables)
     assert not tables[0].equals(make(seed=1).run(budget=40).results)
