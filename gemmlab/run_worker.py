@@ -12,7 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from gemmlab.errors import FormatError
+from gemmlab.errors import FormatError, MachineError
 from gemmlab.problem import Problem
 from gemmlab.targets.arrays import randomise
 from gemmlab.targets.cpu.kernel import CpuKernel
@@ -79,8 +79,8 @@ def measure(target: CpuTarget, problem: Problem, job: Mapping[str, Any]) -> dict
     if error > tolerance:
         return {"status": "wrong", "error": error, "note": f"the error is {error:.3g}, and {tolerance:.3g} is allowed"}
     timing = rig.summary(rig.race([rig.timer(kernel)])[0])
-    figures = {"gflops": timing.gflops, "us": timing.us, "spread": timing.spread, **kernel.resources}
-    return {"status": "ok", **figures, "error": error, "cores": _cores()}
+    figures = {"gflops": timing.gflops, "us": timing.us, "spread": timing.spread, "disturbed": timing.disturbed}
+    return {"status": "ok", **figures, **kernel.resources, "error": error, "cores": _cores()}
 
 
 def _cores() -> str | None:
@@ -96,7 +96,11 @@ def main() -> None:
     job = json.load(sys.stdin)
     target = create(**job["target"])
     target.enter_worker()
-    print(json.dumps(measure(target, Problem(**job["problem"]), job)))
+    try:
+        result = measure(target, Problem(**job["problem"]), job)
+    except (MachineError, MemoryError) as error:
+        result = {"machine": str(error) or "This machine is out of memory."}
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":

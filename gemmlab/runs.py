@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.device import Device, is_host
-from gemmlab.errors import GemmlabError, InputError, UnsupportedError
+from gemmlab.errors import GemmlabError, InputError, MachineError, UnsupportedError
 from gemmlab.formats.definitions import read_definition
 from gemmlab.formats.text import PathLike
 from gemmlab.problem import Problem
@@ -19,7 +19,9 @@ from gemmlab.search.space import Candidate
 from gemmlab.study import tune
 from gemmlab.table import FIXED_COLUMNS, declare_readings
 from gemmlab.targets.base import Target
+from gemmlab.targets.isolated import killed
 from gemmlab.targets.registry import target as make_target
+from gemmlab.targets.toolchain import STOPPED_FROM_OUTSIDE
 from gemmlab.workload import Run, Workload
 
 _READINGS = ("threads", "cores", "error", "run")
@@ -97,7 +99,12 @@ def _in_worker(problem: Problem, job: dict[str, Any]) -> dict[str, Any]:
         done = subprocess.run(command, input=json.dumps(job), env=env, capture_output=True, text=True, timeout=limit)
     except subprocess.TimeoutExpired:
         return {"status": "timeout", "note": f"no result within {limit:.0f} s"}
+    if -done.returncode in STOPPED_FROM_OUTSIDE:
+        raise killed(-done.returncode)
     if done.returncode:
         last = done.stderr.strip().rpartition("\n")[2]
         return {"status": "failed", "note": last or f"the worker ended with status {done.returncode}"}
-    return json.loads(done.stdout.splitlines()[-1])
+    result = json.loads(done.stdout.splitlines()[-1])
+    if "machine" in result:
+        raise MachineError(result["machine"])
+    return result

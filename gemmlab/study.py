@@ -24,6 +24,7 @@ from gemmlab.studies.limits import DEFAULT_SECONDS, Limits
 from gemmlab.studies.session import Session
 from gemmlab.studies.tables import in_proposal_order, results_table
 from gemmlab.targets.base import Job, Target
+from gemmlab.targets.timing import MOST_DRIFT
 
 if TYPE_CHECKING:
     from gemmlab.library import Library
@@ -445,7 +446,7 @@ class Study:
     def _opened(self, trust_edits: bool) -> None:
         if trust_edits is True:
             self.trust_edits()
-        if any(row.impossible for row in self._history.rows):
+        if any(row.impossible or row.scaling > MOST_DRIFT for row in self._history.rows):
             self._warn("implausible", notices.implausible(self._history.active_rows()), depth=4)
 
     def _warn(self, kind: str, text: str | None, depth: int = 3) -> None:

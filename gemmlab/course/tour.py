@@ -45,6 +45,9 @@ def plot_search(study: Study) -> Figure:
         first = own["generation"] == 0
         for chosen, colour, label in ((first, canvas.ORANGE, "first generation"), (~first, canvas.SKY, "later ones")):
             axes.scatter(own["order"][chosen], own["gflops"][chosen], s=16, color=colour, label=label)
+        if own["disturbed"].any():
+            spoiled = own[own["disturbed"]]
+            axes.scatter(spoiled["order"], spoiled["gflops"], s=30, marker="x", lw=0.7, color="grey", label="disturbed")
         axes.step(own["order"], own["gflops"].cummax(), where="post", color=canvas.BLUE, label="best so far")
         axes.set_title(size, fontsize=9, loc="left")
         axes.set(xlabel="candidates measured", ylim=(0, 1.08 * own["gflops"].max()))

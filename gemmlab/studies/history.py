@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from gemmlab.errors import InputError
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Outcome, Proposal
 from gemmlab.search.genes import Candidate, key, plain
+
+_SCALED = re.compile(r"scaled for drift: the machine took (\d+\.\d+) times")
 
 
 class Task(NamedTuple):
@@ -64,9 +67,15 @@ class Row(NamedTuple):
         return self.gflops * (self.us / self.rank_us) if self.gflops else 1 / self.rank_us
 
     @property
+    def scaling(self) -> float:
+        """Study format 1 divided some times by this, and said so in the note."""
+        found = _SCALED.match(self.note) if self.note else None
+        return float(found[1]) if found else 1.0
+
+    @property
     def doubtful(self) -> bool:
-        """Whether `us` is impossible, or is not what the clock gave: study format 1 scaled some times."""
-        return self.impossible or self.note.startswith("scaled for drift")
+        """Whether `us` is impossible, or is not what the clock gave."""
+        return self.impossible or self.scaling != 1
 
 
 @dataclass

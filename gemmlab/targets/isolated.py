@@ -96,10 +96,7 @@ class Process:
         if reply := self._child.stdout.readline():
             return reply
         if -(code := self._child.wait()) in STOPPED_FROM_OUTSIDE:
-            raise MachineError(
-                f"The measuring process was killed from outside ({signal.Signals(-code).name}), "
-                "as the system does when memory or another limit runs out."
-            )
+            raise killed(-code)
         if code < 0:
             raise Lost("failed", f"crashed: {signal.strsignal(-code)}")
         self._errors.seek(0)
@@ -111,6 +108,13 @@ class Process:
         with suppress(OSError, IndexError):
             return int(Path(f"/proc/{self._child.pid}/schedstat").read_text().split()[1]) / 1e9
         return 0.0
+
+
+def killed(number: int) -> MachineError:
+    return MachineError(
+        f"The measuring process was killed from outside ({signal.Signals(number).name}), "
+        "as the system does when memory or another limit runs out."
+    )
 
 
 def _end(child: "subprocess.Popen[bytes]", errors: IO[bytes], parent: int) -> None:
