@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from gemmlab.formats.tensile_config import read_config as read_config
     from gemmlab.library import Library as Library
     from gemmlab.problem import Problem as Problem
-    from gemmlab.runs import run_workload as run_workload
     from gemmlab.search.space import SearchSpace as SearchSpace
     from gemmlab.study import Study as Study
     from gemmlab.study import tune as tune
+    from gemmlab.study.workload_run import run_workload as run_workload
     from gemmlab.table import problems_of as problems_of
     from gemmlab.targets.custom import CustomTarget as CustomTarget
     from gemmlab.targets.hipblaslt_bench import run_bench as run_bench
@@ -58,7 +58,7 @@ _HOMES = {
     "read_definition": "formats.definitions",
     "read_workload": "formats.definitions",
     "run_bench": "targets.hipblaslt_bench",
-    "run_workload": "runs",
+    "run_workload": "study.workload_run",
     "target": "targets.registry",
     "tune": "study",
     "write_definition": "formats.definitions",

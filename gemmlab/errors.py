@@ -1,5 +1,7 @@
 """Refusals. Each message names the cause and, where there is one, the way out."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -30,6 +32,14 @@ class MachineError(UnsupportedError, KernelError):
 
 class StudyError(GemmlabError):
     """A study cannot be opened, resumed or stepped."""
+
+
+def warn_caller(text: str, category: type[Warning]) -> None:
+    """Warn, pointing at the nearest line outside gemmlab."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("gemmlab", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, category, stacklevel=level)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

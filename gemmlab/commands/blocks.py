@@ -10,7 +10,7 @@ from gemmlab.errors import InputError
 from gemmlab.formats.text import open_text
 
 if TYPE_CHECKING:
-    from gemmlab.studies.configs import Block
+    from gemmlab.study.config import Block
     from gemmlab.targets.base import Target
     from gemmlab.workload import Workload
 
@@ -24,7 +24,7 @@ def blocks_named(
     """The blocks, and the workload if the words name one. `fields` holds the type and transposes that were given."""
     from gemmlab.formats.definitions import read_workload
     from gemmlab.formats.tensile_config import read_config
-    from gemmlab.studies import configs
+    from gemmlab.study import config as configs
 
     if all(re.fullmatch(r"\d[^./]*", word) and not os.path.isfile(word) for word in words):
         return [configs.Block("", [problem_on(target, word, fields) for word in words])], None

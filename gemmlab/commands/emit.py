@@ -88,7 +88,7 @@ def _write_folder(folder: str, kernel: Any, overwrite: bool) -> None:
 
 def _first_guess(target: "Target", problem: Problem, changes: dict[str, Any]) -> Any:
     """Of the target's starts, and then of its space, the first that stays valid with the changes."""
-    from gemmlab.studies.context import check_names
+    from gemmlab.study.backend import check_names
 
     check_names(list(changes), target)
     starts = target.starts(problem)

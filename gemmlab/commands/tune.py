@@ -18,8 +18,8 @@ from gemmlab.errors import GemmlabError, InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gemmlab.studies.configs import Block
     from gemmlab.study import Study
+    from gemmlab.study.config import Block
     from gemmlab.targets.base import Target
     from gemmlab.workload import Workload
 

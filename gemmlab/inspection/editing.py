@@ -11,7 +11,7 @@ from gemmlab.formats.tensile_space import space_from_yaml
 from gemmlab.problem import Problem
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Census, SearchSpace, genes
-from gemmlab.studies.context import on_target
+from gemmlab.study.backend import on_target
 from gemmlab.targets.base import Target
 from gemmlab.targets.written import WriterTarget
 

@@ -158,6 +158,24 @@ class SearchSpace:
             meanings=self.meanings,
         )
 
+    def member(self, candidate: Candidate) -> Candidate:
+        """A valid candidate as this space spells it. A parameter that has one value may be left out."""
+        values = self.genes.values
+        candidate = {name: listed[0] for name, listed in self.parameters.items() if len(values[name]) == 1} | candidate
+        for name, value in candidate.items():
+            if name not in values:
+                raise InputError(unknown("parameter", name, values))
+            if freeze(value) not in map(freeze, values[name]):
+                raise InputError(f"{name}={value!r} is outside the space, which has {values[name]}. Widen it first.")
+        if (genome := self.genes.encode(candidate)) is None:
+            missing = [name for name in self.parameters if name not in candidate]
+            cause = f"it lacks {', '.join(missing)}" if missing else "it matches no alternative of a group"
+            raise InputError(f"The candidate is not in the space: {cause}.")
+        candidate = self.genes.decode(genome)
+        if broken := self.rejections(candidate):
+            raise InputError(f"The candidate is not valid. {sentences(broken)}")
+        return candidate
+
     def to_dict(self) -> dict[str, Any]:
         """The lists, as JSON. Functions cannot be stored: give them to `from_dict` again."""
         return plain({"parameters": self.parameters, "groups": self.groups}, "space")
@@ -255,3 +273,15 @@ def _alternative(entry: Any, group: int) -> Candidate:
     if not isinstance(entry, Mapping):
         raise InputError(f"Group {group} is a list of alternatives such as {{'Tile': 16}}, but holds {entry!r}.")
     return {_name(name): plain(value, name) for name, value in entry.items()}
+
+
+def as_candidate(candidate: Any) -> Candidate:
+    if not isinstance(candidate, Mapping):
+        raise InputError(f"A candidate is a dict of parameter values, got {candidate!r}.")
+    # A space of one checks the names and the values.
+    return plain(SearchSpace({name: [value] for name, value in candidate.items()}).sample(1)[0], "candidate")
+
+
+def sentences(broken: Mapping[str, str]) -> str:
+    """The rules that a candidate breaks, for a message."""
+    return " ".join(f"{rule}: {sentence.rstrip('.')}." for rule, sentence in broken.items())

@@ -87,6 +87,9 @@ class Target(ABC):
     def require(self, problem: Problem) -> None:
         """Raise UnsupportedError, naming the type, feature or size, if no candidate can solve this problem."""
 
+    def require_within_reach(self, problems: Sequence[Problem]) -> None:
+        """Raise UnsupportedError if all the problems are too large for every candidate, as no search could find one."""
+
     def require_device(self) -> None:
         """Raise UnsupportedError, naming what is missing, if nothing can be measured on this machine."""
 
@@ -95,8 +98,8 @@ class Target(ABC):
         return {}
 
     def identity(self, problem: Problem, candidate: Candidate) -> Hashable:
-        """Equal for two valid candidates that give the same kernel and launch."""
-        return repr(sorted(candidate.items()))
+        """Equal for two valid candidates that give the same kernel and launch. None where no two candidates do."""
+        return None
 
     def solution(self, candidate: Candidate) -> str:
         """The candidate's name in the `solution` column."""
@@ -123,3 +126,20 @@ class Target(ABC):
 
     def close(self) -> None:
         """Release worker processes and buffers. The target starts them again when it is next used."""
+
+
+@dataclass(frozen=True)
+class TargetRules:
+    """A space's `rules` on a target: those that a candidate breaks, or none if it suits one of the problems."""
+
+    target: Target
+    problems: Sequence[Problem]
+
+    def __call__(self, candidate: Candidate) -> dict[str, str]:
+        broken: dict[str, str] = {}
+        for problem in self.problems:
+            if not (here := self.target.rejections(problem, candidate)):
+                return {}
+            broken = here | broken
+        self.target.require_within_reach(self.problems)
+        return broken

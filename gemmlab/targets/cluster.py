@@ -46,7 +46,7 @@ class _Order:
 class Cluster:
     """A Dask client's workers. Each job goes to one worker with the right device, when that device is idle."""
 
-    appetite = None
+    batch_size: int | None = None
 
     def __init__(self, target: Target, client: Any) -> None:
         if not all(hasattr(client, name) for name in ("submit", "nthreads")):

@@ -22,7 +22,7 @@ from gemmlab.table import (
     solution_names,
     tuple_of,
 )
-from gemmlab.targets.base import Job, Measurement, Target
+from gemmlab.targets.base import Job, Measurement, Target, TargetRules
 
 RECORDED = "Recorded"  # the parameter that holds a solution's name, where its other parameters do not tell it apart
 _SPARSEST = 1000  # combinations for each recorded one; beyond that, crossing two of them hardly ever gives a third
@@ -93,10 +93,7 @@ class ReplayTarget(Target):
         recorded = dict.fromkeys(values for sweep in sweeps for values in sweep)
         columns = zip(self._names, zip(*recorded, strict=True), strict=True)
         lists = {name: _ordered(set(column)) for name, column in columns}
-
-        def rules(candidate: Candidate) -> dict[str, str]:
-            return {} if self._values_of(candidate) in recorded else _NOT_RECORDED
-
+        rules = TargetRules(self, list(problems or self.problems))
         size = math.prod(map(len, lists.values()))
         sparse = size > _SPARSEST * len(recorded) and size > EXHAUST_BELOW // 100
         if len(lists) > 1 and len(recorded) <= MAX_VALUES and (sparse or RECORDED in lists):

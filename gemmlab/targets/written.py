@@ -13,22 +13,10 @@ from gemmlab.machine import permitted_cores
 from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets import registry
-from gemmlab.targets.base import Job, Measurement, Target
+from gemmlab.targets.base import Job, Measurement, Target, TargetRules
 from gemmlab.targets.kernel import Kernel
 
 MAX_SIZE = 2**31 - 1
-
-
-def rejections_on_all(target: Target, problems: Sequence[Problem], candidate: Candidate) -> dict[str, str]:
-    """The rules that a candidate breaks, or none if it suits at least one of the problems."""
-    broken: dict[str, str] = {}
-    for problem in problems:
-        if not (here := target.rejections(problem, candidate)):
-            return {}
-        broken = here | broken
-    if isinstance(target, WriterTarget):
-        target.require_within_reach(problems)
-    return broken
 
 
 class WriterTarget(Target):
@@ -62,7 +50,7 @@ class WriterTarget(Target):
         for problem in problems:
             self.require_writable(problem)
         self.require_within_reach(problems)
-        rules = partial(rejections_on_all, self, problems)
+        rules = TargetRules(self, problems)
         lists = {name: fork.values for name, fork in self.forks.items()} | dict(self.values(problems))
         return SearchSpace(lists, rules=rules, meanings={name: fork.meaning for name, fork in self.forks.items()})
 
@@ -91,7 +79,6 @@ class WriterTarget(Target):
                 raise InputError(f"{refusal}: {matrix.upper()} has {rows} rows in memory, but ld{matrix} is {leading}.")
 
     def require_within_reach(self, problems: Sequence[Problem]) -> None:
-        """Refuse at once if all the problems are too large for every candidate, as no search could find one."""
         if problems and all(map(self._oversize, problems)):
             raise UnsupportedError(f"Target {self.name!r} cannot solve {problems[0]}: {self._oversize(problems[0])}")
 

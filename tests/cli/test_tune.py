@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import gemmlab as gl
-from gemmlab.studies.configs import blocks_of
+from gemmlab.study.config import blocks_of
 from gemmlab.targets.base import Measurement
 from gemmlab.targets.cpu.target import CpuTarget
 

@@ -16,8 +16,8 @@ def clock(monkeypatch):
     """Time that passes only when a test says so."""
     now = [0.0]
     fake = type("time", (), {"monotonic": staticmethod(lambda: now[0])})
-    for module in ("limits", "measuring", "local"):
-        monkeypatch.setattr(f"gemmlab.studies.{module}.time", fake)
+    for module in ("study.evaluator", "targets.executors"):
+        monkeypatch.setattr(f"gemmlab.{module}.time", fake)
     return now
 
 

@@ -7,7 +7,7 @@ import pytest
 from pandas.testing import assert_series_equal
 
 import gemmlab as gl
-from gemmlab.studies.notices import StudyWarning
+from gemmlab.study.messages import StudyWarning
 
 PROBLEM = gl.Problem(64, 8, 8)
 BEST = {"Tile": 4, "Depth": 5, "Unroll": 2}

@@ -10,7 +10,7 @@ from gemmlab.formats.tensile_config import Config, Search
 from gemmlab.formats.tensile_names import PARAMETERS
 from gemmlab.problem import Problem
 from gemmlab.search.space import SearchSpace, genes, key
-from gemmlab.studies.progress import counted
+from gemmlab.study.messages import counted
 from gemmlab.table import OPERATION_FEATURES
 from gemmlab.targets.base import Target
 from gemmlab.targets.written import WriterTarget

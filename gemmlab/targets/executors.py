@@ -1,24 +1,45 @@
-"""A target's jobs on this machine. It has the methods of a Cluster, so that a study treats both alike."""
+"""Where a target's jobs run: on this machine, or on a cluster."""
 
 import time
 from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from gemmlab import machine
 from gemmlab.errors import StudyError
 from gemmlab.targets.base import Job, Measurement, Target
-from gemmlab.targets.cluster import Placed, Stream
+from gemmlab.targets.cluster import Cluster, Placed, Stream
 
 _SILENCE = 0.4  # seconds for which a target may build before it yields, so that a stop is prompt
 _MOST_JOBS = 256
 
 
-class Local:
-    """This machine. `appetite` is how many jobs it wants at once: as many as the target builds in a moment."""
+class Executor(Protocol):
+    batch_size: int | None  # how many jobs it wants at once; None for all of a generation's
+
+    def devices(self) -> list[str]: ...
+
+    def require(self) -> None:
+        """Raise UnsupportedError if nothing can be measured."""
+
+    def measure(self, jobs: Sequence[Placed], halt: Callable[[], bool]) -> Stream:
+        """Each job's position and measurement, as it finishes. No job begins once `halt` is true."""
+
+    def confirm(self, device: str, jobs: Sequence[Job]) -> list[Measurement]: ...
+
+    def close(self) -> None: ...
+
+
+def executor_for(target: Target, client: Any) -> Executor:
+    return LocalExecutor(target) if client is None else Cluster(target, client)
+
+
+class LocalExecutor:
+    """This machine. It takes as many jobs at once as the target builds in a moment."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self._batched = target.whole_generations
-        self.appetite: int | None = None if self._batched else min(machine.host().core_count, 16)
+        self.batch_size: int | None = None if self._batched else min(machine.host().core_count, 16)
 
     def devices(self) -> list[str]:
         return [self.target.device]
@@ -52,7 +73,7 @@ class Local:
         self.target.close()
 
     def _adapt(self, jobs: int, building: float) -> None:
-        if self.appetite and building > _SILENCE:
-            self.appetite = max(self.appetite // 2, 2)
-        elif self.appetite and building < _SILENCE / 2 and 2 * jobs >= self.appetite:
-            self.appetite = min(self.appetite * 2, _MOST_JOBS)
+        if self.batch_size and building > _SILENCE:
+            self.batch_size = max(self.batch_size // 2, 2)
+        elif self.batch_size and building < _SILENCE / 2 and 2 * jobs >= self.batch_size:
+            self.batch_size = min(self.batch_size * 2, _MOST_JOBS)

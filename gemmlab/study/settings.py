@@ -6,35 +6,35 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.errors import InputError, StudyError
+from gemmlab.errors import InputError
 from gemmlab.search.space import Candidate, SearchSpace, key
-from gemmlab.store import Store
-from gemmlab.studies import ranking
-from gemmlab.studies.context import coordinates
-from gemmlab.studies.history import History
+from gemmlab.study import ranking
+from gemmlab.study.backend import coordinates
+from gemmlab.study.history import Record
+from gemmlab.study.spec import StudySpec
+from gemmlab.study.storage import Store
 from gemmlab.targets.replay import cell_value
 
 
-def resolve(settings: Mapping[str, Any] | None, facts: Mapping[str, Any]) -> dict[str, Any]:
+def resolve(settings: Mapping[str, Any] | None, spec: StudySpec) -> dict[str, Any]:
     if not isinstance(settings, Mapping | None) or not all(isinstance(name, str) for name in settings or {}):
         raise InputError(f"settings maps names to values, such as {{'pop_size': 32}}; got {settings!r}.")
     resolved = dict(settings or {})
-    if history := _earlier(resolved.get("prior")):
-        resolved["prior"] = _scores(history, facts["devices"])
-    if history := _earlier(pool := resolved.get("pool")):
-        resolved["pool"] = _distinct(
-            history.entries[row.entry].candidate for row in ranking.winners(history.active_rows())
-        )
+    if record := _earlier(resolved.get("prior")):
+        resolved["prior"] = _scores(record, spec.devices)
+    if record := _earlier(pool := resolved.get("pool")):
+        won = ranking.winners(record.active_rows())
+        resolved["pool"] = _distinct(record.history.entries[row.entry].candidate for row in won)
     elif isinstance(pool, pd.DataFrame):
-        resolved["pool"] = _distinct(_candidates(pool, SearchSpace.from_dict(facts["spaces"][-1])))
+        resolved["pool"] = _distinct(_candidates(pool, SearchSpace.from_dict(spec.spaces[-1])))
     elif isinstance(winners := getattr(pool, "winners", None), Mapping):  # a library
         resolved["pool"] = _distinct(winners.values())
     return resolved
 
 
-def _earlier(study: Any) -> History | None:
-    """The history of a study that is given as itself or by its path."""
-    return read_history(Store(study)) if isinstance(study, str | os.PathLike) else getattr(study, "_history", None)
+def _earlier(study: Any) -> Record | None:
+    """The record of a study that is given as itself or by its path."""
+    return Store(study).load() if isinstance(study, str | os.PathLike) else getattr(study, "_record", None)
 
 
 def _candidates(table: pd.DataFrame, space: SearchSpace) -> list[Candidate]:
@@ -50,20 +50,14 @@ def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
     return list({key(candidate): candidate for candidate in candidates}.values())
 
 
-def read_history(store: Store) -> History:
-    history = store.read()
-    if history is None:
-        raise StudyError(f"There is no study at {store.path}. Start one with gl.Study(problems, path=...).")
-    return history
-
-
-def _scores(history: History, devices: Sequence[str]) -> list[dict[str, Any]]:
+def _scores(record: Record, devices: Sequence[str]) -> list[dict[str, Any]]:
     """An earlier study's correct kernels. Of several devices, only those that this study has, or else the first."""
-    kept = [device for device in history.facts["devices"] if device in devices] or history.facts["devices"][:1]
+    spec, _, history = record
+    kept = [device for device in spec.devices if device in devices] or spec.devices[:1]
     return [
-        {"candidate": entry.candidate, "task": coordinates(history.tasks[task], devices), "score": row.score}
+        {"candidate": entry.candidate, "task": coordinates(spec.tasks[task], devices), "score": row.score}
         for task, rows in ranking.by_task(history.rows[:]).items()
-        if history.tasks[task].device in kept
+        if spec.tasks[task].device in kept
         for row in ranking.standings(rows)
         if (entry := history.entries[row.entry]).source is None and row.gflops and row.score
     ]

@@ -16,12 +16,15 @@ import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from gemmlab.errors import InputError, StudyError
-from gemmlab.studies import locking
-from gemmlab.studies.history import Entry, History, Row
+from gemmlab.problem import Problem
+from gemmlab.study import locking
+from gemmlab.study.history import Entry, History, Record, Row, SearchState
+from gemmlab.study.spec import StudySpec
 
 FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"GEMM")
@@ -37,6 +40,8 @@ _TABLES = {
     "status TEXT, gflops REAL, us REAL, spread REAL, costs TEXT, note TEXT, "
     "estimate_us REAL, stalled REAL, disturbed INTEGER",
 }
+# The facts whose names in the file are not those of their fields.
+_STORED_SPEC, _STORED_STATE = {"all_problems": "problems"}, {"backend": "state"}
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
@@ -57,7 +62,7 @@ def _no_collection() -> Iterator[None]:
 
 
 class Store:
-    """Reads a history, and appends whatever a history has that the file lacks."""
+    """Reads a study, and appends whatever a study has that the file lacks."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
@@ -75,8 +80,8 @@ class Store:
         self._saved: dict[Any, Any] = {}  # the facts and generations that the file is known to hold
 
     @_no_collection()
-    def read(self) -> History | None:
-        """The history as last committed, or None where there is no file or an empty one."""
+    def read(self) -> Record | None:
+        """The study as last committed, or None where there is no file or an empty one."""
         with self._explained("read"), locking.guard:
             if not self._exists():
                 return None
@@ -88,15 +93,31 @@ class Store:
                     raise self._damaged("its pages do not add up")
                 tables = {table: connection.execute(f"SELECT * FROM {table}").fetchall() for table in _TABLES}
         try:
-            history = _parse(tables, version)
-            self._seen = _json(history.facts.pop("revision"))
+            record, revision = _parse(tables, version)
         except (ValueError, TypeError, KeyError) as error:
             raise self._damaged(str(error)) from error
-        self._saved = dict([*history.facts.items(), *enumerate(history.generations)])
-        return history
+        self._seen, self._saved = revision, dict([*_facts(record).items(), *enumerate(record.history.generations)])
+        return record
 
-    def changed(self) -> bool:
-        """Whether someone else has written since this store last read or wrote."""
+    def load(self) -> Record:
+        if (record := self.read()) is None:
+            raise StudyError(f"There is no study at {self.path}. Start one with gl.Study(problems, path=...).")
+        return record
+
+    def newer(self, known: Record) -> Record | None:
+        """The study as another run has extended it since this store last read or wrote, if one has."""
+        if not self._changed():
+            return None
+        if not self.behind:
+            seen, record, rows = self._seen, self.load(), known.history.rows
+            same = record.spec.tasks[: len(known.spec.tasks)] == known.spec.tasks
+            if same and [row[:8] for row in record.history.rows[: len(rows)]] == [row[:8] for row in rows]:
+                return record
+            self._seen = seen  # another study has taken the file's place
+        self.behind = True
+        raise _diverged(self.path)
+
+    def _changed(self) -> bool:
         with self._explained("read"), locking.guard:
             if not self._exists():
                 return False
@@ -117,18 +138,18 @@ class Store:
                     self._connection.close()
                 self._connection = self._locked = None
 
-    def save(self, history: History) -> None:
+    def save(self, record: Record) -> None:
         """Commit what is new, all or nothing. After a failure the next save makes up for it."""
         try:
             with self._explained("write"):
-                self._commit(history)
+                self._commit(record)
         except StudyError:
             self.behind = True
             raise
         self.behind = False
 
-    def create(self, history: History, *, overwrite: bool) -> None:
-        """Write a whole history to a new file, which takes the place of any old one only once it is complete."""
+    def create(self, record: Record, *, overwrite: bool) -> None:
+        """Write a whole study to a new file, which takes the place of any old one only once it is complete."""
         with locking.name_locked(self.path), ExitStack() as old, self._explained("write"):
             if self.path.is_dir():
                 raise StudyError(f"{self.path} is a folder. Name a study file, such as 'run.gemmlab'.")
@@ -143,14 +164,14 @@ class Store:
                 with closing(sqlite3.connect(draft, isolation_level=None)) as connection, connection:
                     connection.execute("BEGIN")
                     self._create_tables(connection)
-                    self._saved = self._append(connection, history)
+                    self._saved = self._append(connection, record)
                 # SQLite would apply a journal that a killed writer left to whichever file has its name.
                 self.path.with_name(self.path.name + "-journal").unlink(missing_ok=True)
                 draft.replace(self.path)
             finally:
                 draft.unlink(missing_ok=True)
 
-    def _commit(self, history: History) -> None:
+    def _commit(self, record: Record) -> None:
         if self._locked and not (self.path.exists() and os.path.samestat(self._locked, self.path.stat())):
             raise StudyError(
                 f"{self.path} was deleted, moved or replaced during the run. Nothing measured is lost: "
@@ -163,10 +184,10 @@ class Store:
             connection.execute("BEGIN IMMEDIATE")
             version = self._format(connection)
             if version and self._is_anothers(connection):  # where the locks could not keep a second writer out
-                raise diverged(self.path)
+                raise _diverged(self.path)
             if version < FORMAT:
                 self._create_tables(connection)
-            written = self._append(connection, history)
+            written = self._append(connection, record)
         self._saved |= written
 
     def _lock_file(self) -> None:
@@ -184,12 +205,13 @@ class Store:
         found = connection.execute("SELECT value FROM facts WHERE name = 'revision'").fetchone()
         return found is None or (found[0] != self._seen and self._author not in found[0])
 
-    def _append(self, connection: sqlite3.Connection, history: History) -> dict[Any, Any]:
+    def _append(self, connection: sqlite3.Connection, record: Record) -> dict[Any, Any]:
+        history, all_facts = record.history, _facts(record)
         entries, rows, generations = (
             connection.execute(f"SELECT coalesce(max(id) + 1, 0) FROM {table}").fetchone()[0]
             for table in ("entries", "measurements", "generations")
         )
-        facts = {name: v for name, v in history.facts.items() if self._saved.get(name, self) is not v}
+        facts = {name: v for name, v in all_facts.items() if self._saved.get(name, self) is not v}
         last = max(generations - 1, 0)  # an unfinished generation can still be edited
         texts = {i: text for i, text in enumerate(history.generations[last:], last) if self._saved.get(i) is not text}
         new_entries = [
@@ -201,7 +223,7 @@ class Store:
             for i, row in enumerate(history.rows[rows:], rows)
         ]
         if facts or texts or new_entries or new_rows:
-            sizes = [len(history.facts) + 2, len(history.generations), len(history.entries), len(history.rows)]
+            sizes = [len(all_facts) + 2, len(history.generations), len(history.entries), len(history.rows)]
             stamped = facts | {"revision": f"{self._author} {uuid.uuid4().hex}", "sizes": sizes}
             new_facts = [(name, _json(value)) for name, value in stamped.items()]
             news: list[Sequence[tuple[Any, ...]]] = [new_facts, list(texts.items()), new_entries, new_rows]
@@ -277,23 +299,30 @@ class Store:
             raise StudyError(message) from error
 
 
-def diverged(path: Path) -> StudyError:
+def _diverged(path: Path) -> StudyError:
     return StudyError(
         f"Another run has written to {path}, and this one has measurements that the file lacks. "
         "The file was left as it is. Keep these with study.save(path), under another name."
     )
 
 
+def _facts(record: Record) -> dict[str, Any]:
+    """The spec and the search's state, under the names that the file has for them."""
+    spec, state, _ = record
+    named = {_STORED_SPEC.get(each.name, each.name): getattr(spec, each.name) for each in fields(spec)}
+    return named | {_STORED_STATE.get(each.name, each.name): getattr(state, each.name) for each in fields(state)}
+
+
 def _json(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"))
+    return json.dumps(value, separators=(",", ":"), default=Problem.to_dict)
 
 
 def _checksum(row: tuple[Any, ...]) -> int:
     return zlib.crc32((("%s\0" * len(row)) % row).encode())
 
 
-def _parse(tables: dict[str, list[Any]], version: int) -> History:
-    """Raises ValueError, TypeError or KeyError where the tables are not as they were written."""
+def _parse(tables: dict[str, list[Any]], version: int) -> tuple[Record, str]:
+    """The study and its revision. Raises ValueError, TypeError or KeyError where the tables have changed."""
     for table, rows in tables.items():
         if changed := next((row for row in rows if _checksum(row[:-1]) != row[-1]), None):
             raise ValueError(f"row {changed[0]!r:.40} of its {table} has changed since it was written")
@@ -303,10 +332,13 @@ def _parse(tables: dict[str, list[Any]], version: int) -> History:
     entries, rows = tables["entries"], tables["measurements"]
     if version == 1:
         facts |= {"searched": [list(range(len(facts["problems"])))], "first": 0, "carried": []}
+        facts.setdefault("default_space", facts["functions"].get("rules") == "target")  # the earliest files lack it
         rows = [(*row[:-1], None, None, 0) for row in rows]
     candidates, costs = _values([entry[2] for entry in entries]), _values([row[9] for row in rows])
-    return History(
-        facts,
+    facts["problems"] = [Problem(**problem) for problem in facts["problems"]]
+    spec = StudySpec(**{each.name: facts[_STORED_SPEC.get(each.name, each.name)] for each in fields(StudySpec)})
+    state = SearchState(**{each.name: facts[_STORED_STATE.get(each.name, each.name)] for each in fields(SearchState)})
+    history = History(
         [Entry(entry[1], candidate, entry[3]) for entry, candidate in zip(entries, candidates, strict=True)],
         [
             Row._make((*row[1:9], cost, *row[10:13], bool(row[13]), False))
@@ -314,6 +346,7 @@ def _parse(tables: dict[str, list[Any]], version: int) -> History:
         ],
         [generation[1] for generation in tables["generations"]],
     )
+    return Record(spec, state, history), _json(facts["revision"])
 
 
 def _values(texts: list[str]) -> list[Any]:

@@ -1,34 +1,41 @@
-"""A study: one search, with its history."""
+"""`Study` and `tune`: the public face of a search."""
 
 import os
 import threading
-import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pandas as pd
 
 from gemmlab.analysis.pareto import pareto
+from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, StudyError, UnsupportedError, unknown
+from gemmlab.libraries.placing import recorded_target
+from gemmlab.library import Library
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
-from gemmlab.search.space import Candidate, SearchSpace
-from gemmlab.studies import building, notices, progress, ranking, running, versus
-from gemmlab.studies.arguments import as_problems
-from gemmlab.studies.history import History, Row
-from gemmlab.studies.limits import DEFAULT_SECONDS, Limits
-from gemmlab.studies.session import Session
-from gemmlab.studies.tables import in_proposal_order, results_table
+from gemmlab.search.space import Candidate, SearchSpace, as_candidate
+from gemmlab.study import evaluator, locking, messages, ranking, tables
+from gemmlab.study.backend import enumerated, for_problems
+from gemmlab.study.evaluator import Limits
+from gemmlab.study.history import History, Record, Row, SearchState
+from gemmlab.study.loop import Runner
+from gemmlab.study.objects import Objects, as_space, as_target, backend_name
+from gemmlab.study.settings import resolve
+from gemmlab.study.spec import StudySpec, as_problems, storable
+from gemmlab.study.storage import Store
+from gemmlab.study.winners import library_of
 from gemmlab.targets.base import Job, Target
+from gemmlab.targets.executors import executor_for
 from gemmlab.targets.timing import MOST_DRIFT
 
-if TYPE_CHECKING:
-    from gemmlab.library import Library
-
+DEFAULT_SECONDS = 8.5  # for each problem; with imports and start-up, a default run ends within 10
 PathLike = str | os.PathLike[str]
 
 
@@ -63,8 +70,35 @@ class Study:
         client: Any = None,
         trust_edits: bool = False,
     ) -> None:
-        self._session = Session.start(problems, target, space, backend, seed, path, settings, client)
-        self._opened(trust_edits)
+        problems, named, target = as_problems(problems), isinstance(target, str), as_target(target)
+        for problem in problems:
+            target.require(problem)
+        default, space = space is None, target.space(problems) if space is None else as_space(space)
+        executor, store = executor_for(target, client), None if path is None else Store(path)
+        devices = executor.devices()
+        # A cell that is run again must not lose sight of the run that it started before.
+        follows = store is not None and locking.written_by_another_thread(store.path)
+        with store.writing() if store and not follows else ExitStack():
+            if store and (record := store.read()):
+                record.spec.require_problems(problems, store.path)
+                record.spec.require_devices(devices, target.basis, store.path)
+                record.spec.require_space(space, store.path, default=default)
+            else:
+                spec = replace(StudySpec.of(problems, target, devices, space), default_space=default)
+                record = Record(spec, SearchState(), History())
+            if set(problems) != set(record.spec.problems):
+                kept = ", ".join(map(str, record.spec.problems))
+                messages.warn(f"This study's problems were changed, and it keeps the new ones: {kept}.")
+            settings = resolve(settings, record.spec)
+            objects = Objects(target, space, backend if isinstance(backend, type) else None)
+            runner = Runner(_with_backend(record, backend, seed, settings), objects, store, client, executor)
+            runner.offer(settings)
+            runner.backend()  # nothing is written until all of it has been accepted
+            if not follows:
+                runner.save()
+        if named:  # nobody else holds this target, so nobody else would close it
+            weakref.finalize(self, target.close)
+        self._begin(runner, trust_edits)
 
     @classmethod
     def open(
@@ -82,38 +116,57 @@ class Study:
 
         Edited listings in the file are code, and are not run unless you pass `trust_edits=True`.
         """
-        study = cls._of(Session.open(path, target, space, backend, settings, client))
-        study._opened(trust_edits)
-        return study
+        store, objects = Store(path), Objects()
+        spec, _, _ = record = store.load()
+        if target is not None:
+            objects.given_target = target = as_target(target)
+            with suppress(UnsupportedError):  # it is checked again before anything is measured
+                if client is None and spec.target is None:
+                    spec.require_devices([target.device], target.basis, store.path)
+        if space is not None:
+            spec.require_space(as_space(space), store.path)
+            objects.given_space = space
+        if backend is not None and backend_name(backend).startswith("class "):
+            objects.given_backend = backend
+        runner = Runner(record, objects, store, client)
+        runner.offered = resolve(settings, spec)
+        return cls.__new__(cls)._begin(runner, trust_edits)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the whole study to a file, and go on writing there. A file that it had before is left as it is."""
-        self._session.save_as(path, overwrite=overwrite)
+        self._runner.save_as(Store(path), overwrite=overwrite)
 
     def reset(self) -> None:
         """Start the search afresh. Every measurement is kept, and a candidate that comes up again keeps its score."""
-        self._session.reset()
+        self._runner.reset()
 
     def trust_edits(self) -> None:
         """Agree to run the edited listings that the study has now, wherever they came from."""
-        self._session.setup.trust_edits()
+        self._runner.trusted.update(entry.source for entry in self._history.entries[:] if entry.source is not None)
 
     def restarted(self, *, problems: Iterable[Problem] | None = None) -> Self:
         """A new study, with no file and nothing measured, set up as this one is now, or for other problems."""
-        return self._of(self._session.restarted(problems))
+        old, spec = self._runner, self._record.spec
+        objects = replace(old.objects, given_target=self.target, given_settings=old.objects.given_settings[:])
+        if problems is not None:
+            spec, _ = for_problems(spec, objects, as_problems(problems))
+        objects.given_space = objects.space(spec)
+        spec = replace(spec, all_problems=spec.problems, searched=[list(range(len(spec.problems)))])
+        runner = Runner(Record(spec, SearchState(), History()), objects, None, old.client, old.executor)
+        runner.offered = old.offered
+        return type(self).__new__(type(self))._begin(runner, trust_edits=False)
 
     def follow(self, method: Callable[[], object]) -> None:
         """Call a method as `watch` is called, in every step and run, for as long as its object lives."""
-        self._session.followers.append(weakref.WeakMethod(method))
+        self._followers.append(weakref.WeakMethod(method))
 
     def step(self, *, stop: threading.Event | None = None, watch: Callable[[], object] | None = None) -> pd.DataFrame:
         """Measure one generation, or the rest of an unfinished one, and return its rows. Empty once the search is over.
 
         Setting `stop` ends it after the measurement in flight. `watch()` is called after each candidate.
         """
-        first = len(self._history.rows)
-        number = running.step(self._session, self._session.followed(Limits(stop=stop, watch=watch)))
-        self._warn("busy", notices.busy(self._history.rows[first:]))
+        with self._measuring(Limits(stop=stop, watch=watch)) as limits:
+            number = self._runner.step(limits)
         return self._table([] if number is None else [row for row in self._rows() if row.generation == number])
 
     def run(
@@ -136,10 +189,9 @@ class Study:
 
         A winner that is confirmed already stays, unless its timing was disturbed or a doubtful row seems faster.
         """
-        self._warn("edits", notices.edits(self.withheld))
-        first = len(self._history.rows)
-        running.conclude(self._session, self._session.followed(Limits(stop=stop)))
-        self._warn("busy", notices.busy(self._history.rows[first:]))
+        self._warn("edits", messages.edits(self.withheld))
+        with self._measuring(Limits(stop=stop)) as limits:
+            self._runner.confirm(limits)
         return self.best()
 
     def measure(self, candidate: Candidate, *, source: str | None = None, name: str | None = None) -> pd.DataFrame:
@@ -147,73 +199,76 @@ class Study:
 
         With `source`, your edit of that candidate's listing is checked and timed in its place, under `name`.
         """
-        entry = running.measure_one(self._session, candidate, source, name)
+        entry = self._runner.measure(as_candidate(candidate), source, name)
         return self._table([row for row in self._rows() if row.entry == entry])
 
     def build(self, budget: int | None = None) -> pd.DataFrame:
         """Write and assemble the space's first `budget` kernels, or the pool's, and run none. Nothing is recorded."""
-        built = building.build(self._session, Limits(budget).budget)
-        return results_table(built, in_proposal_order(built.rows))
+        budget = Limits(budget).budget
+        with self._runner.changing():
+            candidates = islice(enumerated(self._runner.backend(), budget), budget)
+            spec, built = evaluator.build(self._record.spec, self.target, candidates)
+        return tables.results_table(spec, built, tables.in_proposal_order(built.rows))
 
     def inject(self, candidate: Candidate) -> None:
         """Add a candidate of the space to the generation that is measured next."""
-        running.inject(self._session, candidate)
+        self._runner.inject(as_candidate(candidate))
 
     def configure(self, **settings: Any) -> None:
         """Change the backend's settings, from its next proposal on."""
-        self._session.configure(settings)
+        self._runner.configure(resolve(settings, self._record.spec))
 
     @property
     def space(self) -> SearchSpace:
         """Set it to narrow or widen the search. What was measured is kept."""
-        return self._session.setup.space
+        return self._runner.objects.space(self._record.spec)
 
     @space.setter
     def space(self, space: SearchSpace) -> None:
-        self._session.edit_space(space)
+        self._runner.set_space(as_space(space))
 
     @property
     def settings(self) -> dict[str, Any]:
         """The backend's settings now in force, defaults included. `configure` changes them."""
-        return self._session.search().backend.settings()
+        return self._runner.backend().settings()
 
     @property
     def problems(self) -> list[Problem]:
         """Set it to add or remove problems. Every row is kept, and those of a removed problem stay in `results`."""
-        return self._history.problems
+        return list(self._record.spec.problems)
 
     @problems.setter
     def problems(self, problems: Problem | Iterable[Problem]) -> None:
-        self._session.edit_problems(as_problems(problems))
+        self._runner.set_problems(as_problems(problems))
 
     @property
     def target(self) -> Target:
-        return self._session.setup.target
+        return self._runner.target
 
     @property
     def path(self) -> Path | None:
-        return self._session.store.path if self._session.store else None
+        return self._runner.store.path if self._runner.store else None
 
     @property
     def saved(self) -> bool:
         """Whether the study has a file, and that holds all that was measured."""
-        store = self._session.store
+        store = self._runner.store
         return store is not None and not store.behind and store.path.exists()
 
     @property
     def withheld(self) -> list[str]:
         """The solutions whose edited listings came from a file, and are not run until `trust_edits()`."""
-        setup, entries = self._session.setup, self._history.entries[:]
-        return [entry.solution for index, entry in enumerate(entries) if entry.source and setup.withheld(index)]
+        trusted, entries = self._runner.trusted, self._history.entries[:]
+        return [entry.solution for entry in entries if entry.source is not None and entry.source not in trusted]
 
     @property
     def notices(self) -> dict[str, str]:
         """What to know before trusting the figures, by kind: "busy", "implausible" and "edits"."""
-        rows = self._history.active_rows()
+        rows = self._record.active_rows()
         found = {
-            "busy": notices.busy(rows),
-            "implausible": notices.implausible(rows),
-            "edits": notices.edits(self.withheld),
+            "busy": messages.busy(rows),
+            "implausible": messages.implausible(rows),
+            "edits": messages.edits(self.withheld),
         }
         return {kind: text for kind, text in found.items() if text}
 
@@ -221,7 +276,7 @@ class Study:
     def about(self) -> dict[str, Any]:
         """The devices and their description, the basis, the backend, its seed and each change of its settings."""
         names = ("devices", "description", "basis", "backend", "seed", "settings")
-        return plain({name: self._history.facts[name] for name in names}, "about")
+        return plain({name: getattr(self._record.spec, name) for name in names}, "about")
 
     @property
     def measured(self) -> int:
@@ -231,31 +286,31 @@ class Study:
     @property
     def stopped(self) -> str | None:
         """Why the search last ended: "budget", "finished", "seconds" or "stop". None after an ordinary step."""
-        return self._history.facts["stopped"]
+        return self._record.state.stopped
 
     @property
     def running(self) -> bool:
         """Whether a thread of this process is changing the study now."""
-        return self._session.busy
+        return self._runner.busy
 
     @property
     def revision(self) -> tuple[int, ...]:
         """A value that changes whenever the results, the generations, the problems, the space or the settings do."""
-        history, facts = self._history, self._history.facts
-        lists: tuple[Sized, ...] = (
+        spec, state, history = self._record
+        lists: list[Sized] = [
             history.rows,
             history.generations,
-            facts["spaces"],
-            facts["settings"],
-            facts["injected"],
-            facts["searched"],
-        )
-        return (*map(len, lists), facts["told"], facts["first"], hash(tuple(history.generations[-1:])))
+            spec.spaces,
+            spec.settings,
+            spec.searched,
+            state.injected,
+        ]
+        return (*map(len, lists), state.told, state.first, hash(tuple(history.generations[-1:])))
 
     @property
     def pace(self) -> float | None:
         """The seconds that a candidate has taken in this process, on average. None before the first."""
-        return self._session.pace
+        return self._runner.job_seconds * len(self._record.spec.active) or None
 
     @property
     def partial(self) -> bool:
@@ -270,7 +325,7 @@ class Study:
     @property
     def first_generation(self) -> int:
         """The generation with which the present search began: 0, or a later one after a reset or new problems."""
-        return int(self._history.facts["first"])
+        return self._record.state.first
 
     def generation(self, number: int = -1) -> Generation:
         """A generation's proposals. They are numbered from 0, and -1 is the latest."""
@@ -282,15 +337,15 @@ class Study:
         proposals = history.proposals(number)
         entries = [history.find(proposal.candidate) for proposal in proposals]
         names = [history.entries[e].solution if e is not None and history.scored(e) else None for e in entries]
-        return Generation(number, proposals, names, finished=number < history.facts["told"])
+        return Generation(number, proposals, names, finished=number < self._record.state.told)
 
     def log(self) -> list[str]:
         """The lines that the backend has logged."""
-        return list(self._history.facts["log"])
+        return list(self._record.state.log)
 
     def statistics(self) -> pd.DataFrame:
         """The backend's own figures, one row for each finished generation. Empty if it keeps none."""
-        return pd.DataFrame(self._history.facts["statistics"])
+        return pd.DataFrame(self._record.state.statistics)
 
     @property
     def results(self) -> pd.DataFrame:
@@ -299,12 +354,12 @@ class Study:
 
     def best(self) -> pd.DataFrame:
         """The winner on each problem and device. One on which nothing ran correctly has no row."""
-        return self._table(ranking.winners(self._history.active_rows()))
+        return self._table(ranking.winners(self._record.active_rows()))
 
     def champions(self) -> pd.DataFrame:
         """The rows of the backend's own choice at the last confirmation, less any that failed one."""
         rows = self._history.rows[:]
-        chosen = set(self._history.facts["champions"]) - {row.entry for row in rows if row.heat and row.status != "ok"}
+        chosen = set(self._record.state.champions) - {row.entry for row in rows if row.round and row.status != "ok"}
         return self._table([row for row in self._standings() if row.entry in chosen])
 
     def pareto(self, cost: str | Problem | None = None, *, dominated: bool = False) -> pd.DataFrame:
@@ -327,13 +382,13 @@ class Study:
 
     def winners(self, *, device: str | None = None) -> dict[Problem, str]:
         """The winning solution's name on each problem that has one. A study of several devices needs `device`."""
-        history = self._history
-        devices = history.facts["devices"]
+        spec, _, history = record = self._record
+        devices = spec.devices
         if device is None and len(devices) > 1:
             raise InputError(f"This study has a winner for each device. Pass device=, one of: {', '.join(devices)}.")
         if device is not None and device not in devices:
             raise InputError(unknown("device", device, devices))
-        won = {history.tasks[row.task]: history.entries[row.entry] for row in ranking.winners(history.active_rows())}
+        won = {spec.tasks[row.task]: history.entries[row.entry] for row in ranking.winners(record.active_rows())}
         return {task.problem: entry.solution for task, entry in won.items() if device in (None, task.device)}
 
     def versus_vendor(
@@ -343,60 +398,47 @@ class Study:
 
         In the results table, each winner's row is followed by the vendor's. Scores that are not timed give no rows.
         """
-        target, several = self.target, len(self._history.facts["devices"]) > 1
+        target, several = self.target, len(self._record.spec.devices) > 1
         winners = self.winners(device=target.device if several else None)
         wanted = self.problems if problems is None else as_problems(problems)
-        if strangers := [problem for problem in wanted if problem not in self._history.problems]:
+        if strangers := [problem for problem in wanted if problem not in self.problems]:
             raise InputError(f"This study has no problem {strangers[0]}. Take them from study.problems.")
         withheld = self.withheld
-        self._warn("edits", notices.edits([winner for winner in winners.values() if winner in withheld]))
+        self._warn("edits", messages.edits([winner for winner in winners.values() if winner in withheld]))
         jobs = (
             (winner, Job(problem, self.candidate(winner), source=self.source(winner)))
             for problem in wanted
             if (winner := winners.get(problem)) and winner not in withheld and not (stop and stop.is_set())
         )
         try:
-            return versus.versus_vendor(target, jobs)
+            return tables.versus_vendor(target, jobs)
         finally:
             if self.stopped not in (None, "stop"):  # in the middle of a search, the target is kept ready
                 target.close()
 
-    def library(self, *, device: str | None = None, calls: Any = None) -> "Library":
+    def library(self, *, device: str | None = None, calls: Any = None) -> Library:
         """The winners, ready to multiply, save or export. A study of several devices needs `device`.
 
         `calls` says how often each problem is called, for a later `cut`: a workload, a table or a dict by problem.
         """
-        from gemmlab.libraries.contents import defaults_of
-        from gemmlab.libraries.cutting import with_calls
-        from gemmlab.libraries.gathering import gather
-        from gemmlab.libraries.placing import recorded_target, sealed
-        from gemmlab.library import Library
-
-        if not self.winners(device=device):
-            task = next(task for task in self._history.active if device in (None, self._history.tasks[task].device))
-            raise StudyError(f"There is no winner to make a library of. {progress.why_no_winner(self._history, task)}")
-        facts = self._history.facts
-        device = device or facts["devices"][0]
+        spec, winners, withheld = self._record.spec, self.winners(device=device), self.withheld
+        if not winners:
+            task = next(task for task in spec.active if device in (None, spec.tasks[task].device))
+            raise StudyError(f"There is no winner to make a library of. {messages.why_no_winner(self._record, task)}")
+        device = device or spec.devices[0]
         try:
             target = self.target
         except UnsupportedError:  # the GPU is not in this machine, but its kernels can still be written
-            target = recorded_target(facts["target"], facts["description"], device)
-        contents = gather(self._history, device, defaults_of(target))
-        withheld = self.withheld
-        untrusted = {p: contents.entries[p] for p, winner in self.winners(device=device).items() if winner in withheld}
-        untrusted = dict(sealed(replace(contents, entries=untrusted), target).entries)
-        contents = replace(contents, entries={**contents.entries, **untrusted})
-        contents = contents if calls is None else with_calls(contents, calls)
-        # On a cluster, only a worker can name the device of the user's own target.
-        return (Library._placed if target.recipe() else Library._of)(contents, target)
+            target = recorded_target(spec.target, spec.description, device)
+        return library_of(self._record, target, device, [p for p in winners if winners[p] in withheld], calls)
 
     def refresh(self) -> bool:
         """Read whatever another run has added to the file. Returns whether there was anything."""
-        return self._session.refresh()
+        return self._runner.refresh()
 
     def close(self) -> None:
         """Release the target's processes and buffers, as `run` does. The study can still be read and stepped."""
-        self._session.close()
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -405,73 +447,96 @@ class Study:
         self.close()
 
     def __str__(self) -> str:
-        return progress.summary(self._history)
+        return messages.summary(self._record)
 
     def __repr__(self) -> str:
         return f"<Study: {self}>"
 
-    @classmethod
-    def _of(cls, session: Session) -> Self:
-        study = cls.__new__(cls)
-        study._session = session
-        return study
+    def _begin(self, runner: Runner, trust_edits: bool) -> Self:
+        self._runner, self._followers = runner, list[weakref.WeakMethod[Callable[[], object]]]()
+        self._warned: set[str] = set()
+        if trust_edits is True:
+            self.trust_edits()
+        if any(row.impossible or row.scaling > MOST_DRIFT for row in self._history.rows):
+            self._warn("implausible", messages.implausible(self._record.active_rows()))
+        return self
+
+    @property
+    def _record(self) -> Record:
+        return self._runner.record
 
     @property
     def _history(self) -> History:
-        return self._session.setup.history
+        return self._record.history
 
     def _run(self, limits: Limits, show: bool | None) -> Self:
         asked = limits.seconds
         if limits.budget is None and asked is None:
-            limits = replace(limits, seconds=DEFAULT_SECONDS * len(self._history.problems))
-        self._warn("edits", notices.edits(self.withheld), depth=4)
-        first = len(self._history.rows)
-        running.run(self._session, self._session.followed(limits), show)
-        new = self._history.rows[first:]
-        self._warn("busy", notices.busy(new), depth=4)
-        if any(row.impossible for row in new):
-            self._warn("implausible", notices.implausible(self._history.active_rows()), depth=4)
+            limits = replace(limits, seconds=DEFAULT_SECONDS * len(self.problems))
+        self._warn("edits", messages.edits(self.withheld))
+        with messages.progress_bar(lambda: self._record, limits, show) as bar, self._measuring(limits, bar) as limits:
+            self._runner.run(limits)
         if asked is not None and self.stopped == "seconds":
-            count = progress.counted(self.measured, "candidate")
-            warnings.warn(
-                f"The search is partial: it reached its time limit of {asked:g} s with {count}.", stacklevel=3
-            )
-        history, rows = self._history, self._history.active_rows()
-        lost = {row.task for row in rows} - {row.task for row in ranking.winners(rows)}
-        if lost:
-            others = f" ({progress.counted(len(lost) - 1, 'other problem')} too)" if len(lost) > 1 else ""
-            warnings.warn(progress.why_no_winner(history, min(lost)) + others, stacklevel=3)
+            count = messages.counted(self.measured, "candidate")
+            messages.warn(f"The search is partial: it reached its time limit of {asked:g} s with {count}.")
+        rows = self._record.active_rows()
+        if lost := {row.task for row in rows} - {row.task for row in ranking.winners(rows)}:
+            others = f" ({messages.counted(len(lost) - 1, 'other problem')} too)" if len(lost) > 1 else ""
+            messages.warn(messages.why_no_winner(self._record, min(lost)) + others)
         return self
 
-    def _opened(self, trust_edits: bool) -> None:
-        if trust_edits is True:
-            self.trust_edits()
-        if any(row.impossible or row.scaling > MOST_DRIFT for row in self._history.rows):
-            self._warn("implausible", notices.implausible(self._history.active_rows()), depth=4)
+    @contextmanager
+    def _measuring(self, limits: Limits, redraw: Callable[[], None] | None = None) -> Iterator[Limits]:
+        """Yields the limits, with the followers added to their `watch`. Afterwards it remarks on the new rows."""
 
-    def _warn(self, kind: str, text: str | None, depth: int = 3) -> None:
+        def watch() -> None:
+            for method in (redraw, limits.watch, *(follower() for follower in self._followers)):
+                if method:
+                    method()
+
+        first = len(self._history.rows)
+        yield replace(limits, watch=watch)
+        new = self._history.rows[first:]
+        self._warn("busy", messages.busy(new))
+        if any(row.impossible for row in new):
+            self._warn("implausible", messages.implausible(self._record.active_rows()))
+
+    def _warn(self, kind: str, text: str | None) -> None:
         """Once for each kind. A view that follows the study shows its `notices` instead."""
-        session = self._session
-        if text and kind not in session.warned and not any(follower() for follower in session.followers):
-            session.warned.add(kind)
-            warnings.warn(text, notices.StudyWarning, stacklevel=depth)
+        if text and kind not in self._warned and not any(follower() for follower in self._followers):
+            self._warned.add(kind)
+            messages.warn(text)
 
     def _rows(self) -> list[Row]:
-        return in_proposal_order(self._history.rows[:])
+        return tables.in_proposal_order(self._history.rows[:])
 
     def _standings(self) -> list[Row]:
-        return [
-            row for rows in ranking.by_task(self._history.active_rows()).values() for row in ranking.standings(rows)
-        ]
+        return [row for rows in ranking.by_task(self._record.active_rows()).values() for row in ranking.standings(rows)]
 
     def _table(self, rows: list[Row]) -> pd.DataFrame:
-        return results_table(self._history, rows)
+        return tables.results_table(self._record.spec, self._history, rows)
 
     def _entry(self, solution: str) -> int:
         entry = self._history.named(solution) if isinstance(solution, str) else None
         if entry is None:
             raise InputError(f"This study has no solution {solution!r}. Take a name from study.results['solution'].")
         return entry
+
+
+def _with_backend(record: Record, backend: str | type[Backend] | None, seed: int | None, settings: Any) -> Record:
+    """What is not given stays as it was. Another backend or seed takes over what has been measured."""
+    spec, state, history = record
+    name = spec.backend if backend is None else backend_name(backend)
+    seed = spec.seed if seed is None else checked_count("seed", seed)
+    if len(history.generations) == state.first:
+        state = replace(state, backend={})
+    elif (name, seed) != (spec.backend, spec.seed):
+        was = f"{spec.backend} with seed {spec.seed}"
+        messages.warn(f"This study began as {was}. It continues as {name} with seed {seed}.")
+        state = replace(state, backend=None)
+    if name != spec.backend or (settings and not history.generations):
+        spec = replace(spec, settings=[storable(settings)])
+    return Record(replace(spec, backend=name, seed=seed), state, history)
 
 
 def tune(

@@ -16,7 +16,7 @@ from gemmlab.formats.text import PathLike
 from gemmlab.problem import Problem
 from gemmlab.run_worker import load
 from gemmlab.search.space import Candidate
-from gemmlab.study import tune
+from gemmlab.study.study import tune
 from gemmlab.table import FIXED_COLUMNS, declare_readings
 from gemmlab.targets.base import Target
 from gemmlab.targets.isolated import killed

@@ -1,4 +1,4 @@
-"""All that a study has done. It only grows, so another thread may read it while the study runs."""
+"""The record of a study: its candidates, measurements and generations, and the state of its search."""
 
 import json
 import math
@@ -7,20 +7,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
-from gemmlab.problem import Problem
 from gemmlab.search.backend import Outcome, Proposal
 from gemmlab.search.genes import Candidate, key, plain
+from gemmlab.study.spec import StudySpec
 
 _SCALED = re.compile(r"scaled for drift: the machine took (\d+\.\d+) times")
-
-
-class Task(NamedTuple):
-    """One ranking: a problem on one kind of device."""
-
-    problem: Problem
-    device: str
 
 
 class Entry(NamedTuple):
@@ -32,12 +24,12 @@ class Entry(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One measurement. `entry` and `task` are positions in the history's lists."""
+    """One measurement. `entry` is a position in the history's entries, and `task` in the spec's tasks."""
 
     entry: int
     task: int
     generation: int | None
-    heat: int  # 0 in the search, then 1, 2, … for each time that the task's finalists were confirmed
+    round: int  # 0 in the search, then 1, 2, … for each round of confirmation on the task
     status: str
     gflops: float | None
     us: float | None
@@ -80,9 +72,8 @@ class Row(NamedTuple):
 
 @dataclass
 class History:
-    """`facts` holds JSON values, each replaced and never edited. A generation is its proposals, as JSON text."""
+    """It only grows, so another thread may read it during a run. A generation is its proposals, as JSON text."""
 
-    facts: dict[str, Any]
     entries: list[Entry] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     generations: list[str] = field(default_factory=list)
@@ -93,31 +84,6 @@ class History:
         self._first: dict[int, dict[int, Row]] = {}
         self._leaders: dict[int, Row] = {}
         self._entries_indexed = self._rows_indexed = 0
-
-    @cached_property
-    def all_problems(self) -> list[Problem]:
-        """Every problem that the study has had, in the order in which it got them."""
-        return [Problem(**fields) for fields in self.facts["problems"]]
-
-    @property
-    def problems(self) -> list[Problem]:
-        """Those that are searched now."""
-        return [self.all_problems[index] for index in self.facts["searched"][-1]]
-
-    @cached_property
-    def tasks(self) -> list[Task]:
-        """Of all the problems, so that a row keeps its task when its problem is removed."""
-        return [Task(problem, device) for problem in self.all_problems for device in self.facts["devices"]]
-
-    @property
-    def active(self) -> list[int]:
-        """The tasks of the problems that are searched now."""
-        devices = len(self.facts["devices"])
-        return [index * devices + device for index in self.facts["searched"][-1] for device in range(devices)]
-
-    def active_rows(self) -> list[Row]:
-        active = set(self.active)
-        return [row for row in self.rows[:] if row.task in active]
 
     def mark_impossible(self, ceilings: Sequence[float]) -> None:
         """Mark the rows that are faster than their task's ceiling, in GFLOPS. It is for a history just read."""
@@ -130,11 +96,6 @@ class History:
         """Distinct candidates so far: what a budget counts."""
         self._index_rows()
         return len(self._first)
-
-    @property
-    def pending(self) -> bool:
-        """Whether the last generation still waits for some of its scores."""
-        return bool(self.facts["told"] < len(self.generations))
 
     def find(self, candidate: Candidate) -> int | None:
         self._index_entries()
@@ -158,18 +119,22 @@ class History:
         self._index_rows()
         return {} if entry is None else self._first.get(entry, {})
 
-    def lacking(self, entry: int | None) -> list[int]:
-        """The active tasks on which an entry has no row yet."""
+    def lacking(self, entry: int | None, tasks: Sequence[int]) -> list[int]:
+        """Those of the tasks on which an entry has no row yet."""
         scored = self.scored(entry)
-        return [task for task in self.active if task not in scored]
-
-    def complete(self, candidate: Candidate) -> bool:
-        return not self.lacking(self.find(candidate))
+        return [task for task in tasks if task not in scored]
 
     def leader(self, task: int) -> Row | None:
         """The search's best row so far."""
         self._index_rows()
         return self._leaders.get(task)
+
+    def propose(self, proposals: Iterable[Proposal]) -> None:
+        self.generations.append(_generation_text(proposals))
+
+    def amend(self, proposals: Iterable[Proposal]) -> None:
+        """Replace the last generation, which is unfinished."""
+        self.generations[-1] = _generation_text(proposals)
 
     def proposals(self, generation: int) -> list[Proposal]:
         return [
@@ -177,13 +142,13 @@ class History:
             for fields in json.loads(self.generations[generation])
         ]
 
-    def outcomes(self, generation: int) -> list[Outcome]:
-        """What a backend is told about the candidates of a generation that have all their rows."""
-        outcomes, active = [], self.active
+    def outcomes(self, generation: int, tasks: Sequence[int]) -> list[Outcome]:
+        """What a backend is told about the candidates of a generation that have a row on each task."""
+        outcomes = []
         for proposal in self.proposals(generation):
             scored = self.scored(self.find(proposal.candidate))
-            if all(task in scored for task in active):
-                rows = [scored[task] for task in active]
+            if all(task in scored for task in tasks):
+                rows = [scored[task] for task in tasks]
                 scores = tuple(row.score for row in rows)
                 outcomes.append(Outcome(proposal.candidate, scores, tuple(row.costs for row in rows)))
         return outcomes
@@ -200,7 +165,7 @@ class History:
     def _index_rows(self) -> None:
         for index in range(self._rows_indexed, len(self.rows)):
             row = self.rows[index]
-            if not row.heat:
+            if not row.round:
                 self._first.setdefault(row.entry, {})[row.task] = row
                 leader = self._leaders.get(row.task)
                 if not row.doubtful and row.rank_us < (leader.rank_us if leader else math.inf):
@@ -208,10 +173,47 @@ class History:
             self._rows_indexed = index + 1
 
 
-def generation_text(proposals: Iterable[Proposal]) -> str:
-    """A generation as it is stored. A proposal's empty fields are left out."""
-    stories = [{name: v for name, v in vars(proposal).items() if v or name == "candidate"} for proposal in proposals]
+@dataclass(frozen=True)
+class SearchState:
+    """How far the present search has come."""
+
+    first: int = 0  # the generation with which it began
+    told: int = 0  # the backend has heard the scores of the generations before this one
+    injected: Sequence[Candidate] = ()  # by the user, for the next generation
+    carried: Sequence[Candidate] = ()  # the leaders on earlier problems, likewise
+    backend: Mapping[str, Any] | None = field(default_factory=dict)  # its own state; None if it takes over another's
+    log: Sequence[str] = ()
+    statistics: Sequence[Mapping[str, float]] = ()
+    champions: Sequence[int] = ()  # the entries that the backend wanted confirmed
+    stopped: str | None = None  # why the last run ended
+
+
+class Record(NamedTuple):
+    """All that a study's file holds."""
+
+    spec: StudySpec
+    state: SearchState
+    history: History
+
+    @property
+    def pending(self) -> bool:
+        """Whether the last generation still waits for some of its scores."""
+        return self.state.told < len(self.history.generations)
+
+    def active_rows(self) -> list[Row]:
+        """Those of the problems that are searched now."""
+        active = set(self.spec.active)
+        return [row for row in self.history.rows[:] if row.task in active]
+
+
+def _generation_text(proposals: Iterable[Proposal]) -> str:
+    """Of two proposals of one candidate the first is kept. A proposal's empty fields are left out."""
+    stories: dict[Hashable, dict[str, Any]] = {}
+    for proposal in proposals:
+        story = {name: value for name, value in vars(proposal).items() if value or name == "candidate"}
+        stories.setdefault(key(proposal.candidate), story)
     try:
-        return json.dumps(stories, separators=(",", ":"), allow_nan=False, default=lambda v: plain(v, "proposal"))
+        listed = list(stories.values())
+        return json.dumps(listed, separators=(",", ":"), allow_nan=False, default=lambda v: plain(v, "proposal"))
     except (TypeError, ValueError) as error:
         raise InputError(f"The backend's proposals cannot be stored: {error}") from error

@@ -1,25 +1,41 @@
-"""A library's contents from a study's history."""
+"""A study's winners as a library."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from gemmlab.libraries.contents import Contents, Edit, Entry, Key
+from gemmlab.libraries.contents import Contents, Edit, Entry, Key, defaults_of
+from gemmlab.libraries.cutting import with_calls
+from gemmlab.libraries.placing import sealed
+from gemmlab.library import Library
+from gemmlab.problem import Problem
 from gemmlab.search.genes import Candidate
-from gemmlab.studies import ranking
-from gemmlab.studies.history import History
+from gemmlab.study import ranking
+from gemmlab.study.history import Record
 from gemmlab.table import FAULTS
+from gemmlab.targets.base import Target
 
 MOST_RIVALS = 64  # that win nowhere, and are kept because a cut may want them
 
 
-def gather(history: History, device: str, defaults: Mapping[str, object]) -> Contents:
-    facts, entries, rivals, faults = history.facts, {}, dict[Key, Candidate](), set()
-    contents = Contents({}, defaults, facts["target"], facts["description"])
+def library_of(record: Record, target: Target, device: str, withheld: Collection[Problem], calls: Any) -> Library:
+    """On the `withheld` problems, the winner is an edit that the user has not agreed to run."""
+    contents = _gather(record, device, defaults_of(target))
+    untrusted = sealed(replace(contents, entries={problem: contents.entries[problem] for problem in withheld}), target)
+    contents = replace(contents, entries={**contents.entries, **untrusted.entries})
+    contents = contents if calls is None else with_calls(contents, calls)
+    # On a cluster, only a worker can name the device of the user's own target.
+    return (Library._placed if target.recipe() else Library._of)(contents, target)
+
+
+def _gather(record: Record, device: str, defaults: Mapping[str, object]) -> Contents:
+    (spec, _, history), entries, rivals, faults = record, {}, dict[Key, Candidate](), set()
+    contents = Contents({}, defaults, spec.target, spec.description)
     generated = {i: contents.key(each.candidate) for i, each in enumerate(history.entries[:]) if each.source is None}
-    for task, rows in ranking.by_task(history.active_rows()).items():
-        problem, where = history.tasks[task]
+    for task, rows in ranking.by_task(record.active_rows()).items():
+        problem, where = spec.tasks[task]
         if where != device:
             continue
         failed = (row.entry for row in rows if row.status in FAULTS)
@@ -30,7 +46,7 @@ def gather(history: History, device: str, defaults: Mapping[str, object]) -> Con
             times = {generated[row.entry]: row.us for row in timed if row.us}
             _, winner, source = history.entries[best.entry]
             edit = Edit(source) if source else None
-            entries[problem] = Entry(dict(winner), device, facts["basis"], best.gflops, best.us, times, edit=edit)
+            entries[problem] = Entry(dict(winner), device, spec.basis, best.gflops, best.us, times, edit=edit)
     contents = replace(contents, entries=entries)
     kept = _worth_keeping(list(entries.values()), list(contents.winners()), list(rivals))
     return replace(

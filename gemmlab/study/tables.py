@@ -1,12 +1,13 @@
-"""A history's rows as the results table."""
+"""A study's measurements as the results table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from gemmlab.search.genes import freeze
-from gemmlab.studies.history import History, Row
+from gemmlab.study.history import History, Row
+from gemmlab.study.spec import StudySpec
 from gemmlab.table import (
     IMPOSSIBLE,
     LEADING_COLUMNS,
@@ -15,9 +16,12 @@ from gemmlab.table import (
     RESERVED_COLUMNS,
     declare_readings,
 )
+from gemmlab.targets.base import Job, Target
+
+_TIMINGS = ("gflops", "us", "spread")
 
 
-def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
+def results_table(spec: StudySpec, history: History, rows: Sequence[Row]) -> pd.DataFrame:
     cells = dict(zip(Row._fields, zip(*rows, strict=True) if rows else [()] * len(Row._fields), strict=True))
     used, position = np.unique(np.array(cells["entry"], dtype=int), return_inverse=True)
     entries = [history.entries[index] for index in used]
@@ -26,20 +30,20 @@ def results_table(history: History, rows: Sequence[Row]) -> pd.DataFrame:
         "gflops": np.array(cells["gflops"], dtype=float),
         "us": np.array(cells["us"], dtype=float),
         "status": pd.Series(cells["status"], dtype=str),
-        "basis": history.facts["basis"],
+        "basis": spec.basis,
     }
     impossible = np.array(cells["impossible"], dtype=bool)
     details = {
         "spread": np.array(cells["spread"], dtype=float),
         "generation": pd.array(cells["generation"], dtype="Int64"),
-        "confirmation": np.array(cells["heat"], dtype=bool),
+        "confirmation": np.array(cells["round"], dtype=bool),
         "disturbed": np.array(cells["disturbed"], dtype=bool) | impossible,
         "note": pd.Series(cells["note"], dtype=str).mask(impossible, lambda notes: IMPOSSIBLE + " " + notes),
     }
     parameters = _parameters([entry.candidate for entry in entries])
     costs = pd.DataFrame(list(cells["costs"]))
     parts = [
-        _tasks(history).take(np.array(cells["task"], dtype=int)),
+        _tasks(spec).take(np.array(cells["task"], dtype=int)),
         pd.DataFrame(scores),
         parameters.take(position),
         costs.drop(columns=parameters.columns, errors="ignore"),
@@ -57,7 +61,7 @@ def in_proposal_order(rows: Sequence[Row]) -> list[Row]:
     ordered: list[Row] = []
     stretch: list[Row] = []
     for row in rows:
-        if row.heat:
+        if row.round:
             ordered += [*sorted(stretch), row]
             stretch = []
         else:
@@ -65,8 +69,20 @@ def in_proposal_order(rows: Sequence[Row]) -> list[Row]:
     return ordered + sorted(stretch)
 
 
-def _tasks(history: History) -> pd.DataFrame:
-    table = pd.DataFrame([task.problem.to_dict() | {"device": task.device} for task in history.tasks])
+def versus_vendor(target: Target, winners: Iterable[tuple[str, Job]]) -> pd.DataFrame:
+    """A results table in which each winner's row is followed by the vendor's."""
+    rows = []
+    for winner, job in winners:
+        for name, result in target.versus_vendor(job).items():
+            who = {"device": target.device, "solution": winner if name == "gemmlab" else name, "status": result.status}
+            timings = {column: getattr(result, column) for column in _TIMINGS}
+            rows.append(job.problem.to_dict() | who | timings | {"basis": "measured", "disturbed": result.disturbed})
+    columns = None if rows else [*PROBLEM_COLUMNS, "device", "solution", "status", *_TIMINGS, "basis", "disturbed"]
+    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(_TIMINGS, float))
+
+
+def _tasks(spec: StudySpec) -> pd.DataFrame:
+    table = pd.DataFrame([task.problem.to_dict() | {"device": task.device} for task in spec.tasks])
     optional = [name for name in OPTIONAL_PROBLEM_COLUMNS if name in table]
     leading = {name: "Int64" for name in optional if name in LEADING_COLUMNS}
     return table[[*PROBLEM_COLUMNS, "device", *optional]].astype(leading)

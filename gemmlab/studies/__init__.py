@@ -1,1 +1,0 @@
-"""The parts of a study. `gemmlab.study` joins them."""
