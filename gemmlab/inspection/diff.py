@@ -1,7 +1,7 @@
 """Two listings side by side, overlooking comments and the numbers of labels and registers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache
 from itertools import pairwise
@@ -55,6 +55,43 @@ def diff(baseline: Reading, other: Reading) -> list[Change]:
             changes += [change for piece in old.pieces[i:i_end] for change in old.changes("-", piece)]
             changes += [change for piece in new.pieces[j:j_end] for change in new.changes("+", piece)]
     return changes
+
+
+class Comparison:
+    """A diff as numbered rows, which can be searched and folded as a listing's can."""
+
+    def __init__(self, baseline: Reading, other: Reading) -> None:
+        self._sides, self.changes = (baseline, other), diff(baseline, other)
+        self.rows = [change.row for change in self.changes]
+        self.signs = [change.sign for change in self.changes]
+        self.homes = baseline.homes | other.homes
+        self.ends: dict[int, int] = {}
+        unfinished: list[int] = []
+        for number, row in enumerate([*self.rows, Row("section", 0, "")]):
+            while unfinished and self.rows[unfinished[-1]].depth >= row.depth:
+                self.ends[unfinished.pop()] = number
+            if row.kind == "section":
+                unfinished.append(number)
+
+    def find(self, question: Callable[[Reading], list[int]]) -> list[int]:
+        """Each side answers for its own rows, as a symbol may mean another register in the other."""
+        found = {id(side.rows[number]) for side in self._sides for number in question(side)}
+        return [number for number, row in enumerate(self.rows) if id(row) in found]
+
+    @property
+    def opening(self) -> int:
+        """The first instruction that differs in the main loop, or else anywhere."""
+        changed = [n for n, (sign, row) in enumerate(self.changes) if sign != " " and row.kind == "instruction"]
+        loop = set(self.find(lambda side: list(range(side.opening, side.ends[side.opening]))))
+        return next((number for number in changed if number in loop), min(changed or loop, default=0))
+
+    def text(self) -> str:
+        """Every row after its sign. It is for reading, and is no patch."""
+        indents = {"instruction": "    ", "section": "// ---- "}
+        lines = (
+            f"{sign}{indents.get(row.kind, '')}{row}{':' if row.kind == 'label' else ''}" for sign, row in self.changes
+        )
+        return "\n".join(lines) + "\n"
 
 
 def _edits(a: Sequence[str], b: Sequence[str]) -> Iterator[tuple[str, int, int, int, int]]:

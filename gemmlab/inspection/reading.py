@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 from gemmlab.caching import cached_property
@@ -107,6 +107,9 @@ class Reading:
     @property
     def forks(self) -> list[str]:
         return sorted(self._shaped)
+
+    def find(self, question: Callable[["Reading"], list[int]]) -> list[int]:
+        return question(self)
 
     def shaped_by(self, fork: str) -> list[int]:
         return sorted({row for rows in self._shaped.get(fork, ()) for row in rows})

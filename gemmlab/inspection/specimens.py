@@ -8,7 +8,7 @@ import pandas as pd
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError
 from gemmlab.inspection import gauges, timeline
-from gemmlab.inspection.diff import Change, diff
+from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.reading import Reading
 from gemmlab.inspection.selection import Choice, Selection
 from gemmlab.inspection.timeline import Timeline
@@ -30,7 +30,7 @@ class Specimen:
         self.trace: Timeline | None = None
         self.recorded = False  # whether the trace was made elsewhere
         self.progress: float | None = None  # of a trace that is being made, where that can be told
-        self.changes = lru_cache(maxsize=1)(self._changes)
+        self.against = lru_cache(maxsize=1)(self._against)
 
     @cached_property
     def reading(self) -> Reading:
@@ -71,11 +71,11 @@ class Specimen:
             raise InputError("That trace has other work items than this kernel. Select the one that it came from.")
         self.trace, self.recorded = timeline.traced(schedule, trace, self.processors), True
 
-    def _changes(self, baseline: "Specimen") -> list[Change]:
+    def _against(self, baseline: "Specimen") -> Comparison:
         # Text has no tree, so an edited listing is compared with the other's text.
         if self.edited or baseline.edited:
-            return diff(Reading.of_text(baseline.kernel.source), Reading.of_text(self.kernel.source))
-        return diff(baseline.reading, self.reading)
+            return Comparison(Reading.of_text(baseline.kernel.source), Reading.of_text(self.kernel.source))
+        return Comparison(baseline.reading, self.reading)
 
 
 class Shelf:

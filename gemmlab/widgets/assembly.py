@@ -1,30 +1,33 @@
 """AssemblyInspector: the selected kernel's listing, its diff against the baseline, and its workers' timeline."""
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import traitlets
 
+from gemmlab.analysis.naming import plural
 from gemmlab.errors import GemmlabError, InputError, unknown
 from gemmlab.inspection import gauges, timeline
+from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.opcodes import explain
+from gemmlab.inspection.selection import Choice
 from gemmlab.inspection.specimens import Shelf, Specimen
 from gemmlab.inspection.timeline import Timeline
-from gemmlab.targets.kernel import Kernel
+from gemmlab.targets.kernel import WITHHELD, Kernel
 from gemmlab.widgets import pictures
 from gemmlab.widgets.answers import Download
-from gemmlab.widgets.lanes import LaneChart
-from gemmlab.widgets.listing import Cursor
-from gemmlab.widgets.markup import button, clipped, field, h, heading, legend, menu, meter, page, slot
+from gemmlab.widgets.lanes import LaneChart, lanes_legend
+from gemmlab.widgets.listing import Cursor, Query
+from gemmlab.widgets.markup import button, field, figure_button, h, menu, meter, note, page, slot, table_button
 from gemmlab.widgets.view import LinkedView, action, job_status, pane, selection_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MODES = ("no loop", "even shares", "shared first", "whole first", "queue", "hybrid")
+OPCODES_IN_LAB, OPCODES_ALONE = 5, 14
 _TIMELINE = "_specimen", "_shown_trace", "_longest_trace"
 
 
@@ -36,20 +39,24 @@ class AssemblyInspector(LinkedView):
 
     def __init__(self, source: Any) -> None:
         selection = selection_of(source)
-        self.mode: int | None = None  # a StreamK in place of the candidate's own
+        self.mode: int | None = None  # the StreamK that `set_mode` put in place of a candidate's own
         self.diffing = self.tracing = False
         self._shelf, self._cursor = Shelf(selection), Cursor()
         self._specimen: Specimen | None = None
+        self._last_traced: Specimen | None = None
+        self._own: Choice = selection.choice  # what was selected before `set_mode`
         self._looked_at: Any = None
         self._traces: list[Timeline] = []
+        code = slot("tools", "bar.line.tools"), slot("refusal"), h("div.listing.fill"), slot("finding", "status")
         lanes = h("div.layers.fill", slot("lanes", "fill"), slot("now", "over"))
+        figure = h("div.column.fill", slot("headline"), lanes, slot("keys", "status.keys"), data_figure="timeline")
         super().__init__(
-            selection, "Assembly",
-            page("Assembly", slot("tools", "bar"), slot("refusal"), h("div.listing.fill"), slot("finding", "bar"),
-                 kind="code"),
-            page("Main loop", slot("loop", "thirds"), kind="detail"),
-            page("Timeline", slot("modes", "bar"), lanes, slot("walk", "bar"), kind="detail"),
-        )  # fmt: skip
+            selection,
+            "Assembly",
+            page("Assembly", code, kind="code"),
+            page("Main loop", slot("loop"), slot("costs"), kind="detail"),
+            page("Timeline", slot("modes", "bar.modes"), figure, slot("walk", "bar.line.walk"), kind="detail.timeline"),
+        )
 
     @property
     def kernel(self) -> Kernel:
@@ -63,20 +70,20 @@ class AssemblyInspector(LinkedView):
 
     @action
     def search(self, text: str) -> None:
-        """Highlight the lines that hold some text."""
-        self._mark(f"“{text}”" * bool(text), self._code().search(text))
+        """Highlight the lines that hold some text, in the listing or in the diff."""
+        self._ask(Query("search", text))
 
     @action
     def show_uses(self, name: str) -> None:
         """Highlight the uses of a register or a label."""
-        self._mark(f"uses of {name}", self._code().uses(name), jump=False)
+        self._ask(Query("uses", name), jump=False)
 
     @action
     def show_fork(self, name: str | None) -> None:
         """Highlight the lines that a fork parameter shaped."""
         if name is not None and name not in self.kernel.candidate:
             raise InputError(unknown("fork parameter", name, self.kernel.candidate))
-        self._mark(f"shaped by {name}" * bool(name), self._code().shaped_by(name or ""))
+        self._ask(Query("fork", name or ""))
 
     @action
     def fold(self, section: str | None = None, *, folded: bool = True) -> None:
@@ -91,20 +98,31 @@ class AssemblyInspector(LinkedView):
 
     @action
     def set_mode(self, mode: int | None) -> None:
-        """Show the candidate with another StreamK, on the same axis. None is its own."""
-        own = self._shelf.get(self.selection.choice).kernel.schedule.mode
-        mode = None if mode == own else mode
-        self.tracing &= self._shelf.get(self.selection.choice, mode).trace is not None
+        """Select the same candidate with another StreamK, and draw it on the same axis. None is its own."""
+        if mode == self._shelf.get(self._own).kernel.schedule.mode:
+            mode = None
+        self.tracing &= self._shelf.get(self._own, mode).trace is not None
         self.mode = mode
+        if mode is None:
+            self.selection.select(self._own.solution or self._own.candidate)
+        else:
+            self.selection.select(self._own.candidate | {"StreamK": mode})
 
     def trace(self, *, wait: bool = True) -> None:
         """Run a traced build of the kernel on show, and draw that in place of the plan."""
-        specimen = self._shown()
+        specimen, worker = self._shown(), self.selection.worker
+        specimen.kernel.require_traceable()
         self._shelf.require_sound()
-        self.tracing = True
-        self.selection.work("tracing", specimen.run_traced)
+        timing = self.selection.writer().basis == "measured"  # the emulator has a clock of its own
+
+        def go_on() -> bool:
+            worker.pause(timing=timing)
+            return not worker.stopping.is_set()
+
+        self.tracing, self._last_traced = True, specimen
+        worker.start("tracing", lambda: specimen.run_traced(go_on), timing=timing, progress=lambda: specimen.progress)
         if wait:
-            self.selection.worker.wait()
+            worker.wait()
 
     @action
     def show_trace(self, trace: pd.DataFrame) -> None:
@@ -119,17 +137,18 @@ class AssemblyInspector(LinkedView):
     @action
     def show_item(self, worker: int, item: int = 0) -> None:
         """Highlight the sections that a worker runs for one of its work items, and its closing branch."""
-        reading, shown = self._code(), self._timeline()
+        reading, shown = self._shown().reading, self._timeline()
         if item not in range(count := len(shown.items(worker))):
             raise InputError(
                 f"Worker {worker} has {count} work items, numbered from 0. There are {shown.workers} workers."
             )
+        self.diffing = False
         self._redraw()
         self._cursor.visit(timeline.visit(reading, shown, worker, item), item)
 
     def diff(self) -> list[str]:
         """The lines that differ from the baseline's, each after its "+" or "-"."""
-        return [f"{sign} {row}" for sign, row in self._shown().changes(self._baseline()) if sign != " "]
+        return [f"{sign} {row}" for sign, row in self._comparison().changes if sign != " "]
 
     def mix(self) -> dict[str, int]:
         """The main loop's instructions by kind."""
@@ -145,20 +164,19 @@ class AssemblyInspector(LinkedView):
         return explain(opcode).help
 
     def _shown(self) -> Specimen:
-        return self._shelf.get(self.selection.choice, self.mode)
+        return self._shelf.get(self.selection.choice)
 
     def _baseline(self) -> Specimen:
         if self.selection.baseline is None:
             raise InputError("There is no baseline to compare with. Pin a candidate first.")
         return self._shelf.get(self.selection.baseline)
 
-    def _code(self) -> Any:
-        self.diffing = False
-        return self._shown().reading
+    def _comparison(self) -> Comparison:
+        return self._shown().against(self._baseline())
 
-    def _mark(self, what: str, rows: list[int], *, jump: bool = True) -> None:
-        self._redraw()
-        self._cursor.mark(what, rows, jump=jump)
+    def _ask(self, query: Query, *, jump: bool = True) -> None:
+        self._shown()  # which says why, if there is no kernel
+        self._cursor.ask(query, jump=jump)
 
     def _timeline(self) -> Timeline:
         return self._shown_trace or self._shown().planned
@@ -173,19 +191,31 @@ class AssemblyInspector(LinkedView):
 
     def _redraw(self) -> None:
         with self._lock, self.hold_sync():
-            s, self._objection = self.selection, None
-            if self._looked_at != (s.choice.candidate, s.choice.source, s.problem):
-                self._looked_at, self.mode, self._traces = (s.choice.candidate, s.choice.source, s.problem), None, []
-            self.diffing &= s.baseline is not None
+            self._follow_selection()
+            self.diffing &= self.selection.baseline is not None
             try:
                 specimen = self._specimen = self._shown()
-                self._cursor.show(specimen.reading, specimen.changes(self._baseline()) if self.diffing else None)
-                self._traces += [specimen.trace] if specimen.trace and specimen.trace not in self._traces else []
+                self._objection = WITHHELD if specimen.kernel.withheld else None
+                self._cursor.show(self._comparison() if self.diffing else specimen.reading)
+                if specimen.trace and specimen.trace not in self._traces:
+                    self._traces.append(specimen.trace)
             except GemmlabError as error:
                 self._specimen, self._objection = None, str(error)
-                self._cursor.show(None, None)
+                self._cursor.show(None)
             self._rows, self._marks = self._cursor.rows_json, self._cursor.marks_json()
             super()._redraw()
+
+    def _follow_selection(self) -> None:
+        """A candidate's traces share an axis with those of its StreamK variants, until something else is selected."""
+        choice = self.selection.choice
+        if self.mode is None or choice.candidate != self._own.candidate | {"StreamK": self.mode}:
+            self._own, self.mode = choice, None
+        if self._looked_at != (looked_at := (self._own.candidate, self._own.source, self.selection.problem)):
+            self._looked_at, self._traces = looked_at, []
+
+    @action
+    def _show_section(self, name: str | None) -> None:
+        self._ask(Query("section", name or ""))
 
     @action
     def _toggle(self, row: int) -> None:
@@ -209,7 +239,26 @@ class AssemblyInspector(LinkedView):
 
     @action
     def _download(self) -> Download:
-        return Download(f"gemm{self.kernel.suffix}", self.kernel.source)
+        """What the listing's page shows."""
+        if not self.diffing:
+            return Download(f"gemm{self.kernel.suffix}", self.kernel.source)
+        name = self.selection.writer().solution
+        old, new = name(self._baseline().kernel.candidate), name(self.kernel.candidate)
+        return Download("gemm.diff", f"--- {old}\n+++ {new}\n{self._comparison().text()}")
+
+    @action
+    def _download_mix(self) -> Download:
+        counts = Counter(row.op for row in self._shown().reading.main_loop()).most_common()
+        rows = [(op, explain(op).kind, count) for op, count in counts]
+        return Download.of_table("main-loop", pd.DataFrame(rows, columns=["opcode", "kind", "count"]))
+
+    @action
+    def _download_timeline(self) -> Download:
+        unit = "us" if self._shown_trace else "iterations"
+        names = {"start": f"start_{unit}", "stop": f"stop_{unit}"}
+        return Download.of_table("timeline", self.timeline().rename(columns=names))
+
+    # The listing
 
     @pane("_specimen", "mode")
     def _subtitle(self) -> Any:
@@ -218,97 +267,149 @@ class AssemblyInspector(LinkedView):
 
     @pane("_objection")
     def _refusal(self) -> Any:
-        return self._objection and h("p.note", self._objection, style="white-space:pre-wrap")
+        return self._objection and h("p.note.refusal", self._objection)
 
-    @pane("_specimen", "diffing", "selection.baseline", "selection.choice", "_cursor.fork")
+    @pane("_specimen", "diffing", "selection.baseline", "selection.choice", "_cursor.query")
     def _tools(self) -> Any:
-        forks = {None: "any"} | {name: name for name in (self._specimen.reading.forks if self._specimen else ())}
-        pinned, baseline = self.selection.baseline == self.selection.choice, self.selection.baseline
-        return (self._specimen or self.diffing) and (
-            field("Search the listing", "search", type="search", placeholder="Search", size=12),
-            menu("Shaped by", forks, self._cursor.fork, "show_fork"),
-            h("span.group", button("Fold", "_fold_all", True), button("Unfold", "_fold_all", False)),
-            h("span.group.end", button("Pin", "_pin", not pinned, on=pinned, tip="Make this kernel the baseline"),
-              button("Diff", "show_diff", not self.diffing, on=self.diffing, disabled=not baseline)),
-            button("Download", "_download"),
-        )  # fmt: skip
+        if not self._specimen and not self.diffing:
+            return None
+        forks = self._specimen.reading.forks if self._specimen else []
+        sections = [self._cursor.rows[row].op for row in sorted(self._cursor.ends)[1:]]
+        asked = {self._cursor.query.kind: self._cursor.query.text or None}
+        pinned = self.selection.baseline == self.selection.choice
+        return (
+            field("Search the listing", "search", type="search", placeholder="Search", value=asked.get("search")),
+            menu("Go to a section", _options("Section", sections), asked.get("section"), "_show_section", bare=True),
+            menu("Shaped by", _options("Shaped by", forks), asked.get("fork"), "show_fork", bare=True),
+            button("Pin", "_pin", not pinned, on=pinned, kind="alone", tip="Make this kernel the baseline"),
+            button("Diff", "show_diff", not self.diffing, on=self.diffing, tip="Compare with the baseline"),
+        )
 
-    @pane("_cursor.summary")
+    @pane("_specimen", "diffing", "_cursor.summary")
     def _finding(self) -> Any:
         moves = button("↑", "_next", -1, aria_label="Previous match"), button("↓", "_next", 1, aria_label="Next match")
-        return self._cursor.stops and h("span.group", moves), h("span.note", self._cursor.summary)
-
-    @pane("_specimen", "selection.version")
-    def _loop(self) -> Iterator[Any]:
-        if not self._specimen:
-            return
-        loop, mix = self._specimen.reading.main_loop(), self.mix()
-        bars = (meter(kind, n / len(loop), f"{n:,}", "inline", minor=kind != "multiply") for kind, n in mix.items())
-        yield h("div", heading("Main loop", f"{len(loop):,} instructions"), bars)
-        common = Counter(row.op for row in loop).most_common(max(len(mix), 4))
-        rows = (
-            h("tr", h("td", h("code", clipped(op, 26))), h("td", n), tip=f"{op}\n{self.help(op)}") for op, n in common
+        what = "Diff" if self.diffing else "Listing"
+        return self._specimen and (
+            moves if self._cursor.stops else None,
+            h("span.note.cut", self._cursor.summary, tip=self._cursor.summary),
+            button("Fold", "_fold_all", True, kind="end"),
+            button("Unfold", "_fold_all", False),
+            button(what, "_download", kind="download", aria_label=f"Download the {what.lower()}"),
         )
-        yield h("div", heading("Commonest"), h("table.pairs", rows))
-        s = self.selection
-        entry = s.sweep.entry(s.number, s.solution) if self.mode is None else None
-        costs = gauges.resources(self.kernel.plan, {} if entry is None else s.sweep.record(entry))
-        rows = (h("tr", h("td", name), h("td", text)) for name, text in costs.items())
-        yield h("div", heading("Resources", "planned" if entry is None else "as recorded"), h("table.pairs", rows))
 
-    @pane("_specimen", "_shown_trace", "selection.worker.doing", "selection.worker.error")
-    def _modes(self) -> Any:
+    # The main loop
+
+    @pane("_specimen")
+    def _loop(self) -> Any:
         if not self._specimen:
             return None
-        mode, worker, traced = self.kernel.schedule.mode, self.selection.worker, self._shown_trace is not None
+        if not (loop := self._specimen.reading.main_loop()):
+            return note("This kernel has no main loop.")
+        title = h("span.cut", h("b", plural(len(loop), "instruction")), h("span.note", " in a trip of the main loop"))
+        downloads = h("span.end", figure_button("main-loop"), table_button("the instruction mix", "_download_mix"))
+        mix = self._specimen.reading.mix().items()
+        bars = (meter(kind, count / len(loop), f"{count:,}", "inline", minor=kind != "multiply") for kind, count in mix)
+        common = enumerate(Counter(row.op for row in loop).most_common(OPCODES_ALONE))
+        opcodes = (
+            h(
+                "div.opcode" if place < OPCODES_IN_LAB else "div.opcode.alone",
+                h("code.cut", op),
+                h("span.note", f"{count:,}"),
+                tip=f"{op}\n{self.help(op)}",
+            )
+            for place, (op, count) in common
+        )
+        columns = h("div.mix", h("div", bars), h("div", opcodes))
+        return h("div", h("div.status", title, downloads), columns, data_figure="main-loop")
+
+    @pane("_specimen", "selection.version")
+    def _costs(self) -> Any:
+        if not self._specimen:
+            return None
+        s = self.selection
+        entry = s.sweep.entry(s.number, s.solution)
+        costs = gauges.resources(self._specimen.kernel.plan, {} if entry is None else s.sweep.record(entry))
+        pairs = (h("span", h("span.note", name), " ", text) for name, text in costs.items())
+        return h("div.costs", pairs, h("span.note", "(planned)") if entry is None else None)
+
+    # The timeline
+
+    @pane("_specimen", "_shown_trace", "selection.worker.doing", "selection.worker.error", "selection.worker.share")
+    def _modes(self) -> Any:
+        worker, traced = self.selection.worker, self._shown_trace is not None
+        if not self._specimen:
+            return worker.doing == "tracing" and job_status(worker, "tracing")
+        mode = self._specimen.kernel.schedule.mode
         modes = (
             button(n, "set_mode", n, on=n == mode, tip=name, aria_label=f"StreamK {n}") for n, name in enumerate(MODES)
         )
-        trace = button("Trace", "_trace", on=traced, disabled=bool(worker.doing), tip="Run a traced build")
+        choice = h("span.note", "StreamK"), h("span.group", modes)
+        if worker.doing == "tracing":
+            return choice, job_status(worker, "tracing")
+        trace = button("Trace", "_trace", on=traced, tip="Run a traced build")
         return (
-            heading("Timeline"), h("span.note", "StreamK"), h("span.group", modes), h("span.note", MODES[mode]),
+            choice,
+            h("span.note", MODES[mode]),
             h("span.group.end", button("Plan", "show_plan", on=not traced), trace),
-            job_status(worker, "tracing"),
-        )  # fmt: skip
-
-    def _chart(self) -> LaneChart:
-        if self._shown_trace:
-            return LaneChart(self._shown_trace, self._longest_trace)
-        return LaneChart(
-            self._timeline(), timeline.whole_tile_length(self.kernel.schedule, gauges.units(self.kernel.plan))
+            self._last_traced is self._specimen and job_status(worker, "tracing"),
         )
 
-    def _caption(self) -> str:
-        writer, shown = self.selection.writer(), self._timeline()
-        how = f"{'measured' if writer.basis == 'measured' else 'emulated'} on {writer.device}"
-        how = "from a recorded trace" if self._shown().recorded else how
-        axis = f"µs, {how}" if self._shown_trace else "iterations, planned, with free fix-ups"
-        return f"{axis}; workers multiply {shown.busy:.0%} of the time"
+    def _chart(self) -> LaneChart:
+        whole_tiles = timeline.whole_tile_length(self.kernel.schedule, gauges.units(self.kernel.plan))
+        length = self._longest_trace if self._shown_trace else whole_tiles
+        return LaneChart(self._timeline(), length, *self._room("lanes", 430, 150))
+
+    def _caption(self, specimen: Specimen) -> tuple[str, str]:
+        """How busy the processors are, and what the axis shows."""
+        writer, shown = self.selection.writer(), self._shown_trace or specimen.planned
+        processors = plural(shown.processors, gauges.processors(specimen.kernel.plan)[1])
+        share = f"{shown.busy:.1%}" if shown.busy < 0.1 else f"{shown.busy:.0%}"
+        busy = f"{processors} {'multiplies' if shown.processors == 1 else 'multiply'} {share} of the time"
+        if not self._shown_trace:
+            return busy, "iterations, planned, with free fix-ups"
+        if specimen.recorded:
+            return busy, "µs, from a recorded trace"
+        return busy, f"µs, {'measured' if writer.basis == 'measured' else 'emulated'} on {writer.device}"
 
     @pane(*_TIMELINE)
-    def _lanes(self) -> Any:
-        return self._specimen and self._chart().draw(self._caption())
+    def _headline(self) -> Any:
+        with suppress(GemmlabError):  # the lanes say why there is no plan
+            downloads = h("span.end", figure_button("timeline"), table_button("the timeline", "_download_timeline"))
+            return self._specimen and h("div.status", h("span.cut", self._caption(self._specimen)[0]), downloads)
 
-    @pane(*_TIMELINE, "_cursor.visited")
+    @pane(*_TIMELINE, "_rooms")
+    def _lanes(self) -> Any:
+        return self._specimen and self._chart().draw()
+
+    @pane(*_TIMELINE, "_rooms", "_cursor.visited")
     def _now(self) -> Any:
         visited = self._cursor.visited
         return visited and visited.item in self._timeline().spans and self._chart().mark(visited.item)
+
+    @pane(*_TIMELINE)
+    def _keys(self) -> Any:
+        with suppress(GemmlabError):
+            axis = self._caption(self._shown())[1]
+            return h("span.note.cut", axis, tip=axis), h("span.end", lanes_legend(self._timeline()))
 
     @pane(*_TIMELINE, "_cursor.visited")
     def _walk(self) -> Any:
         with suppress(GemmlabError):
             shown, visited = self._timeline(), self._cursor.visited
             worker, item = (visited.item.worker, self._cursor.item) if visited else (0, -1)
+            last = item + 1 >= len(shown.items(worker))
             back = button("←", "show_item", worker, item - 1, disabled=item < 1, aria_label="Previous item")
-            on = button("Next item", "show_item", worker, item + 1, disabled=item + 1 >= len(shown.items(worker)))
-            keys = ("whole", "whole tile"), ("hatch", "partial"), ("wait", "wait"), ("save", "save"), ("add", "fix-up")
-            box = field("Worker", "show_item", type="number", min=0, max=shown.workers - 1, value=worker)
-            return (
-                h("label", "Worker", box),
-                h("span.group", back, on),
-                h("span.end", legend(*keys)),
-                visited and h("p.full", visited.story),
-            )
+            on = button("→", "show_item", worker, item + 1, disabled=last, aria_label="Next item")
+            box = field("Worker", "show_item", type="number", min=0, max=shown.workers - 1, value=worker, tip="Worker")
+            story = visited.story if visited else "Click a bar, or step a worker, to see what it runs."
+            return box, h("span.group", back, on), h("span.note.story", story, tip=story)
 
-    def _figure(self) -> "Figure":
-        return pictures.timeline(self._timeline(), self._caption())
+    def _figure(self) -> "Figure | None":
+        if not (specimen := self._specimen):
+            return None
+        busy, axis = self._caption(specimen)
+        return pictures.timeline(self._shown_trace or specimen.planned, f"{axis}. {busy}.")
+
+
+def _options(prompt: str, names: list[str]) -> dict[str | None, str]:
+    return {None: prompt, **{name: name for name in names}}

@@ -1,43 +1,63 @@
 """A timeline in SVG: a lane for each worker."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from gemmlab.analysis.figures.canvas import BLUE, GREEN, ORANGE, PURPLE, SKY
 from gemmlab.inspection.timeline import Span, Timeline
 from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, box, text
-from gemmlab.widgets.markup import Markup, h
+from gemmlab.widgets.markup import Markup, h, legend
 
-WIDTH, LEFT, TOP = 820, 70, 4
+LEFT, TOP, AXIS = 44, 4, 22  # pixels beside, above and below the lanes
+THICKEST = 48.0
 COLOURS = (SKY, ORANGE, GREEN, PURPLE, "#F0E442", BLUE, "#BBBBBB")  # a prime count, so that few grids repeat one
 MOST_BARS = 2500
+FEW_LANES = 40  # any more are too thin for a hatch, or for a colour that tells tiles apart
 _HATCH = h(
     "pattern", h("rect", width=2, height=6, fill="#fff", opacity=0.65),
     id="gemmlab-hatch", width=6, height=6, patternUnits="userSpaceOnUse", patternTransform="rotate(45)",
 )  # fmt: skip
 _PHASES = {"save": "saves partial sums of", "wait": "waits for parts of", "add": "adds up", "store": "stores"}
+_KEYS = {"whole": "whole tile", "hatch": "partial", "cut-tile": "partial"}
+_KEYS |= {"wait": "wait", "save": "save", "add": "fix-up", "store": "store"}
+
+
+def lanes_legend(timeline: Timeline) -> Markup:
+    """Of what this timeline has."""
+    kinds = {span.phase for span in timeline.spans}
+    partial = "hatch" if timeline.workers <= FEW_LANES else "cut-tile"
+    kinds |= {partial if timeline.is_partial(span) else "whole" for span in timeline.spans}
+    return legend(*((kind, meaning) for kind, meaning in _KEYS.items() if kind in kinds))
 
 
 class LaneChart:
-    def __init__(self, timeline: Timeline, length: float) -> None:
-        self.timeline, self.x = timeline, Scale(0, max(length, timeline.length) * 1.01, LEFT, WIDTH - 8)
-        self.pitch = min(28.0, max(200 / timeline.workers, min(1.5, 300 / timeline.workers)))
+    def __init__(self, timeline: Timeline, length: float, width: int, height: int) -> None:
+        self.timeline, self.size = timeline, (width, height)
+        self.x = Scale(0, max(length, timeline.length) * 1.01, LEFT, width - 10)
+        self.pitch = max(height - TOP - AXIS, 1) / timeline.workers
         self.bottom = TOP + self.pitch * timeline.workers
-        self.thick = self.pitch * (0.8 if self.pitch > 4 else 1)
+        self.few = timeline.workers <= FEW_LANES
+        self.thick = min(self.pitch * (0.8 if self.pitch > 4 else 1), THICKEST)
+        self._drawn = Counter[int]()  # bars, by worker
 
-    def draw(self, caption: str) -> Markup:
-        every = int(-(-18 // self.pitch))
+    def draw(self) -> Markup:
+        workers = Scale(0, self.timeline.workers - 1, 0, 1).ticks(max(int(self.bottom // 22), 1), whole=True)
         names = [
-            text(LEFT - 6, TOP + worker * self.pitch + self.thick / 2 + 4, f"worker {worker}", "end")
-            for worker in range(0, self.timeline.workers, every)
+            text(LEFT - 5, self._top(worker) + self.thick / 2 + 4, f"{worker:.0f}", "end")
+            for worker in (range(self.timeline.workers) if self.pitch >= 14 else workers)
         ]
-        axis = charts.x_axis(self.x, self.bottom + 2, caption, whole=self.timeline.unit == "iterations")
+        title = text(0, 0, "worker", transform=f"translate(9 {(TOP + self.bottom) / 2:.0f}) rotate(-90)")
+        axis = charts.x_axis(self.x, self.bottom + 2, "", whole=self.timeline.unit == "iterations")
         spans = sorted(self._merged(), key=lambda span: span.phase != "compute")
-        return charts.svg(WIDTH, self.bottom + 38, h("defs", _HATCH), names, axis, map(self._span, spans))
+        return charts.svg(*self.size, h("defs", _HATCH), title, names, axis, map(self._span, spans))
 
     def mark(self, span: Span) -> Markup:
-        left, top = self.x(span.start), TOP + span.worker * self.pitch
-        return charts.svg(WIDTH, self.bottom + 38, box("now", left, top, self.x(span.stop) - left, self.thick))
+        left, top = self.x(span.start), self._top(span.worker)
+        return charts.svg(*self.size, box("now", left, top, self.x(span.stop) - left, max(self.thick, 2)))
+
+    def _top(self, worker: float) -> float:
+        return TOP + (worker + 0.5) * self.pitch - self.thick / 2
 
     def _merged(self) -> Iterator[Span]:
         """Where there are too many to draw, one whole tile's bar stands for several in a row."""
@@ -56,16 +76,22 @@ class LaneChart:
                 yield held.pop(span.worker)[0]
         yield from (span for span, _ in held.values())
 
+    def _colour(self, span: Span) -> str:
+        if self.few:
+            return COLOURS[span.tile % len(COLOURS)]
+        self._drawn[span.worker] += 1
+        return ORANGE if self.timeline.is_partial(span) else (BLUE, SKY)[self._drawn[span.worker] % 2]
+
     def _span(self, span: Span) -> Iterator[Markup]:
-        left, right, top, thick = self.x(span.start), self.x(span.stop), TOP + span.worker * self.pitch, self.thick
+        left, right, top, thick = self.x(span.start), self.x(span.stop), self._top(span.worker), self.thick
         times = f"{span.start:,.5g} to {span.stop:,.5g} {self.timeline.unit}"
         if span.phase == "compute":
             tip = f"Worker {span.worker}: tile {span.tile}, iterations {span.begin}–{span.end - 1}\n{times}"
-            kind, colour = "item" * (self.pitch > 4), COLOURS[span.tile % len(COLOURS)]
+            kind, colour = "item" if self.pitch > 4 else "", self._colour(span)
             yield box(
                 kind, left, top, right - left, thick, fill=colour, tip=tip, do=("_show_span", span.worker, span.start)
             )
-            if self.timeline.is_partial(span):
+            if self.few and self.timeline.is_partial(span):
                 yield box("", left, top, right - left, thick, fill="url(#gemmlab-hatch)", pointer_events="none")
             if thick > 12 and right - left > 9 * len(name := str(span.tile)) + 4:
                 yield text(
@@ -78,7 +104,7 @@ class LaneChart:
         tip, middle = f"Worker {span.worker} {_PHASES[span.phase]} tile {span.tile}\n{times}", top + thick / 2
         height = max(thick / 4, min(thick, 2)) if span.phase == "wait" else thick
         yield box("wait" if span.phase == "wait" else "store", left, middle - height / 2, right - left, height, tip=tip)
-        r = min(max(thick / 3, 2), 6)
+        r = min(max(thick / 3, 2 if self.few else 1), 6)
         shapes = {"add": [(0, -r), (r, 0), (0, r), (-r, 0)], "save": [(-r, -r * 0.8), (r, -r * 0.8), (0, r)]}
         if span.phase in shapes:
             points = " ".join(f"{right + dx:.1f},{middle + dy:.1f}" for dx, dy in shapes[span.phase])

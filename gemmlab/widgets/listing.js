@@ -1,8 +1,7 @@
 // A listing of any length: only the rows in sight are in the page.
 
 const ROW_PIXELS = 17;
-const TOKEN = /([vsa]\[\d+:\d+\]|%?[A-Za-z_]\w*|-?\b\d\w*)/;
-const KEYWORD = /^([xyz]mmword|[dq]?word|byte|ptr|offset|offen|off|z)$/;
+const KEYWORD = /^([xyz]mmword|[dq]?word|byte|ptr|offset|offen|off|z|lsl|sc[01]|nt|glc|slc)$/;
 
 function span(className, textContent, data = {}) {
   const element = Object.assign(document.createElement("span"), { className, textContent });
@@ -10,8 +9,8 @@ function span(className, textContent, data = {}) {
   return element;
 }
 
-function operands(text, { homes }) {
-  return text.split(TOKEN).map((token, index) => {
+function operands(text, { homes, tokens }) {
+  return text.split(tokens).map((token, index) => {
     if (index % 2 === 0 || KEYWORD.test(token)) return token;
     if (/^-?\d/.test(token)) return span("number", token);
     const home = Object.hasOwn(homes, token) ? { tip: `${token}: ${homes[token]}` } : {};
@@ -24,7 +23,8 @@ function listing(box, model) {
   let data, marks, visible, marked, folded, jump;
 
   function line(number) {
-    const [kind, depth, op, text, note, guard, sign] = data.rows[number];
+    const [kind, depth, op, text, note, guard] = data.rows[number];
+    const sign = data.signs[number];
     const row = document.createElement("div");
     row.className = `row ${kind}`;
     row.classList.toggle("marked", marked.has(number));
@@ -34,16 +34,20 @@ function listing(box, model) {
     const help = Object.hasOwn(data.help, op) ? { tip: `${op}\n${data.help[op]}` } : {};
     if (kind === "section") {
       row.dataset.do = JSON.stringify(["_toggle", number]);
-      body.append(`${"  ".repeat(Math.max(depth - 1, 0))}${folded.has(number) ? "▸" : "▾"} ${op} `, span("forks", text));
+      body.append(`${" ".repeat(Math.max(depth - 1, 0))}${folded.has(number) ? "▸" : "▾"} ${op} `, span("forks", text));
     } else if (kind === "instruction") {
-      body.append("    ", ...operands(guard && `@${guard} `, data), span("op", op, help));
-      body.append(" ".repeat(Math.max(1, 14 - op.length - (guard ? guard.length + 2 : 0))), ...operands(text, data));
+      body.append("  ", ...operands(guard && `@${guard} `, data), span("op", op, help));
+      body.append(" ".repeat(Math.max(1, 12 - op.length - (guard ? guard.length + 2 : 0))), ...operands(text, data));
     } else if (kind === "label") {
-      body.append("  ", ...operands(op, data), ":");
+      body.append(...operands(op, data), ":");
     } else {
-      body.append("  ", op);
+      body.append(op);
     }
     row.append(span("gutter", sign ?? number), body, span("remark", note && `${kind === "comment" ? "" : "  "}// ${note}`));
+    row.onmouseenter = () => {
+      const isCut = row.lastChild.getBoundingClientRect().right > box.getBoundingClientRect().right;
+      row.dataset.tip = isCut ? `${body.textContent.trim().replace(/ +/g, " ")}\n${note}`.trim() : "";
+    };
     return row;
   }
 
@@ -59,13 +63,16 @@ function listing(box, model) {
     if (jump === marks.jump || !box.clientHeight) return;
     jump = marks.jump;
     const at = visible.findIndex((number) => number >= marks.at);
-    box.scrollTop = (at - marks.lead) * ROW_PIXELS;
+    box.scrollTop = (at - Math.min(marks.lead, Math.floor(box.clientHeight / ROW_PIXELS) - 2)) * ROW_PIXELS;
     draw();
   }
 
   let text;
   function update() {
-    if (text !== model.get("_rows")) data = JSON.parse((text = model.get("_rows")));
+    if (text !== model.get("_rows")) {
+      data = JSON.parse((text = model.get("_rows")));
+      data.tokens = new RegExp(`(${data.name}|-?\\b\\d\\w*)`);
+    }
     marks = JSON.parse(model.get("_marks"));
     [marked, folded, visible] = [new Set(marks.marked), new Map(marks.folded), []];
     for (let number = 0; number < data.rows.length; number = folded.get(number) ?? number + 1) visible.push(number);

@@ -1,66 +1,95 @@
 """Where a reader is in a listing or a diff: what is folded, what is highlighted, and what to scroll to."""
 
 import json
+from collections.abc import Callable
+from typing import NamedTuple
 
 from gemmlab.analysis.naming import plural
 from gemmlab.errors import InputError, unknown
-from gemmlab.inspection.diff import Change
+from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.opcodes import explain
 from gemmlab.inspection.reading import Reading, Row
+from gemmlab.inspection.registers import NAME
 from gemmlab.inspection.timeline import Visit
 
-CONTEXT = 6  # rows kept in sight above a match
+CONTEXT = 3  # rows kept in sight above a match
+# Each kind of query: how it is captioned, and what answers it.
+_KINDS: dict[str, tuple[str, Callable[[Reading, str], list[int]]]] = {
+    "search": ("“{}”", Reading.search),
+    "uses": ("Uses of {}", Reading.uses),
+    "fork": ("Shaped by {}", Reading.shaped_by),
+    "section": ("Headings of {}", Reading.sections),
+}
+
+
+class Query(NamedTuple):
+    kind: str = "search"
+    text: str = ""
 
 
 class Cursor:
+    """A query stays in force when another listing or a diff is shown."""
+
     def __init__(self) -> None:
-        self._showing: object = self
-        self._jumps = 0
-        self.show(None, None)
+        self.query, self._jumps = Query(), 0
+        self._load(None)
 
-    def show(self, reading: Reading | None, changes: list[Change] | None) -> None:
-        if self._showing == (showing := (reading, id(changes))):
-            return
-        self._showing, self._changes = showing, changes
-        self.rows: list[Row] = [change.row for change in changes] if changes else reading.rows if reading else []
-        self.ends = reading.ends if reading and not changes else {}
+    def show(self, code: Reading | Comparison | None) -> None:
+        if code is not self._code:
+            self._load(code)
+
+    def _load(self, code: Reading | Comparison | None) -> None:
+        self._code = code
+        self.rows: list[Row] = code.rows if code else []
+        self.ends = code.ends if code else {}
+        self.signs = code.signs if isinstance(code, Comparison) else []
         self.folded: set[int] = set()
-        help_ = {
-            op: text for op in {row.op for row in self.rows if row.kind == "instruction"} if (text := explain(op).help)
+        opcodes = {row.op for row in self.rows if row.kind == "instruction"}
+        data = {
+            "rows": self.rows,
+            "signs": "".join(self.signs),
+            "help": {op: explain(op).help for op in opcodes if explain(op).help},
+            "homes": code.homes if code else {},
+            "name": NAME,
         }
-        rows = [(*row, sign) for sign, row in changes] if changes else self.rows
-        self.rows_json = json.dumps(
-            {"rows": rows, "help": help_, "homes": reading.homes if reading else {}}, separators=(",", ":")
-        )
-        self.mark("", [])
-        self._go(reading.opening if reading else 0, lead=0)
-        if changes:
-            signs = [change.sign for change in changes]
-            self.stops = [n for n, sign in enumerate(signs) if sign != " " and (not n or signs[n - 1] == " ")]
-            self.summary = f"{signs.count('+'):,} added, {signs.count('-'):,} removed against the baseline"
-            self._go(next((n for n in self.stops if self.rows[n].kind == "instruction"), 0))
+        self.rows_json = json.dumps(data, separators=(",", ":"))
+        self._go(code.opening if code else 0, lead=CONTEXT if self.signs else 0)
+        self.ask(self.query, jump=self.query.kind != "uses")
 
-    def mark(self, what: str, rows: list[int], *, jump: bool = True) -> None:
-        self.marked, self.current, self.item = rows, list[int](), -1
+    def ask(self, query: Query, *, jump: bool = True) -> None:
+        """Highlight the rows that answer a query. One with no text clears the highlights."""
+        self.query, (caption, answer) = query, _KINDS[query.kind]
+        if self._code and query.text:
+            self._mark(caption.format(query.text), self._code.find(lambda reading: answer(reading, query.text)))
+            if self.marked and jump:
+                self._go(next((row for row in self.stops if row >= self.at), self.marked[0]))
+            return
+        self._mark("", [])
+        self.summary = plural(len(self.rows), "line") if self.rows else ""
+        if self.signs:
+            self.stops = _firsts([number for number, sign in enumerate(self.signs) if sign != " "])
+            counts = f"{self.signs.count('+'):,} added, {self.signs.count('-'):,} removed"
+            self.summary = counts if self.stops else "The same as the baseline"
+
+    def _mark(self, what: str, rows: list[int]) -> None:
+        self.marked, self.stops, self.current, self.item = rows, _firsts(rows), list[int](), -1
         self.visited: Visit | None = None
-        self.fork = what.removeprefix("shaped by ") if what.startswith("shaped by ") else None
-        self.stops = [row for row, before in zip(rows, [-2, *rows], strict=False) if row != before + 1]
-        self.summary = (
-            f"{what}: {plural(len(rows), 'line')}" if what else (self.rows and plural(len(self.rows), "line")) or ""
-        )
-        if rows and jump:
-            self._go(next((row for row in self.stops if row >= self.at), rows[0]))
+        self.summary = f"{what}: {plural(len(rows), 'line')}"
 
     def visit(self, visit: Visit, item: int) -> None:
         rows = [row for section in visit.sections for row in range(section, self.ends[section])]
-        self.mark(f"run by worker {visit.item.worker} for its item {item}", rows, jump=False)
+        self.query = Query()
+        self._mark(f"Run by worker {visit.item.worker}, item {item}", rows)
         self.visited, self.item, self.current = visit, item, visit.branches
         self.stops = visit.sections
         # An outline of the sections, with only the close open, fits in the box.
         loops = {max(row for row in self.ends if row < at < self.ends[row]) for at in visit.sections}
         inner = {row for row in self.ends for loop in loops if loop < row < self.ends[loop]}
         self.folded = {row for row in inner if not any(row < branch < self.ends[row] for branch in visit.branches)}
-        self._go(visit.branches[0], lead=17) if visit.branches else self._go(min(visit.sections, default=0))
+        if visit.branches:
+            self._go(visit.branches[0], lead=17)
+        else:
+            self._go(min(visit.sections, default=0))
 
     def advance(self, step: int) -> None:
         if self.stops:
@@ -88,3 +117,8 @@ class Cursor:
     def _go(self, row: int, lead: int = CONTEXT) -> None:
         self.at, self._lead, self._jumps = row, lead, self._jumps + 1
         self.folded = {first for first in self.folded if not first < row < self.ends[first]}
+
+
+def _firsts(rows: list[int]) -> list[int]:
+    """The first of each run of neighbours."""
+    return [row for row, before in zip(rows, [-2, *rows], strict=False) if row != before + 1]

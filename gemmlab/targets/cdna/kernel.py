@@ -73,7 +73,6 @@ class CdnaKernel(Kernel):
         return out
 
     def _trace(self, dynamic: bool) -> "pd.DataFrame":
-        self.require_runnable()
         buffers, rows = self.buffers(), np.zeros(trace_shape(self.schedule), np.int64)
         for matrix in "ab":
             randomise(buffers[matrix], np.random.default_rng(0))
@@ -84,6 +83,10 @@ class CdnaKernel(Kernel):
         """Flat memory for A, B and D. It is NaN, so that whatever is wrongly read or left unwritten shows."""
         kind = numpy_type(self.problem.dtype)
         return {matrix: np.full(max(stored_elements(self.problem, matrix), 1), np.nan, kind) for matrix in "abd"}
+
+    def require_traceable(self) -> None:
+        super().require_traceable()
+        self.require_runnable()
 
     def require_runnable(self) -> None:
         """Refuse at once what would take the emulator minutes."""
