@@ -2,18 +2,17 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gemmlab.errors import KernelError, MachineError
+from gemmlab.errors import MachineError
 from gemmlab.export.cpu import name_flag, shared_name
 from gemmlab.machine import permitted_cores
 from gemmlab.targets.cpu import host
 from gemmlab.targets.cpu.assemble import OLDEST_MACOS
-from gemmlab.targets.toolchain import find_zig, temporary_folder
+from gemmlab.targets.toolchain import find_zig, run, temporary_folder
 
 OLDEST_GLIBC = "2.17"  # the first for 64-bit Arm
 
@@ -56,9 +55,4 @@ def _link(zig: str, units: Sequence[str], product: str, triple: str) -> list[str
 def _run(folder: str, command: Sequence[str]) -> None:
     """Zig's caches go with the folder, so that an export needs no home directory and leaves nothing in it."""
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), os.path.join(folder, "cache"))
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | caches, capture_output=True, stdin=subprocess.DEVNULL, check=False
-    )
-    if done.returncode:
-        complaint = done.stderr.decode(errors="replace").splitlines()[:6]
-        raise KernelError("\n".join(["The library does not build:", *complaint]))
+    run(command, folder, refusal="The library does not build:", env=os.environ | caches)

@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -56,23 +56,31 @@ def build(commands: Iterable[Sequence[str]], source_name: str, source: str, prod
     with temporary_folder() as folder:
         Path(folder, source_name).write_text(source, encoding="utf-8", errors="replace")
         for command in commands:
-            _run(command, folder)
+            run(command, folder)
         return Path(folder, product_name).read_bytes()
 
 
-def _run(command: Sequence[str], folder: str) -> None:
+def run(
+    command: Sequence[str],
+    folder: str,
+    *,
+    refusal: str = "The listing does not assemble:",
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """Run a tool in a `temporary_folder`, and return what it prints. It tells the machine's faults from the text's."""
     tool = Path(command[0]).name
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, stdin=subprocess.DEVNULL, check=False)
     except OSError as error:
-        raise MachineError(f"Cannot run the assembler {command[0]}: {error.strerror}.") from error
+        raise MachineError(f"Cannot run {command[0]}: {error.strerror}.") from error
+    said = (done.stderr + done.stdout).decode(errors="replace")
     if not done.returncode:
-        return
+        return said
     # Tools report a full disk in many ways, or just crash. So we try a write of our own, which raises OSError.
     Path(folder, "room").write_bytes(bytes(ROOM_BYTES))
     if -done.returncode in STOPPED_FROM_OUTSIDE:
-        raise MachineError(f"The assembler {tool} was killed from outside ({signal.Signals(-done.returncode).name}).")
-    complaint = done.stderr.decode(errors="replace").splitlines()[:6]
+        raise MachineError(f"{tool} was killed from outside ({signal.Signals(-done.returncode).name}).")
+    complaint = said.splitlines()[:6]
     if done.returncode == NOT_STARTED or (complaint and _SHORTAGE.search(complaint[0])):
-        raise MachineError(f"The assembler {tool} cannot work on this machine: {' '.join(complaint[:1])}")
-    raise KernelError("\n".join(["The listing does not assemble:", *complaint]))
+        raise MachineError(f"{tool} cannot work on this machine: {' '.join(complaint[:1])}")
+    raise KernelError("\n".join([refusal, *complaint]))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import traitlets
 
+from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.naming import plural
-from gemmlab.errors import GemmlabError, InputError, unknown
+from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
 from gemmlab.inspection import gauges, timeline
 from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.opcodes import explain
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 MODES = ("no loop", "even shares", "shared first", "whole first", "queue", "hybrid")
 OPCODES_IN_LAB, OPCODES_ALONE = 5, 14
+PICTURED_LINES = 24
 _TIMELINE = "_specimen", "_shown_trace", "_longest_trace"
 
 
@@ -212,6 +214,12 @@ class AssemblyInspector(LinkedView):
             self._own, self.mode = choice, None
         if self._looked_at != (looked_at := (self._own.candidate, self._own.source, self.selection.problem)):
             self._looked_at, self._traces = looked_at, []
+
+    @action
+    def _show_uses_from(self, row: int, name: str) -> None:
+        """The next match is then the one after the row that was clicked."""
+        self.show_uses(name)
+        self._cursor.at = row
 
     @action
     def _show_section(self, name: str | None) -> None:
@@ -407,8 +415,22 @@ class AssemblyInspector(LinkedView):
     def _figure(self) -> "Figure | None":
         if not (specimen := self._specimen):
             return None
-        busy, axis = self._caption(specimen)
-        return pictures.timeline(self._shown_trace or specimen.planned, f"{axis}. {busy}.")
+        try:
+            busy, axis = self._caption(specimen)
+            figure = pictures.timeline(self._shown_trace or specimen.planned, f"{axis}. {busy}.")
+        except UnsupportedError:  # there are too many work items to plan
+            figure = canvas.new_figure(8, 0.4, "Assembly")
+        return _with_text_below(figure, self._cursor.excerpt(PICTURED_LINES))
+
+
+def _with_text_below(figure: "Figure", lines: list[str]) -> "Figure":
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+    inches = 0.135 * len(lines) + 0.1
+    figure.set_figheight(height := figure.get_figheight() + inches)
+    figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, inches / height, 1, 1 - inches / height)))
+    figure.text(0.01, inches / height, "\n".join(lines), family="monospace", fontsize=8, va="top", parse_math=False)
+    return figure
 
 
 def _options(prompt: str, names: list[str]) -> dict[str | None, str]:

@@ -9,12 +9,12 @@ function span(className, textContent, data = {}) {
   return element;
 }
 
-function operands(text, { homes, tokens }) {
+function operands(text, { homes, tokens }, number) {
   return text.split(tokens).map((token, index) => {
     if (index % 2 === 0 || KEYWORD.test(token)) return token;
     if (/^-?\d/.test(token)) return span("number", token);
     const home = Object.hasOwn(homes, token) ? { tip: `${token}: ${homes[token]}` } : {};
-    return span("name", token, { do: JSON.stringify(["show_uses", token]), ...home });
+    return span("name", token, { do: JSON.stringify(["_show_uses_from", number, token]), ...home });
   });
 }
 
@@ -36,10 +36,10 @@ function listing(box, model) {
       row.dataset.do = JSON.stringify(["_toggle", number]);
       body.append(`${" ".repeat(Math.max(depth - 1, 0))}${folded.has(number) ? "▸" : "▾"} ${op} `, span("forks", text));
     } else if (kind === "instruction") {
-      body.append("  ", ...operands(guard && `@${guard} `, data), span("op", op, help));
-      body.append(" ".repeat(Math.max(1, 12 - op.length - (guard ? guard.length + 2 : 0))), ...operands(text, data));
+      body.append("  ", ...operands(guard && `@${guard} `, data, number), span("op", op, help));
+      body.append(" ".repeat(Math.max(1, 12 - op.length - (guard ? guard.length + 2 : 0))), ...operands(text, data, number));
     } else if (kind === "label") {
-      body.append(...operands(op, data), ":");
+      body.append(...operands(op, data, number), ":");
     } else {
       body.append(op);
     }

@@ -109,6 +109,15 @@ class Cursor:
         self.folded = self.folded | rows if folded else self.folded - rows
         self._jumps += 1
 
+    def excerpt(self, count: int) -> list[str]:
+        """The rows from the reader's place on, as plain text."""
+        first, lines = max(self.at - self._lead, 0), []
+        for number, row in enumerate(self.rows[first : first + count], first):
+            code = f"    {row}" if row.kind == "instruction" else str(row)
+            remark = f"  // {row.note}" if row.note else ""
+            lines.append(f"{self.signs[number] if self.signs else number:>5} {code}{remark}"[:115])
+        return lines
+
     def marks_json(self) -> str:
         place = {"at": self.at, "lead": self._lead, "jump": self._jumps}
         folded = [(row, self.ends[row]) for row in sorted(self.folded)]

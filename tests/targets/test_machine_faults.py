@@ -69,7 +69,7 @@ def python(script):
 @pytest.mark.parametrize(
     ("command", "kind", "words"),
     [
-        (["no-such-assembler"], MachineError, "Cannot run the assembler no-such-assembler"),
+        (["no-such-assembler"], MachineError, "Cannot run no-such-assembler"),
         (python("import os; os.kill(os.getpid(), 9)"), MachineError, "killed from outside"),
         (python("raise SystemExit('LLVM ERROR: out of memory')"), MachineError, "out of memory"),
         (python("raise SystemExit('kernel.S:3: invalid mnemonic')"), KernelError, "does not assemble"),

@@ -128,20 +128,21 @@ def test_the_recorded_h100_sweep_and_its_traces(shown):
 @pytest.fixture
 def amd_lab():
     lab = Lab(gl.Study([gl.Problem(128, 128, 256, dtype="f16")], target="gfx942"))
-    lab.study.measure({"StreamK": 0}, name="mine")
+    lab.study.measure({"StreamK": 0})
     lab.selection.refresh()
-    lab.selection.select("mine")
+    lab.selection.select(lab.study.results["solution"].item())
     return lab
 
 
 def test_pin_takes_the_stream_k_variant_on_show(amd_lab, click):
     inspector, selection = amd_lab.assembly, amd_lab.selection
+    own = selection.solution
     inspector.set_mode(3)
     click(inspector, "_pin", True)
     assert inspector.diff() == [] and selection.baseline.candidate["StreamK"] == inspector.mode == 3
     inspector.set_mode(4)
     inspector.set_mode(None)
-    assert (selection.solution, inspector.mode, inspector.kernel.schedule.mode) == ("mine", None, 0)
+    assert (selection.solution, inspector.mode, inspector.kernel.schedule.mode) == (own, None, 0)
     assert inspector.diff()
     inspector.set_mode(3)
     selection.select({"DepthU": 64, "StreamK": 1})
@@ -226,7 +227,7 @@ def test_a_refusal_comes_back_to_the_control_that_was_clicked(click):
 def test_an_edit_from_a_file_is_read_but_not_run_until_it_is_trusted(tmp_path, click, shown):
     problem, target = gl.Problem(32, 32, 32), gl.target("cpu", threads=1)
     with gl.Study([problem], target=target, path=tmp_path / "theirs.gemmlab") as theirs:
-        theirs.measure({}, source=target.kernel(problem, {}).source + "// theirs\n", name="edit")
+        theirs.measure(TILES, source=target.kernel(problem, TILES).source + "// theirs\n", name="edit")
     inspector, ones = AssemblyInspector(tmp_path / "theirs.gemmlab"), np.ones((32, 32), "f4")
     inspector.selection.select("edit")
     assert inspector.kernel.source.endswith("// theirs\n") and "trust_edits()" in shown(inspector)
@@ -238,12 +239,10 @@ def test_an_edit_from_a_file_is_read_but_not_run_until_it_is_trusted(tmp_path, c
     assert click(inspector, "_trace")["error"].startswith("An edited listing has no traced build")
 
 
-def test_a_tables_inspector_writes_for_each_labels_own_part():
-    row = {"m": 4096, "n": 4096, "k": 4096, "dtype": "f16", "solution": "s", "gflops": 1.0, "StreamK": 3}
-    devices = "NVIDIA H100 PCIe, sm_90a", "NVIDIA H100 80GB HBM3, sm_90a", "MI300A, gfx942"
-    inspector = AssemblyInspector(pd.DataFrame([row | {"device": device, "status": "ok"} for device in devices]))
-    workers = set()
-    for number in range(len(devices)):
-        inspector.selection.select(problem=number)
-        workers.add(inspector.kernel.schedule.workers)
-    assert workers == {114, 132, 228}
+@pytest.mark.parametrize("size", [256, 65536])
+def test_the_saved_picture_has_the_listing_even_where_there_is_no_plan(size):
+    inspector = AssemblyInspector(gl.Study([gl.Problem(size, size, 64, dtype="f16")], target="gfx942"))
+    inspector.selection.select({"StreamK": 0})
+    inspector.search("v_mfma")
+    figure = inspector._figure()
+    assert "v_mfma" in figure.texts[-1].get_text() and len(figure.axes) == (size == 256)

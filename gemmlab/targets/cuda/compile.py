@@ -5,7 +5,6 @@ import importlib.util
 import os
 import re
 import shutil
-import subprocess
 import warnings
 from functools import cache
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from gemmlab.errors import KernelError, MachineError, UnsupportedError
 from gemmlab.targets.cuda import driver
 from gemmlab.targets.object_files import code_bytes
-from gemmlab.targets.toolchain import temporary_folder
+from gemmlab.targets.toolchain import run, temporary_folder
 
 TOO_OLD = re.compile(r"Unsupported \.(version|target).*|Value 'sm_\w+' is not defined for option.*")  # in ptxas's words
 
@@ -60,7 +59,7 @@ def compile_ptx(source: str, arch: str, ordinal: int | None) -> Cubin | None:
 def _compile_with(ptxas: str, source: str, arch: str) -> Cubin:
     with temporary_folder() as folder:
         Path(folder, "kernel.ptx").write_text(source, encoding="ascii", errors="replace")
-        report = _run([ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"], folder, "assemble")
+        report = run([ptxas, "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"], folder)
         return Cubin(Path(folder, "kernel.cubin").read_bytes(), report)
 
 
@@ -94,12 +93,4 @@ def disassemble(cubin: bytes | None) -> str:
         raise UnsupportedError("SASS needs ptxas and nvdisasm: pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm.")
     with temporary_folder() as folder:
         Path(folder, "kernel.cubin").write_bytes(cubin)
-        return _run([nvdisasm, "--print-code", "kernel.cubin"], folder, "disassemble")
-
-
-def _run(command: list[str], folder: str, verb: str) -> str:
-    done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    said = (done.stdout + done.stderr).decode(errors="replace")
-    if done.returncode:
-        raise KernelError("\n".join([f"The listing does not {verb}:", *said.splitlines()[:6]]))
-    return said
+        return run([nvdisasm, "--print-code", "kernel.cubin"], folder, refusal="The listing does not disassemble:")
