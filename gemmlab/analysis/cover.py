@@ -7,7 +7,7 @@ import pandas as pd
 
 from gemmlab.analysis.matching import call_counts
 from gemmlab.analysis.naming import plural
-from gemmlab.analysis.scores import IDENTITY, Floats, Ints, noted, places, score, whole
+from gemmlab.analysis.scores import IDENTITY, Floats, Ints, Scores, noted, places, score, whole
 from gemmlab.errors import InputError
 
 _TIE = 1e-12
@@ -22,7 +22,12 @@ def cover(table: pd.DataFrame, kernels: int = 4, *, calls: pd.DataFrame | None =
     solves it. The choice minimises the mean regret, weighted by each problem's total time if call counts are known.
     `attrs` holds the `kernels`, that mean as `regret`, and whether the choice is proven `optimal`.
     """
-    count, scores = whole("kernels", kernels), score(table)
+    return cover_of(score(table), whole("kernels", kernels), calls)[0]
+
+
+def cover_of(scores: Scores, count: int, calls: pd.DataFrame | None = None) -> tuple[pd.DataFrame, Ints]:
+    """The cover, and the entry that serves each problem or -1."""
+    table = scores.table
     solved = np.flatnonzero(scores.winner >= 0)
     if not len(solved):
         raise InputError("No row of the table has a valid timing, so there are no kernels to choose from.")
@@ -58,7 +63,8 @@ def cover(table: pd.DataFrame, kernels: int = 4, *, calls: pd.DataFrame | None =
     ]
     regret = float(np.average(result["regret"], weights=weights[solved]))
     names = list(result["solution"].value_counts().index)
-    return noted(result, notes, kernels=names, regret=regret, optimal=proven, weighted=counts is not None)
+    facts = {"kernels": names, "regret": regret, "optimal": proven, "weighted": counts is not None}
+    return noted(result, notes, **facts), scores.leaders(chosen)
 
 
 class _Worth:

@@ -1,7 +1,7 @@
 """`read_bench`: benchmark files of any known format, as one results table."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ from gemmlab.formats.assemble import assemble, combine
 from gemmlab.formats.detect import detect, known_formats
 from gemmlab.formats.report import Report, attach, warn_of
 from gemmlab.formats.source import Options, Source
-from gemmlab.formats.text import name_of, open_text, path_of
+from gemmlab.formats.text import name_of, open_text, path_of, size_of
 
 
 def read_bench(
@@ -30,11 +30,28 @@ def read_bench(
     `{"dtype": "f16", "device": "MI300X"}`. Lines that cannot be used give a warning, and are in `attrs["unused"]`.
     """
     options = Options(columns, unit, row_major, decimal, {} if defaults is None else defaults)
+    table, reports = read_files(sources, options)
+    warn_of(table, reports)
+    return table
+
+
+def read_files(
+    sources: Sequence[Any], options: Options, watch: Callable[[float], None] = lambda share: None
+) -> tuple[pd.DataFrame, list[Report]]:
+    """The table and each file's report, without a warning. `watch` hears what share has been read, and may raise."""
+    files = list(_files(sources))
+    total, done = sum(size_of(source) for source, _ in files), 0
+
+    def count(taken: int) -> None:
+        nonlocal done
+        done += taken
+        watch(done / max(total, done, 1))
+
     tables, reports = [], []
-    for source, named in _files(sources):
+    for source, named in files:
         reports.append(report := Report(name_of(source)))
         try:
-            tables.append((report.file, _read(source, report, options)))
+            tables.append((report.file, _read(source, report, options, count)))
         except FormatError as error:
             if named:
                 raise
@@ -44,9 +61,7 @@ def read_bench(
     if not tables:
         reasons = "".join(f"\n  {report.unused[0]}" for report in reports[:10])
         raise FormatError(f"Found no benchmark file in {', '.join(map(str, sources))}.{reasons}\n{known_formats()}")
-    table = attach(combine(tables, {name for report in reports for name in report.readings}), reports)
-    warn_of(table, reports)
-    return table
+    return attach(combine(tables, {name for report in reports for name in report.readings}), reports), reports
 
 
 def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
@@ -66,8 +81,8 @@ def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
             yield source, True
 
 
-def _read(file: Any, report: Report, options: Options) -> pd.DataFrame:
-    with open_text(file) as stream:
+def _read(file: Any, report: Report, options: Options, count: Callable[[int], None]) -> pd.DataFrame:
+    with open_text(file, count=count) as stream:
         source = Source(stream, report, options)
         table = assemble(detect(source).read(source), options.defaults, report)
     if table.empty and not report.overhead:

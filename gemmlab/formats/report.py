@@ -72,6 +72,7 @@ def attach(table: pd.DataFrame, reports: Sequence[Report]) -> pd.DataFrame:
         "unused": _Shared(each for report in reports for each in sorted(report.unused, key=lambda u: u.line or 0)),
         "unused_count": sum(report.unused_count for report in reports),
         "notes": _Shared(note for report in reports for note in report.notes),
+        "warnings": _Shared(note for report in reports for note, warn in report.notes.items() if warn),
         "versions": _Shared(dict.fromkeys(pair for report in reports for pair in report.versions.items())),
         "overhead": _Shared(record for report in reports for record in report.overhead),
     }

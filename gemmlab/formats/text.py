@@ -7,7 +7,7 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -58,9 +58,22 @@ def path_of(path: Any) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def size_of(source: Any) -> int:
+    """The bytes of a file on disk or in memory, and 0 for anything else."""
+    if isinstance(source, io.BytesIO):
+        return source.getbuffer().nbytes
+    is_path = isinstance(source, str | os.PathLike)
+    return os.path.getsize(path_of(source)) if is_path and os.path.isfile(path_of(source)) else 0
+
+
 @contextmanager
-def open_text(source: Any, *, newline: str | None = None) -> Iterator[IO[str]]:
-    """A path or a file object as decoded text. The caller's file object stays open."""
+def open_text(
+    source: Any, *, newline: str | None = None, count: Callable[[int], None] | None = None
+) -> Iterator[IO[str]]:
+    """A path or a file object as decoded text. The caller's file object stays open.
+
+    `count` is called with the length of each piece that is taken from the file.
+    """
     name = name_of(source)
     try:
         with ExitStack() as stack:
@@ -68,7 +81,7 @@ def open_text(source: Any, *, newline: str | None = None) -> Iterator[IO[str]]:
                 source = stack.enter_context(open(path_of(source), "rb"))
             elif not hasattr(source, "read"):
                 raise InputError(f"Expected a path or an open file, got {type(source).__name__}.")
-            stream = _Bytes(source)
+            stream = _Bytes(source, count=count)
             if stream.head.startswith(b"\x1f\x8b"):
                 # Unpacking is much faster than parsing, so a bomb is refused before its first line is read.
                 stream = _Bytes(_Unpacked(stream, name), ahead=2 * _SMALL)
@@ -138,8 +151,8 @@ def _encoding(head: bytes, name: str) -> str:
 class _Bytes(io.RawIOBase):
     """Any readable object as bytes, with its first few on view."""
 
-    def __init__(self, file: Any, ahead: int = _HEAD) -> None:
-        self._file = file
+    def __init__(self, file: Any, ahead: int = _HEAD, count: Callable[[int], None] | None = None) -> None:
+        self._file, self._count = file, count
         self.taken = 0  # bytes that were passed on
         self._pending = self._take(ahead)
         self.head = self._pending[:_HEAD]
@@ -156,6 +169,8 @@ class _Bytes(io.RawIOBase):
         size = min(len(buffer), len(data))
         buffer[:size], self._pending = data[:size], data[size:]
         self.taken += size
+        if self._count:
+            self._count(size)
         return size
 
 

@@ -2,13 +2,17 @@
 
 import operator
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.scores import floats
+from gemmlab.analysis.compare import compare
+from gemmlab.analysis.matching import match
+from gemmlab.analysis.scores import IDENTITY, Flags, any_in, floats, score
 from gemmlab.errors import InputError, unknown
+from gemmlab.table import COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE, parameter_columns
 
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "==": operator.eq,
@@ -16,18 +20,58 @@ _TESTS: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 
 
+class Condition(NamedTuple):
+    column: str
+    test: str
+    value: str
+
+
 def filtered(table: pd.DataFrame, text: str) -> pd.DataFrame:
     """The rows that meet every condition, as in "m >= 1024, dtype = f16, solution ~ MT128". ~ means contains."""
-    for condition in filter(None, map(str.strip, text.split(","))):
-        if not (parts := re.fullmatch(rf"(.+?)\s*({'|'.join(_TESTS)}|~)\s*(.+)", condition)):
-            raise InputError(f"Cannot read the filter {condition!r}. Write such as: m >= 1024, solution ~ MT128")
-        name, test, wanted = parts.groups()
-        if name not in table:
-            raise InputError(unknown("column", name, map(str, table.columns)))
-        table = table[_meets(table, name, test, wanted)]
+    table = table[_meet(table, _conditions(text))]
     if table.empty:
         raise InputError(f"No row passes the filter {text!r}.")
     return table
+
+
+def filtered_comparison(before: pd.DataFrame, after: pd.DataFrame, text: str, ignore: Sequence[str]) -> pd.DataFrame:
+    """`gl.compare` under a filter. Conditions on the kernels narrow both tables, and the others only choose sizes.
+
+    So a size keeps its verdict under a condition on speed, which would otherwise take another part of each table.
+    """
+    if not (conditions := _conditions(text)):
+        return compare(before, after, ignore=ignore)
+    of_kernels = {*IDENTITY, KERNEL_NAME, *COST_COLUMNS, *DERIVED_COLUMNS, *parameter_columns(after)} & set(before)
+    narrowing = [each for each in conditions if each.column in of_kernels]
+    of_files = [each for each in conditions if each.column == SOURCE_FILE]
+    old, new = score(before[_meet(before, narrowing)]), score(after[_meet(after, narrowing + of_files)])
+
+    stays = any_in(new.row_problem, _meet(new.table, conditions))
+    known_before = [each for each in conditions if each.column in before and each not in of_files]
+    stayed = any_in(old.row_problem, _meet(old.table, known_before))  # decides for a size that has no partner
+    pairs = match(old.problems, new.problems, ignore)[0]
+    stayed[pairs["left"]] = False
+    stayed[pairs["left"][stays[pairs["right"]]]] = True
+    return compare(old.table[stayed[old.row_problem]], new.table[stays[new.row_problem]], ignore=ignore)
+
+
+def _conditions(text: str) -> list[Condition]:
+    """A value that has a comma in it stands in double quotes."""
+    conditions = []
+    for piece in filter(None, map(str.strip, re.findall(r'(?:"[^"]*"|[^,])+', text))):
+        if not (parts := re.fullmatch(rf"(.+?)\s*({'|'.join(_TESTS)}|~)\s*(.+)", piece)):
+            raise InputError(f"Cannot read the filter {piece!r}. Write such as: m >= 1024, solution ~ MT128")
+        conditions.append(Condition(parts[1], parts[2], parts[3].strip('"')))
+    return conditions
+
+
+def _meet(table: pd.DataFrame, conditions: Sequence[Condition]) -> Flags:
+    met = np.ones(len(table), dtype=bool)
+    for condition in conditions:
+        if condition.column not in table:
+            raise InputError(unknown("column", condition.column, map(str, table.columns)))
+        met &= np.asarray(_meets(table, *condition), dtype=bool)
+    return met
 
 
 def _meets(table: pd.DataFrame, name: str, test: str, wanted: str) -> Any:

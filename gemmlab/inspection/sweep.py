@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis import naming
-from gemmlab.analysis.cover import cover
-from gemmlab.analysis.pareto import undominated
+from gemmlab.analysis.cover import cover_of
+from gemmlab.analysis.pareto import default_cost, undominated
 from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
@@ -21,6 +21,8 @@ from gemmlab.table import (
     DERIVED_COLUMNS,
     FIRST_CHOICE,
     SOLUTION_INDEX,
+    disturbed_rows,
+    impossible_rows,
     parameter_columns,
     problem_of,
     reading_columns,
@@ -38,14 +40,21 @@ class Front(NamedTuple):
     x: Floats
     y: Floats
     on_front: Flags
+    spread: Floats
+    disturbed: Flags
 
 
 class Regrets(NamedTuple):
-    kernels: list[str]  # the chosen ones, then the others from the least mean regret on
+    kernels: list[str]  # the chosen ones from the most sizes on, then the others from the least mean regret on
     chosen: int
     regret: Floats  # problems by kernels; NaN without a valid timing
-    mean: float  # of the chosen ones together
-    optimal: bool
+    serving: Ints  # each problem's place among the chosen kernels, or -1
+    cover: pd.DataFrame  # what `gl.cover` gives
+
+
+def _values(column: pd.Series) -> list[Any]:
+    """A column of plain whole numbers, as most are, needs no conversion."""
+    return column.tolist() if column.dtype in (np.int32, np.int64) else list(map(cell_value, column.tolist()))
 
 
 class Sweep:
@@ -65,6 +74,7 @@ class Sweep:
         self.parameters = parameter_columns(table)
         self._edges = np.searchsorted(self.scores.problem, np.arange(len(self.problems) + 1))
         self._costs: dict[str, Floats] = {}
+        self._regrets: dict[tuple[int, int], Regrets] = {}
 
     @cached_property
     def names(self) -> np.ndarray:
@@ -78,22 +88,44 @@ class Sweep:
             names.append(number if pd.isna(name) else f"{name} ({number})" if clash else str(name))
         return np.array(names, dtype=object)[inverse]
 
-    @property
+    @cached_property
     def named(self) -> bool:
         """Whether a solution can be recognised from one problem to the next."""
         return any(self.table[name].notna().any() for name in IDENTITY if name in self.table)
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether some problem has more than one solution. A file of winners has not."""
+        return bool(np.diff(self._edges).max(initial=0) > 1)
+
     @cached_property
-    def varying(self) -> list[str]:
-        return [name for name in self.parameters if self.table[name].astype(str).nunique(dropna=False) > 1]
+    def disturbed(self) -> Flags:
+        """Of every entry."""
+        return disturbed_rows(self.table).to_numpy()[self.scores.row]
+
+    def impossible(self, number: int) -> int:
+        """How many of a problem's rows are left out for a rate above the device's peak."""
+        return int(np.count_nonzero(self._impossible_problems == number))
+
+    @cached_property
+    def _impossible_problems(self) -> Ints:
+        return self.scores.row_problem[impossible_rows(self.table).to_numpy()]
+
+    def differing(self, entries: Ints) -> dict[str, list[Any]]:
+        """The parameters in which some entries differ, each with its value in every one of them."""
+        rows = self.table.iloc[self.scores.row[entries]]
+        columns = {name: _values(rows[name]) for name in self.parameters}
+        return {name: cells for name, cells in columns.items() if len(set(cells)) > 1}
 
     @cached_property
     def costs(self) -> list[str]:
-        """What a front can be drawn against: the costs that vary, then other numbers that do, then the rank."""
-        numeric = self.table.select_dtypes("number")
-        names = dict.fromkeys([*COST_COLUMNS, *DERIVED_COLUMNS, *reading_columns(self.table), *self.parameters])
-        found = [name for name in names if name in numeric and numeric[name].nunique() > 1]
-        return [*found, RANK] if found and found[0] in (*COST_COLUMNS, *DERIVED_COLUMNS) else [RANK, *found]
+        """What a front can be drawn against: every number that varies, and the rank. The default comes first."""
+        names = [*COST_COLUMNS, *DERIVED_COLUMNS, *reading_columns(self.table), *self.parameters]
+        columns = {name: self.table[name] for name in names if name in self.table}
+        numeric = {name: column for name, column in columns.items() if column.dtype.kind in "iuf" and column.count()}
+        varying = [name for name, column in numeric.items() if column.min() < column.max()]
+        default = default_cost(self.scores)
+        return list(dict.fromkeys([default if default in varying else RANK, *varying, RANK]))
 
     def number(self, problem: Problem | str | int) -> int:
         """A problem's number, from itself, its label, a size such as "64x64x64", or the number."""
@@ -170,20 +202,28 @@ class Sweep:
         known = np.flatnonzero(np.isfinite(x))
         order = known[sorted_within(np.zeros(len(known), np.intp), price[known])]
         y = scores.speed[entries[order]]
-        return Front(entries[order], x[order], y, undominated(np.zeros(len(order), np.intp), price[order], y))
+        on_front = undominated(np.zeros(len(order), np.intp), price[order], y)
+        entries = entries[order]
+        return Front(entries, x[order], y, on_front, np.nan_to_num(scores.noise[entries]), self.disturbed[entries])
 
     def regrets(self, kernels: int, most: int) -> Regrets:
         """The best few kernels, as `gl.cover` chooses them, beside the next best up to `most` in all."""
+        if (kernels, most) not in self._regrets:
+            self._regrets = {(kernels, most): self._chosen(kernels, most)}
+        return self._regrets[kernels, most]
+
+    def _chosen(self, kernels: int, most: int) -> Regrets:
         scores = self.scores
-        best = cover(self.table, kernels)
-        served = scores.column("solution", np.arange(len(scores.row))).isin(best.attrs["kernels"]).to_numpy()
-        if SOLUTION_INDEX in best:
-            indexes = scores.column(SOLUTION_INDEX, np.arange(len(scores.row)))
-            served = indexes.isin(best[SOLUTION_INDEX].dropna()).to_numpy() | (served & indexes.isna().to_numpy())
-        worth = pd.Series(scores.relative).groupby(self.names).sum().sort_values(ascending=False, kind="stable")
-        chosen = worth.index.isin(self.names[served])
-        names = [*worth.index[chosen], *worth.index[~chosen]][: max(most, chosen.sum())]
-        column = pd.Index(names).get_indexer(self.names)
+        cover, served = cover_of(scores, kernels)
+        chosen = pd.Series(scores.solution[served[served >= 0]]).value_counts().index.to_numpy()
+        worth = pd.Series(scores.relative).groupby(scores.solution).sum().drop(chosen)
+        others = worth.sort_values(ascending=False, kind="stable").index[: max(most - len(chosen), 0)]
+        column = pd.Index([*chosen, *others]).get_indexer(pd.Index(scores.solution))
+        shown = column >= 0
+        names = np.empty(len(chosen) + len(others), object)
+        names[column[shown]] = self.names[shown]
         regret = np.full((len(self.problems), len(names)), np.nan)
-        regret[scores.problem[column >= 0], column[column >= 0]] = 1 - scores.relative[column >= 0]
-        return Regrets(names, int(chosen.sum()), regret, best.attrs["regret"], best.attrs["optimal"])
+        regret[scores.problem[shown], column[shown]] = 1 - scores.relative[shown]
+        serving = np.full(len(self.problems), -1)
+        serving[: len(served)] = np.append(column, -1)[served]
+        return Regrets(names.tolist(), len(chosen), regret, serving, cover)

@@ -1,31 +1,55 @@
-"""BenchExplorer: open, filter and compare benchmark files, in front of a ParetoExplorer."""
+"""BenchExplorer: open, filter and compare benchmark files, on one screen with a ParetoExplorer."""
 
 import io
 import threading
-import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gemmlab.analysis.compare import VERDICTS, compare
-from gemmlab.analysis.figures.rankings import plot_compare
-from gemmlab.analysis.naming import basis_of, labels, plural
-from gemmlab.analysis.report import summary
+from gemmlab.analysis.figures.rankings import plot_compare, plot_winners
+from gemmlab.analysis.naming import listed, plural
+from gemmlab.analysis.scores import checked
+from gemmlab.analysis.winners import winners_of
 from gemmlab.errors import InputError
-from gemmlab.formats.bench import read_bench
-from gemmlab.formats.report import ReadWarning
-from gemmlab.inspection.filters import filtered
-from gemmlab.widgets.markup import alert, button, field, h, heading, menu, meter, note, page, slot
+from gemmlab.formats.bench import read_files
+from gemmlab.formats.source import Options
+from gemmlab.inspection.benchmarks import Benchmarks
+from gemmlab.inspection.sweep import Sweep
+from gemmlab.inspection.worker import Worker
+from gemmlab.table import DERIVED_COLUMNS, SOURCE_FILE, reading_columns
+from gemmlab.widgets.answers import Download
+from gemmlab.widgets.markup import (
+    Markup,
+    alert,
+    button,
+    field,
+    figure_button,
+    form,
+    h,
+    menu,
+    note,
+    page,
+    progress_bar,
+    slot,
+    table_button,
+)
 from gemmlab.widgets.pareto import ParetoExplorer
-from gemmlab.widgets.view import Frame, View, action, pane
+from gemmlab.widgets.sizes import comparison_summary, comparison_table, winners_table
+from gemmlab.widgets.view import Frame, View, action, job_status, pane
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_UPLOAD = 256 << 20
+MAX_DOWNLOAD_CELLS = 10_000_000
 MOST_LISTED = 200
-FACETS = ("dtype", "trans", "device", "source_file")
+PATIENCE_SECONDS = 1.0  # a click waits so long for its work, which then goes on in the background
+FACETS = ("dtype", "trans", "device", SOURCE_FILE)
+JOBS = READING, FILTERING, COMPARING = "reading", "filtering", "comparing"
+SAMPLE = Path(__file__).parents[1] / "samples" / "h100" / "sweep.csv"
 
 
 class BenchExplorer(Frame):
@@ -35,187 +59,343 @@ class BenchExplorer(Frame):
         self.pareto: ParetoExplorer | None = None
         self._files = _Files(self._show)
         super().__init__(self._files)
+        self.add_class("gemmlab-bench")
         if table is not None:
             self.load(table)
         if before is not None:
             self.compare_with(before)
 
     def load(self, source: Any) -> None:
-        self._files.load(source)
+        self._files.finish(self._files.load, source)
 
     def compare_with(self, before: Any) -> None:
         """Compare with an earlier file or table. None ends the comparison."""
-        self._files.compare_with(before)
+        self._files.finish(self._files.compare_with, before)
 
     def filter(self, text: str) -> None:
         """Keep the rows that meet conditions such as "m >= 1024, dtype = f16, solution ~ MT128"."""
-        self._files.filter(text)
+        self._files.finish(self._files.filter, text)
 
     @property
     def table(self) -> pd.DataFrame | None:
         """The rows that pass the filter."""
-        return self._files.rows
+        return self._files.opened.rows
 
     @property
     def comparison(self) -> pd.DataFrame | None:
-        """What `gl.compare` gives for the rows that pass the filter."""
-        return self._files.comparison()
+        """What `gl.compare` gives for the sizes and kernels that pass the filter."""
+        if isinstance(outcome := self._files.opened.outcome, InputError):
+            raise outcome
+        return outcome
 
-    def _show(self, table: pd.DataFrame) -> None:
-        if self.pareto:
-            self.pareto.selection.load(table)
-        else:
+    def _show(self, table: pd.DataFrame, is_new: bool) -> ParetoExplorer:
+        if self.pareto is None:
             self.pareto = ParetoExplorer(table)
             self.children = (self._files, self.pareto)
+            return self.pareto
+        self.pareto.selection.load(table)
+        if is_new:  # another file may use the same names for other kernels
+            self.pareto.selection.unpin()
+        return self.pareto
 
     def _figure(self) -> "Figure | None":
-        return plot_compare(found) if (found := self.comparison) is not None else self.pareto and self.pareto._figure()
+        """The page that is in sight. Until a browser has said which, a comparison comes first."""
+        files, outcome = self._files, self._files.opened.outcome
+        if self.pareto is None:
+            return None
+        if isinstance(outcome, pd.DataFrame) and files._in_sight("changes"):
+            return plot_compare(outcome)
+        sweep = self.pareto.selection.sweep
+        if files._in_sight("winners") and not (sweep.has_rivals and self.pareto._in_sight("detail")):
+            return plot_winners(winners_of(sweep.scores))
+        return self.pareto._figure()
+
+
+class _Stopped(Exception):
+    """Ends a job at the user's wish."""
 
 
 class _Files(View):
-    def __init__(self, show: Callable[[pd.DataFrame], None]) -> None:
-        self.whole: pd.DataFrame | None = None
-        self.rows: pd.DataFrame | None = None
-        self.before: pd.DataFrame | None = None
-        self.conditions, self.version, self.across_devices = "", 0, False
-        self._show, self._upload = show, bytearray()
-        boxes = [
-            h(
-                "div.bar", h("span.note.lead", label),
-                field(f"Path of {what}", method, placeholder="a path, then Enter", size=40),
-                h("span.note", "or"), field(f"Upload {what}", "_receive", method, type="file"),
-            )
-            for label, what, method in (("Open", "a file", "load"), ("Compare with", "an earlier file", "compare_with"))
-        ]  # fmt: skip
+    """Every change is worked out in the background, and replaces what is open only once it has succeeded."""
+
+    def __init__(self, show: Callable[[pd.DataFrame, bool], ParetoExplorer]) -> None:
+        self.opened, self.worker = Benchmarks(), Worker(self._changed)
+        self.pareto: ParetoExplorer | None = None
+        self.sweep: Sweep | None = None
+        self._show, self._next_page = show, ""
+        self._share: float | None = None
+        self._upload: bytearray | None = None
+        self._upload_size = 0
+        self._done = threading.Condition(lock := threading.RLock())
+        bar = h("div.bar.line", _opener("a file", "load", "Open"), slot("filters", "bar.line"))
+        status = h("div.bar.line", slot("report", "cut"), slot("status", "end"))
+        earlier = h("div.bar.line", _opener("an earlier file", "compare_with", "Compare"), slot("earlier", "bar.line"))
         super().__init__(
-            threading.RLock(), "", *boxes, slot("filters", "bar"),
-            page("Report", slot("subtitle", "note"), slot("report"), kind="later"),
-            page("Comparison", slot("changes"), kind="later"),
+            lock, "", bar, status,
+            page("Winners", slot("winners", "column.fill"), kind="later"),
+            page("Comparison", earlier, slot("changes", "split.fill"), kind="later"),
+            page("File", slot("file"), kind="later"),
         )  # fmt: skip
+
+    def finish(self, change: Callable[[Any], None], argument: Any) -> None:
+        """Make a change, and wait for it however long it takes."""
+        change(argument)
+        self.worker.wait()
 
     @action
     def load(self, source: Any) -> None:
-        table = _read(source)
-        self._show(table)
-        self.whole = self.rows = table
-        self.conditions, self.version = "", self.version + 1
+        self._start(READING, lambda: replace(self.opened, table=self._read(source), conditions=""))
 
     @action
     def compare_with(self, source: Any) -> None:
-        self.before = None if source is None or (isinstance(source, str) and not source.strip()) else _read(source)
-        self.across_devices, self.version = False, self.version + 1
+        if source is None or (isinstance(source, str) and not source.strip()):
+            self._start(COMPARING, lambda: replace(self.opened, before=None))
+        else:
+            self._start(COMPARING, lambda: replace(self.opened, before=self._read(source), across_devices=False))
 
     @action
     def filter(self, text: str) -> None:
-        if self.whole is None:
+        if self.opened.table is None:
             raise InputError("There is nothing to filter. Open a file first.")
-        rows = filtered(self.whole, text)
-        self._show(rows)
-        self.rows, self.conditions, self.version = rows, text, self.version + 1
+        self._start(FILTERING, lambda: replace(self.opened, conditions=text))
 
-    def comparison(self) -> pd.DataFrame | None:
-        if self.before is None or self.rows is None:
-            return None
-        ignored = ("device", "compute_units") if self.across_devices else ()
-        return compare(filtered(self.before, self.conditions), self.rows, ignore=ignored)
+    def _start(self, doing: str, change: Callable[[], Benchmarks]) -> None:
+        if self.worker.doing:
+            raise InputError(f"The explorer is busy {self.worker.doing}. Stop it, or wait for it to end.")
+        self._share = self._upload = None
+        self.worker.start(doing, lambda: self._adopt(change), timing=False, progress=lambda: self._share)
+        if self._done.wait_for(lambda: not self.worker.doing, PATIENCE_SECONDS) and self.worker.error:
+            error, self.worker.error = self.worker.error, None  # it is answered where it was asked
+            self._redraw()
+            raise error
+
+    def _read(self, source: Any) -> pd.DataFrame:
+        if isinstance(source, pd.DataFrame):
+            return checked(source)
+        if isinstance(source, str):
+            source = source.strip().strip("\"'")  # a file manager copies a path with its quotes
+        return read_files([source], Options(), self._progressed)[0]
+
+    def _progressed(self, share: float | None) -> None:
+        if self.worker.stopping.is_set():
+            raise _Stopped
+        self._share = share
+        self.worker.pause(timing=False)
+
+    def _adopt(self, change: Callable[[], Benchmarks]) -> None:
+        old = self.opened
+        try:
+            new = change()
+            self._progressed(None)
+            rows, outcome = new.rows, new.outcome
+            self._progressed(None)
+        except _Stopped:
+            return
+        is_new = new.table is not old.table
+        if rows is not None and (is_new or new.conditions != old.conditions):
+            self.pareto = self._show(rows, is_new)
+        with self._lock:
+            self.opened, self.sweep = new, self.pareto and self.pareto.selection.sweep
+            if outcome is not None and new.before is not old.before:
+                self._turn_to("Comparison")
+            elif self.sweep and is_new and outcome is None:
+                self._turn_to("Fronts" if self.sweep.has_rivals else "Winners")
+
+    def _turn_to(self, name: str) -> None:
+        self._next_page = name
+        for view in filter(None, (self, self.pareto)):
+            view._reveal(name)
+
+    @action
+    def _seen(self, hidden: list[str], rooms: dict[str, list[int]], removed: bool) -> None:
+        """A file that was opened before the explorer was displayed still comes up on its page."""
+        if not self._hidden and self._next_page:
+            self._reveal(self._next_page)
+        super()._seen(hidden, rooms, removed)
+
+    def _changed(self) -> None:
+        with self._done:
+            self._done.notify_all()
+        self._redraw()
+
+    @action
+    def _stop(self) -> None:
+        self._upload = None
+        self.worker.stopping.set()
+
+    @action
+    def _open_sample(self) -> None:
+        self.load(SAMPLE)
 
     @action
     def _narrow(self, column: str, value: str) -> None:
-        self.filter(", ".join(filter(None, [self.conditions.strip(), f"{column} = {value}"])))
+        quoted = f'"{value}"' if "," in value else value
+        self.filter(", ".join(filter(None, [self.opened.conditions.strip(), f"{column} = {quoted}"])))
 
     @action
     def _ignore_devices(self, ignored: bool) -> None:
-        self.across_devices = ignored
+        self._start(COMPARING, lambda: replace(self.opened, across_devices=ignored))
+
+    @action
+    def _show_size(self, number: int) -> None:
+        if self.pareto:
+            self.pareto.selection.select(problem=number)
+            self._turn_to("Fronts")
 
     @action
     def _receive(self, method: str, name: str, offset: int, size: int, part: memoryview) -> None:
         if size > MAX_UPLOAD:
             raise InputError(f"{name} is over the {MAX_UPLOAD >> 20} MiB that can be uploaded. Give its path instead.")
+        if offset == 0:
+            self._upload, self._upload_size = bytearray(), size
+        if self._upload is None:
+            raise InputError(f"The upload of {name} was stopped.")
         self._upload[offset:] = part
         if len(self._upload) >= size:
-            file, self._upload = io.BytesIO(self._upload), bytearray()
+            file, self._upload = io.BytesIO(self._upload), None
             file.name = name
             self.load(file) if method == "load" else self.compare_with(file)
 
-    @pane("version")
-    def _subtitle(self) -> Any:
-        if self.whole is None:
-            return "hipblaslt-bench, Tensile, CUTLASS, Triton, any CSV; the format is detected"
-        files = zip(self.whole.attrs.get("files", ()), self.whole.attrs.get("formats", ()), strict=True)
-        return ", ".join(f"{name} ({kind})" for name, kind in list(files)[:4])
-
-    @pane("version")
-    def _filters(self) -> Iterator[Any]:
-        if self.rows is None:
-            return
-        hint = "m >= 1024, solution ~ MT128"
-        yield h("span.note.lead", "Filter"), field("Filter", "filter", value=self.conditions, placeholder=hint, size=40)
-        for name in FACETS:
-            values = [str(value) for value in self.rows[name].dropna().unique()] if name in self.rows else []
-            choices = {"": "all"} | {value: value for value in values[:MOST_LISTED]}
-            yield len(values) > 1 and menu(name, choices, "", "_narrow", name)
-        yield self.conditions and button("Clear", "filter", "")
-
-    @pane("version")
-    def _report(self) -> Iterator[Any]:
-        if self.whole is None or self.rows is None:
-            return
-        facts, text = self.whole.attrs, summary(self.rows, rows=8)
-        counts, _, winners = text.partition("\n\n")
-        yield h("p.report", " · ".join(" ".join(line.split()) for line in counts.splitlines()))
-        yield (note(each) for each in facts.get("notes", ())[:8])
-        if count := facts.get("unused_count"):
-            lines = "\n".join(map(str, facts["unused"][:MOST_LISTED]))
-            yield h(
-                "details",
-                h("summary.failed", f"Could not use {plural(count, 'line')}"),
-                h("pre", lines),
-                open=count < 6,
+    @action
+    def _download(self, name: str) -> Download:
+        assert self.sweep and self.opened.table is not None
+        scores = self.sweep.scores
+        tables: dict[str, Callable[[], Any]] = {
+            "rows": lambda: self.opened.rows,
+            "winners": lambda: winners_of(scores) if len(scores.row) else self.opened.rows,
+            "comparison": lambda: self.opened.outcome,
+            "unused-lines": lambda: pd.DataFrame(list(_facts(self.opened.table)["unused"])),
+        }
+        if (table := tables[name]()).size > MAX_DOWNLOAD_CELLS:
+            raise InputError(
+                f"A download holds at most {MAX_DOWNLOAD_CELLS:,} cells. "
+                "Filter the rows, or save them with gl.formats.write_csv(explorer.table, path)."
             )
-        yield h("details", h("summary", "Winners"), h("pre", winners))
+        return Download.of_table(name, table)
 
-    @pane("version", "across_devices")
-    def _changes(self) -> Iterator[Any]:
-        if self.before is None:
+    @property
+    def _uploaded(self) -> float | None:
+        return None if self._upload is None else len(self._upload) / self._upload_size
+
+    @pane("worker.doing", "worker.share", "worker.error", "_uploaded")
+    def _status(self) -> Any:
+        if self._uploaded is not None:
+            return h("span.job", progress_bar(self._uploaded), h("span.note", "uploading…"), button("Stop", "_stop"))
+        return job_status(self.worker, *JOBS)
+
+    @pane("opened")
+    def _filters(self) -> Iterator[Any]:
+        if (rows := self.opened.rows) is None:
             return
-        across = button("Across devices", "_ignore_devices", not self.across_devices, on=self.across_devices)
-        earlier = ", ".join(self.before.attrs.get("files", ())[:2]) or "the earlier table"
-        yield h(
-            "div.bar",
-            heading("Comparison", f"with {earlier}"),
-            h("span.end", across, " ", button("Close", "compare_with", None)),
-        )
-        try:
-            found = self.comparison()
-        except InputError as error:
-            yield alert(str(error))
+        hint = "Filter, as in m >= 1024, solution ~ MT128"
+        yield field("Filter", "filter", value=self.opened.conditions, placeholder=hint)
+        for name in FACETS:
+            values = [str(value) for value in rows[name].dropna().unique()] if name in rows else []
+            if len(values) > 1:
+                choices = {"": f"any {name}"} | {value: value for value in values[:MOST_LISTED]}
+                yield menu(name, choices, "", "_narrow", name, bare=True)
+        if self.opened.conditions:
+            yield button("Clear", "filter", "")
+
+    @pane("opened")
+    def _report(self) -> Iterator[Any]:
+        if self.sweep is None or (table := self.opened.table) is None:
+            yield h("span.note", "No file is open.")
             return
-        yield note("Open the later file.") if found is None else _comparison(found)
+        rows = self.sweep.table
+        yield h("b", _title(table, "A table")), " "
+        counts = [plural(len(rows), "row"), plural(len(self.sweep.labels), "problem")]
+        if len(rows) < len(table):
+            counts[0] = f"{len(rows):,} of {plural(len(table), 'row')}"
+        if "solution" in rows and (solutions := rows["solution"].nunique()):
+            counts.append(plural(solutions, "solution"))
+        if "status" in rows:
+            counts += [
+                f"{count:,} {status}" for status, count in rows["status"].value_counts().items() if status != "ok"
+            ]
+        yield h("span.note", ", ".join(counts))
+        if unused := _facts(table)["unused_count"]:
+            yield " ", h("a.failed", f"Could not use {plural(unused, 'line')}", do=("_show_file",))
+        elif warned := _facts(table)["warnings"]:
+            yield " ", h("a.failed", plural(len(warned), "warning"), do=("_show_file",))
+
+    @action
+    def _show_file(self) -> None:
+        self._turn_to("File")
+
+    @pane("opened")
+    def _winners(self) -> Any:
+        if self.sweep is None:
+            return _welcome()
+        timed = len(self.sweep.scores.row) > 0
+        title = "The fastest solution of each size" if timed else "These sizes have no valid timing"
+        basis = " and ".join(sorted(set(self.sweep.bases))) if timed else ""
+        downloads = h("span.end", figure_button("winners"), table_button("the winners", "_download", "winners"))
+        bar = h("div.bar", h("h4", title), h("span.note", basis), downloads)
+        return bar, h("div.scroll", winners_table(self.sweep))
+
+    @pane("opened")
+    def _earlier(self) -> Iterator[Any]:
+        if (before := self.opened.before) is None:
+            return
+        across = self.opened.across_devices
+        yield h("span.cut", "with ", h("b", _title(before, "an earlier table")))
+        yield button("Across devices", "_ignore_devices", not across, on=across, tip="Pair sizes whatever their device")
+        yield button("Close", "compare_with", None)
+        if isinstance(self.opened.outcome, pd.DataFrame):
+            yield h("span.end", figure_button("comparison"), table_button("the comparison", "_download", "comparison"))
+
+    @pane("opened")
+    def _changes(self) -> Any:
+        if self.opened.before is None:
+            return note("Give an earlier file, to see which sizes have become faster or slower since.")
+        if (outcome := self.opened.outcome) is None:
+            return note("Open the later file above.")
+        if isinstance(outcome, InputError):
+            return h("div", alert(str(outcome)))
+        return h("div.scroll", comparison_table(outcome)), h("div.side", comparison_summary(outcome))
+
+    @pane("opened")
+    def _file(self) -> Iterator[Any]:
+        if self.sweep is None or (table := self.opened.table) is None:
+            yield _welcome()
+            return
+        facts, rows = _facts(table), self.sweep.table
+        yield h("div.bar", h("h4", "What was read"), h("span.end", table_button("the rows", "_download", "rows")))
+        about = {"Files": [f"{name} ({kind})" for name, kind in zip(facts["files"], facts["formats"], strict=True)]}
+        about["Versions"] = [f"{name} {value}" for name, value in facts["versions"]]
+        for heading, name in {"Devices": "device", "Types": "dtype", "Transposes": "trans", "Basis": "basis"}.items():
+            about[heading] = [str(value) for value in rows[name].dropna().unique()] if name in rows else []
+        about["Fork parameters"] = self.sweep.parameters
+        about["Derived costs"] = [name for name in DERIVED_COLUMNS if name in rows]
+        about["Other readings"] = reading_columns(rows)
+        about["Notes"] = list(facts["notes"])
+        cells = {heading: ", ".join(map(str, values[:MOST_LISTED])) for heading, values in about.items() if values}
+        yield h("table.about", (h("tr", h("th", heading), h("td", text)) for heading, text in cells.items()))
+        if facts["unused_count"]:
+            download = h("span.end", table_button("the unused lines", "_download", "unused-lines"))
+            yield h("div.bar", h("h4", f"Could not use {plural(facts['unused_count'], 'line')}"), download)
+            yield h("pre", "\n".join(map(str, facts["unused"][:MOST_LISTED])))
 
 
-def _comparison(found: pd.DataFrame) -> Any:
-    counts, overall = found["verdict"].value_counts(), found.attrs["speedup"]
-    tally = [
-        meter(verdict, counts[verdict] / len(found), f"{counts[verdict]:,}")
-        for verdict in VERDICTS
-        if counts.get(verdict)
-    ]
-    order = found.assign(place=found["verdict"].map(VERDICTS.index)).sort_values(["place", "speedup"]).head(MOST_LISTED)
-    rows = [h("tr", (h("th", name) for name in ("problem", "GFLOPS before", "after", "speedup", "verdict")))]
-    for label, row in zip(labels(order, found), order.itertuples(), strict=True):
-        cells = (row.gflops_before, "{:,.1f}"), (row.gflops_after, "{:,.1f}"), (row.speedup, "{:.3f}×")
-        numbers = (h("td", "" if pd.isna(value) else form.format(value)) for value, form in cells)
-        rows.append(h("tr", h("td", label), numbers, h(f"td.{'failed' * (row.place < 2)}", row.verdict)))
-    mean = "weighted by time" if found.attrs["weighted"] else "geometric mean"
-    side = overall and (h("div.big", f"{overall:.3f}×"), note(f"{mean}, {basis_of(found)}")), tally
-    return h("div.split", h("div.scroll", h("table.pairs", rows), style="max-height:220px"), h("div", side)), note(
-        found.attrs["note"]
-    )
+def _opener(what: str, method: str, verb: str) -> tuple[Markup, Markup]:
+    path = field(f"Path of {what}", method, placeholder=f"Path of {what}")
+    upload = field(f"Upload {what}", "_receive", method, type="file")
+    return form(path, verb), h("label.upload", "Upload…", upload)
 
 
-def _read(source: Any) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ReadWarning)  # the report shows them
-        return read_bench(source.strip() if isinstance(source, str) else source)
+def _welcome() -> Markup:
+    formats = "hipblaslt-bench, Tensile, CUTLASS, Triton, TunableOp, AITER, or any CSV with m, n, k and a timing."
+    sample = button("Open a sample sweep of an H100", "_open_sample")
+    return h("div.welcome", h("div.big", "Open a benchmark file"), note(formats, " The format is detected."), sample)
+
+
+def _facts(table: pd.DataFrame) -> dict[str, Any]:
+    """What the reader said of a table. One that was made otherwise has none of it."""
+    lists = ("files", "formats", "versions", "notes", "warnings", "unused")
+    return {name: table.attrs.get(name, ()) for name in lists} | {"unused_count": table.attrs.get("unused_count", 0)}
+
+
+def _title(table: pd.DataFrame, otherwise: str) -> str:
+    names = [Path(name).name for name in _facts(table)["files"]]
+    return listed(names) if names else otherwise

@@ -10,32 +10,59 @@ from matplotlib.ticker import MaxNLocator
 from gemmlab.analysis.figures.canvas import short_number
 from gemmlab.widgets.markup import Markup, h, join
 
+WIDE = 200  # costs that lie further apart than this factor get a logarithmic axis, unless the user has chosen
+
 
 class Scale:
-    """From data to pixels. A `wide` scale is logarithmic, with a place for zero: many kernels need no workspace."""
+    """From data to pixels. A logarithmic scale with a `knee` is linear below it: many kernels need no workspace."""
 
-    def __init__(self, low: float, high: float, start: float, stop: float, *, wide: float = 0.0) -> None:
-        self.low, self.high, self.start, self.stop, self.wide = low, max(high, low + 1e-9), start, stop, wide
+    def __init__(
+        self, low: float, high: float, start: float, stop: float, *, log: bool = False, knee: float = 0
+    ) -> None:
+        self.low, self.high, self.start, self.stop = low, high if high > low else low + 1e-9, start, stop
+        self.log, self.knee = log, knee
 
     @classmethod
-    def around(cls, values: np.ndarray, start: float, stop: float) -> "Scale":
-        low, high, least = values.min(), values.max(), values[values > 0].min(initial=np.inf)
-        if low >= 0 and high > 200 * least:
-            return cls(low * 0.8, high * 1.4, start, stop, wide=least)
-        margin = (high - low) * 0.04 or 1
-        return cls(low - margin, high + margin, start, stop)
+    def around(cls, values: np.ndarray, start: float, stop: float, *, log: bool | None = None) -> "Scale":
+        """A scale with a margin on both sides of the values."""
+        low, high = float(values.min()), float(values.max())
+        least = float(np.abs(values[values != 0]).min(initial=np.inf))
+        if log is None:
+            log = low >= 0 and high > WIDE * least
+        knee = 0 if low > 0 else least if least < np.inf else 1
+        scale = cls(low, high, start, stop, log=log, knee=knee)
+        left, right = scale._forward(low), scale._forward(high)
+        margin = 0.06 * (right - left) or max(0.5, 0.1 * abs(left))
+        scale.low, scale.high = scale._backward(left - margin), scale._backward(right + margin)
+        return scale
 
     def __call__(self, values: Any) -> Any:
-        low, high, at = (np.arcsinh(v / self.wide) if self.wide else v for v in (self.low, self.high, values))
+        low, high, at = map(self._forward, (self.low, self.high, values))
         return np.round(self.start + (at - low) / (high - low) * (self.stop - self.start), 1)
 
     def ticks(self, count: int, *, whole: bool = False) -> list[float]:
-        if self.wide:
-            powers = range(math.ceil(math.log10(self.wide)), math.floor(math.log10(self.high)) + 1)
-            decades = [10.0**power for power in powers[:: len(powers) // count + 1]]
-            return [0.0, *decades] if self.low == 0 else decades
-        ticks = MaxNLocator(count, steps=[1, 2, 5, 10], integer=whole).tick_values(self.low, self.high)
+        ticks = self._log_ticks(count) if self.log else []
+        if len(ticks) < 3 and not (self.log and self.knee):
+            ticks = list(MaxNLocator(count, steps=[1, 2, 5, 10], integer=whole).tick_values(self.low, self.high))
         return [tick for tick in ticks if self.low <= tick <= self.high]
+
+    def _log_ticks(self, count: int) -> list[float]:
+        least, most = self.knee or self.low, max(self.high, -self.low)
+        powers = range(math.floor(math.log10(least)), math.floor(math.log10(most)) + 1)
+        steps = (1, 2, 5) if 3 * math.log10(most / least) <= count + 1 else (1,)
+        ticks = [step * 10.0**power for power in powers[:: len(powers) // (count + 2) + 1] for step in steps]
+        ticks = [tick for tick in ticks if least <= tick <= most]
+        return [*(-tick for tick in reversed(ticks)), 0.0, *ticks] if self.knee else ticks
+
+    def _forward(self, values: Any) -> Any:
+        if not self.log:
+            return values
+        return np.arcsinh(values / self.knee) if self.knee else np.log(values)
+
+    def _backward(self, place: float) -> float:
+        if not self.log:
+            return place
+        return self.knee * math.sinh(place) if self.knee else math.exp(place)
 
 
 def speed(value: float, unit: str = "GFLOPS") -> str:
@@ -64,9 +91,18 @@ def box(kind: str, x: float, y: float, width: float, height: float, **attrs: Any
 
 
 def x_axis(x: Scale, at: float, caption: str, *, whole: bool = False) -> Markup:
-    ticks = [
-        (line("axis", x(t), at, x(t), at + 4), text(x(t), at + 16, short_number(t))) for t in x.ticks(7, whole=whole)
-    ]
+    return labelled_axis(x, at, caption, {tick: short_number(tick) for tick in x.ticks(7, whole=whole)})
+
+
+def labelled_axis(x: Scale, at: float, caption: str, labels: Mapping[float, str]) -> Markup:
+    """A label that would run into the one before it is left out."""
+    ticks, taken = [], -math.inf
+    for value, label in labels.items():
+        place, half = x(value), 3.2 * len(label) + 2
+        ticks.append(line("axis", place, at, place, at + 4))
+        if place - half >= taken:
+            ticks.append(text(place, at + 16, label))
+            taken = place + half
     return join(line("axis", x.start, at, x.stop, at), ticks, text((x.start + x.stop) / 2, at + 32, caption))
 
 
@@ -104,9 +140,9 @@ def steps(xs: Iterable[float], ys: Iterable[float]) -> str:
     return path and f"{path}H{x}"
 
 
-def specks(xs: np.ndarray, ys: np.ndarray) -> Markup:
+def specks(xs: np.ndarray, ys: np.ndarray, most: int = 1500) -> Markup:
     """Many dots in one element."""
-    kept = thinned(xs, ys, 1500)
+    kept = thinned(xs, ys, most)
     return h("path.specks", d="".join(f"M{x} {y}h0" for x, y in zip(xs[kept], ys[kept], strict=True)))
 
 

@@ -1,103 +1,98 @@
-"""Drawing one problem's Pareto front, and the regret map."""
+"""Drawing one problem's Pareto front."""
 
-import base64
-import io
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.image import imsave
 
-from gemmlab.inspection.sweep import Front, Regrets
+from gemmlab.inspection.sweep import Front
 from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, box, line, svg, text
-from gemmlab.widgets.markup import Markup, clipped, h, legend
+from gemmlab.widgets.markup import Markup, h
 
-WIDTH, HEIGHT = 560, 320
+SMALL = 100, 30  # pixels of a small multiple
 MOST_POINTS = 1500
-WORST_REGRET = 0.5  # where the map's colours end
+HIGHEST_LINE = 3  # times the fastest point; a line above that would flatten the points
+CROWD = 8  # points of one cost, beyond which they hide each other
+FAN_PIXELS = 32
 Levels = Mapping[str, tuple[str, float]]
 
 
 class FrontChart:
-    """`speeds` says that x is the speed on another size, so that more is better."""
+    """`speeds` says that x is the speed on another size, so that more is better. `log` may be left to the data."""
 
-    def __init__(self, front: Front, levels: Levels, speeds: bool, *, small: bool = False) -> None:
-        self.front, self.levels, self.speeds = front, levels, speeds
-        left, right, bottom, top = (3, 147, 52, 3) if small else (46, WIDTH - 8, HEIGHT - 38, 8)
-        self.x = Scale.around(front.x, left, right)
-        self.y = Scale(0, 1.08 * max([front.y.max(), *(value for _, value in levels.values())]), bottom, top)
+    def __init__(self, front: Front, levels: Levels, size: tuple[int, int], *, speeds: bool, log: bool | None) -> None:
+        self.front, self.speeds, self.size = front, speeds, size
+        self.levels = {name: level for name, level in levels.items() if level[1] <= HIGHEST_LINE * front.y.max()}
+        self.far_levels = [level for name, level in levels.items() if name not in self.levels]
+        width, height = size
+        left, right, bottom, top = (2, width - 2, height - 1, 2) if size == SMALL else (46, width - 8, height - 38, 8)
+        self.x = Scale.around(front.x, left, right, log=log)
+        self.y = Scale(0, 1.1 * max([front.y.max(), *(value for _, value in self.levels.values())]), bottom, top)
         self.xs, self.ys = self.x(front.x), self.y(front.y)
+        self.fanned = size != SMALL and not speeds and self._fan_out()
 
     def small(self) -> Markup:
         floor = line("grid", self.x.start, self.y.start, self.x.stop, self.y.start)
         lines = charts.levels(self.x, self.y, self.levels, named=False)
-        return svg(150, 54, floor, charts.specks(self.xs, self.ys), self._stairs(), lines)
+        return svg(*SMALL, floor, charts.specks(self.xs, self.ys, 150), self._stairs(), lines)
 
-    def large(self, caption: str, unit: str, spread: np.ndarray, point: Callable[[int], dict[str, Any]]) -> Markup:
-        """`point` gives the attributes of an entry's mark."""
-        front, x, y = self.front, self.x, self.y
-        best, others = np.flatnonzero(front.on_front), np.flatnonzero(~front.on_front)
-        others = others[charts.thinned(self.xs[others], self.ys[others], MOST_POINTS)]
-        best = best[charts.thinned(self.xs[best], self.ys[best], MOST_POINTS)]
-        low, high = (y(np.clip(front.y * (1 + half * spread), 0, y.high)) for half in (-0.5, 0.5))
-        bars = [line("spread", self.xs[i], low[i], self.xs[i], high[i]) for i in best[spread[best] > 0]]
-        dots = [
-            h(f"circle.{kind}", cx=self.xs[i], cy=self.ys[i], r=radius, **point(front.entries[i]))
-            for kind, radius, places in (("dominated", 3.5 if len(others) < 300 else 2.5, others), ("front", 5, best))
-            for i in places[::-1]
-        ]
-        axes = charts.speed_axis(x, y, unit), charts.x_axis(x, y.start, caption, whole=not (front.x % 1).any())
-        return svg(WIDTH, HEIGHT, axes, self._stairs(), bars, charts.levels(x, y, self.levels), dots)
+    def drawn(self, always: int | None) -> np.ndarray:
+        """The places in the front of the points that get a mark. Those that others would cover get none."""
+        places = [np.flatnonzero(self.front.entries == always)]
+        for kind in (np.flatnonzero(~self.front.on_front), np.flatnonzero(self.front.on_front)):
+            places.append(kind[charts.thinned(self.xs[kind], self.ys[kind], MOST_POINTS)])
+        places_drawn = np.unique(np.concatenate(places))
+        return places_drawn[np.lexsort((self.front.y[places_drawn], self.front.on_front[places_drawn]))]
+
+    def large(self, axes: Any, points: Mapping[int, dict[str, Any]], winner: int | None) -> Markup:
+        """`points` has the attributes of each mark, by its place in the front."""
+        front, y = self.front, self.y
+        low, high = (y(np.clip(front.y * (1 + half * front.spread), 0, y.high)) for half in (-0.5, 0.5))
+        spread = [at for at in points if front.on_front[at] and front.spread[at] > 0]
+        bars = [line("spread", self.xs[at], low[at], self.xs[at], high[at]) for at in spread]
+        dots = [self._dot(at, attributes, few=len(points) < 300) for at, attributes in points.items()]
+        crown = [self._winner(int(at)) for at in np.flatnonzero(front.entries == winner)]
+        return svg(*self.size, axes, self._stairs(), bars, charts.levels(self.x, y, self.levels), dots, crown)
+
+    def axes(self, caption: str, unit: str, spell: Callable[[float], str]) -> tuple[Markup, Markup]:
+        """A cost that has only a few values gets its ticks at those."""
+        values, room = np.unique(self.front.x), int(self.x.stop - self.x.start)
+        few = len(values) <= room // 45 and not self.speeds
+        ticks = values.tolist() if few else self.x.ticks(max(2, room // 80), whole=not (values % 1).any())
+        x_axis = charts.labelled_axis(self.x, self.y.start, caption, {tick: spell(tick) for tick in ticks})
+        return charts.speed_axis(self.x, self.y, unit), x_axis
 
     def marks(self, selected: int | None, pinned: int | None) -> Markup:
         """A layer to lay over the large chart, so that a click redraws no points."""
         at = [np.flatnonzero(self.front.entries == entry) for entry in (selected, pinned)]
         ring = [h("circle.ring", cx=self.xs[i], cy=self.ys[i], r=9) for i in at[0]]
-        return svg(WIDTH, HEIGHT, [box("pinned", self.xs[i] - 7, self.ys[i] - 7, 14, 14) for i in at[1]], ring)
+        return svg(*self.size, [box("pinned", self.xs[i] - 7, self.ys[i] - 7, 14, 14) for i in at[1]], ring)
+
+    def _dot(self, at: int, attributes: dict[str, Any], *, few: bool) -> Markup:
+        kind, radius = ("front", 5.0) if self.front.on_front[at] else ("dominated", 3.5 if few else 2.5)
+        if self.front.disturbed[at]:
+            kind += ".disturbed"
+        return h(f"circle.{kind}", cx=self.xs[at], cy=self.ys[at], r=radius, **attributes)
+
+    def _winner(self, at: int) -> tuple[Markup, Markup]:
+        x, y = self.xs[at], self.ys[at]
+        label_x = min(max(x, self.x.start + 20), self.x.stop - 16)
+        return h("path.winner", d=f"M{x} {y:.1f}m0 -9l-5 -8h10z"), text(label_x, y - 20, "winner", kind="halo.winner")
+
+    def _fan_out(self) -> bool:
+        """Move dominated points of one cost a little to the right, where they are still under the staircase."""
+        columns, counts = np.unique(self.xs, return_counts=True)
+        if counts.max() <= CROWD:
+            return False
+        gaps = np.diff(columns, append=self.x.stop + 8)
+        column = np.searchsorted(columns, self.xs)
+        room = np.where(counts > CROWD, np.minimum(0.6 * gaps, FAN_PIXELS), 0)[column]
+        share = np.arange(len(column)) * 0.618 % 1  # the golden ratio keeps neighbours apart
+        self.xs = np.where(self.front.on_front, self.xs, np.round(self.xs + room * share, 1))
+        return bool(room.max() > 1)
 
     def _stairs(self) -> list[Markup]:
         best, end = self.front.on_front, self.x.start if self.speeds else self.x.stop
         path = charts.steps([*self.xs[best], end], [*self.ys[best], self.ys[best][-1]])
         return [h("path.under", d=f"{path}V{self.y.start}H{self.xs[best][0]}Z"), h("path.stairs", d=path)]
-
-
-def regret_map(regrets: Regrets, labels: list[str], basis: str) -> list[Markup]:
-    """One pixel of a picture for each size and kernel, so that it stays light at any count."""
-    rows, columns = regrets.regret.shape
-    colours = colormaps["viridis_r"](np.ma.masked_invalid(regrets.regret / WORST_REGRET))
-    imsave(picture := io.BytesIO(), colours, format="png")
-    left, top, height = 170, 18, min(18 * rows, max(rows, 300))
-    width = min(40 * columns, 650)
-    cell, step = width / columns, -(-14 * rows // height)
-    image = h(
-        "image", x=left, y=top, width=width, height=height, preserveAspectRatio="none", do=("_select_cell",),
-        href="data:image/png;base64," + base64.b64encode(picture.getvalue()).decode(), data_grid=f"[{rows},{columns}]",
-    )  # fmt: skip
-    names = [
-        text(left - 6, top + (r + 0.5) * height / rows + 4, clipped(labels[r], 27), "end") for r in range(0, rows, step)
-    ]
-    served = np.nan_to_num(regrets.regret[:, : regrets.chosen], nan=2.0)
-    radius = min(3.0, cell / 2.5, max(height / rows / 2.5, 0.6))
-    dots = [
-        h(
-            "circle",
-            cx=left + (column + 0.5) * cell,
-            cy=top + (r + 0.5) * height / rows,
-            r=radius,
-            pointer_events="none",
-        )
-        for r, column in enumerate(served.argmin(axis=1))
-        if served[r, column] < 2
-    ]
-    frame = box("ring", left, top - 1, regrets.chosen * cell, height + 2, pointer_events="none")
-    captions = (
-        text(left, 11, f"best {regrets.chosen}", "start"),
-        text(left + max(width, 260), 11, "other kernels, best first", "end"),
-    )
-    key = legend(
-        ("ramp", f"{basis} regret, 0 to {WORST_REGRET:.0%} or more"), ("blank", "no valid timing"),
-        ("dot.black", "the chosen kernel that serves the size"),
-    )  # fmt: skip
-    return [svg(left + 660, top + height + 4, image, names, dots, frame, captions), key]

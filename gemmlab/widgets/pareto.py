@@ -1,31 +1,39 @@
 """ParetoExplorer: a front for each size, and the few kernels that serve them all."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.figures.fronts import plot_pareto
+from gemmlab.analysis.figures.rankings import plot_cover
 from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import whole
-from gemmlab.inspection.gauges import cost_texts
+from gemmlab.errors import InputError, unknown
+from gemmlab.formats.sheet import each
+from gemmlab.inspection.costs import cost_caption, cost_text
 from gemmlab.inspection.selection import Level
 from gemmlab.inspection.sweep import RANK, Regrets
 from gemmlab.problem import Problem
+from gemmlab.table import COST_COLUMNS, DERIVED_COLUMNS
+from gemmlab.widgets.answers import Download
 from gemmlab.widgets.charts import speed
-from gemmlab.widgets.fronts import FrontChart, regret_map
+from gemmlab.widgets.covers import kernel_list, regret_legend, regret_map
+from gemmlab.widgets.fronts import SMALL, FrontChart
 from gemmlab.widgets.markup import (
     button,
     clipped,
     field,
     figure_button,
     h,
-    heading,
     legend,
     menu,
     note,
     page,
     slot,
+    table_button,
     value_text,
 )
 from gemmlab.widgets.view import LinkedView, action, pane, selection_of
@@ -33,9 +41,12 @@ from gemmlab.widgets.view import LinkedView, action, pane, selection_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PAGE = 8  # small multiples at a time
+SCALES = ("linear", "log")
 MAP_KERNELS = 200
-_CHART = "selection.version", "selection.number", "selection.vendors", "_axis"
+MULTIPLE_PIXELS = 124
+TIP_PARAMETERS = 30
+PICTURED_SIZES = 6
+_CHART = "selection.version", "selection.number", "selection.vendors", "_axis", "scale", "_size"
 
 
 class ParetoExplorer(LinkedView):
@@ -44,14 +55,15 @@ class ParetoExplorer(LinkedView):
     def __init__(self, source: Any, *, vendor: Level = None, peak: Level = None) -> None:
         self.cost: str | None = None
         self.other: str | None = None  # the label of the size that is on the x axis, in place of a cost
+        self.scale: str | None = None
         self.kernels = 2
         chart = h("div.layers.fill", slot("detail", "fill"), slot("marks", "over"))
-        figure, card = h("div.column", chart, slot("key"), data_figure="front"), h("div.side.alone", slot("card"))
-        super().__init__(
-            selection_of(source, vendor=vendor, peak=peak), "Pareto fronts",
-            page("Fronts", slot("controls", "bar"), slot("multiples", "multiples"), h("div.split.fill", figure, card)),
-            page("Best kernels", slot("map")),
-        )  # fmt: skip
+        figure = h("div.column.fill", chart, slot("key"), data_figure="front")
+        left = h("div.column", slot("controls", "bar.line"), slot("multiples", "multiples"), figure)
+        fronts = page("Fronts", h("div.split.fill", left, slot("card", "side.alone.card")))
+        cover = h("div.cover.fill", slot("chosen", "chosen"), slot("map", "fill.regrets"))
+        selection = selection_of(source, vendor=vendor, peak=peak)
+        super().__init__(selection, "Pareto fronts", fronts, page("Best kernels", slot("count", "bar"), cover))
 
     @action
     def set_cost(self, cost: str) -> None:
@@ -65,8 +77,15 @@ class ParetoExplorer(LinkedView):
         self.other = self.selection.sweep.labels[self.selection.sweep.number(problem)]
 
     @action
+    def set_scale(self, scale: str | None) -> None:
+        """Make the cost's axis "linear" or "log". With None, it is logarithmic where the costs lie far apart."""
+        if scale is not None and scale not in SCALES:
+            raise InputError(unknown("scale", scale, SCALES))
+        self.scale = scale
+
+    @action
     def set_kernels(self, count: int) -> None:
-        """How many kernels the regret map may choose."""
+        """How many kernels may be chosen to serve all sizes."""
         self.kernels = whole("count", count)
 
     def front(self) -> pd.DataFrame:
@@ -76,8 +95,8 @@ class ParetoExplorer(LinkedView):
 
     def regrets(self) -> pd.DataFrame:
         """The regret map. `attrs["kernels"]` names the chosen ones."""
-        found = self.selection.sweep.regrets(self.kernels, MAP_KERNELS)
-        table = pd.DataFrame(found.regret, self.selection.sweep.labels, found.kernels)
+        found = self._regrets
+        table = pd.DataFrame(found.regret.copy(), self.selection.sweep.labels, found.kernels)
         table.attrs["kernels"] = found.kernels[: found.chosen]
         return table
 
@@ -88,9 +107,28 @@ class ParetoExplorer(LinkedView):
             return sweep.labels.index(self.other)
         return self.cost if self.cost and (self.cost == RANK or self.cost in sweep.table) else sweep.costs[0]
 
-    def _chart(self, number: int, *, small: bool = False) -> FrontChart | None:
-        front, levels = self.selection.sweep.front(number, self._axis), self.selection.levels(number)
-        return FrontChart(front, levels, isinstance(self._axis, int), small=small) if len(front.x) else None
+    @property
+    def _size(self) -> tuple[int, int]:
+        return self._room("detail", 560, 320)
+
+    @property
+    def _regrets(self) -> Regrets:
+        return self.selection.sweep.regrets(self.kernels, MAP_KERNELS)
+
+    def _winner(self, number: int) -> int | None:
+        """The entry of a study's winner on one size."""
+        s = self.selection
+        if s.study is None or not len(s.sweep.entries(number)):
+            return None
+        winners: dict[Any, str] = s.study.winners(device=s.sweep.devices[number])
+        return s.sweep.entry(number, winners.get(s.sweep.problems[number]))
+
+    def _chart(self, number: int, size: tuple[int, int]) -> FrontChart | None:
+        front = self.selection.sweep.front(number, self._axis)
+        if not len(front.x):
+            return None
+        log = None if self.scale is None else self.scale == "log"
+        return FrontChart(front, self.selection.levels(number), size, speeds=isinstance(self._axis, int), log=log)
 
     @action
     def _set_axis(self, axis: str | int) -> None:
@@ -103,109 +141,267 @@ class ParetoExplorer(LinkedView):
     @action
     def _describe_cell(self, row: int, column: int) -> str:
         regret = self._regrets.regret[row, column]
-        verdict = "no valid timing" if np.isnan(regret) else f"{regret:.1%} slower than the winner"
+        verdict = "no valid timing" if np.isnan(regret) else f"{regret:.1%} slower than the fastest"
         return f"{self.selection.sweep.labels[row]}: {verdict}\n{clipped(self._regrets.kernels[column], 200)}"
+
+    @action
+    def _download_front(self) -> Download:
+        points, sweep = self.front(), self.selection.sweep
+        if self._axis not in points:
+            name = RANK if self._axis == RANK else "other_gflops"
+            points[name] = sweep.front(self.selection.number, self._axis).x
+        return Download.of_table("front", points)
+
+    @action
+    def _download_card(self) -> Download:
+        values = self.selection.candidate
+        return Download.of_table("parameters", pd.DataFrame([{"solution": self.selection.solution} | values]))
+
+    @action
+    def _download_kernels(self) -> Download:
+        return Download.of_table(f"best-{self.kernels}-kernels", self._regrets.cover)
+
+    @action
+    def _download_regrets(self) -> Download:
+        return Download.of_table("regrets", self.regrets().reset_index(names="problem"))
 
     @pane("selection.provenance")
     def _subtitle(self) -> Any:
         return self.selection.provenance
 
-    @pane("selection.sweep.labels", "selection.sweep.costs", "selection.number", "_axis")
-    def _controls(self) -> Any:
-        sweep, number = self.selection.sweep, self.selection.number
-        costs = dict.fromkeys([*sweep.costs, *[self._axis] * isinstance(self._axis, str)])
-        axes = {cost: str(cost) for cost in costs} | {n: f"speed on {label}" for n, label in enumerate(sweep.labels)}
-        first, count = number // PAGE * PAGE, len(sweep.labels)
-        pages = h(
-            "span.end", h("span.note", f"sizes {first + 1}–{min(first + PAGE, count)} of {count:,} "),
-            button("←", "_show_problem", first - PAGE, disabled=not first, aria_label="Earlier sizes"),
-            button("→", "_show_problem", first + PAGE, disabled=first + PAGE >= count, aria_label="Later sizes"),
-        )  # fmt: skip
-        sizes = menu("Size", dict(enumerate(sweep.labels)), number, "_show_problem")
-        return sizes, menu("Against", axes, self._axis, "_set_axis"), count > PAGE and pages, figure_button("front")
+    @pane(*_CHART)
+    def _controls(self) -> Iterator[Any]:
+        sweep, number, axis = self.selection.sweep, self.selection.number, self._axis
+        axes: dict[str | int, str] = {cost: str(cost) for cost in sweep.costs}
+        if isinstance(axis, str):
+            axes[axis] = axis
+        if len(sweep.labels) > 1 and sweep.named:
+            axes |= {other: f"speed on {label}" for other, label in enumerate(sweep.labels)}
+        yield h("span.alone", menu("Size", dict(enumerate(sweep.labels)), number, "_show_problem"))
+        yield menu("Against", axes, axis, "_set_axis")
+        chart = self._chart(number, SMALL)
+        scale = "log" if chart and chart.x.log else self.scale or "linear"
+        yield h("span.group", (button(name.title(), "set_scale", name, on=name == scale) for name in SCALES))
+        yield h("span.end", figure_button("front"), table_button("the front", "_download_front"))
 
     @pane(*_CHART)
-    def _multiples(self) -> Any:
+    def _multiples(self) -> Iterator[Any]:
         sweep, number = self.selection.sweep, self.selection.number
-        for n in range(len(sweep.labels))[number // PAGE * PAGE :][: PAGE * (len(sweep.labels) > 1)]:
-            chart = self._chart(n, small=True)
-            best = speed(chart.front.y.max(), sweep.unit(n)) if chart else "no points"
-            inside = h("div", sweep.labels[n]), h("div.note", best), chart and chart.small()
-            yield button(inside, "_show_problem", n, on=n == number, tip=sweep.labels[n])
+        if (count := len(sweep.labels)) < 2:
+            return
+        places = max(2, (self._size[0] - 40) // MULTIPLE_PIXELS)
+        first = number // places * places
+        if count > places:
+            earlier = max(first - places, 0)
+            yield button("←", "_show_problem", earlier, disabled=not first, kind="turn", aria_label="Earlier sizes")
+        for shown in range(first, first + places):
+            yield self._multiple(shown) if shown < count else h("span")
+        if count > places:
+            later = first + places
+            yield button("→", "_show_problem", later, disabled=later >= count, kind="turn", aria_label="Later sizes")
+
+    def _multiple(self, number: int) -> Any:
+        sweep, chart = self.selection.sweep, self._chart(number, SMALL)
+        entry = self._winner(number)
+        best = "no valid timing"
+        if len(entries := sweep.entries(number)):
+            best = speed(sweep.scores.speed[entries[0] if entry is None else entry], sweep.unit(number))
+        inside = h("div", sweep.labels[number]), h("div.note", best), chart and chart.small()
+        tip = f"{sweep.labels[number]}\nsize {number + 1:,} of {len(sweep.labels):,}"
+        return button(inside, "_show_problem", number, on=number == self.selection.number, tip=tip)
 
     @pane(*_CHART)
     def _detail(self) -> Any:
         sweep, number, axis = self.selection.sweep, self.selection.number, self._axis
-        if not (chart := self._chart(number)):
-            return note("No point yet: nothing with this cost has a valid timing on this size.")
-        unit, cells = sweep.unit(number), {name: sweep.table[name].to_numpy() for name in sweep.varying[:30]}
+        if not (chart := self._chart(number, self._size)):
+            if not len(sweep.entries(number)):
+                return note("Nothing has a valid timing on this size.")
+            lacking = f"a timing on {sweep.labels[axis]}" if isinstance(axis, int) else f"a value of {axis}"
+            return note(f"No solution of this size has {lacking}. Choose something else to draw it against.")
+        caption = f"{sweep.unit(axis)} on {sweep.labels[axis]}" if isinstance(axis, int) else cost_caption(axis)
+        axes = chart.axes(caption, sweep.unit(number), lambda value: cost_text(str(axis), value))
+        winner = self._winner(number)
+        places = chart.drawn(winner)
+        points = zip(places.tolist(), self._points(chart, places), strict=True)
+        return chart.large(axes, dict(points), winner)
 
-        def point(entry: int) -> dict[str, Any]:
-            row, name = sweep.scores.row[entry], sweep.names[entry]
-            values = ", ".join(f"{key}\xa0{value_text(column[row])}" for key, column in cells.items())
-            return {"do": ("_select", name), "tip": f"{speed(sweep.scores.speed[entry], unit)}\n{values or name}"}
-
-        caption = f"{sweep.unit(axis)} on {sweep.labels[axis]}" if isinstance(axis, int) else f"{axis} (less is better)"
-        return chart.large(caption, unit, sweep.scores.noise[chart.front.entries], point)
+    def _points(self, chart: FrontChart, places: np.ndarray) -> Iterator[dict[str, Any]]:
+        """What a click on each point does, and its tip: the parameters in which the points differ."""
+        sweep, front, axis = self.selection.sweep, chart.front, self._axis
+        unit, entries = sweep.unit(self.selection.number), front.entries[places]
+        differing = list(sweep.differing(entries).items())[:TIP_PARAMETERS]
+        pairs = [each(partial(_pair, name), cells) for name, cells in differing]
+        for at, (place, name) in enumerate(zip(places, sweep.names[entries], strict=True)):
+            facts = [speed(front.y[place], unit)]
+            if isinstance(axis, str):
+                facts.append(f"{axis} {cost_text(axis, front.x[place])}")
+            if front.disturbed[place]:
+                facts.append("disturbed")
+            values = ", ".join(texts[at] for texts in pairs)
+            yield {"do": ("_select", name), "tip": f"{', '.join(facts)}\n{values or name}"}
 
     @pane(*_CHART, "selection.choice", "selection.baseline")
     def _marks(self) -> Any:
-        s, chart = self.selection, self._chart(self.selection.number)
+        s, chart = self.selection, self._chart(self.selection.number, self._size)
         return chart and chart.marks(*(s.sweep.entry(s.number, c and c.solution) for c in (s.choice, s.baseline)))
 
-    @pane(*_CHART)
-    def _key(self) -> Any:
-        front = self.selection.sweep.front(self.selection.number, self._axis)
-        best, others = f"{front.on_front.sum():,} on the front, with spread", f"{(~front.on_front).sum():,} dominated"
-        return len(front.x) > 0 and legend(("dot", best), ("dim", others), ("ring", "selected"), ("pinned", "baseline"))
+    @pane(*_CHART, "selection.baseline")
+    def _key(self) -> Iterator[Any]:
+        s, chart = self.selection, self._chart(self.selection.number, self._size)
+        if chart:
+            yield legend(*self._legend(chart))
+        yield note(" ".join(self._remarks(chart)), " ", f"{s.label}, {s.provenance}.")
+
+    def _legend(self, chart: FrontChart) -> Iterator[tuple[str, str]]:
+        front = chart.front
+        yield "dot", f"{front.on_front.sum():,} on the front"
+        if dominated := (~front.on_front).sum():
+            yield "dim", f"{dominated:,} dominated, fanned out" if chart.fanned else f"{dominated:,} dominated"
+        if disturbed := front.disturbed.sum():
+            yield "hollow", f"{disturbed:,} disturbed, so too slow"
+        yield "ring", "selected"
+        if self.selection.baseline:
+            yield "pinned", "baseline"
+
+    def _remarks(self, chart: FrontChart | None) -> Iterator[str]:
+        """What the chart leaves out, or might be taken to say."""
+        sweep, number = self.selection.sweep, self.selection.number
+        winner = self._winner(number)
+        if impossible := sweep.impossible(number):
+            yield f"Left out for being above the device's peak: {plural(impossible, 'stored rate')}."
+        if chart is None:
+            return
+        if winner is not None and sweep.scores.speed[winner] < chart.front.y.max():
+            yield "The winner was chosen on paired timings, so other points may lie higher."
+        if len(entries := sweep.entries(number)) == 1:
+            yield "Only one solution has a timing here."
+        if missing := len(entries) - len(chart.front.x):
+            yield f"Left out for lack of a value on this axis: {plural(missing, 'solution')}."
+        for caption, gflops in chart.far_levels:
+            yield f"Far above the chart: {caption}, {speed(gflops)}."
 
     @pane("selection.version", "selection.number", "selection.choice", "selection.baseline")
-    def _card(self) -> Any:
+    def _card(self) -> Iterator[Any]:
         s, sweep = self.selection, self.selection.sweep
         entry, base = (sweep.entry(s.number, c and c.solution) for c in (s.choice, s.baseline))
-        values, old = s.candidate, s.baseline.candidate if s.baseline else s.candidate
         if entry is None:
-            score: Any = note("No valid timing on this size." if s.solution else "Not measured yet.")
+            yield note("No valid timing on this size." if s.solution else "Not measured yet.")
         else:
-            rate, noise, record = sweep.scores.speed[entry], sweep.scores.noise[entry], sweep.record(entry)
-            facts = [
-                sweep.bases[s.number],
-                f"spread {noise:.1%}" * bool(noise),
-                f"{sweep.scores.relative[entry]:.0%} of the best",
-            ]
-            facts += [f"{rate / sweep.scores.speed[base]:.2f}× the baseline"] if base not in (None, entry) else []
-            score = h("div.big", speed(rate, sweep.unit(s.number))), note(", ".join(filter(None, facts)))
-            values = cost_texts(record) | values
-        rows = []
-        for name, value in sorted(values.items(), key=lambda pair: old.get(pair[0], pair[1]) == pair[1]):
-            was = old.get(name, value) != value and h("span.was", f"{value_text(old[name])} → ")
-            rows.append(h(f"tr.{'differs' * bool(was)}", h("td", name, tip=name), h("td", was, value_text(value))))
+            yield h("div.big", speed(sweep.scores.speed[entry], sweep.unit(s.number)))
+            yield note(", ".join(self._facts(entry, base)))
+        if not s.solution and not s.candidate:
+            return
+        yield h("p.solution", clipped(s.solution or "", 130), tip=s.solution)
         pinned = s.baseline == s.choice
         pin = button("Unpin" if pinned else "Pin as baseline", "_pin", not pinned)
-        table = h("div.scroll", h("table.pairs", rows), style="max-height:190px")
-        return score, h("p.solution", clipped(s.solution or "", 100), tip=s.solution), table, h("div.bar", pin)
+        yield h("div.bar", pin, h("span.end", table_button("the parameters", "_download_card")))
+        old = s.baseline.candidate if s.baseline else s.candidate
+        costs, old_costs = (self._costs(at) for at in (entry, base))
+        yield h(
+            "div.scroll", h("table.pairs", h("tbody", _rows(s.candidate, old)), h("tbody", _rows(costs, old_costs)))
+        )
+
+    def _facts(self, entry: int, base: int | None) -> Iterator[str]:
+        sweep = self.selection.sweep
+        scores, entries = sweep.scores, sweep.entries(self.selection.number)
+        if basis := sweep.bases[self.selection.number]:
+            yield basis
+        if entry == self._winner(self.selection.number):
+            yield "the study's winner"
+        elif entry == entries[0]:
+            yield f"the fastest of {len(entries):,}"
+        else:
+            yield f"{scores.relative[entry]:.0%} of the fastest"
+        if scores.noise[entry] > 0:
+            yield f"spread {scores.noise[entry]:.1%}"
+        if sweep.disturbed[entry]:
+            yield "disturbed by other programs"
+        if base is not None and base != entry:
+            yield f"{scores.speed[entry] / scores.speed[base]:.2f}× the baseline"
+
+    def _costs(self, entry: int | None) -> dict[str, str]:
+        sweep = self.selection.sweep
+        if entry is None:
+            return {}
+        values = {name: sweep.cost(name)[entry] for name in (*COST_COLUMNS, *DERIVED_COLUMNS) if name in sweep.table}
+        return {name: cost_text(name, value) for name, value in values.items() if np.isfinite(value)}
+
+    @property
+    def _uncovered(self) -> str | None:
+        """Why no kernels can be chosen."""
+        sweep = self.selection.sweep
+        if not len(sweep.scores.row):
+            return "Nothing has a valid timing, so there are no kernels to choose from."
+        if not sweep.named:
+            return "The solutions have no names, so none can be followed from one size to the next."
+        return None
 
     @pane("selection.version", "kernels")
+    def _count(self) -> Iterator[Any]:
+        if why := self._uncovered:
+            yield note(why)
+            return
+        found, sweep = self._regrets, self.selection.sweep
+        facts = found.cover.attrs
+        count = field("Best k kernels", "set_kernels", type="number", min=1, value=self.kernels)
+        yield h("label", "The best", count, "kernels on each device" if len(set(sweep.devices)) > 1 else "kernels")
+        yield h(
+            "b", f"lose {facts['regret']:.1%} of the speed", " by total time" if facts["weighted"] else " on average"
+        )
+        yield h("span.end", table_button("the best kernels", "_download_kernels"))
+        remarks = [facts["note"]]
+        if not facts["optimal"]:
+            remarks.append("They are the best found, and are not proven best.")
+        if found.chosen < self.kernels:
+            remarks.append(f"More than {found.chosen} would add nothing.")
+        if any(remarks):
+            yield h("span.note.full", " ".join(remarks))
+
+    @pane("selection.version", "selection.solution", "kernels")
+    def _chosen(self) -> Any:
+        if self._uncovered:
+            return None
+        return h("ol", kernel_list(self._regrets, self.selection.sweep.labels, self.selection.solution))
+
+    @pane("selection.version", "kernels", "_rooms")
     def _map(self) -> Any:
         sweep = self.selection.sweep
-        if len(sweep.labels) < 2 or not len(sweep.names) or not sweep.named:
+        if self._uncovered:
             return None
-        self._regrets: Regrets = sweep.regrets(self.kernels, min(MAP_KERNELS, max(40, 5 * len(sweep.labels))))
-        found, most = self._regrets, max(min(len(sweep.labels), 32), self.kernels)
-        slider = field("Best k kernels", "set_kernels", type="range", min=1, max=most, value=self.kernels)
-        claim = f"with the best {plural(found.chosen, 'kernel')}{'' if found.optimal else ' found'}"
-        title = h(
-            "div.bar", heading("Regret", f"a mean loss of {found.mean:.1%} {claim}"), h("label.end", "Kernels", slider)
-        )
-        return title, regret_map(found, sweep.labels, " and ".join(sorted(set(sweep.bases))))
+        room = self._room("map", 560, 320)[0] - 6 * max(map(len, sweep.labels))
+        cells = regret_map(self._regrets, sweep.labels, max(room // 14, self._regrets.chosen + 6))
+        figure = h("div", regret_legend(" and ".join(sorted(set(sweep.bases)))), cells, data_figure="regrets")
+        downloads = h("span.end", figure_button("regrets"), table_button("the regrets", "_download_regrets"))
+        return h("div.bar", h("h4", "Each kernel's regret on each size"), downloads), h("div.scroll", figure)
 
     def _figure(self) -> "Figure | None":
+        """The page that is in sight. Of many sizes, the selected one and its neighbours."""
         s, axis = self.selection, self._axis
-        lines = {
-            problem: s.levels(n)
-            for n, problem in enumerate(s.sweep.problems[:6])
-            if problem and len(s.sweep.entries(n))
-        }
+        if self._in_sight("map") and not self._in_sight("detail") and not self._uncovered:
+            return plot_cover(self._regrets.cover)
+        first = s.number // PICTURED_SIZES * PICTURED_SIZES
+        numbers = list(range(len(s.sweep.problems))[first : first + PICTURED_SIZES])
+        lines = {s.sweep.problems[n]: s.levels(n) for n in numbers if s.sweep.problems[n] and len(s.sweep.entries(n))}
         vendor: Any = {problem: levels["vendor"][1] for problem, levels in lines.items() if "vendor" in levels}
-        cost = s.sweep.problems[axis] if isinstance(axis, int) else None if axis == RANK else axis
-        return plot_pareto(s.sweep.table, cost, panels=6, vendor=vendor)
+        cost: Any = axis
+        if isinstance(axis, int):
+            numbers, cost = [*numbers, axis], s.sweep.problems[axis]
+        rows = s.sweep.table[np.isin(s.sweep.scores.row_problem, numbers)]
+        if axis == RANK:
+            rows, cost = rows.drop(columns=[*COST_COLUMNS, *DERIVED_COLUMNS], errors="ignore"), None
+        return plot_pareto(rows, cost, panels=PICTURED_SIZES, vendor=vendor)
+
+
+def _pair(name: str, value: Any) -> str:
+    return f"{name}\xa0{'absent' if value is None else value_text(value)}"
+
+
+def _rows(values: dict[str, Any], old: dict[str, Any]) -> Iterator[Any]:
+    """A row for each value. Those that differ from the baseline's come first."""
+    differing = [name for name, value in values.items() if old.get(name, value) != value]
+    for name in differing:
+        change = h("span.was", f"{value_text(old[name])} → "), value_text(values[name])
+        yield h("tr.differs", h("td", name, tip=name), h("td", change))
+    for name, value in values.items():
+        if name not in differing:
+            yield h("tr", h("td", name, tip=name), h("td", value_text(value)))
