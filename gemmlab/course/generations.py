@@ -16,9 +16,8 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.problem import Problem
 from gemmlab.search.backend import Proposal
-from gemmlab.search.features import describe
 from gemmlab.search.screen import one_thread
-from gemmlab.search.surrogate import Forecast, Process, standardise
+from gemmlab.search.surrogate import Forecast, Process, describe, standardise
 from gemmlab.study import Study
 from gemmlab.targets.base import Job
 from gemmlab.targets.replay import ReplayTarget

@@ -18,7 +18,7 @@ from gemmlab.errors import InputError, unknown
 from gemmlab.search.backend import Context, Outcome, Proposal
 from gemmlab.search.breeding import Breeder, Child, Operator, warn_of_unknown_genes
 from gemmlab.search.genes import Candidate, Genes, Genome
-from gemmlab.search.history import relative
+from gemmlab.search.observations import relative
 from gemmlab.search.operators import Member
 from gemmlab.search.planner import Planner
 

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from gemmlab.errors import InputError
-from gemmlab.search import openings
+from gemmlab.search import initial_design
 from gemmlab.search.backend import Context, Proposal
 from gemmlab.search.breeding import Breeder, Child, warn_of_unknown_genes
 from gemmlab.search.genes import Candidate
 from gemmlab.search.hints import Hints
-from gemmlab.search.history import relative
+from gemmlab.search.observations import in_turns, relative
 from gemmlab.search.operators import Member
 from gemmlab.search.planner import Planner
 from gemmlab.search.screen import MODEL_ROWS, Screen, one_thread
-from gemmlab.search.tasks import in_turns
 
 SMALLEST, LARGEST = 4, 16  # generations, unless `batch` is set
 MUTATIONS = 1.5  # genes of a child, on average
@@ -45,12 +44,12 @@ class Guided(Planner):
         count, scored = max(missing, self._batch()), not np.isnan(history.scores).all()
         with one_thread():
             if self._leads is None:
-                self._leads = openings.leads(self.context, self._hints)
+                self._leads = initial_design.leads(self.context, self._hints)
             leads = list(history.unseen(self._leads))
-            opening = itertools.chain(leads, self._scattered(leads[:count], rng))
+            design = itertools.chain(leads, self._scattered(leads[:count], rng))
             screened = self._screened(leads, rng) if scored else iter(())
             # Each stream is lazy, and runs only if those before it fall short.
-            streams = (opening, screened) if missing > 0 else (screened, opening)
+            streams = (design, screened) if missing > 0 else (screened, design)
             return self._new(itertools.chain(*streams), count) or self._leftovers(count, rng)
 
     def champions(self) -> list[Candidate]:
@@ -66,7 +65,7 @@ class Guided(Planner):
 
     def _scattered(self, chosen: list[Proposal], rng: Random) -> Iterator[Proposal]:
         taken = [tried.candidate for tried in self.history.outcomes[-MODEL_ROWS:]] + [p.candidate for p in chosen]
-        yield from map(Proposal, openings.far_apart(openings.sample(self.context.space, rng), taken))
+        yield from map(Proposal, initial_design.far_apart(initial_design.sample(self.context.space, rng), taken))
 
     def _leftovers(self, count: int, rng: Random) -> list[Proposal]:
         """Any new candidates at all, so that the search ends only with the space."""

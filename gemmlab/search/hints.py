@@ -8,11 +8,9 @@ import numpy as np
 
 from gemmlab.caching import cached_property
 from gemmlab.search.backend import Context
-from gemmlab.search.features import describe
 from gemmlab.search.genes import Candidate, key
-from gemmlab.search.history import relative
-from gemmlab.search.surrogate import Forecast, Process, standardise
-from gemmlab.search.tasks import borrow, closeness, informative
+from gemmlab.search.observations import borrow, closeness, informative, relative
+from gemmlab.search.surrogate import Forecast, Process, describe, standardise
 
 MAX_CACHED = 2_000_000  # estimates of one candidate on one task
 PRIOR_ROWS = 160

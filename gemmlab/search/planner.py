@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Any
 
+from gemmlab.checks import optional, whole
 from gemmlab.search import settings as declared
 from gemmlab.search.backend import Backend, Context, Outcome, Proposal
-from gemmlab.search.checks import optional, whole
 from gemmlab.search.genes import Candidate, key
-from gemmlab.search.history import History
+from gemmlab.search.observations import Observations
 
 REPEATS = 20_000  # valid draws in a row, all measured already, after which a large space counts as used up
 
@@ -21,7 +21,7 @@ class Planner(Backend):
     name: str
 
     def __init__(self, context: Context, /, **settings: Any) -> None:
-        self.history = History(context)
+        self.history = Observations(context)
         self._settings = declared.defaults(self.name)
         self._waiting: list[Proposal] = []
         super().__init__(context, **settings)
@@ -65,7 +65,7 @@ class Planner(Backend):
         return copy.deepcopy(self._settings)
 
     def retarget(self, context: Context) -> None:
-        self.context, self.history = context, History(context, self.history.outcomes)
+        self.context, self.history = context, Observations(context, self.history.outcomes)
         self._waiting = [proposal for proposal in self._waiting if self._admits(proposal)]
         self.reset()
 
@@ -73,7 +73,7 @@ class Planner(Backend):
         return {"backend": self.name, "told": len(self.history), "waiting": [dict(vars(p)) for p in self._waiting]}
 
     def restore(self, generations: Sequence[Sequence[Outcome]], state: Mapping[str, Any]) -> None:
-        self.history, self._waiting = History(self.context), []
+        self.history, self._waiting = Observations(self.context), []
         self.reset()
         ours = state.get("backend") == self.name  # a study may have changed its backend
         later = []

@@ -11,19 +11,17 @@ import numpy as np
 from scipy.special import ndtr
 from threadpoolctl import ThreadpoolController
 
-from gemmlab.search.features import describe
-from gemmlab.search.fronts import Ceilings
 from gemmlab.search.genes import Candidate
 from gemmlab.search.hints import Hints
-from gemmlab.search.history import History, relative
-from gemmlab.search.surrogate import Forecast, Process, standardise
-from gemmlab.search.tasks import borrow, closeness, in_turns, informative, spread_out
+from gemmlab.search.observations import Observations, borrow, closeness, in_turns, informative, relative, spread_out
+from gemmlab.search.surrogate import Forecast, Process, describe, standardise
 
 MODEL_ROWS = 224  # the most measurements that the surrogate is given
 MODEL_TASKS = 16  # the most tasks that one generation tries to improve
 SHORTLIST = 24  # valid children for each one to be picked, up to
 LONGEST_SHORTLIST = 192
 MEDIAN, MAX_POWER = 0.4, 6  # the share of the best score to which a power brings the median, and that power's limit
+LEVELS = 16  # ceilings on a cost
 DARING = (1.0, 2.0)  # successive picks scale the deviation by these: one refines, and the next looks for another peak
 TRUST, TRUST_WEIGHT = 0.7, 4.0  # the prior on the hints' share in the scores, and its precision
 
@@ -45,7 +43,7 @@ class Screen:
     """
 
     def __init__(
-        self, history: History, children: Sequence[Candidate], rng: Random, *, cost: str | None = None
+        self, history: Observations, children: Sequence[Candidate], rng: Random, *, cost: str | None = None
     ) -> None:
         scored = np.flatnonzero(~np.isnan(history.scores).all(axis=0))
         coordinates = [history.context.tasks[task] for task in scored.tolist()]
@@ -144,3 +142,42 @@ def _odds(known: np.ndarray, x: np.ndarray, worked: np.ndarray, relevance: np.nd
         mean = centre + scale * Forecast(Process(known, y, relevance), x).mean(y)
         odds[:, mixed, 0] = mean.clip(0.03, 1) ** 2
     return odds
+
+
+class Ceilings:
+    """To fill in a front, a search improves the best score under each of several ceilings on the cost.
+
+    The expected improvement summed over them is the expected gain in the area under the front. They are evenly spaced
+    in the logarithm of the cost, from just under the least that has been seen to no limit.
+    """
+
+    def __init__(self, costs: np.ndarray) -> None:
+        """`costs` is rows by tasks, with NaN where there is none."""
+        self._known = ~np.isnan(costs)
+        self._logs = np.column_stack([_logarithm(column) for column in costs.T])
+        self._levels = np.append(np.linspace(-0.5 / LEVELS, 1, LEVELS - 1, endpoint=False), np.inf)
+
+    def best(self, scores: np.ndarray) -> np.ndarray:
+        """Tasks by ceilings: the best score under each, or the worst of all if nothing is that cheap."""
+        under = np.where(self._known, self._logs, np.inf)[:, :, None] <= self._levels
+        return np.where(under, scores[:, :, None], scores.min(axis=0)[:, None]).max(axis=0)
+
+    def odds(self, known: np.ndarray, x: np.ndarray, relevance: np.ndarray) -> np.ndarray:
+        """Points of `x` by tasks by ceilings: the chance of costing no more. `known` describes the measured rows."""
+        rows = self._known.any(axis=1)
+        if not rows.any():
+            return np.ones((len(x), self._known.shape[1], LEVELS))
+        y, centre, scale = standardise(self._logs[rows])
+        forecast = Forecast(Process(known[rows], y, relevance), x)
+        mean, deviation = centre + scale * forecast.mean(y), scale * forecast.deviation
+        return ndtr((self._levels - mean[:, :, None]) / deviation[:, :, None])
+
+
+def _logarithm(costs: np.ndarray) -> np.ndarray:
+    """From 0 for the cheapest to 1 for the dearest. Costs are often 0, so all are first raised by the least step."""
+    distinct = np.unique(costs[~np.isnan(costs)])
+    if len(distinct) < 2:
+        return np.zeros(len(costs))
+    logs = np.log(costs if distinct[0] > 0 else costs - distinct[0] + (distinct[1] - distinct[0]))
+    logs = (logs - np.nanmin(logs)) / max(np.nanmax(logs) - np.nanmin(logs), 1e-12)
+    return np.nan_to_num(logs, nan=float(np.nanmean(logs)))

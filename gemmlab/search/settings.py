@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from gemmlab.checks import Check, flag, listed, mapping, number, one_of, optional, text, whole
 from gemmlab.errors import InputError, unknown
-from gemmlab.search.checks import Check, flag, listed, mapping, number, one_of, optional, text, whole
 from gemmlab.search.genes import Candidate, plain
 from gemmlab.search.operators import OPERATORS, options
 

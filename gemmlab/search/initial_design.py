@@ -1,4 +1,4 @@
-"""Where a guided search begins: with what is expected to be fast, then with candidates as unlike as possible."""
+"""The initial design of a guided search: candidates that are expected to be fast, then a space-filling sample."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,12 +7,11 @@ from random import Random
 import numpy as np
 
 from gemmlab.search.backend import Context, Proposal
-from gemmlab.search.features import describe, gap
 from gemmlab.search.genes import Candidate, key
 from gemmlab.search.hints import Hints
-from gemmlab.search.history import relative
+from gemmlab.search.observations import in_turns, relative
 from gemmlab.search.space import SearchSpace
-from gemmlab.search.tasks import in_turns
+from gemmlab.search.surrogate import describe, gap
 
 SAMPLE, DRAWS = 2000, 8000  # valid candidates to choose among, and the most combinations to try for them
 ESTIMATED = 300  # the smaller sample that an estimate, which may be slow, is asked about

@@ -1,7 +1,8 @@
-"""Everything that a search has been told. Opening a study only appends here; the rest is worked out when needed."""
+"""The scores that a search has been told, as a table of candidates by tasks, and which tasks resemble each other."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from numbers import Real
+from random import Random
 
 import numpy as np
 
@@ -14,9 +15,14 @@ NEAR_TIE = 0.04  # two timings of one kernel differ by about 2%, so one this clo
 RUNNERS_UP = 2
 PRICES = 8  # bands of a cost, each of which has its own leaders
 
+Coordinates = Sequence[Sequence[float]]
 
-class History:
-    """Outcomes in the order told, as seen from one context. A row is an outcome's place in that order."""
+
+class Observations:
+    """Outcomes in the order told, as seen from one context. A row is an outcome's place in that order.
+
+    Opening a study only appends here. The rest is worked out when it is needed.
+    """
 
     def __init__(self, context: Context, outcomes: Sequence[Outcome] = ()) -> None:
         self.context = context
@@ -146,3 +152,43 @@ def relative(scores: np.ndarray) -> np.ndarray:
     raised = scores - np.fmin.reduce(scores, axis=0, initial=0.0)
     best = np.fmax.reduce(raised, axis=0, initial=0.0)
     return raised / np.where(best > 0, best, 1.0)
+
+
+def closeness(sources: Coordinates, tasks: Coordinates) -> np.ndarray:
+    """Sources by tasks: how much each source has to say about each task. It falls with distance, but never to 0."""
+    a, b = np.array(sources, dtype=float), np.array(tasks, dtype=float)
+    return 1 / (1 + np.abs(a[:, None] - b).sum(axis=2)) ** 3
+
+
+def borrow(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's mean over the columns that it has, weighted for each task. NaN for a row that has none."""
+    total = ~np.isnan(table) @ weights
+    return np.nan_to_num(table) @ weights / np.where(total > 0, total, np.nan)
+
+
+def spread_out(tasks: Coordinates, count: int, rng: Random) -> list[int]:
+    """Some tasks that stand for all of them: each is drawn far from those drawn before."""
+    if len(tasks) <= count:
+        return list(range(len(tasks)))
+    points, gaps, chosen = np.array(tasks, dtype=float), np.full(len(tasks), 1e6), []
+    for _ in range(count):
+        chosen += rng.choices(range(len(tasks)), gaps.tolist())
+        gaps = np.minimum(gaps, np.abs(points - points[chosen[-1]]).sum(axis=1) + 1e-3)
+        gaps[chosen] = 0
+    return chosen
+
+
+def in_turns(merit: np.ndarray, count: int) -> list[int]:
+    """Rows by their best place in any column: every column's winner, then every runner-up, and so on."""
+    order = np.argsort(-merit, axis=0, kind="stable")[:count]
+    ranked = order[~np.isnan(np.take_along_axis(merit, order, axis=0))]
+    return list(dict.fromkeys(ranked.tolist()))[:count]
+
+
+def informative(merit: np.ndarray, count: int, rng: Random) -> list[int]:
+    """At most `count` rows for a model to learn from: the best, the latest, and some of the others."""
+    if len(merit) <= count:
+        return list(range(len(merit)))
+    rows = {*in_turns(merit, count // 2), *range(len(merit) - count // 4, len(merit))}
+    others = [row for row in range(len(merit)) if row not in rows]
+    return sorted([*rows, *rng.sample(others, count - len(rows))])
