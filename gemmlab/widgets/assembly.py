@@ -426,7 +426,7 @@ class AssemblyInspector(LinkedView):
 def _with_text_below(figure: "Figure", lines: list[str]) -> "Figure":
     from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-    inches = 0.135 * len(lines) + 0.1
+    inches = 0.148 * len(lines) + 0.1
     figure.set_figheight(height := figure.get_figheight() + inches)
     figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, inches / height, 1, 1 - inches / height)))
     figure.text(0.01, inches / height, "\n".join(lines), family="monospace", fontsize=8, va="top", parse_math=False)

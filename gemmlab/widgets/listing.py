@@ -32,6 +32,7 @@ class Cursor:
 
     def __init__(self) -> None:
         self.query, self._jumps = Query(), 0
+        self.stops: list[int] = []  # where the arrows go
         self._load(None)
 
     def show(self, code: Reading | Comparison | None) -> None:
@@ -72,7 +73,8 @@ class Cursor:
             self.summary = counts if self.stops else "The same as the baseline"
 
     def _mark(self, what: str, rows: list[int]) -> None:
-        self.marked, self.stops, self.current, self.item = rows, _firsts(rows), list[int](), -1
+        self.marked, self.current, self.item = rows, list[int](), -1
+        self.stops = _firsts(rows)
         self.visited: Visit | None = None
         self.summary = f"{what}: {plural(len(rows), 'line')}"
 
