@@ -122,6 +122,12 @@ class _Loader(_Base):
             problem = f"cannot read {str(node.value)[:40]!r} as {node.tag.rpartition(':')[2]}; put it in quotes"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
+    def whole_number(self, node: yaml.ScalarNode) -> int | str:
+        """YAML 1.1 reads 064 as 52, in base 8, and 16:32 as 992, in base 60. Nobody who writes them means that."""
+        if ":" in node.value:
+            return str(node.value)
+        return int(node.value) if node.value.lstrip("+-").isdigit() else self.construct_yaml_int(node)
+
 
 class _LinedLoader(_Loader):
     def lined_dict(self, node: yaml.MappingNode) -> Iterator[LinedDict]:
@@ -145,6 +151,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
 _LinedLoader.add_constructor("tag:yaml.org,2002:map", _LinedLoader.lined_dict)
 _LinedLoader.add_constructor("tag:yaml.org,2002:seq", _LinedLoader.lined_list)
 _Dumper.add_representer(LinedDict, _Dumper.represent_dict)

@@ -1,7 +1,7 @@
 """A search space as Tensile's ForkParameters, in both directions."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,16 +12,22 @@ from gemmlab.search.space import SearchSpace
 COMMON, FORK = "BenchmarkCommonParameters", "ForkParameters"
 STRATEGY, ASSIGNMENT = "TileProcessingStrategy", "WorkAssignment"
 _MODES = {"StaticGrid": 3, "DynamicWorkQueue": 4, "Hybrid": 5}
+Check = Callable[[str, Any], None]  # refuses a parameter's value with an InputError
 
 
 def space_from_yaml(text: str, *, source: str = "fork parameters") -> SearchSpace:
     """The space in a list of `- Name: [values]`, which may stand under `ForkParameters:`."""
+    return checked_space(text, source, _any_value)
+
+
+def checked_space(text: str, source: str, check: Check) -> SearchSpace:
+    """As `space_from_yaml`, with each value checked on the line where it stands."""
     block = load_yaml(text, source=source, lines=True)
     if not (isinstance(block, dict) and {COMMON, FORK} & block.keys()):
-        return read_space({FORK: block}, source)
+        return read_space({FORK: block}, source, check)
     for name in block.keys() - {COMMON, FORK}:
         raise YamlError(source, line_of(block, name), unknown("section", name, [FORK, COMMON]))
-    return read_space(block, source)
+    return read_space(block, source, check)
 
 
 def space_to_yaml(space: SearchSpace) -> str:
@@ -50,7 +56,11 @@ def entries_of(block: Mapping[str, Any], section: str, source: str) -> Iterator[
             raise YamlError(source, line, f"{section} is a list of `- Name: [values]`, but holds {str(entry)[:60]!r}.")
 
 
-def read_space(block: Mapping[str, Any], source: str) -> SearchSpace:
+def _any_value(name: str, value: Any) -> None:
+    pass
+
+
+def read_space(block: Mapping[str, Any], source: str, check: Check = _any_value) -> SearchSpace:
     """The space of one block. Forks win over common parameters, and the last repeat of a name wins."""
     parameters: dict[str, list[Any]] = {}
     groups: list[list[dict[str, Any]]] = []
@@ -58,16 +68,22 @@ def read_space(block: Mapping[str, Any], source: str) -> SearchSpace:
     for name, values, line in itertools.chain(entries_of(block, COMMON, source), entries_of(block, FORK, source)):
         with blame(source, line):
             if name == "Groups":
-                groups = _groups(values)
+                groups = _groups(values, source, line, check)
             elif str(name).lower() in ("group", "groups"):
                 raise InputError(unknown("key", name, ["Groups"]))
             elif name != "ProblemSizes":
                 listed = values if isinstance(values, list) else [] if values is None else [values]
                 parameters |= SearchSpace({name: listed}).parameters
+                for index, value in enumerate(parameters[name]):
+                    _check(name, value, source, line_of(listed, index) or line, check)
         spelling = line if name in (STRATEGY, ASSIGNMENT, "Groups") else spelling
     with blame(source, spelling):
         parameters, groups = _numbered(parameters, groups)
-        return SearchSpace(parameters, groups=groups)
+        space = SearchSpace(parameters, groups=groups)
+        for name, values in space.genes.values.items():  # what the other spelling of Stream-K has become
+            for value in values:
+                check(name, value)
+        return space
 
 
 def write_space(block: Mapping[str, Any], space: SearchSpace) -> dict[str, Any]:
@@ -88,10 +104,27 @@ def _entries(parameters: Mapping[str, Any], groups: Sequence[Any]) -> list[dict[
     return [{name: values} for name, values in parameters.items()] + ([{"Groups": groups}] if groups else [])
 
 
-def _groups(groups: Any) -> list[list[dict[str, Any]]]:
-    if groups is not None and not (isinstance(groups, list) and all(isinstance(group, list) for group in groups)):
-        raise InputError("Groups is a list of groups, and each group a list of `Name: value` alternatives.")
+def _groups(groups: Any, source: str, line: int | None, check: Check) -> list[list[dict[str, Any]]]:
+    shape = "Groups is a list of groups, and each group a list of `Name: value` alternatives."
+    if groups is not None and not isinstance(groups, list):
+        raise InputError(shape)
+    for number, group in enumerate(groups or []):
+        if not (isinstance(group, list) and group):
+            raise YamlError(source, line_of(groups, number) or line, shape)
+        for index, entry in enumerate(group):
+            if not isinstance(entry, dict):
+                reason = f"Group {number} is a list of `Name: value` alternatives, but holds {str(entry)[:60]!r}."
+                raise YamlError(source, line_of(group, index) or line, reason)
+            for name, value in entry.items():
+                _check(name, value, source, line_of(entry, name) or line, check)
     return SearchSpace({}, groups=groups or []).groups
+
+
+def _check(name: Any, value: Any, source: str, line: int | None, check: Check) -> None:
+    with blame(source, line):
+        (value,) = SearchSpace({name: [value]}).parameters[name]  # a space of one checks the name and the value
+        if name not in (STRATEGY, ASSIGNMENT):
+            check(name, value)
 
 
 def _mode(strategy: Any, assignment: Any) -> dict[str, Any]:

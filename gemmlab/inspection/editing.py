@@ -3,14 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.safe_yaml import YamlError, load_yaml
-from gemmlab.formats.tensile_space import space_from_yaml
+from gemmlab.formats.tensile_space import checked_space
 from gemmlab.problem import Problem
 from gemmlab.search.genes import freeze
-from gemmlab.search.space import Census, SearchSpace, genes
+from gemmlab.search.space import Candidate, Census, SearchSpace, genes
 from gemmlab.study.backend import on_target
 from gemmlab.targets.base import Target
 from gemmlab.targets.written import WriterTarget
@@ -25,7 +26,8 @@ def with_gene(space: SearchSpace, gene: str, values: list[Any], target: Target |
         raise InputError(f"{gene} needs at least one value. Switch another on first.")
     if gene in genes(space) and gene not in space.parameters:
         return space.replace(groups=[values if gene == f"group_{n}" else group for n, group in enumerate(space.groups)])
-    _check(gene, values, target)
+    for value in values:
+        _check(target, gene, value)
     return space.replace({gene: values})
 
 
@@ -40,31 +42,37 @@ def merged(known: Sequence[Any], more: Sequence[Any]) -> list[Any]:
     return values
 
 
-def values_of(text: str, gene: str) -> list[Any]:
-    """Values as in YAML, with commas between them."""
-    return list(load_yaml(f"[{text}]", source=gene))
+def values_of(text: str, gene: str, known: Sequence[Any] = ()) -> list[Any]:
+    """Values as in YAML, with commas between them. Where the known values are lists, one may go without brackets."""
+    values = [
+        int(value) if isinstance(value, str) and value.isdecimal() and not re.search("['\"]", text) else value
+        for value in load_yaml(f"[{text}]", source=gene)  # which leaves 096 as text
+    ]
+    if values and any(isinstance(each, list) for each in known) and not any(isinstance(v, list) for v in values):
+        return [values]
+    return values
 
 
 def from_yaml(text: str, space: SearchSpace, target: Target | None) -> SearchSpace:
     """The lists in the text, under the space's rules. Every refusal that belongs to a line names it."""
-    read = space_from_yaml(text, source=YAML)
+    read = checked_space(text, YAML, partial(_check, target))
     if not read.genes.values:
         raise YamlError(YAML, None, "there is no parameter. Write lines such as `- DepthU: [64, 128]`.")
-    for name, values in read.genes.values.items():
-        try:
-            _check(name, values, target)
-        except InputError as error:
-            named = (n for n, line in enumerate(text.splitlines(), 1) if re.search(rf"{re.escape(name)}\W*:", line))
-            raise YamlError(YAML, next(named, None), str(error)) from None
     return SearchSpace(read.parameters, space.valid, groups=read.groups, rules=space.rules, meanings=space.meanings)
 
 
-def _check(name: str, values: Sequence[Any], target: Target | None) -> None:
+def _check(target: Target | None, name: str, value: Any) -> None:
     if target and (known := target.parameters()) is not None and name not in known:
         raise InputError(unknown("fork parameter", name, known))
-    for value in values if isinstance(target, WriterTarget) else ():
-        if objection := target.forks[name].objection(value):  # type: ignore[union-attr]
-            raise InputError(f"{objection}.")
+    if isinstance(target, WriterTarget) and (objection := target.forks[name].objection(value)):
+        raise InputError(f"{objection}.")
+
+
+def fitted(candidate: Candidate, space: SearchSpace) -> Candidate:
+    """The candidate, or if it comes from a space of other parameters, the nearest one in this space."""
+    if candidate.keys() == space.genes.values.keys():
+        return candidate
+    return space.genes.decode(space.genes.nearest(candidate))
 
 
 def census(space: SearchSpace, target: Target | None, problems: Sequence[Problem]) -> Census:

@@ -1,8 +1,9 @@
 """A search as a family history: who came from whom, how varied each generation is, and how the best has grown."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from gemmlab.search.backend import Proposal
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, key
 from gemmlab.study import Study
+from gemmlab.table import disturbed_rows, impossible_rows
 
 
 class Birth(NamedTuple):
@@ -25,6 +27,14 @@ class Birth(NamedTuple):
             return "mutated"
         return "AB"[min(proposal.inherited.get(gene, 0), 1)] if proposal.parents else ""
 
+    def before_mutation(self, gene: str) -> list[Any]:
+        """The value that a mutation replaced. An older study does not say, and then it is one of the parents'."""
+        proposal = self.proposal
+        if gene in proposal.replaced:
+            return [proposal.replaced[gene]]
+        values = {freeze(parent[gene]): parent[gene] for parent in proposal.parents if gene in parent}
+        return [value for value in values.values() if value != proposal.candidate[gene]]
+
 
 class Member(NamedTuple):
     """A candidate of a generation, with its result on one problem."""
@@ -33,6 +43,7 @@ class Member(NamedTuple):
     status: str = "waiting"
     gflops: float = np.nan
     note: str = ""
+    disturbed: bool = False
 
 
 class Genealogy:
@@ -42,8 +53,14 @@ class Genealogy:
         self.study, self.generations = study, list[list[Birth]]()
         self._births: dict[Hashable, Birth] = {}
         self._finished = 0
+        self._first_values: Candidate = {}
+        self._varies_from: dict[str, int] = {}  # the generation in which a gene first had a second value
 
     def update(self) -> None:
+        for births in self.generations[self._finished :]:
+            for birth in births:
+                if birth.solution is None:  # an edit of the space may have dropped it since
+                    self._births.pop(key(birth.proposal.candidate), None)
         del self.generations[self._finished :]
         for number in range(self._finished, self.study.generations):
             generation = self.study.generation(number)
@@ -51,6 +68,22 @@ class Genealogy:
             self.generations.append(births)
             self._births |= {key(birth.proposal.candidate): birth for birth in births}
             self._finished += generation.finished
+            for birth in births:
+                for gene, value in birth.proposal.candidate.items():
+                    if self._first_values.setdefault(gene, value) != value:
+                        self._varies_from.setdefault(gene, number)
+
+    def genes(self, generation: int) -> list[str]:
+        """Those of a generation that had varied by then, or else all. Later edits of the space do not change them."""
+        genes = dict.fromkeys(gene for birth in self.generations[generation] for gene in birth.proposal.candidate)
+        return [gene for gene in genes if self._varies_from.get(gene, math.inf) <= generation] or list(genes)
+
+    def queued(self, candidate: Candidate) -> bool:
+        """Whether the user's candidate waits for the next Step."""
+        birth = self.birth(candidate)
+        if birth and birth.proposal.origin == "injected":
+            return birth.solution is None
+        return candidate in self.study._record.state.injected and not self.study.solution(candidate)
 
     def birth(self, candidate: Candidate) -> Birth | None:
         return self._births.get(key(candidate))
@@ -68,9 +101,10 @@ class Genealogy:
 def ranked(births: Sequence[Birth], rows: pd.DataFrame) -> list[Member]:
     """Fittest first, by the timings that the search saw among one problem's rows."""
     rows = rows[rows["solution"].isin([birth.solution for birth in births]) & ~rows["confirmation"]]
-    results = {name: rest for name, *rest in rows[["solution", "status", "gflops", "note"]].to_numpy()}
+    rows = rows.assign(gflops=rows["gflops"].mask(impossible_rows(rows)), disturbed=disturbed_rows(rows))
+    results = {name: rest for name, *rest in rows[["solution", "status", "gflops", "note", "disturbed"]].to_numpy()}
     members = [Member(birth, *results.get(birth.solution, ())) for birth in births]
-    return sorted(members, key=lambda member: -member.gflops if member.status == "ok" else 1)
+    return sorted(members, key=lambda member: -member.gflops if member.gflops >= 0 else 1)
 
 
 def diversity(candidates: Sequence[Candidate], gene: str) -> float:
@@ -83,9 +117,10 @@ def progress(rows: pd.DataFrame) -> pd.DataFrame:
     """From one problem's rows: after each candidate, the best so far and the median of its generation."""
     rows = rows[~rows["confirmation"] & (rows["status"] != "skipped")]
     curves = pd.DataFrame({"candidates": np.arange(1, len(rows) + 1), "generation": rows["generation"].array})
-    curves["gflops"] = rows["gflops"].to_numpy()
+    curves["gflops"] = rows["gflops"].mask(impossible_rows(rows)).to_numpy()
     curves["best"] = curves["gflops"].cummax().ffill()
     curves["median"] = curves.groupby("generation")["gflops"].transform("median")
+    curves["solution"], curves["disturbed"] = rows["solution"].to_numpy(), disturbed_rows(rows).to_numpy()
     return curves
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 
@@ -14,9 +15,9 @@ Progress = Callable[[], float | None]
 
 
 class Worker:
-    """Runs one job at a time on a thread. `changed` is called whenever there is something new to show."""
+    """Runs one job at a time on a thread. `changed` and the listeners are called when there is news to show."""
 
-    def __init__(self, changed: Callable[[], None]) -> None:
+    def __init__(self, changed: Callable[[], None] | None = None) -> None:
         self.doing = self.did = ""  # the job now, and the latest
         self.error: Exception | None = None
         self.stopping = threading.Event()
@@ -25,6 +26,11 @@ class Worker:
         self._turn = threading.Lock()
         self._next_redraw = 0.0
         self._progress: Progress | None = None
+        self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
+
+    def listen(self, method: Callable[[], None]) -> None:
+        """Call a method too, for as long as its object lives."""
+        self._listeners.append(weakref.WeakMethod(method))
 
     @property
     def timing(self) -> bool:
@@ -42,9 +48,14 @@ class Worker:
                 raise StudyError(f"The study is busy {self.doing}. Stop it, or wait for it to end.")
             self.doing, self.did, self.error, self._timing = doing, doing, None, timing
             self._progress = progress
-        self.stopping.clear()
+            self.stopping.clear()
         self._thread = threading.Thread(target=self._run, args=(job,), name="gemmlab worker", daemon=True)
         self._thread.start()
+
+    def turn_to(self, doing: str) -> None:
+        """Called by a job as it begins a part whose progress it cannot tell."""
+        self.doing, self._progress, self._next_redraw = doing, None, 0.0
+        self.pause(timing=self._timing)
 
     def wait(self) -> None:
         """Wait for the job, and raise what it raised. Ctrl-C stops it."""
@@ -78,7 +89,9 @@ class Worker:
     def _catch_up(self) -> None:
         while self._waiting:
             self._waiting.popleft()()
-        self._changed()
+        for method in (self._changed, *(listener() for listener in self._listeners)):
+            if method:
+                method()
 
     def _run(self, job: Callable[[], object]) -> None:
         try:

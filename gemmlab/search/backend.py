@@ -18,6 +18,7 @@ class Proposal:
     crossover: str | None = None  # the operator's name
     inherited: Mapping[str, int] = field(default_factory=dict)  # parameter -> index into `parents`
     mutated: tuple[str, ...] = ()  # parameters whose value is not the one that the crossover gave
+    replaced: Mapping[str, Any] = field(default_factory=dict)  # mutated parameter -> the value that the crossover gave
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ class Child(NamedTuple):
             if freeze(parents[donor].get(name, ...)) == freeze(candidate[name])
         }
         mutated = tuple(name for name in donors if name not in inherited)
-        return Proposal(candidate, self.origin, parents, self.crossover, inherited, mutated)
+        replaced = {name: parents[donors[name]][name] for name in mutated if name in parents[donors[name]]}
+        return Proposal(candidate, self.origin, parents, self.crossover, inherited, mutated, replaced)
 
 
 class Operator:

@@ -49,6 +49,10 @@ _SCHEMA = (
 )
 
 
+class NotAStudyError(StudyError):
+    """The file is of another kind."""
+
+
 @contextmanager
 def _no_collection() -> Iterator[None]:
     """The garbage collector would walk a large history many times over while it is being built."""
@@ -271,7 +275,7 @@ class Store:
             start = file.read(len(_MAGIC))
         if _MAGIC.startswith(start) or self.path.suffix == ".gemmlab":
             return self._damaged(cause)
-        return StudyError(
+        return NotAStudyError(
             f"{self.path} is not a gemmlab study, and was left as it is. gl.read_bench opens benchmark results, "
             "gl.read_config a Tensile config, and gl.Library.load a library."
         )

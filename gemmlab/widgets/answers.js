@@ -8,6 +8,7 @@ function answerBox(view) {
   const box = view.appendChild(element("div", { className: "answer", popover: "auto" }));
   let timer;
   const close = () => box.matches(":popover-open") && box.hidePopover();
+  view.addEventListener("wheel", ({ target }) => box.contains(target) || close(), { passive: true });
 
   function open(role, place, ...children) {
     clearTimeout(timer);

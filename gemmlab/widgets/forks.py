@@ -1,10 +1,12 @@
 """ForkEditor: a study's space and sizes, and what the selected candidate makes of the machine."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from gemmlab.errors import InputError, UnsupportedError, unknown
+import pandas as pd
+
+from gemmlab.analysis.naming import plural
+from gemmlab.errors import InputError, unknown
 from gemmlab.formats.tensile_space import space_to_yaml
 from gemmlab.inspection import editing
 from gemmlab.inspection.gauges import Gauge, gauges
@@ -12,35 +14,48 @@ from gemmlab.problem import Problem
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Census, SearchSpace
 from gemmlab.widgets import pictures
-from gemmlab.widgets.charts import speed
-from gemmlab.widgets.markup import Markup, alert, button, field, h, heading, menu, meter, note, page, slot, value_text
+from gemmlab.widgets.answers import Download
+from gemmlab.widgets.markup import (
+    Markup,
+    alert,
+    button,
+    field,
+    figure_button,
+    form,
+    h,
+    menu,
+    meter,
+    page,
+    slot,
+    table_button,
+    value_text,
+)
+from gemmlab.widgets.selected import CHOICE, Trials, verdict_markup
 from gemmlab.widgets.tiles import tile_diagram
-from gemmlab.widgets.view import LinkedView, action, explained, job_status, pane, selection_of
+from gemmlab.widgets.view import action, explained, job_status, pane, selection_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_CHIPS = 48  # in a row; the YAML holds them all
+MOST_CHIPS = 100  # in a row, besides those that were typed; the YAML holds them all
 BUDGET = 200  # the search whose time is quoted
 
 
-class ForkEditor(LinkedView):
+class ForkEditor(Trials):
     """Of a study or a saved study's path. Every edit reaches the study at once, or is refused and changes nothing."""
 
     def __init__(self, study: Any) -> None:
         selection = selection_of(study)
         selection.require_study()
         self._offered: dict[str, list[Any]] = {}  # values that were switched off keep their chips
-        self._counted: tuple[SearchSpace, Census] | None = None
-        self._draft: str | None = None  # YAML that was refused
-        text = h("details", h("summary", "YAML"), slot("text"), note("Shift+Enter applies it."), slot("yaml_error"))
-        columns = h("div.fork.note.head", (h("span", name) for name in ("parameter", "values to try", "selected")))
-        super().__init__(
-            selection, "Fork parameters",
-            page("Fork parameters", slot("sizes", "bar"), slot("count"), columns, slot("chips"), slot("rules"),
-                 text, kind="search"),
-            page("Tiles", slot("candidate"), slot("outcome"), kind="detail.later"),
-        )  # fmt: skip
+        self._added: dict[str, list[Any]] = {}
+        self._counted: tuple[SearchSpace, list[Problem], Census] | None = None
+        self._draft: tuple[str, str] | None = None  # YAML that was refused, and why
+        text = h("details", h("summary", "YAML"), slot("yaml_error"), slot("text"))
+        space = page("Fork parameters", slot("sizes", "bar"), slot("count"), slot("chips", "fill"), slot("rules"), text,
+                     kind="search")  # fmt: skip
+        tiles = page("Tiles", slot("candidate"), h("div.alone", slot("outcome")), kind="detail.later")
+        super().__init__(selection, "Fork parameters", space, tiles)
 
     @action
     def toggle(self, gene: str, value: Any) -> None:
@@ -53,30 +68,28 @@ class ForkEditor(LinkedView):
         """Add values to a parameter."""
         on = {freeze(each) for each in (*self._values(gene), *values)}
         self._set(gene, [each for each in editing.merged(self._choices(gene), values) if freeze(each) in on])
+        self._added = self._added | {gene: editing.merged(self._added.get(gene, []), values)}
 
     @action
     def set_yaml(self, text: str) -> None:
         """Replace the lists with Tensile-style ForkParameters."""
         self._apply(editing.from_yaml(text, self.study.space, self.selection.target))
+        self._draft = None
 
     @action
     def set_problems(self, problems: Iterable[Problem | str]) -> None:
-        """A study's sizes are fixed, so this begins a new one. The old one is kept in `selection.earlier`."""
+        """Go on with these sizes. The measurements of one that is left out are kept, and return if it does."""
         like = self.selection.problem or self.study.problems[0]
         self.selection.restart([editing.size_of(each, like) if isinstance(each, str) else each for each in problems])
 
     @action
     def set_value(self, name: str, value: Any) -> None:
         """Select the candidate that differs from the selected one in this value."""
-        if name not in self.study.space.genes.values:
-            raise InputError(unknown("parameter", name, self.study.space.genes.values))
-        self.selection.select(self.selection.candidate | {name: value})
+        self.selection.vary(name, value)
 
     def measure(self, *, wait: bool = True) -> None:
         """Measure the selected candidate."""
-        study, candidate = self.study, self.selection.candidate
-        self.selection.select(candidate)
-        self.selection.work("measuring", lambda: study.measure(candidate))
+        self.selection.measure()
         if wait:
             self.selection.worker.wait()
 
@@ -87,10 +100,10 @@ class ForkEditor(LinkedView):
     @property
     def census(self) -> Census:
         """The live count, with each rule's rejections and the values that never survive."""
-        space = self.study.space
-        if not self._counted or self._counted[0] is not space:
-            self._counted = space, editing.census(space, self.selection.target, self.study.problems)
-        return self._counted[1]
+        space, problems = self.study.space, self.study.problems
+        if not self._counted or self._counted[:2] != (space, problems):
+            self._counted = space, problems, editing.census(space, self.selection.target, problems)
+        return self._counted[2]
 
     def gauges(self) -> list[Gauge]:
         """The selected candidate's, each with a `name`, a `share` of what there is and a `text`."""
@@ -109,49 +122,79 @@ class ForkEditor(LinkedView):
         self._apply(editing.with_gene(self.study.space, gene, values, self.selection.target))
 
     def _apply(self, space: SearchSpace) -> None:
-        self.study.space = space
-        self._draft = None
-        self.selection.refresh()
+        try:
+            self.study.space = space
+        finally:  # an edit that could not be written is made all the same
+            self.selection.refresh()
 
     @action
-    def _add_text(self, gene: str, text: str) -> None:
-        self.add(gene, *editing.values_of(text, gene))
+    def _add_text(self, gene: str, text: str) -> str | None:
+        on = self._values(gene)
+        if not (values := editing.values_of(text, gene, on)):
+            return None
+        if not (new := [value for value in values if value not in on]):
+            return f"{gene} has that already."
+        self.add(gene, *new)
+        return f"Added {' and '.join(map(value_text, new))} to {gene}."
 
     @action
-    def _edit_sizes(self, drop: int | None, text: str = "") -> None:
-        kept: list[Problem | str] = [each for number, each in enumerate(self.study.problems) if number != drop]
-        self.set_problems(kept + [size for size in text.split(",") if size.strip()])
+    def _add_sizes(self, text: str) -> str | None:
+        like, known = self.selection.problem or self.study.problems[0], self.study.problems
+        if not (typed := [editing.size_of(size, like) for size in text.split(",") if size.strip()]):
+            return None
+        if new := [problem for problem in typed if problem not in known]:
+            self.set_problems(known + new)
+        self.selection.select(problem=typed[0])
+        return "Added. The next Step tries the leaders on it first." if new else "The study has that size already."
 
     @action
-    def _typed(self, text: str) -> None:
+    def _show_size(self, name: str) -> None:
+        self.selection.select(problem=next(problem for problem in self.study.problems if repr(problem) == name))
+
+    @action
+    def _remove_size(self, name: str) -> str:
+        self.set_problems([problem for problem in self.study.problems if repr(problem) != name])
+        return "Removed. Its measurements are kept, and return if you add it again."
+
+    @action
+    def _typed(self, text: str) -> str | None:
         try:
             self.set_yaml(text)
-        except Exception as error:  # shown beside the text, which stays as it was typed
-            self._draft, self._objection = text, explained(error)
+        except Exception as error:  # shown above the text, which stays as it was typed
+            self._draft = text, explained(error)
+            return None
+        return f"Applied: {self.census}."
 
     @action
-    def _measure(self) -> None:
-        self.measure(wait=False)
+    def _revert(self) -> None:
+        self._draft = None
+
+    @action
+    def _download_yaml(self) -> Download:
+        return Download("fork-parameters.yaml", self.yaml)
+
+    @action
+    def _download_rules(self) -> Download:
+        census = self.census
+        rows = [(rule, count, census.exact, census.examples[rule]) for rule, count in census.rejected.items()]
+        return Download.of_table("rejected", pd.DataFrame(rows, columns=["rule", "combinations", "exact", "example"]))
 
     @pane("study")
     def _subtitle(self) -> Any:
         return "what the search may try"
 
-    @pane("study", "selection.problem")
+    @pane("study.problems", "selection.problem")
     def _sizes(self) -> Iterator[Markup]:
-        problems, warning = self.study.problems, "Other sizes begin a new study. The old one and its file are kept."
+        s, problems = self.selection, self.study.problems
         yield h("span.note", "Sizes")
-        for number, problem in enumerate(problems[:MOST_CHIPS]):
-            show = button(
-                str(problem),
-                "_show_problem",
-                self.selection.sweep.number(problem),
-                on=problem == self.selection.problem,
-            )
-            drop = button("✕", "_edit_sizes", number, tip=warning, aria_label=f"Remove {problem}")
+        for problem in problems[:MOST_CHIPS]:
+            show = button(str(problem), "_show_size", repr(problem), on=problem == s.problem)
+            tip = "Remove this size. Its measurements are kept."
+            drop = button("✕", "_remove_size", repr(problem), tip=tip, aria_label=f"Remove {problem}")
             yield h("span.group", show, len(problems) > 1 and drop)
-        yield h("span.note", f"and {len(problems) - MOST_CHIPS:,} more" * (len(problems) > MOST_CHIPS))
-        yield field("Add a size", "_edit_sizes", None, placeholder="add M×N×K", size=10, tip=warning, data_clears=True)
+        if len(problems) > MOST_CHIPS:
+            yield h("span.note", f"and {len(problems) - MOST_CHIPS:,} more")
+        yield field("Add a size", "_add_sizes", placeholder="+ M×N×K", tip="Such as 512x384x1024, or 64x64x4096 f64 TN")
 
     @pane("study.space", "selection.version")
     def _count(self) -> Any:
@@ -159,61 +202,55 @@ class ForkEditor(LinkedView):
         if pace is None:
             time = "Measure a candidate to learn how long a search takes."
         else:
-            some = f"{BUDGET} take about {editing.duration(pace * BUDGET)}, and " * (census.valid > BUDGET)
-            whole = editing.duration(pace * census.valid)
-            time = f"At {pace:.2g} s to score a candidate, as so far, {some}all would take {whole}."
-        return h("p", h("b.count", str(census))), note(time)
+            some = f"{BUDGET} take about {editing.duration(pace * BUDGET)}, and " if census.valid > BUDGET else ""
+            time = f"At {editing.duration(pace)} each, {some}all would take {editing.duration(pace * census.valid)}."
+        return h("p", h("b.count", str(census)), h("span.note", time))
 
-    @pane("study.space", "selection.choice")
+    @pane("study.space", "study.problems", "selection.choice", "_added")
     def _chips(self) -> Iterator[Markup]:
         space, own = self.study.space, self.selection.candidate
         for gene, values in editing.genes(space).items():
             on, choices, group = set(map(freeze, values)), self._choices(gene), gene not in space.parameters
-            chips = [self._chip(gene, v, v if group else {gene: v}, freeze(v) in on) for v in choices[:MOST_CHIPS]]
-            more = len(choices) > MOST_CHIPS and h("span.note", f"and {len(choices) - MOST_CHIPS:,} more")
-            add = not group and field(f"Add to {gene}", "_add_text", gene, placeholder="+", data_clears=True)
-            options = editing.merged(choices[:MOST_CHIPS], [own[gene]] if gene in own else [])
-            picker = (
-                h("span") if group else menu(f"Selected {gene}", options, own.get(gene), "set_value", gene, bare=True)
-            )
-            meaning = "Alternatives whose values go together." if group else self._meaning(gene)
-            name = h("b", gene, tip=f"{gene}\n{meaning or ''}")
-            yield h("div.fork", name, h("div.bar", chips, more, add), picker, h("span.note", meaning, tip=meaning))
-
-    def _meaning(self, name: str) -> str | None:
-        """A replayed or hand-made space has no meanings of its own, but the writer does."""
-        with suppress(UnsupportedError, KeyError):
-            return self.study.space.meanings.get(name) or self.selection.writer().forks[name].meaning
-        return None
+            wide = any(len(value_text(value)) > 8 for value in choices)
+            # Where the chips do not all fit in sight, those that were typed come first.
+            typed = self._added.get(gene, []) if wide or len(choices) > MOST_CHIPS else []
+            drawn = typed + [value for value in choices[:MOST_CHIPS] if value not in typed]
+            chips = [self._chip(gene, v, v if group else {gene: v}, freeze(v) in on) for v in drawn]
+            more = len(choices) > len(drawn) and h("span.note", f"and {len(choices) - len(drawn):,} more")
+            add = picker = None
+            if not group:
+                hint = f"+ {value_text(values[0])}" if wide else "+"
+                add = field(f"Add to {gene}", "_add_text", gene, placeholder=hint, spellcheck="false")
+                options = editing.merged(drawn, [own[gene]] if gene in own else [])
+                picker = menu(f"Selected {gene}", options, own.get(gene), "_vary", gene, bare=True)
+            meaning = "Alternatives whose values go together." if group else self.selection.meaning(gene)
+            title = h("div.title", h("b", gene), h("span.note.cut", meaning, tip=meaning), h("span.alone", picker))
+            row = (h("div.bar", chips, more), add) if wide else h("div.bar", chips, more, add)
+            yield h("div.fork.wide" if wide else "div.fork", title, row)
 
     def _chip(self, gene: str, value: Any, settings: dict[str, Any], on: bool) -> Markup:
         never = on and any(each in self.census.unused.get(name, ()) for name, each in settings.items())
         own = all(self.selection.choice.candidate.get(name) == each for name, each in settings.items())
+        kind = ".".join(name for name, applies in (("chip", True), ("never", never), ("own", own)) if applies)
         return button(
-            value_text(value), "toggle", gene, value, on=on, kind=f"chip.{'never' * never}.{'own' * own}",
-            aria_label=f"{gene} {value_text(value)}",
+            value_text(value), "toggle", gene, value, on=on, kind=kind, aria_label=f"{gene} {value_text(value)}",
             tip="No valid candidate was seen to have this value." if never else None,
         )  # fmt: skip
 
     @pane("selection.choice", "selection.problem")
     def _candidate(self) -> Iterator[Any]:
         plan, broken = self.selection.judged()
-        yield heading("Selected candidate", "from its plan")
-        yield tile_diagram(plan), (meter(*gauge) for gauge in gauges(plan))
+        source = h("div.bar.line", h("span.note", "From the plan"), h("span.end", figure_button("tiles")))
+        meters = h("div", source, (meter(*gauge) for gauge in gauges(plan)))
+        yield h("div.tiles", h("div", tile_diagram(plan)), meters, data_figure="tiles")
         yield (h("p.failed", f"{rule}: {sentence}") for rule, sentence in broken.items())
 
-    @pane(
-        "selection.version", "selection.choice", "selection.number", "selection.worker.doing", "selection.worker.error"
-    )
+    @pane(*CHOICE, "selection.worker.doing", "selection.worker.error")
     def _outcome(self) -> Any:
-        s = self.selection
-        entry = s.sweep.entry(s.number, s.solution)
-        result = f"{speed(s.sweep.scores.speed[entry])}, {s.sweep.bases[s.number]}" if entry is not None else ""
-        result = f"{s.worker.doing}…" if s.worker.doing else result or "no valid timing" * bool(s.solution)
-        measure = button("Measure", "_measure", kind="main", disabled=bool(s.worker.doing or s.solution))
-        return h("div.bar", measure, h("span.note", result, tip=s.provenance)), job_status(s.worker, "measuring")
+        line = h("div.bar", verdict_markup(self.selection), self._trial_buttons())
+        return line, job_status(self.selection.worker, "measuring")
 
-    @pane("study.space")
+    @pane("study.space", "study.problems")
     def _rules(self) -> Any:
         census = self.census
         rows = [
@@ -222,15 +259,24 @@ class ForkEditor(LinkedView):
               h("td", census.examples[rule]))
             for rule, count in census.rejected.items()
         ]  # fmt: skip
-        return rows and (heading("Rejected", "by rule, with an example"), h("table", rows))
+        title = h("summary", "Rejected", h("span.note", f" by {plural(len(rows), 'rule')}"))
+        table = h("div.scroll", h("table", rows)), table_button("the rejections", "_download_rules")
+        return rows and h("details", title, table)
 
     @pane("study.space", "_draft")
     def _text(self) -> Any:
-        return h("textarea", self._draft or self.yaml, do=("_typed",), aria_label="YAML", spellcheck="false")
+        text = self._draft[0] if self._draft else self.yaml
+        return form(
+            h("textarea", "\n", text, do=("_typed",), aria_label="YAML", spellcheck="false"),  # HTML drops one newline
+            "Apply",
+            button("Revert", "_revert", kind="reverts", tip="Show the space's own YAML again"),
+            h("span.note", "Shift+Enter applies it."),
+            button("YAML", "_download_yaml", kind="download.end", aria_label="Download the fork parameters"),
+        )
 
     @pane("_draft")
     def _yaml_error(self) -> Any:
-        return self._draft is not None and alert(self._objection)
+        return self._draft and alert(self._draft[1])
 
     def _figure(self) -> "Figure":
         return pictures.census(self.census)

@@ -19,7 +19,8 @@ function arrange(root) {
   if (width) root.dataset.size = width < NARROW_PIXELS ? "narrow" : large ? "large" : "normal";
   const host = root.querySelector(".gemmlab") ?? root;
   const areaOf = (page) => getComputedStyle(page).getPropertyValue("--area").trim() || "a";
-  const all = [...root.querySelectorAll("[data-page]")].sort((a, b) => a.matches(".later") - b.matches(".later"));
+  const rank = (page) => (page.matches(".later") ? 2 : page.matches(".search") ? 1 : 0);
+  const all = [...root.querySelectorAll("[data-page]")].sort((a, b) => rank(a) - rank(b));
   const areas = Map.groupBy(all, areaOf);
   const focused = document.activeElement?.matches("[role=tab]") && root.contains(document.activeElement);
   const focusedName = focused && document.activeElement.textContent;

@@ -1,34 +1,136 @@
-"""The Lab's account of its selection: a line of the bar, and the page of the candidate's parameters."""
+"""The selected candidate: what became of it, what can be done with it, and the Lab's account of both."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
+from gemmlab.inspection import editing
+from gemmlab.inspection.gauges import cost_texts
 from gemmlab.inspection.selection import Selection
+from gemmlab.table import FAULTS, IMPOSSIBLE
+from gemmlab.widgets.answers import Download
 from gemmlab.widgets.charts import speed
-from gemmlab.widgets.markup import button, clipped, h, menu, page, slot, value_text
-from gemmlab.widgets.view import LinkedView, pane
+from gemmlab.widgets.markup import Markup, button, clipped, h, menu, page, slot, table_button, value_text
+from gemmlab.widgets.view import LinkedView, action, pane
+
+CHOICE = "selection.version", "selection.number", "selection.choice"
+NARROW_LETTERS = 21  # of a name and its value; a longer pair takes two columns
 
 
-class Selected(LinkedView):
+class Trials(LinkedView):
+    """A view that can measure the selected candidate, or queue it."""
+
+    @action
+    def _vary(self, name: str, value: Any) -> None:
+        self.selection.vary(name, value)
+
+    @action
+    def _measure(self) -> None:
+        self.selection.measure()
+
+    @action
+    def _inject(self) -> str:
+        wanted, queued = self.selection.candidate, self.selection.inject()
+        if queued == wanted:
+            return "Queued. The next Step measures it first."
+        return f"Queued as {value_text(queued)}, the nearest in the present space. The next Step measures it first."
+
+    def _trial_buttons(self) -> Markup | None:
+        s = self.selection
+        if s.choice.source or s.outcome():
+            return None
+        busy, queued = bool(s.worker.doing), bool(s.genealogy and s.genealogy.queued(s.candidate))
+        return h(
+            "span.group",
+            button("Measure", "_measure", disabled=busy, tip="Measure this candidate now"),
+            button("Inject", "_inject", disabled=busy or queued, tip="Put it first in the next generation"),
+        )
+
+
+def verdict(selection: Selection) -> tuple[str, str]:
+    """What became of the selected candidate on the selected problem: a few words, then the detail."""
+    s, sweep, row = selection, selection.sweep, selection.outcome()
+    if not row:
+        queued = s.genealogy and s.genealogy.queued(s.candidate)
+        return ("queued", "for the next Step") if queued else ("not measured", "")
+    if row.get("status", "ok") != "ok":
+        return row["status"], str(row.get("note", ""))
+    if (entry := sweep.entry(s.number, s.solution)) is None:
+        return "no valid timing", IMPOSSIBLE if IMPOSSIBLE in row.get("note", "") else row.get("note", "")
+    rate, facts = sweep.scores.speed[entry], [sweep.bases[s.number]]
+    if sweep.record(entry).get("disturbed"):
+        facts.append("disturbed")
+    if s.solution == s.winner(s.number):
+        facts.append("the winner")
+    else:
+        facts.append(f"{sweep.scores.relative[entry]:.0%} of the best")
+    if (base := sweep.entry(s.number, s.baseline and s.baseline.solution)) not in (None, entry):
+        facts.append(f"{rate / sweep.scores.speed[base]:.2f}× the baseline")
+    return speed(rate, sweep.unit(s.number)), ", ".join(facts)
+
+
+def verdict_markup(selection: Selection) -> tuple[Markup, Markup]:
+    words, detail = verdict(selection)
+    tip = f"{detail}\n{selection.provenance}".strip()
+    return h("b.rate.failed" if words in FAULTS else "b.rate", words), h("span.note.cut", detail, tip=tip)
+
+
+class Selected(Trials):
+    """The second line of the Lab's bar, and the page of parameters."""
+
     def __init__(self, selection: Selection) -> None:
-        parameters = page("Parameters", slot("parameters"), kind="detail.parameters")
-        super().__init__(selection, "", h("div.bar.line", slot("size"), slot("chosen", "bar.line")), parameters)
-        self.add_class("selected")
+        line = h("div.bar.line", slot("size"), slot("chosen", "bar.line"))
+        super().__init__(selection, "", line, page("Parameters", slot("parameters"), kind="detail.parameters"))
+
+    @action
+    def _download_parameters(self) -> Download:
+        row = {"solution": self.selection.solution} | self.selection.candidate
+        return Download.of_table("parameters", pd.DataFrame([row]))
 
     @pane("selection.sweep.labels", "selection.number")
     def _size(self) -> Any:
-        return menu("Size", dict(enumerate(self.selection.sweep.labels)), self.selection.number, "_show_problem")
+        labels = dict(enumerate(self.selection.sweep.labels))
+        return menu("Selected size", labels, self.selection.number, "_show_problem", bare=True)
 
-    @pane("selection.version", "selection.number", "selection.choice", "selection.baseline")
-    def _chosen(self) -> Any:
+    @pane(*CHOICE, "selection.baseline", "selection.following", "selection.worker.doing")
+    def _chosen(self) -> Iterator[Any]:
         s = self.selection
-        entry, pinned = s.sweep.entry(s.number, s.solution), s.baseline == s.choice
-        return (
-            entry is not None and h("b.rate", speed(s.sweep.scores.speed[entry], s.sweep.unit(s.number))),
-            h("span.solution.cut", clipped(s.solution or "not measured", 80), tip=s.solution),
-            button("Unpin" if pinned else "Pin as baseline", "_pin", not pinned, kind="end"),
+        yield verdict_markup(s), self._trial_buttons()
+        follow = "Select the winner, and follow it from now on"
+        following = s.following or not s.winner(s.number)
+        yield button("Winner", "_show_problem", s.number, kind="end", disabled=following, tip=follow)
+        pinned = s.baseline == s.choice
+        pin = button("Pin as baseline", "_pin", not pinned, on=pinned, tip="Compare other kernels with this one")
+        unpin = button(
+            "Unpin", "_pin", False, tip=s.baseline and f"The baseline is {s.baseline.solution or 'not measured'}"
         )
+        yield h("span.group", pin, s.baseline and unpin)
 
-    @pane("selection.choice", "selection.baseline")
-    def _parameters(self) -> Any:
-        values = self.selection.candidate.items()
-        return h("div.values", (h("div", h("span.cut", name), h("b", value_text(value))) for name, value in values))
+    @pane(*CHOICE, "selection.baseline", "selection.standing.withheld", "study.space")
+    def _parameters(self) -> Iterator[Any]:
+        s = self.selection
+        name = s.solution or "A candidate that has not been measured"
+        edited = s.choice.source and h(
+            "span.note", "edited, not trusted" if s.solution in s.standing.withheld else "edited"
+        )
+        download = table_button("the parameters", "_download_parameters")
+        yield h("div.bar.line", h("span.solution.cut", clipped(name, 90), tip=name), edited, h("span.end", download))
+        yield h("div.values", (self._value(name, value) for name, value in s.candidate.items()))
+        if (entry := s.sweep.entry(s.number, s.solution)) is not None:
+            facts = [f"{cost} {text}" for cost, text in cost_texts(s.sweep.record(entry)).items()]
+            if spread := s.sweep.scores.noise[entry]:
+                facts.append(f"spread {spread:.1%}")
+            yield h("p.note", ", ".join(facts))
+
+    def _value(self, name: str, value: Any) -> Markup:
+        """A menu of the values that the space offers. One that differs from the baseline's has that before it."""
+        space, baseline = self.study.space, self.selection.baseline
+        old = baseline.candidate.get(name, value) if baseline else value
+        was = "" if old == value else f"{value_text(old)} →"
+        options = editing.merged(space.genes.values.get(name, [])[:200], [value])
+        box = menu(f"Selected {name}", options, value, "_vary", name, bare=True)
+        letters = len(name + was + value_text(value))
+        width = "whole" if letters > 2 * NARROW_LETTERS else "wide" if letters > NARROW_LETTERS else ""
+        label = h("span.cut", name, tip=f"{name}\n{self.selection.meaning(name) or ''}".strip())
+        return h(f"div.{width}", label, was and h("span.was", was), box)

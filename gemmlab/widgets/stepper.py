@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gemmlab.analysis.naming import plural
-from gemmlab.analysis.scores import whole
 from gemmlab.inspection import genealogy
 from gemmlab.inspection.selection import Level
+from gemmlab.inspection.worker import Progress
 from gemmlab.search.operators import OPERATORS
 from gemmlab.search.space import Candidate
-from gemmlab.widgets import pictures, population
-from gemmlab.widgets.markup import button, field, h, heading, menu, note, page, slot
-from gemmlab.widgets.view import LinkedView, action, job_status, pane, selection_of
+from gemmlab.widgets import pictures
+from gemmlab.widgets.answers import Download, Question
+from gemmlab.widgets.controls import Controls
+from gemmlab.widgets.markup import button, field, figure_button, h, menu, note, page, slot, table_button
+from gemmlab.widgets.population import ProgressChart, gene_grid, story
+from gemmlab.widgets.selected import CHOICE, Trials
+from gemmlab.widgets.view import action, pane, selection_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,45 +31,27 @@ RATES = {
     "Batch": ("batch",),
 }
 _DATA = "selection.version", "selection.number"
+_CHART = *_DATA, "selection.vendors", "_rooms"
 
 
-class GenerationStepper(LinkedView):
+class GenerationStepper(Controls, Trials):
     """Of a study or a saved study's path. From Python, `step` and `run` wait unless told not to, and raise errors."""
 
     def __init__(self, study: Any, *, vendor: Level = None) -> None:
-        selection = selection_of(study, vendor=vendor)
-        selection.require_study()
-        self.more = 50  # candidates that Run adds
         self._scrubbed: int | None = None
+        self._charted: tuple[object, ProgressChart | None] = None, None
+        layers = h("div.layers.fill", slot("progress", "fill"), slot("ring", "over"))
+        chart = h("div.column.fill", slot("key", "bar.line"), layers, data_figure="progress")
+        grid = h("div.column.fill.grid", slot("scrubber", "bar.line"), slot("grid", "fill"))
+        operators = h("details", h("summary", "Next step", h("span.note", " operators and rates")), slot("operators"))
         super().__init__(
-            selection, "Generations",
-            h("div.bar", slot("buttons", "bar"), slot("status", "note")), slot("fault"),
-            page("Generations", slot("scrubber", "bar"), slot("progress"), slot("story"), slot("grid"),
-                 slot("operators"), kind="search"),
+            selection_of(study, vendor=vendor), "Generations",
+            page("Generations", chart, grid, slot("story"), h("div.last", operators, slot("reset")), kind="search"),
         )  # fmt: skip
-
-    def step(self, *, wait: bool = True) -> None:
-        """Measure one generation."""
-        self._search("stepping", lambda: self.study.step(stop=self.selection.worker.stopping), wait)
-
-    def run(self, more: int | None = None, *, wait: bool = True) -> None:
-        """Measure this many more candidates, then confirm the finalists."""
-        study, stop = self.study, self.selection.worker.stopping
-        budget = study.measured + whole("more", self.more if more is None else more)
-        self._search("running", lambda: study.run(budget, progress=False, stop=stop), wait)
-
-    @action
-    def stop(self) -> None:
-        """End the work after the measurement in flight."""
-        self.selection.worker.stopping.set()
-
-    def wait(self) -> None:
-        """Wait for work in the background, and raise its error if it had one."""
-        self.selection.worker.wait()
 
     @action
     def reset(self) -> None:
-        """Begin again with a new study. The old one is kept in `selection.earlier`, and its file is untouched."""
+        """Begin the search afresh. Every measurement is kept, and so is the file."""
         self._scrubbed = None
         self.selection.restart()
 
@@ -84,8 +70,11 @@ class GenerationStepper(LinkedView):
     @action
     def inject(self, candidate: Candidate | None = None) -> None:
         """Put a candidate, by default the selected one, first in the next generation."""
-        self.study.inject(self.selection.candidate if candidate is None else candidate)
-        self.selection.refresh()
+        if candidate is None:
+            self.selection.inject()
+        else:
+            self.study.inject(candidate)
+            self.selection.refresh()
 
     @property
     def generation(self) -> int | None:
@@ -115,31 +104,48 @@ class GenerationStepper(LinkedView):
         birth = self._family.birth(self.selection.candidate)
         return self.selection.candidate if birth and birth.generation == self.generation else None
 
-    @property
-    def _stopping(self) -> bool:
-        return self.selection.worker.stopping.is_set()
-
     def _members(self) -> list[genealogy.Member]:
         births = [] if self.generation is None else self._family.generations[self.generation]
         return genealogy.ranked(births, self.selection.sweep.rows(self.selection.number))
 
-    def _search(self, doing: str, search: Callable[[], object], wait: bool) -> None:
-        def job() -> None:
-            search()
-            self.selection.time_vendor()
+    def _chart(self) -> ProgressChart | None:
+        """Kept from one click to the next, since only its ring moves."""
+        s = self.selection
+        state = s.version, s.number, s.vendors, self._rooms
+        if self._charted[0] != state:
+            curves, chart = self.progress(), None
+            if curves["best"].notna().any():
+                levels = {name: line for name, line in s.levels(s.number).items() if name == "vendor"}
+                chart = ProgressChart(curves, levels, s.recorded(), *self._room("progress", 430, 170))
+            self._charted = state, chart
+        return self._charted[1]
 
-        self.selection.work(doing, job)
+    def _search(self, doing: str, search: Callable[[], object], progress: Progress, wait: bool) -> None:
         self._scrubbed = None
-        if wait:
-            self.wait()
+        super()._search(doing, search, progress, wait)
 
     @action
-    def _start(self, name: str) -> None:
-        self.step(wait=False) if name == "step" else self.run(wait=False)
+    def _ask_to_reset(self, agreed: bool = False) -> Question | str:
+        if not agreed:
+            text = "The search forgets its population and its queue. Every measurement is kept, and so is the file."
+            return Question(text, "Begin afresh", ("_ask_to_reset", True))
+        self.reset()
+        return f"The search begins afresh with generation {self.study.first_generation}."
 
     @action
-    def _set_more(self, count: int) -> None:
-        self.more = whole("The number of candidates", count)
+    def _select_tried(self, solution: str) -> None:
+        """Select a point of the chart, and show its generation."""
+        self.selection.select(solution)
+        if birth := self._family.birth(self.selection.candidate):
+            self.show_generation(birth.generation)
+
+    @action
+    def _download_progress(self) -> Download:
+        return Download.of_table("progress", self.progress())
+
+    @action
+    def _download_population(self) -> Download:
+        return Download.of_table(f"generation-{self.generation}", self.population())
 
     @action
     def _set(self, path: list[str], value: Any) -> None:
@@ -151,57 +157,54 @@ class GenerationStepper(LinkedView):
     def _subtitle(self) -> Any:
         return f"{self.study.about['backend']} search; {self.selection.label}, {self.selection.provenance}"
 
-    @pane("selection.worker.doing")
-    def _buttons(self) -> Any:
-        busy = bool(self.selection.worker.doing)
-        return (
-            button("Step", "_start", "step", kind="main", disabled=busy, tip="Measure one generation"),
-            button("Run", "_start", "run", disabled=busy, tip="Measure this many more candidates"),
-            field("Candidates to run", "_set_more", type="number", min=1, value=self.more),
-            button("Stop", "stop", disabled=not busy),
-            button("Reset", "reset", disabled=busy, tip="Begin a new study. The old one and its file are kept."),
-        )
+    @pane(*_CHART)
+    def _key(self) -> Any:
+        downloads = h("span.end", figure_button("progress"), table_button("the curves", "_download_progress"))
+        return (chart := self._chart()) and (chart.legend(), downloads)
 
-    @pane("selection.version", "selection.worker.doing", "_stopping")
-    def _status(self) -> Any:
-        study, doing = self.study, self.selection.worker.doing
-        ended = {"stop": "stopped", "finished": "the search is over"}.get(study.stopped or "", "ready")
-        state = f"{'stopping' if self._stopping else doing}…" if doing else ended
-        counts = f"{plural(study.measured, 'candidate')}, {plural(study.generations, 'generation')}"
-        return h("span", f"{counts}; {state}", role="status")
-
-    @pane("selection.worker.error")
-    def _fault(self) -> Any:
-        return self.selection.worker.error and job_status(self.selection.worker, "stepping", "running")
-
-    @pane("generation", "study.generations")
-    def _scrubber(self) -> Any:
-        last = len(self._family.generations) - 1
-        slider = field("Generation", "show_generation", type="range", min=0, max=last, value=self.generation)
-        return last > 0 and h("label", f"Generation {self.generation}", slider)
-
-    @pane(*_DATA, "generation", "selection.vendors")
+    @pane(*_CHART)
     def _progress(self) -> Any:
-        if not (curves := self.progress())["best"].notna().any():
-            return note("No valid timing on this size yet. Press Step.")
-        levels = {name: line for name, line in self.selection.levels(self.selection.number).items() if name == "vendor"}
-        return population.progress_chart(curves, self.generation, levels, self.selection.recorded())
+        if chart := self._chart():
+            return chart.draw(self.study.first_generation)
+        return h("p.empty", "No valid timing on this size yet. Step measures a generation.")
 
-    @pane(*_DATA, "selection.choice")
+    @pane(*_CHART, "generation", "selection.solution")
+    def _ring(self) -> Any:
+        return (chart := self._chart()) and chart.marks(self.generation, self.selection.solution)
+
+    @pane("generation", "selection.version")
+    def _scrubber(self) -> Any:
+        if (number := self.generation) is None:
+            return None
+        generations = self._family.generations
+        slider = field("Generation", "show_generation", type="range", min=0, max=len(generations) - 1, value=number)
+        count = h("span.note.cut", f"{plural(len(generations[number]), 'candidate')}", tip="Fittest first")
+        download = table_button("the generation", "_download_population")
+        return h("h4", f"Generation {number}"), slider, count, h("span.end", download)
+
+    @pane(*CHOICE, "selection.worker.doing")
     def _story(self) -> Any:
-        return population.story(self.selection, self._family)
+        return story(self.selection, self._family), h("div.alone", self._trial_buttons())
 
     @pane(*_DATA, "generation", "_highlighted")
     def _grid(self) -> Any:
-        genes = [name for name, values in self.study.space.genes.values.items() if len(values) > 1]
-        members = self._members()
-        title = heading(f"Generation {self.generation}", f"{plural(len(members), 'candidate')}, fittest first")
-        return members and (title, population.grid(members, genes, self.selection.candidate))
+        if self.generation is None or not (members := self._members()):
+            return None
+        forks = self.selection.forks
+        genes = {
+            gene: forks[gene].abbreviation if gene in forks else "" for gene in self._family.genes(self.generation)
+        }
+        return gene_grid(members, genes, self.selection.candidate)
 
-    @pane("selection.version", "selection.worker.doing", "selection.solution")
+    @pane("selection.worker.doing")
+    def _reset(self) -> Any:
+        tip = "Begin the search afresh. Every measurement is kept."
+        return button("Reset", "_ask_to_reset", disabled=bool(self.selection.worker.doing), tip=tip)
+
+    @pane("selection.version")
     def _operators(self) -> Any:
-        if self.selection.worker.doing or not self.selection.target:
-            return note("Operators can be changed between steps.")
+        if not self.selection.target:
+            return note("This study's target is not at hand, so its search cannot be changed.")
         settings = self.study.settings
         controls = [
             menu(kind.capitalize(), list(OPERATORS[kind]), settings[kind].get("name"), "_set", [kind, "name"])
@@ -215,9 +218,7 @@ class GenerationStepper(LinkedView):
             if path[-1] in place:
                 box = field(label, "_set", path, type="number", step="any", value=place[path[-1]], placeholder="auto")
                 controls.append(h("label", label, box))
-        hint = "Put the selected candidate first in the next generation. Make one of your own in the fork editor."
-        inject = button("Inject selected", "inject", tip=hint, disabled=self.selection.solution is not None)
-        return heading("Next step"), h("div.bar", controls, inject)
+        return h("div.bar", controls) if controls else note("This backend has no operators.")
 
     def _figure(self) -> "Figure":
         return pictures.progress(self.progress(), f"{self.selection.label}, {self.selection.provenance}")

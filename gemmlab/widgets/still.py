@@ -8,7 +8,7 @@ import base64
 import io
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gemmlab.widgets.view import View
 
 REST_SECONDS = 0.5  # without a change, before the picture is drawn again
+LONGEST_SECONDS = 30  # between two pictures of a widget that never rests, as in a long run
 # Hides its own output, the picture after a live widget, and the output of a widget that has no kernel.
 _STYLE = Markup("""
 .jp-OutputArea-child:has(.gemmlab-still),
@@ -46,11 +47,15 @@ class Pictured:
         raise NotImplementedError
 
     def _picture(self) -> dict[str, str]:
-        with suppress(GemmlabError):
-            if figure := self._figure():
-                figure.savefig(picture := io.BytesIO(), format="png", dpi=90)
-                return {"image/png": base64.b64encode(picture.getvalue()).decode()}
-        return {}
+        figure = None
+        with suppress(GemmlabError), ExitStack() as locks:
+            for view in self._views():
+                locks.enter_context(view._lock)
+            figure = self._figure()
+        if figure is None:
+            return {}
+        figure.savefig(picture := io.BytesIO(), format="png", dpi=90)
+        return {"image/png": base64.b64encode(picture.getvalue()).decode()}
 
     def _live(self) -> dict[str, Any]:
         return _data(super()._repr_mimebundle_()) | {"text/plain": repr(self)}  # type: ignore[misc]
@@ -78,29 +83,28 @@ class _Still:
     def __init__(self, widget: Pictured) -> None:
         self.widget, self.handle = widget, DisplayHandle()
         self.drawn = self.seen = self.state()
-        self.picture = widget._picture()
+        self.picture, self.drawn_at = widget._picture(), time.monotonic()
         self.handle.display(self.picture | {"text/plain": ""}, raw=True)
 
-    def state(self) -> list[int]:
-        return [view._redraws for view in self.widget._views()]
+    def state(self) -> list[Any]:
+        return [view._state for view in self.widget._views()]
 
-    def rested(self) -> bool:
-        before, self.seen = self.seen, self.state()
-        return before == self.seen
+    def tick(self) -> None:
+        view, before, self.seen = self.widget._views()[0], self.seen, self.state()
+        if view._working:
+            due = time.monotonic() > self.drawn_at + LONGEST_SECONDS
+        else:
+            due = before == self.seen and view._quiet
+        if due:
+            self.drawn_at = time.monotonic()
+            view._schedule(self.update)
 
     def update(self) -> None:
-        views = self.widget._views()
-        if self.state() == self.drawn or any(view._removed or view._timing for view in views):
-            return
-        with _drawing:
-            self.drawn = self.state()
-            try:
-                picture = self.widget._picture()
-            except Exception:  # a change in the middle of the drawing, which the next drawing will show
-                if self.state() == self.drawn:
-                    raise
+        with _drawing, suppress(Exception):  # the last good picture stays, and the view shows its own faults
+            if self.state() == self.drawn or self.widget._views()[0]._removed:
                 return
-            if picture != self.picture:
+            self.drawn, self.drawn_at = self.state(), time.monotonic()
+            if (picture := self.widget._picture()) != self.picture:
                 self.picture = picture
                 self.handle.update(picture | {"text/plain": ""}, raw=True)
 
@@ -115,13 +119,12 @@ def _watch() -> None:
 
 def _after_cell(result: object) -> None:
     for still in _stills:
-        still.update()
+        if still.widget._views()[0]._quiet:
+            still.update()
 
 
 def _between_clicks() -> None:
     while True:
         time.sleep(REST_SECONDS)
         for still in _stills:
-            with suppress(Exception):  # the last good picture stays, and the view shows its own faults
-                if still.rested():
-                    still.update()
+            still.tick()

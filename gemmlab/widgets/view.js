@@ -106,6 +106,8 @@ function controls(el, model, ask) {
   });
   el.addEventListener("keydown", (event) => {
     const field = event.target;
+    // JupyterLab's shortcuts would take the keys that a control needs, but the notebook can still be saved.
+    el.toggleAttribute("data-lm-suppress-shortcuts", !((event.ctrlKey || event.metaKey) && event.key === "s"));
     if (event.key === "Escape" && field.matches("input")) drafts.delete(keyOf(field)), restore(field, drafts);
     const applies = event.shiftKey || event.ctrlKey ? "input, textarea" : "input";
     if (event.key !== "Enter" || !field.matches(applies) || field.type === "file") return;

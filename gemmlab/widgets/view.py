@@ -75,7 +75,8 @@ class View(Pictured, anywidget.AnyWidget):
         self._lock, self.error, self._drawn = lock, "", dict[str, Any]()
         self._hidden: set[str] = set()  # the panes that are out of sight, once a browser has said so
         self._rooms: dict[str, list[int]] = {}
-        self._redraws, self._removed = 0, False
+        self._state: list[Any] = []  # what all the panes need, in sight or not
+        self._removed = False
         members = (item for kind in type(self).__mro__ for item in vars(kind).items())
         self._panes = list(dict.fromkeys(name for name, member in members if hasattr(member, "needs")))
         pages = [part for part in body if part.startswith("<section")]
@@ -102,18 +103,22 @@ class View(Pictured, anywidget.AnyWidget):
         return [self]
 
     @property
-    def _timing(self) -> bool:
-        """Whether something is being timed now, which drawing would disturb."""
+    def _quiet(self) -> bool:
+        """Whether nothing is being timed now, which drawing would disturb."""
+        return True
+
+    @property
+    def _working(self) -> bool:
+        """Whether a job runs in the background, which `_schedule` fits other work into."""
         return False
 
     def _redraw(self) -> None:
         with self._lock, self.hold_sync():
-            self._redraws += 1
-            for name in self._panes:
-                draw = getattr(self, name)
-                if self._in_sight(name[1:]) and self._drawn.get(name, self) != (needs := draw.needs(self)):
+            self._state = [getattr(self, name).needs(self) for name in self._panes]
+            for name, needs in zip(self._panes, self._state, strict=True):
+                if self._in_sight(name[1:]) and self._drawn.get(name, self) != needs:
                     self._drawn[name] = needs
-                    setattr(self, f"_pane{name}", self._guarded(draw))
+                    setattr(self, f"_pane{name}", self._guarded(getattr(self, name)))
 
     @staticmethod
     def _guarded(draw: Callable[[], Any]) -> str:
@@ -176,8 +181,12 @@ class LinkedView(View):
         self.selection.worker.stopping.set()
 
     @property
-    def _timing(self) -> bool:
-        return self.selection.worker.timing
+    def _quiet(self) -> bool:
+        return self.selection.quiet
+
+    @property
+    def _working(self) -> bool:
+        return bool(self.selection.worker.doing)
 
     def _schedule(self, perform: Callable[[], None]) -> None:
         self.selection.worker.when_quiet(perform)

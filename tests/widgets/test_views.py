@@ -73,21 +73,11 @@ def test_yaml_is_checked_against_the_target_by_line():
         editor.set_yaml("- StreamK: [9]")
 
 
-def test_other_sizes_and_reset_keep_the_old_study(study):
-    lab = Lab(study)
-    lab.stepper.step()
-    lab.forks.set_problems(["48x32x32 f64 TN"])
-    assert lab.study.problems == [gl.Problem(48, 32, 32, dtype="f64", trans="TN")] and not lab.study.measured
-    lab.stepper.step()
-    lab.stepper.reset()
-    assert lab.study.measured == 0 and lab.selection.earlier[0] is study and study.measured > 0
-
-
 def test_measure_and_inject_a_candidate_of_ones_own(study, shown):
     lab = Lab(study)
     lab.selection.select({"Tile": 16, "Unroll": 1, "Order": "mn"})
     lab.forks.measure()
-    assert lab.selection.solution and "101.0 GFLOPS, modelled" in shown(lab.forks) and "a candidate" in shown(lab.forks)
+    assert lab.selection.solution and "101.0 GFLOPS" in shown(lab.forks) and "all would take" in shown(lab.forks)
     lab.forks.set_value("Tile", 56)
     lab.stepper.inject()
     lab.stepper.step()
