@@ -95,8 +95,9 @@ class Sweep:
 
     @property
     def has_rivals(self) -> bool:
-        """Whether some problem has more than one solution. A file of winners has not."""
-        return bool(np.diff(self._edges).max(initial=0) > 1)
+        """Whether at least half of the solved problems have several solutions. In a file of winners they have not."""
+        counts = np.diff(self._edges)
+        return bool(counts.any() and np.median(counts[counts > 0]) > 1)
 
     @cached_property
     def disturbed(self) -> Flags:

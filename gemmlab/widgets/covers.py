@@ -16,14 +16,15 @@ from gemmlab.widgets.markup import Markup, button, h, legend
 WORST_REGRET = 0.25  # where the map's colours end
 ROW_PIXELS = 16
 MOST_LABELS = 400
-MOST_SIZES = 24  # that are named under one kernel
+MOST_SIZES = 100  # that are named under one kernel
 
 
 def kernel_list(regrets: Regrets, labels: Sequence[str], selected: str | None) -> Iterator[Markup]:
-    """Each chosen kernel by name, with the sizes that it serves and what it loses on each."""
+    """Each chosen kernel by name, with the sizes that it serves and what it loses on each, the worst first."""
     names = regrets.kernels[: regrets.chosen]
     for column, (name, shown) in enumerate(zip(names, contrasted(names), strict=True)):
         sizes = np.flatnonzero(regrets.serving == column)
+        sizes = sizes[np.argsort(-regrets.regret[sizes, column], kind="stable")]
         losses = regrets.regret[sizes, column]
         worst = f"loses at most {losses.max():.1%}" if losses.max() > 0 else "the fastest on each"
         chips = [

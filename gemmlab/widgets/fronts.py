@@ -87,7 +87,7 @@ class FrontChart:
             return False
         gaps = np.diff(columns, append=self.x.stop + 8)
         column = np.searchsorted(columns, self.xs)
-        room = np.where(counts > CROWD, np.minimum(0.6 * gaps, FAN_PIXELS), 0)[column]
+        room = np.where(counts > 2, np.minimum(0.6 * gaps, FAN_PIXELS), 0)[column]
         share = np.arange(len(column)) * 0.618 % 1  # the golden ratio keeps neighbours apart
         self.xs = np.where(self.front.on_front, self.xs, np.round(self.xs + room * share, 1))
         return bool(room.max() > 1)

@@ -250,7 +250,7 @@ class ParetoExplorer(LinkedView):
         s, chart = self.selection, self._chart(self.selection.number, self._size)
         if chart:
             yield legend(*self._legend(chart))
-        yield note(" ".join(self._remarks(chart)), " ", f"{s.label}, {s.provenance}.")
+        yield note(" ".join([f"{s.label}, {s.provenance}.", *self._remarks(chart)]))
 
     def _legend(self, chart: FrontChart) -> Iterator[tuple[str, str]]:
         front = chart.front
@@ -275,6 +275,12 @@ class ParetoExplorer(LinkedView):
             yield "The winner was chosen on paired timings, so other points may lie higher."
         if len(entries := sweep.entries(number)) == 1:
             yield "Only one solution has a timing here."
+        elif self._axis == RANK:
+            yield "This is a ranking. For a trade-off, draw it against a cost or another size."
+        elif isinstance(self._axis, str) and np.ptp(chart.front.x) == 0:
+            yield "This cost is the same for every solution here."
+        elif isinstance(self._axis, str) and np.ptp(chart.front.x[chart.front.on_front]) == 0:
+            yield "The fastest solution is also among the cheapest here."
         if missing := len(entries) - len(chart.front.x):
             yield f"Left out for lack of a value on this axis: {plural(missing, 'solution')}."
         for caption, gflops in chart.far_levels:
@@ -308,6 +314,8 @@ class ParetoExplorer(LinkedView):
             yield basis
         if entry == self._winner(self.selection.number):
             yield "the study's winner"
+        elif len(entries) == 1:
+            yield "the only one timed"
         elif entry == entries[0]:
             yield f"the fastest of {len(entries):,}"
         else:
@@ -350,6 +358,8 @@ class ParetoExplorer(LinkedView):
         )
         yield h("span.end", table_button("the best kernels", "_download_kernels"))
         remarks = [facts["note"]]
+        if not sweep.has_rivals:
+            remarks.append("Most sizes have only one timed solution, so this says little about how few would do.")
         if not facts["optimal"]:
             remarks.append("They are the best found, and are not proven best.")
         if found.chosen < self.kernels:

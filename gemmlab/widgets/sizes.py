@@ -95,11 +95,12 @@ def _rest(count: int) -> Iterator[Markup]:
 
 
 def _texts(values: np.ndarray, form: str) -> list[str]:
-    return ["" if np.isnan(value) else form.format(value) for value in values]
+    """A value that the form would round to zero keeps two digits."""
+    return ["" if np.isnan(value) else f"{value:.2g}" if 0 < value < 0.1 else form.format(value) for value in values]
 
 
 def _name(name: str, short: dict[str, str]) -> Any:
-    return h("code", clipped(short[name], 64), tip=clipped(name, 700))
+    return h("code", clipped(short[name], 200), tip=clipped(name, 700))
 
 
 def _bar(start: float, end: float, kind: str = "") -> Markup:
