@@ -17,6 +17,7 @@ from gemmlab.formats.tensile_names import fork_parameters
 
 TEXT = pd.Series(["text"]).dtype  # whichever type this pandas gives to text
 COUNTS = {"m", "n", "k", "batch", *names.LEADING_COLUMNS, "calls", names.SOLUTION_INDEX, names.COMPUTE_UNITS}
+COUNTS |= set(names.DERIVED_COLUMNS) - {names.EDGE_WASTE}
 FLOATS = {"gflops", "us", "beta", "spread", names.EDGE_WASTE}
 _ORDER = (
     *(*names.FIXED_COLUMNS, *names.OPTIONAL_PROBLEM_COLUMNS),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gemmlab import table as names
 from gemmlab.formats import cutlass_tiles, tensile_tiles
+from gemmlab.formats.sheet import joined, key_of
 from gemmlab.formats.tiling import Tiling
 
 _ABOUT_THE_KERNEL = ("dtype", "out_dtype", "epilogue", names.COMPUTE_TYPE)
@@ -20,6 +21,7 @@ def derived_costs(table: pd.DataFrame, solution: NDArray[np.intp], decoded: pd.D
 
     `solution` numbers each row's solution, and `decoded` has a row of fork parameters for each such number.
     """
+    table = _respelt(table)
     stated = [name for name in (*_ABOUT_THE_KERNEL, *tensile_tiles.FIELDS, *cutlass_tiles.FIELDS) if name in table]
     if "split_k_slices" in table:  # whether a launch gets the slices that it asks for depends on its size
         stated += ["batch", "k"]
@@ -50,6 +52,13 @@ def derived_costs(table: pd.DataFrame, solution: NDArray[np.intp], decoded: pd.D
         names.SPLIT_K_BYTES: _counts(m * n * batch * of_rows("partial_bytes")),
     }
     return {name: column for name, column in costs.items() if not pd.isna(column).all()}
+
+
+def _respelt(table: pd.DataFrame) -> pd.DataFrame:
+    """With the profiler's columns under their own names, even if the header was retyped as `Split K Slices`."""
+    absent = {joined(name): name for name in cutlass_tiles.FIELDS if name not in table}
+    retyped = {name: absent.pop(key) for name in table.columns if (key := joined(key_of(name))) in absent}
+    return table.rename(columns=retyped) if retyped else table
 
 
 def _tiling(record: Mapping[str, Any]) -> Tiling:

@@ -1,6 +1,7 @@
 """Our own CSV: the results table, with nothing in it that a spreadsheet would run.
 
-The column that holds the version also parts the fork parameters, to its left, from a file's other readings.
+One column names the readings, which are no fork parameters. In a file without it, they are the columns to the right
+of the one that holds the version.
 """
 
 import csv
@@ -36,11 +37,15 @@ def write_csv(table: pd.DataFrame, path: PathLike | None = None, *, overwrite: b
     """A table as CSV that `read_bench` reads back. Text that a spreadsheet would run gets an apostrophe first."""
     if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
         raise InputError("write_csv takes a table in which no column comes twice, such as gl.read_bench gives.")
-    readings = [*names.reading_columns(table), *table.columns.intersection([names.READINGS])]
-    columns = {name: _cells(name, table[name]) for name in table.columns if name not in (*readings, VERSION_COLUMN)}
-    if set(names.FIXED_COLUMNS) <= set(table.columns):
+    is_results = set(names.FIXED_COLUMNS) <= set(table.columns)
+    readings = names.reading_columns(table) if is_results else []
+    last = (*readings, VERSION_COLUMN, names.READINGS) if is_results else ()
+    columns = {name: _cells(name, table[name]) for name in table.columns if name not in last}
+    if is_results:
         columns[VERSION_COLUMN] = [str(VERSION)] * len(table)
     columns |= {name: _cells(name, table[name]) for name in readings}
+    if readings:
+        columns[names.READINGS] = [json.dumps(list(map(str, readings)), ensure_ascii=False)] * len(table)
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(_guarded(str(name), typed=False) for name in columns)
     writer.writerows(zip(*columns.values(), strict=True))
@@ -66,7 +71,7 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
         for name, at in sheet.others([VERSION_COLUMN, names.READINGS]).items():
             name = sheet.keys[at] if _is_ours(sheet, at) else name.removeprefix("'")
             columns[name] = _column(sheet, name, at)
-            if at > (sheet.place(VERSION_COLUMN) or len(sheet.keys)):
+            if names.READINGS not in sheet and at > (sheet.place(VERSION_COLUMN) or len(sheet.keys)):
                 source.report.readings[name] = None
         sheet.reject(pd.isna(statuses := sheet.statuses("status")), "it has no status")
         yield sheet.frame(

@@ -92,10 +92,8 @@ class BenchExplorer(Frame):
         if self.pareto is None:
             self.pareto = ParetoExplorer(table)
             self.children = (self._files, self.pareto)
-            return self.pareto
-        self.pareto.selection.load(table)
-        if is_new:  # another file may use the same names for other kernels
-            self.pareto.selection.unpin()
+        else:
+            self.pareto.selection.load(table, keep_baseline=not is_new)
         return self.pareto
 
     def _figure(self) -> "Figure | None":

@@ -59,7 +59,7 @@ class FrontChart:
         """A cost that has only a few values gets its ticks at those."""
         values, room = np.unique(self.front.x), int(self.x.stop - self.x.start)
         few = len(values) <= room // 45 and not self.speeds
-        ticks = values.tolist() if few else self.x.ticks(max(2, room // 80), whole=not (values % 1).any())
+        ticks = values.tolist() if few else self.x.ticks(max(2, room // 60), whole=not (values % 1).any())
         x_axis = charts.labelled_axis(self.x, self.y.start, caption, {tick: spell(tick) for tick in ticks})
         return charts.speed_axis(self.x, self.y, unit), x_axis
 
@@ -87,7 +87,7 @@ class FrontChart:
             return False
         gaps = np.diff(columns, append=self.x.stop + 8)
         column = np.searchsorted(columns, self.xs)
-        room = np.where(counts > 2, np.minimum(0.6 * gaps, FAN_PIXELS), 0)[column]
+        room = np.where(counts > 2, np.minimum(0.4 * gaps, FAN_PIXELS), 0)[column]
         share = np.arange(len(column)) * 0.618 % 1  # the golden ratio keeps neighbours apart
         self.xs = np.where(self.front.on_front, self.xs, np.round(self.xs + room * share, 1))
         return bool(room.max() > 1)

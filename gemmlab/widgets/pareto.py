@@ -117,11 +117,7 @@ class ParetoExplorer(LinkedView):
 
     def _winner(self, number: int) -> int | None:
         """The entry of a study's winner on one size."""
-        s = self.selection
-        if s.study is None or not len(s.sweep.entries(number)):
-            return None
-        winners: dict[Any, str] = s.study.winners(device=s.sweep.devices[number])
-        return s.sweep.entry(number, winners.get(s.sweep.problems[number]))
+        return self.selection.sweep.entry(number, self.selection.winner(number))
 
     def _chart(self, number: int, size: tuple[int, int]) -> FrontChart | None:
         front = self.selection.sweep.front(number, self._axis)
@@ -236,7 +232,7 @@ class ParetoExplorer(LinkedView):
             if isinstance(axis, str):
                 facts.append(f"{axis} {cost_text(axis, front.x[place])}")
             if front.disturbed[place]:
-                facts.append("disturbed")
+                facts.append("disturbed by other programs, so it is really faster")
             values = ", ".join(texts[at] for texts in pairs)
             yield {"do": ("_select", name), "tip": f"{', '.join(facts)}\n{values or name}"}
 
@@ -256,9 +252,9 @@ class ParetoExplorer(LinkedView):
         front = chart.front
         yield "dot", f"{front.on_front.sum():,} on the front"
         if dominated := (~front.on_front).sum():
-            yield "dim", f"{dominated:,} dominated, fanned out" if chart.fanned else f"{dominated:,} dominated"
+            yield "dim", f"{dominated:,} dominated"
         if disturbed := front.disturbed.sum():
-            yield "hollow", f"{disturbed:,} disturbed, so too slow"
+            yield "hollow", f"{disturbed:,} disturbed"
         yield "ring", "selected"
         if self.selection.baseline:
             yield "pinned", "baseline"
@@ -281,6 +277,8 @@ class ParetoExplorer(LinkedView):
             yield "This cost is the same for every solution here."
         elif isinstance(self._axis, str) and np.ptp(chart.front.x[chart.front.on_front]) == 0:
             yield "The fastest solution is also among the cheapest here."
+        if chart.fanned:
+            yield "Points of one cost are fanned out."
         if missing := len(entries) - len(chart.front.x):
             yield f"Left out for lack of a value on this axis: {plural(missing, 'solution')}."
         for caption, gflops in chart.far_levels:
@@ -353,9 +351,7 @@ class ParetoExplorer(LinkedView):
         facts = found.cover.attrs
         count = field("Best k kernels", "set_kernels", type="number", min=1, value=self.kernels)
         yield h("label", "The best", count, "kernels on each device" if len(set(sweep.devices)) > 1 else "kernels")
-        yield h(
-            "b", f"lose {facts['regret']:.1%} of the speed", " by total time" if facts["weighted"] else " on average"
-        )
+        yield h("b", f"lose {facts['regret']:.1%}", " by total time" if facts["weighted"] else " on average")
         yield h("span.end", table_button("the best kernels", "_download_kernels"))
         remarks = [facts["note"]]
         if not sweep.has_rivals:

@@ -101,6 +101,12 @@ def test_two_files_keep_their_readings_in_a_concat(corpus):
     assert parameter_columns(both) == ["kernelId", "splitK", "libtype", "solidx"]
 
 
+def test_our_csv_may_have_its_columns_moved():
+    saved = pd.read_csv(io.StringIO(write_csv(study_table())))
+    moved = saved[saved.columns[::-1]].to_csv(index=False)
+    assert parameter_columns(gl.read_bench(io.StringIO(moved))) == ["Unroll", "Tile"]
+
+
 def test_a_setting_merged_in_by_solution_is_a_parameter():
     table = log_table(named=False)
     merged = table.merge(pd.DataFrame({"solution": ["100", "101", "102"], "Ratio": [0.5, 0.5, 2.0]}))

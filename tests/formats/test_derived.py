@@ -146,6 +146,11 @@ def test_cutlass_s_slices_types_and_providers(read):
     assert profiled(read, VERSION_2, provider="cuBLAS") == {}
 
 
+def test_cutlass_s_header_may_be_retyped(read):
+    header = "Operation,Disposition,M,N,K,CTA M,CTA N,CTA K,Split K Slices,Runtime"
+    assert costs(read(f"{header}\nmine,passed,{M},{N},512,128,32,16,2,1\n"))["workgroups"] == ALONG_M * 2
+
+
 def test_a_cutlass_name_alone(read):
     table = read(f"m,n,k,dtype,kernel,us\n{M},{N},512,f16,{VERSION_2},1\n{M},{N},512,f16,other_128x32_16x3_tn,1\n")
     assert costs(table).keys() == {"lds_bytes", "tile_area", "depth_u", "edge_waste", "tiles"}

@@ -113,6 +113,7 @@ def test_disturbed_points_are_marked_and_an_impossible_rate_is_left_out():
     assert set(places(explorer)) == {"a", "b"} and explorer.selection.solution == "a"
     assert places(explorer)["b"][1] - places(explorer)["a"][1] > 50
     assert re.findall(r'disturbed" data-do="\[&quot;_select&quot;, &quot;(\w)', pane(explorer, "detail")) == ["b"]
+    assert "disturbed" in explorer._figure().axes[0].get_legend_handles_labels()[1]
     assert "1 disturbed" in words(pane(explorer, "key")) and "peak: 1 stored rate" in words(pane(explorer, "key"))
 
 

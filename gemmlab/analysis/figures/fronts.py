@@ -19,6 +19,7 @@ from gemmlab.analysis.scores import Floats, codes, first_of, floats, score, whol
 from gemmlab.checks import checked_rate
 from gemmlab.device import Device
 from gemmlab.problem import Problem
+from gemmlab.table import disturbed_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -109,6 +110,8 @@ def _draw(axes: Axes, points: pd.DataFrame, cost: str | None) -> None:
     if not front.all():
         axes.scatter(x[~front], y[~front], s=16, color=canvas.GREY, alpha=0.8, linewidths=0, label=names[0])
     axes.scatter(x[front], y[front], s=28, color=canvas.BLUE, zorder=3, label=names[1])
+    if (slowed := disturbed_rows(points).to_numpy()).any():
+        axes.scatter(x[slowed], y[slowed], s=28, color="white", edgecolors=canvas.RED, zorder=4, label="disturbed")
     if cost:
         # A point's rate holds for every worse cost until the next point, and the last one's to the end.
         axes.plot([*x[front], x[-1]], [*y[front], y[front][-1]], drawstyle="steps-post", color=canvas.BLUE)
