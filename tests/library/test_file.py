@@ -42,7 +42,7 @@ def quietly(path, **options):
         return gl.Library.load(path, **options)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:The machine was busy")
 def test_a_tuned_library_comes_back_whole_and_loading_starts_nothing(cpu, path, monkeypatch):
     space = gl.SearchSpace({"DepthU": [16, 64]})
     library = gl.tune([PROBLEM, gl.Problem(8, 8, 0)], target=cpu, space=space, backend="exhaustive").library()

@@ -246,3 +246,14 @@ def test_the_saved_picture_has_the_listing_even_where_there_is_no_plan(size):
     inspector.search("v_mfma")
     figure = inspector._figure()
     assert "v_mfma" in figure.texts[-1].get_text() and len(figure.axes) == (size == 256)
+
+
+def test_a_tables_inspector_writes_for_each_labels_own_part():
+    row = {"m": 4096, "n": 4096, "k": 4096, "dtype": "f16", "solution": "s", "gflops": 1.0, "StreamK": 3}
+    devices = "NVIDIA H100 PCIe, sm_90a", "NVIDIA H100 80GB HBM3, sm_90a", "MI300A, gfx942"
+    inspector = AssemblyInspector(pd.DataFrame([row | {"device": device, "status": "ok"} for device in devices]))
+    workers = set()
+    for number in range(len(devices)):
+        inspector.selection.select(problem=number)
+        workers.add(inspector.kernel.schedule.workers)
+    assert workers == {114, 132, 228}
