@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gemmlab import aliases
+
 if TYPE_CHECKING:
     from gemmlab import analysis as analysis
     from gemmlab import formats as formats
@@ -65,6 +67,7 @@ _HOMES = {
 }
 _PACKAGES = ("analysis", "formats", "samples", "search", "widgets")
 __all__ = list(_HOMES)
+aliases.install()
 
 
 def __getattr__(name: str) -> Any:

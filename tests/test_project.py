@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # A module may import from its own layer and from those before it.
 LAYERS = (
-    ("errors", "caching", "checks", "machine"),
+    ("aliases", "errors", "caching", "checks", "machine"),
     ("problem", "device", "workload", "table"),
     ("search", "kernels"),
     ("formats",),
