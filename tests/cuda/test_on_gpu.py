@@ -1,6 +1,9 @@
 """Run with `python -m pytest -m gpu` on a machine that has an NVIDIA GPU."""
 
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -223,3 +226,17 @@ def test_the_check_sees_one_wrong_element_of_many(gpu):
 def test_the_driver_compiles_without_a_toolkit(gpu):
     cubin = compile_in_driver(gpu.kernel(RAGGED, {}).source, 0)
     assert cubin.binary.startswith(b"\x7fELF") and cubin.resources["registers"] >= 64
+
+
+def test_an_exported_folder_launches_from_its_files_alone(gpu, tmp_path):
+    early = {"ClusterM": 2, "DependentLaunch": 2} if gpu.name == "sm_90a" else {}
+    winners = {
+        RAGGED: {"StreamK": 3, "StreamKGrid": 7} | early,
+        gl.Problem(264, 136, 2048, batch=2, dtype="f16", trans="NT"): {"GlobalSplitU": 4, "FixUp": "shared"},
+    }
+    gl.Library(gpu, winners).export(tmp_path)
+    folders = sorted(launch.parent for launch in tmp_path.glob("*/launch.json"))
+    for folder, image in zip(folders, ("source", "cubin"), strict=True):
+        command = [sys.executable, Path(__file__).with_name("launch_folder.py"), folder, image]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+        assert done.returncode == 0 and "is right" in done.stdout, done.stderr
