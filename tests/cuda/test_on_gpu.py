@@ -186,6 +186,16 @@ def test_cupy_and_numpy_arrays(gpu):
         np.testing.assert_allclose(result, expected, rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.parametrize("package", ["torch", "cupy"])
+def test_with_alpha_0_a_nan_in_an_operand_does_not_reach_the_result(gpu, package):
+    arrays = pytest.importorskip(package)
+    place = {"device": "cuda"} if package == "torch" else {}
+    a, b, c = (arrays.full((64, 64), value, dtype=arrays.float16, **place) for value in (float("nan"), 1, 3))
+    kernel = gpu.kernel(gl.Problem(64, 64, 64, dtype="f16"), {})
+    assert (kernel(a, b, alpha=0) == 0).all()
+    assert (kernel(a, b, c, alpha=0, beta=2) == 6).all()
+
+
 def test_a_wrong_a_faulting_and_a_hanging_kernel_each_cost_one_row(gpu):
     target = gl.target(gpu.name, timeout=2)
     source = target.kernel(RAGGED, {}).source

@@ -1,12 +1,13 @@
 import random
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gemmlab as gl
 from gemmlab import samples
-from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.errors import InputError, KernelError, MachineError, UnsupportedError
 from gemmlab.kernels.scalars import reciprocal
 from gemmlab.targets.cuda import compile as compiler
 from gemmlab.targets.cuda import driver, utilities
@@ -93,6 +94,17 @@ def test_launching_says_what_is_missing(no_gpu):
     for attempt in attempts:
         with pytest.raises(UnsupportedError, match=r"cuda-bindings|NVIDIA driver"):
             attempt()
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"), [("CUDA_ERROR_OUT_OF_MEMORY", MachineError), ("CUDA_ERROR_ILLEGAL_ADDRESS", KernelError)]
+)
+def test_a_full_gpu_is_the_machines_fault_and_not_the_kernels(monkeypatch, status, kind):
+    failing = SimpleNamespace(cuMemAlloc=lambda size: (SimpleNamespace(name=status), 0))
+    monkeypatch.setattr(driver, "api", lambda: failing)
+    with pytest.raises(kind, match="cuMemAlloc failed") as raised:
+        driver.call("cuMemAlloc", 1)
+    assert raised.type is kind
 
 
 @pytest.mark.parametrize(

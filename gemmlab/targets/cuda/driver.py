@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
-from gemmlab.errors import KernelError, UnsupportedError
+from gemmlab.errors import KernelError, MachineError, UnsupportedError
 
 
 @cache
@@ -31,9 +31,10 @@ def api() -> Any:
 def call(name: str, *arguments: Any) -> Any:
     """A driver function's result, or its results as a list."""
     status, *results = getattr(api(), name)(*arguments)
+    if status and status.name.endswith("OUT_OF_MEMORY"):
+        raise MachineError(f"{name} failed: the GPU is out of memory.")
     if status:
-        cause = "the GPU is out of memory" if status.name.endswith("OUT_OF_MEMORY") else status.name
-        raise KernelError(f"{name} failed: {cause}.")
+        raise KernelError(f"{name} failed: {status.name}.")
     return results[0] if len(results) == 1 else results
 
 
