@@ -2,6 +2,7 @@
 
 import importlib.util
 import secrets
+import time
 import weakref
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import numpy as np
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.problem import ARRAY_TYPES, Problem
+from gemmlab.targets.base import Measurement
 from gemmlab.targets.cuda import model, utilities
 from gemmlab.targets.cuda.check import POISON, Checker
 from gemmlab.targets.cuda.driver import Card, api, call, new_stream
@@ -19,12 +21,13 @@ from gemmlab.targets.cuda.kernel import CudaKernel
 from gemmlab.targets.cuda.memory import Buffer, scratch_for
 from gemmlab.targets.cuda.views import View
 from gemmlab.targets.kernel import stored_elements
-from gemmlab.targets.timing import Pace, Rig, Timer
+from gemmlab.targets.timing import Pace, Reference, Rig, Timer
 
 GUARD_BYTES = 1 << 14
 ROTATION = 8  # about this many times the L2 cache pass before an operand is used again
 MAX_SETS = 128  # so problems under a few megabytes are timed from the cache, which is where they would be
 BATCH_US = 1000
+LONGEST_REST_SECONDS = 0.05  # a timing that is longer than this meets the power limit whatever came before it
 Operands = tuple[View, View, View]
 
 
@@ -36,6 +39,7 @@ class CudaRig(Rig):
     clearly_slower = 1.3  # the clock falls by a tenth whenever the power limit is reached
     search = Pace(seconds=0.008, fewest=3, most=5)
     final = Pace(seconds=0.08, fewest=9, most=41)
+    _rested_at = 0.0  # by the host's clock. All the rigs of a process are on one GPU, so they share it.
 
     def __init__(self, problem: Problem, card: Card) -> None:
         super().__init__(problem)
@@ -78,6 +82,18 @@ class CudaRig(Rig):
             address = scratch_for(self.ordinal, self.stream).reserve("flags", flags.size)
             call("cuMemcpyDtoH", flags.ctypes.data, address, flags.size)
         return flags
+
+    def time(self, timer: Timer, best_us: float | None, reference: Reference | None = None) -> Measurement:
+        """Each timing is followed by a rest as long as itself, which keeps a search below the power limit.
+
+        At the limit the clock wanders by a tenth, which would bury the differences between candidates. Below it the
+        clock still gives way to a kernel that draws more, so they rank as they would in a sustained run.
+        """
+        time.sleep(max(CudaRig._rested_at - time.monotonic(), 0))
+        began = time.monotonic()
+        result = super().time(timer, best_us, reference)
+        CudaRig._rested_at = time.monotonic() + min(time.monotonic() - began, LONGEST_REST_SECONDS)
+        return result
 
     def timer(self, kernel: CudaKernel) -> Timer:
         launcher, beta, dynamic = kernel.launcher(self.ordinal), self.problem.beta or 0.0, kernel.schedule.dynamic
