@@ -82,6 +82,21 @@ def test_ragged_sizes_through_hoppers_own_ways_to_d(gpu, draw, fixed):
 
 
 @pytest.mark.parametrize("mode", range(6))
+def test_consumers_that_take_turns_neither_hang_nor_overwrite_each_others_operands(gpu, draw, mode):
+    """With the longest lead. K is around the ring's length, so that some items have turns and some do not."""
+    if gpu.name != "sm_90a":
+        pytest.skip("only sm_90a has consumers")
+    jobs = []
+    for consumers, stages, iterations in (2, 2, 3), (2, 4, 5), (2, 4, 40), (3, 3, 7), (3, 4, 21), (4, 3, 10):
+        problem = gl.Problem(1096, 776, 64 * iterations - 8, dtype="bf16", trans=["NT", "TN"][stages % 2])
+        fixed = {"Consumers": consumers, "ConsumerLead": stages, "Stages": stages, "DepthU": 64, "StreamK": mode}
+        fixed |= {"Epilogue": "deferred", "StreamKGrid": 7, "GlobalSplitU": 1}
+        jobs.append(Job(problem, draw(gpu, problem, f"{fixed}", **fixed), best_us=0.1))
+    for job, result in zip(jobs, gpu.measure(jobs), strict=True):
+        assert result.status == "ok", (job.problem, gpu.solution(job.candidate), result.note)
+
+
+@pytest.mark.parametrize("mode", range(6))
 def test_ragged_sizes_in_every_mode(gpu, draw, mode):
     """On NumPy arrays, each of which gets an allocation of its own size: the test to run under compute-sanitizer."""
     rng = np.random.default_rng(mode)

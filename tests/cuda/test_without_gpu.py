@@ -1,5 +1,6 @@
 import random
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ from gemmlab import samples
 from gemmlab.errors import InputError, KernelError, MachineError, UnsupportedError
 from gemmlab.kernels.scalars import reciprocal
 from gemmlab.targets.cuda import compile as compiler
-from gemmlab.targets.cuda import driver, utilities
+from gemmlab.targets.cuda import driver, rig, utilities
 from gemmlab.targets.cuda.views import View
 
 SQUARE = gl.Problem(4096, 4096, 4096, dtype="bf16", trans="TN")
@@ -155,6 +156,48 @@ def test_the_space_offers_tiles_that_fill_whole_waves(no_gpu):
     fitted = next(start for start in target.starts(problem) if (start["MacroTile0"], start["MacroTile1"]) == (152, 192))
     assert target.kernel(problem, fitted).plan.workgroups == 132
     assert target.estimate(problem, fitted) > 1.1 * target.estimate(problem, {"MacroTile0": 256})
+
+
+def test_a_lead_is_shorter_than_the_ring_and_needs_a_second_consumer():
+    def lead(problem, **candidate):
+        return gl.target("sm_90a").kernel(problem, {"ConsumerLead": 6} | candidate).plan.lead
+
+    assert lead(SQUARE, Stages=4) == 3
+    assert lead(SQUARE, Consumers=1) == 0
+    assert lead(gl.Problem(4096, 4096, 256, dtype="bf16"), Stages=4) == 0
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_boxes_of_d_never_cover_what_another_consumer_may_still_read(draw, seed):
+    target = gl.target("sm_90a")
+    plan = target.kernel(SQUARE, draw(target, SQUARE, seed, Epilogue="deferred", FixUp="last")).plan
+    places, own_rows = plan.places_in_stages, plan.slab_bytes(plan.rows) // plan.consumers
+    slab = plan.slab_bytes(plan.rows) + plan.slab_bytes(plan.columns)
+    assert plan.held_boxes <= len(set(places.offsets))
+    for consumer in range(plan.consumers):
+        for first in (offset + consumer * places.stride for offset in places.offsets):
+            last = first + plan.box_bytes - 1
+            assert first % 1024 == 0 and last < plan.ring_bytes
+            assert first % slab // own_rows == last % slab // own_rows == consumer
+
+
+def test_a_search_rests_the_gpu_for_as_long_as_the_last_timing_took(monkeypatch):
+    now, rests = [100.0], []
+
+    def sleep(seconds):
+        rests.append(seconds)
+        now[0] += seconds
+
+    def timing(seconds):
+        now[0] += seconds
+
+    monkeypatch.setattr(rig, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=sleep))
+    monkeypatch.setattr(rig.Rig, "time", lambda self, timer, *rest: timer())
+    monkeypatch.setattr(rig.CudaRig, "_rested_at", 0.0)
+    for idle, busy in (0, 0.01), (0, 0.02), (0.015, 3), (0, 0.01):
+        now[0] += idle
+        object.__new__(rig.CudaRig).time(partial(timing, busy), None)
+    assert rests == pytest.approx([0, 0.01, 0.005, rig.LONGEST_REST_SECONDS])
 
 
 def test_a_reciprocal_divides_exactly():

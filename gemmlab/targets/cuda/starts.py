@@ -80,7 +80,9 @@ def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candi
     depth = 128 if gpu.shared_bytes // (2 * slab) >= (3 if streams else 4) and k >= 512 else 64
     iteration = (m + n) * problem.batch * base.get("GlobalSplitU", 1) * depth * ELEMENT
     ahead = min((1, 2, 4), key=lambda count: abs(count * iteration - HANDOVER_BYTES)) if streams else 2
-    yield feed | {"DepthU": depth, "EarlyPrefetch": ahead}
+    # Turns hide stores behind arithmetic. They only cost time where the consumers wait for loads, or K is shallow.
+    lead = 0 if streams else min(k // depth // 4, 3)
+    yield feed | {"DepthU": depth, "EarlyPrefetch": ahead, "ConsumerLead": lead}
     # With half of the shared memory, the next kernel can move in and keep the memory busy while this one finishes.
     stages = (gpu.shared_bytes // 2 - 2048) // slab
     if stages >= 6 and not base.get("StreamK"):

@@ -2,16 +2,15 @@
 
 from gemmlab.kernels.ptx.epilogue import locate
 from gemmlab.kernels.ptx.hopper.deferring import Deferring
-from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, HopperPlan
+from gemmlab.kernels.ptx.hopper.plan import BLOCK_BYTES, SPAN, SPAN_BYTES, SWIZZLE_BYTES, WARPGROUP, HopperPlan
 from gemmlab.kernels.ptx.hopper.ring import EMPTY, FULL, stage_ring, ticket_ring
 from gemmlab.kernels.ptx.hopper.staging import Staging
-from gemmlab.kernels.ptx.ops import Ptx, at, braces
+from gemmlab.kernels.ptx.ops import SUMMING_BARRIER, Ptx, at, braces
 from gemmlab.kernels.ptx.plan import ELEMENT, Operand
 from gemmlab.kernels.ptx.sums import Sums
 from gemmlab.kernels.tile import WorkItem
 
 STEP = 16  # K in one wgmma
-BLOCK_BYTES = SPAN * SPAN_BYTES
 # A descriptor counts in 16 bytes. Its low word has the address and the distance between blocks of 64 along M or N;
 # its high word has the distance between groups of eight rows, and the kind of swizzle.
 DESCRIPTOR_LOW = BLOCK_BYTES // 16 << 16
@@ -60,9 +59,14 @@ class Consumer(Sums):
             self.restart(item)
             return
         current = ops.let("current", "mov.b32", item.begin)
+        if plan.lead:
+            self._find_turn(item)
         note = "One stage's wgmmas are issued before the last stage's have finished, so the tensor cores never drain."
         with code.section("Main loop", note, ("MacroTile0", "MacroTile1", "Consumers", "DepthU")):
             again = code.label("MainLoop")
+            if plan.lead:
+                waits = ops.test("waits_turn", current, "==", "%turn_begin", "%follows")
+                code("bar.sync", "%turn_barrier", 2 * WARPGROUP, when=waits, note="our turn?", forks=("ConsumerLead",))
             started = ops.test("started", current, ">", item.begin)
             barriers = self.ring.wait(FULL, "has this stage arrived?")
             self._multiply(started)
@@ -74,8 +78,25 @@ class Consumer(Sums):
                 self.staging.between_iterations(current, item)
             ops.compute(current, current, "+", 1)
             ops.branch(again, current, "<", item.end)
+        if plan.lead:
+            following = ops.let("next_turn_barrier", "add.s32", "%turn_barrier", 1)
+            note = "our last wgmmas are queued, so it is the next consumer's turn"
+            code("bar.arrive", following, 2 * WARPGROUP, when="%leads", note=note, forks=("ConsumerLead",))
         code("wgmma.wait_group.sync.aligned", 0)
         self._release("%signals")
+
+    def _find_turn(self, item: WorkItem) -> None:
+        ops, plan = self.ops, self.plan
+        note = (
+            f"Each consumer has the tensor cores to itself for its last {plan.lead} iteration(s).\n"
+            "An item that fits in the ring has no turns: a consumer could finish it before the next had begun it."
+        )
+        with self.code.section("Turns", note, ("ConsumerLead",)):
+            takes_turns = ops.test("takes_turns", ops.let("length", "sub.s32", item.end, item.begin), ">", plan.stages)
+            ops.test("follows", "%consumer", ">", 0, takes_turns)
+            ops.test("leads", "%consumer", "<", plan.consumers - 1, takes_turns)
+            ops.let("turn_begin", "sub.s32", item.end, plan.lead)
+            ops.let("turn_barrier", "add.s32", "%consumer", SUMMING_BARRIER + plan.consumers, note="after their own")
 
     def _multiply(self, started: str) -> None:
         ops, plan, layout = self.ops, self.plan, self.plan.layout

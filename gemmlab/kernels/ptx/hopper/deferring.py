@@ -52,17 +52,19 @@ class Deferring(Staging):
 
     def finish(self) -> None:
         with self.code.section("Last tile", "The stages are finished with, so every box has a place.", ("Epilogue",)):
-            self.ops.barrier()  # another consumer may still be reading them
-            self.find_addresses(0, len(self.held))
+            places = self.plan.places_in_stages
+            self.barrier()  # another warp may still be reading its rows of them
+            self.find_addresses(places)
             for index, (box, pairs) in enumerate(self.held):
                 with self.ops.when(self.next_box, "<=", index, "StoredBefore"):
-                    self.store_box(box, pairs, index)
+                    self.store_box(box, pairs, places.offsets[index])
         super().finish()
 
     def _store_next(self) -> None:
-        self.find_addresses(self.plan.boxes_offset, self.plan.boxes)
+        places = self.plan.places_after_stages
+        self.find_addresses(places)
         self.make_room(0)
         for index, (box, pairs) in enumerate(self.held):
             with self.ops.when(self.next_box, "==", index, "OtherBox"):
-                self.store_box(box, pairs, 0)
+                self.store_box(box, pairs, places.offsets[0])
         self.ops.compute(self.next_box, self.next_box, "+", 1)

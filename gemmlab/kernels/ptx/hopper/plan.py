@@ -1,6 +1,6 @@
 """From a candidate to a plan for sm_90a: its fork parameters, what follows from them, and their rules."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +27,7 @@ from gemmlab.problem import Problem
 WARPGROUP = 4 * WARP
 SPAN = 64  # elements in the 128 bytes that the swizzle permutes, and rows in a wgmma
 SPAN_BYTES = SPAN * ELEMENT
+BLOCK_BYTES = SPAN * SPAN_BYTES
 SWIZZLE_BYTES = 8 * SPAN_BYTES  # the pattern repeats every eight rows, so boxes begin at multiples of this
 FRAGMENT_BYTES = 16 * WARP
 MAX_STAGES = 24
@@ -40,6 +41,12 @@ FORKS = declare(
     Fork("MacroTile1", "MTN", 128, TILES, "A workgroup's tile along N.", range(8, 513, 8)),
     SOURCE_SWAP,
     Fork("Consumers", "C", 2, (1, 2, 3, 4), "Warpgroups that multiply. They divide the tile's rows among them."),
+    Fork(
+        "ConsumerLead", "CL", 0, (0, 1, 2, 3, 4, 6),
+        "The consumers take turns over a tile's last iterations, this many each, so that one stores its rows while "
+        "the next still multiplies. It is at most one less than the stages.",
+        range(MAX_STAGES), needs="Consumers",
+    ),
     Fork("DepthU", "DU", 64, (64, 128, 256), "K in one stage."),
     Fork(
         "Stages", "S", 0, (2, 3, 4, 5, 6, 8, 12, 0),
@@ -88,9 +95,17 @@ class TensorMap(NamedTuple):
     swizzled: bool = True
 
 
+class Places(NamedTuple):
+    """Where in shared memory a consumer may lay out boxes of D."""
+
+    offsets: Sequence[int]  # the first consumer's
+    stride: int  # from one consumer to the next
+
+
 @dataclass(frozen=True)
 class HopperPlan(GpuPlan):
     consumers: int
+    lead: int
     cluster_m: int
     cluster_n: int
     staged: bool
@@ -116,18 +131,23 @@ class HopperPlan(GpuPlan):
         plan = cls(
             gpu, padded(problem), swap, tile_m, tile_n, depth, values["Stages"],
             Layout(4 * consumers, 4, 16, SPAN * blocks, 0, blocks, SPAN, columns // 8),
-            fix_up, schedule, consumers, cluster_m, cluster_n, staged, held_boxes=0,
+            fix_up, schedule, consumers, lead=0, cluster_m=cluster_m, cluster_n=cluster_n,
+            staged=staged, held_boxes=0,
             non_temporal="a" * values["NonTemporalA"] + "b" * values["NonTemporalB"],
             dependent=values["DependentLaunch"],
             early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
             promotion=values["L2Promotion"],
         )  # fmt: skip
-        if values["Epilogue"] == "deferred" and staged and schedule.mode:
-            plan = replace(plan, held_boxes=plan._room_for_held_boxes())
         fit = plan._room_for_stages() // plan.stage_bytes
         useful = MAX_STAGES if schedule.mode else min(schedule.part_length, MAX_STAGES)
         # A stage is released one iteration late, so with a single one the producer would wait for ever.
-        return replace(plan, stages=max(min(plan.stages or fit, useful), 2))
+        plan = replace(plan, stages=max(min(plan.stages or fit, useful), 2))
+        if values["Epilogue"] == "deferred" and staged and schedule.mode:
+            plan = replace(plan, held_boxes=plan._room_for_held_boxes())
+        if consumers > 1 and schedule.iterations > plan.stages:
+            # Likewise, with a longer lead the first consumer would wait for a stage that the others still hold.
+            plan = replace(plan, lead=min(values["ConsumerLead"], plan.stages - 1))
+        return plan
 
     def spread(self, axis: str) -> int:
         return self.cluster_m if axis == "m" else self.cluster_n
@@ -151,9 +171,9 @@ class HopperPlan(GpuPlan):
         return self.box_bytes // (4 * WARPGROUP)
 
     def _room_for_held_boxes(self) -> int:
-        """In the registers, and after the last tile in the two stages that every ring has."""
+        """In the registers, and after the last tile in the stages."""
         spare = max(REGISTER_SPLITS[self.consumers][0] - self.registers, 0) // self._box_registers
-        return min(self.tile_boxes, spare, 2 * self.stage_bytes // (self.consumers * self.box_bytes))
+        return min(self.tile_boxes, spare, len(self.places_in_stages.offsets))
 
     @property
     def moves_registers(self) -> bool:
@@ -190,16 +210,23 @@ class HopperPlan(GpuPlan):
         return self.gpu.shared_bytes - BARRIER_BYTES - MAILBOX_BYTES - epilogue
 
     @property
-    def boxes(self) -> int:
-        """How many boxes of D each consumer can have on their way at once."""
-        wanted = max(self.tile_boxes - self.held_boxes, 1)
-        spare = max(self._room_for_stages() - self.stages * self.stage_bytes, 0) // (self.consumers * self.box_bytes)
-        return min(wanted, 1 + spare) if self.schedule.mode else wanted
+    def ring_bytes(self) -> int:
+        return self.stages * self.stage_bytes
 
     @property
-    def boxes_offset(self) -> int:
-        """Without a persistent loop the stages are finished with by then, and the boxes take their place."""
-        return self.stages * self.stage_bytes if self.schedule.mode else 0
+    def places_in_stages(self) -> Places:
+        """After its last tile a consumer may overwrite its own rows of each slab, as no other consumer reads them."""
+        own = self.layout.blocks * BLOCK_BYTES
+        slabs = range(0, self.ring_bytes, self.stage_bytes * SPAN // self.depth)
+        return Places([slab + block for slab in slabs for block in range(0, own, BLOCK_BYTES)], own)
+
+    @property
+    def places_after_stages(self) -> Places:
+        """In a persistent loop the stages are filling for the next tile, so the boxes need room of their own."""
+        wanted = max(self.tile_boxes - self.held_boxes, 1)
+        spare = max(self._room_for_stages() - self.ring_bytes, 0) // (self.consumers * self.box_bytes)
+        own = min(wanted, 1 + spare) * self.box_bytes if self.staged and self.schedule.mode else 0
+        return Places(range(self.ring_bytes, self.ring_bytes + own, self.box_bytes), own)
 
     @property
     def letter_bytes(self) -> int:
@@ -214,8 +241,7 @@ class HopperPlan(GpuPlan):
 
     @cached_property
     def barriers_offset(self) -> int:
-        boxes = self.boxes_offset + self.consumers * self.boxes * self.box_bytes if self.staged else 0
-        return max(self.stages * self.stage_bytes, boxes, self.inbox_bytes)
+        return max(self.ring_bytes + self.consumers * self.places_after_stages.stride, self.inbox_bytes)
 
     @property
     def shared_bytes(self) -> int:

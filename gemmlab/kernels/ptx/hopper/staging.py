@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gemmlab.kernels.ptx.epilogue import Epilogue, Fragment
-from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, WARPGROUP, HopperPlan
+from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, WARPGROUP, HopperPlan, Places
 from gemmlab.kernels.ptx.ops import SUMMING_BARRIER, Ptx, at, braces
 from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.kernels.tile import WorkItem
@@ -44,15 +44,17 @@ class Staging:
         self.ops.let("box_batch", "mov.b32", item.batch)
         if not self.boxes:
             return
-        self.find_addresses(plan.boxes_offset, plan.boxes)
+        places = plan.places_after_stages if plan.schedule.mode else plan.places_in_stages
+        count = len(places.offsets)
+        self.find_addresses(places)
         if plan.schedule.mode:
             self.make_room(0)
         else:
-            self.ops.barrier()  # the boxes take the place of the stages, which another consumer may still be reading
+            self.barrier()  # another warp may still be reading its rows of the stages
         for index, box in enumerate(self.boxes):
-            if index >= plan.boxes:
-                self.make_room(plan.boxes - 1)
-            self.store_box(box, self._rounded(box), index % plan.boxes)
+            if index >= count:
+                self.make_room(count - 1)
+            self.store_box(box, self._rounded(box), places.offsets[index % count])
 
     def between_iterations(self, current: str, item: WorkItem) -> None:
         """The main loop calls this while the wgmmas of iteration `current` run."""
@@ -62,20 +64,19 @@ class Staging:
 
     def make_room(self, pending: int) -> None:
         self._drain(pending)
-        self._barrier()
+        self.barrier()
 
-    def store_box(self, box: Box, pairs: Iterable[str], place: int) -> None:
+    def store_box(self, box: Box, pairs: Iterable[str], offset: int) -> None:
         with self.code.section("Store a box", f"Rows {box.row} on, columns {box.column} on."):
-            self._lay_out(box, iter(pairs), place * self.plan.box_bytes)
+            self._lay_out(box, iter(pairs), offset)
             self.code("fence.proxy.async.shared::cta", note="let the copy engine see it")
-            self._barrier()
-            self._send(box, place * self.plan.box_bytes)
+            self.barrier()
+            self._send(box, offset)
 
-    def find_addresses(self, start: int, places: int) -> None:
-        """From `start` in shared memory, each consumer has so many places for a box."""
+    def find_addresses(self, places: Places) -> None:
+        """This lane's address in a box, less the place's offset."""
         ops, code, plan = self.ops, self.code, self.plan
-        boxes = ops.let("boxes", "mad.lo.s32", "%consumer", places * plan.box_bytes, "%shared")
-        ops.compute(boxes, boxes, "+", start)
+        boxes = ops.let("boxes", "mad.lo.s32", "%consumer", places.stride, "%shared")
         low = ops.let("in_matrix", "and.b32", "%lane", 7)
         down = ops.let("down", "bfe.u32", "%lane", 3, 1, note="which eight rows of the fragment")
         code("mad.lo.s32", down, ops.let("member", "and.b32", "%warp", 3), 2, down, note="and of the box")
@@ -93,7 +94,7 @@ class Staging:
     def _drain(self, pending: int) -> None:
         self.code("cp.async.bulk.wait_group.read", pending, when="%stores", note="earlier boxes have been read")
 
-    def _barrier(self) -> None:
+    def barrier(self) -> None:
         self.code("bar.sync", "%own_barrier", WARPGROUP)
 
     def _rounded(self, box: Box) -> Iterator[str]:
