@@ -1,7 +1,8 @@
 """From a click to the repaint, in a real JupyterLab. Prints Markdown.
 
 The scores are made up, since only their number matters. Each click selects a kernel that has not been written yet.
-The real writer writes it, again and again until the listing has the stated length.
+The real writer writes it, again and again until the listing has the stated length. The screen is 1280×800.
+Clicks come at a person's pace, so some meet the drawing of the saved notebook's picture.
 """
 
 import runpy
@@ -20,12 +21,17 @@ from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.target import CpuTarget
 
 CLICKS = 20
+PAUSES = (100, 400, 700, 1000, 1300)  # milliseconds before a click, in turn
 # Resolves when the frame has been painted in which every one of the watched elements has changed.
 TIMED_CLICK = """async (root, [targets, index, watched]) => {
     const changed = (selector) => new Promise((done) => {
         const observer = new MutationObserver(() => { observer.disconnect(); done(); });
         observer.observe(root.querySelector(selector), { childList: true, attributes: true, subtree: true });
     });
+    for (const selector of watched) {
+        const { top, bottom, height } = root.querySelector(selector).getBoundingClientRect();
+        if (!height || top < 0 || bottom > innerHeight) throw new Error(`${selector} is not in sight`);
+    }
     const all = root.querySelectorAll(targets), changes = watched.map(changed), began = performance.now();
     all[index % all.length].dispatchEvent(new MouseEvent("click", { bubbles: true }));
     await Promise.all(changes);
@@ -70,9 +76,9 @@ def bench(sizes, solutions):
 
 def main():
     here = Path(__file__).resolve()
-    jupyterlab = runpy.run_path(str(here.parents[1] / "tests" / "widgets" / "jupyter.py"))["jupyterlab"]
-    point, size = ("circle.dominated", 7), (".multiples button", 1)
-    linked = ["[data-pane=card]", "[data-pane=marks]", "[data-pane=chips]", ".listing"]
+    driver = runpy.run_path(str(here.parents[1] / "tests" / "widgets" / "jupyter.py"))
+    point, size = ("circle.dominated", 7), (".multiples button[aria-pressed]", 1)
+    linked = ["[data-pane=chosen].bar", "[data-pane=marks]", "[data-pane=parameters]", ".listing"]
     cases = [
         ("Lab: 2,000 candidates, 5,000 lines", "lab(2_000, 5_000)", "a point", point, linked, "250"),
         ("Lab: 20,000 candidates, 50,000 lines", "lab(20_000, 50_000)", "a point", point, linked, "1,000"),
@@ -84,13 +90,17 @@ def main():
     ]
     print(f"Click to repaint, {CLICKS} clicks, on {cpu_name()} with {permitted_cores()} cores.\n")
     print("| View | Click on | Median, ms | Slowest, ms | Goal, ms |\n|---|---|---:|---:|---:|")
-    with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder), height=2800) as jupyter:
+    with tempfile.TemporaryDirectory() as folder, driver["jupyterlab"](Path(folder)) as jupyter:
         jupyter.page.set_default_timeout(600_000)
         for output, (name, _, what, (targets, stride), watched, goal) in zip(jupyter.run(*cells), cases, strict=True):
             output.locator(targets).first.wait_for()
-            output.scroll_into_view_if_needed()
-            jupyter.page.wait_for_timeout(1000)
-            times = [output.evaluate(TIMED_CLICK, [targets, stride * (n + 1), watched]) for n in range(CLICKS)]
+            jupyter.page.wait_for_function(driver["IDLE"])
+            jupyter.show(output)
+            jupyter.page.wait_for_timeout(5000)  # for the charts to take their panes' sizes
+            times = []
+            for click in range(CLICKS):
+                jupyter.page.wait_for_timeout(PAUSES[click % len(PAUSES)])
+                times.append(output.evaluate(TIMED_CLICK, [targets, stride * (click + 1), watched]))
             print(f"| {name} | {what} | {statistics.median(times):,.0f} | {max(times):,.0f} | {goal} |", flush=True)
 
 

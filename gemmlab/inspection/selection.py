@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.naming import select
+from gemmlab.caching import no_collection
 from gemmlab.checks import checked_rate
 from gemmlab.device import Device, recognise
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
@@ -76,6 +77,7 @@ class Selection:
         if self.study:
             threading.Thread(target=_poll, args=(weakref.ref(self),), name="gemmlab poll", daemon=True).start()
 
+    @no_collection()
     def load(self, source: Any, *, keep_baseline: bool = False) -> None:
         """Show a study, a results table, or the path of either. The baseline may be kept for a part of one table."""
         source = opened(source) if isinstance(source, str | os.PathLike) else source
@@ -102,6 +104,7 @@ class Selection:
             self._adopt(sweep, revision)
         self._tell()
 
+    @no_collection()
     def refresh(self) -> None:
         """Catch up with the study, and redraw."""
         with self.lock:
@@ -351,6 +354,7 @@ class Selection:
         starts = target.starts(self.problem) if target and self.problem else []
         return Choice(None, ([start for start in starts if start in space] or space.sample(1))[0])
 
+    @no_collection()
     def _tell(self) -> None:
         for listener in self._listeners:
             if method := listener():

@@ -8,7 +8,6 @@ Format 1 lacks the last three columns of a measurement and the facts `searched`,
 it is, and the first commit to it writes the whole study again in the present format.
 """
 
-import gc
 import json
 import os
 import sqlite3
@@ -20,6 +19,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from gemmlab.caching import no_collection
 from gemmlab.errors import InputError, StudyError
 from gemmlab.problem import Problem
 from gemmlab.study import locking
@@ -53,18 +53,6 @@ class NotAStudyError(StudyError):
     """The file is of another kind."""
 
 
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """The garbage collector would walk a large history many times over while it is being built."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Store:
     """Reads a study, and appends whatever a study has that the file lacks."""
 
@@ -83,7 +71,7 @@ class Store:
         self._seen: str | None = None  # the revision that `read` gave
         self._saved: dict[Any, Any] = {}  # the facts and generations that the file is known to hold
 
-    @_no_collection()
+    @no_collection()
     def read(self) -> Record | None:
         """The study as last committed, or None where there is no file or an empty one."""
         with self._explained("read"), locking.guard:

@@ -25,13 +25,12 @@ if TYPE_CHECKING:
 
 REST_SECONDS = 0.5  # without a change, before the picture is drawn again
 LONGEST_SECONDS = 30  # between two pictures of a widget that never rests, as in a long run
-# Hides its own output, the picture after a live widget, and the output of a widget that has no kernel.
+# The picture is hidden after a live widget. A widget with no kernel leaves only bare text, and a caption replaces that.
 _STYLE = Markup("""
-.jp-OutputArea-child:has(.gemmlab-still),
 .jp-OutputArea-child:has(.gemmlab) + :has(.gemmlab-still) + .jp-OutputArea-child,
-.jp-OutputArea-child:has(+ * .gemmlab-still):has([data-mime-type*="jupyter.widget"]):not(:has([data-mime-type] *)) {
-  display: none;
-}
+.jp-OutputArea-child:has(.jp-OutputArea-output *) + :has(.gemmlab-still),
+.jp-OutputArea-child:has(+ * .gemmlab-still):not(:has(.jp-OutputArea-output *)) { display: none; }
+.jp-OutputArea .gemmlab-still::before { content: "A picture of the last state. Run this cell to use it."; }
 """)
 _stills: list["_Still"] = []
 _drawing = threading.Lock()

@@ -49,8 +49,8 @@ function controls(el, model, ask) {
     });
   }
 
-  // The control pulses until Python replies, and the reply appears beside it.
-  async function call(control, action, buffers) {
+  // The control pulses until Python replies, and the reply appears beside it. `heard` gets every reply.
+  async function call(control, action, { buffers, heard } = {}) {
     const clickedAt = control.getBoundingClientRect();
     answers.close();
     control.ariaBusy = "true";
@@ -58,7 +58,8 @@ function controls(el, model, ask) {
     control.ariaBusy = null;
     if (reply.download) saveFile(reply.download.name, new Blob([reply.download.text], { type: "text/plain" }));
     const place = control.checkVisibility() ? control.getBoundingClientRect() : clickedAt;
-    answers.show(reply, place, (agreed) => call(control, agreed));
+    answers.show(reply, place, (agreed) => call(control, agreed, { heard }));
+    heard?.(reply);
     return reply;
   }
 
@@ -66,23 +67,25 @@ function controls(el, model, ask) {
     const [file] = field.files;
     for (let at = 0; file && (at === 0 || at < file.size); at += UPLOAD_BYTES) {
       const part = await file.slice(at, at + UPLOAD_BYTES).arrayBuffer();
-      if ((await call(field, [...action, file.name, at, file.size], [part])).error) break;
+      if ((await call(field, [...action, file.name, at, file.size], { buffers: [part] })).error) break;
     }
     field.value = "";
   }
 
   // Text that is refused stays in its box, to be mended. Escape gives it up.
-  async function apply(field) {
+  function apply(field) {
     const action = JSON.parse(field.dataset.do);
     if (field.type === "file") return upload(field, action);
     const [key, draft] = [keyOf(field), { value: field.value, sent: true }];
     drafts.set(key, draft);
-    const { error, question } = await call(field, [...action, valueOf(field)]);
-    if (drafts.get(key) !== draft) return;
-    draft.refused = Boolean(error);
-    if (!(error || question) || field.matches("select, [type=range]")) drafts.delete(key);
-    // The panes that the action changed are painted a moment after its reply.
-    setTimeout(() => el.querySelectorAll(FIELDS).forEach((each) => keyOf(each) === key && restore(each, drafts)));
+    function heard({ error, question }) {
+      if (drafts.get(key) !== draft) return;
+      draft.refused = Boolean(error);
+      if (!(error || question) || field.matches("select, [type=range]")) drafts.delete(key);
+      // The panes that the action changed are painted a moment after its reply.
+      setTimeout(() => el.querySelectorAll(FIELDS).forEach((each) => keyOf(each) === key && restore(each, drafts)));
+    }
+    call(field, [...action, valueOf(field)], { heard });
   }
 
   el.addEventListener("click", (event) => {

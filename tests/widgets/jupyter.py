@@ -36,12 +36,12 @@ class Lab:
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("request", lambda request: self.requests.append(request.url))
 
-    def run(self, *cells):
+    def run(self, *cells, name="test.ipynb"):
         """Open a notebook of these cells and run them all. Returns their output areas."""
         spec = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=spec)
-        nbformat.write(notebook, self.folder / "test.ipynb")
-        self.page.goto(f"{self.base}/lab/tree/test.ipynb?reset&token={self.token}")
+        nbformat.write(notebook, self.folder / name)
+        self.page.goto(f"{self.base}/lab/tree/{name}?reset&token={self.token}")
         self.page.wait_for_function(IDLE)
         self.command("notebook:run-all-cells")
         return [self.page.locator(".jp-CodeCell .jp-OutputArea").nth(number) for number in range(len(cells))]
@@ -52,6 +52,15 @@ class Lab:
         root.wait_for()
         root.evaluate("root => root.scrollIntoView({block: 'nearest'})")
         return root
+
+    def python(self, expression):
+        """The text of an expression's value in the notebook's kernel. It leaves no trace in the notebook."""
+        script = """async (value) => {
+            const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+            const reply = await kernel.requestExecute({ code: "", silent: true, user_expressions: { value } }).done;
+            return reply.content.user_expressions.value.data["text/plain"];
+        }"""
+        return self.page.evaluate(script, expression)
 
     def command(self, name, **arguments):
         script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
