@@ -37,9 +37,16 @@ def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any], report
     decoded = _decoded([] if stated else solutions, table.columns, report)
     derived = {} if table.columns.isin(names.DERIVED_COLUMNS).any() else derived_costs(table, places, decoded)
     columns = {name: table[name] for name in table.columns if name != ROW_MAJOR}
-    columns |= derived | {name: decoded[name].take(places).reset_index(drop=True) for name in decoded.columns}
+    columns |= derived | {name: _of_rows(decoded[name], places) for name in decoded.columns}
     ordered = {name: columns[name] for name in _in_order(columns, report.readings)}
     return pd.DataFrame(ordered, copy=False)
+
+
+def _of_rows(column: pd.Series, places: np.ndarray) -> pd.Series:
+    """Each row's value, from its solution's. Many parameters are 0 throughout, and untouched zeros take no memory."""
+    if column.dtype == np.int32 and not column.any():
+        return pd.Series(np.zeros(len(places), np.int32), copy=False)
+    return pd.Series(column.array.take(places), dtype=column.dtype, copy=False)
 
 
 def combine(tables: Sequence[tuple[str, pd.DataFrame]], readings: Container[str]) -> pd.DataFrame:
@@ -77,9 +84,11 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def typed(name: str, column: pd.Series) -> pd.Series:
     """The plainest type that holds a column."""
-    gaps = column.isna()
     if name in FLOATS:
         return column.astype(float)
+    if column.dtype == TEXT != np.dtype(object) and name not in (*COUNTS, *names.MARK_COLUMNS):
+        return column
+    gaps = column.isna()
     if name in names.MARK_COLUMNS and (name in names.RESERVED_COLUMNS or names.is_mark(column)):
         return column.astype("boolean").fillna(False).astype(bool)
     kind = "integer" if name in COUNTS else pd.api.types.infer_dtype(column, skipna=True)

@@ -25,7 +25,8 @@ def derived_costs(table: pd.DataFrame, solution: NDArray[np.intp], decoded: pd.D
     stated = [name for name in (*_ABOUT_THE_KERNEL, *tensile_tiles.FIELDS, *cutlass_tiles.FIELDS) if name in table]
     if "split_k_slices" in table:  # whether a launch gets the slices that it asks for depends on its size
         stated += ["batch", "k"]
-    kernel = table.groupby([solution, *stated], dropna=False, sort=False).ngroup().to_numpy()
+    varying = [name for name in stated if len(set(table[name].tolist())) > 1]
+    kernel = table.groupby([solution, *varying], dropna=False, sort=False).ngroup().to_numpy() if varying else solution
     first = pd.Series(kernel).drop_duplicates().sort_values().index
     named = decoded.filter(tensile_tiles.FIELDS).reindex(solution[first])
     given = table.iloc[first].filter(["solution", names.KERNEL_NAME, *stated])

@@ -21,9 +21,13 @@ def cost_caption(name: str) -> str:
     return _CAPTIONS.get(name, f"{name} (less is better)")
 
 
+def is_bytes(name: str) -> bool:
+    return name.endswith("bytes")
+
+
 def cost_text(name: str, value: float) -> str:
     if name == table.EDGE_WASTE:
         return f"{100 * value:.3g}%"
-    if name.endswith("bytes") and value >= 0:
+    if is_bytes(name) and value >= 0:
         return size(value)
     return f"{value:,.0f}" if value % 1 == 0 and abs(value) < 1e5 else short_number(value)

@@ -31,6 +31,7 @@ from gemmlab.table import (
 from gemmlab.targets.replay import cell_value
 
 RANK = "rank"  # stands in for a cost where a table has none
+_FASTEST = 500
 
 
 class Front(NamedTuple):
@@ -73,6 +74,7 @@ class Sweep:
         self.labels += naming.labels(pd.DataFrame([problem.to_dict() for problem in waiting])) if waiting else []
         self.parameters = parameter_columns(table)
         self._edges = np.searchsorted(self.scores.problem, np.arange(len(self.problems) + 1))
+        self._varying: dict[int, set[str]] = {}
         self._costs: dict[str, Floats] = {}
         self._regrets: dict[tuple[int, int], Regrets] = {}
 
@@ -112,6 +114,12 @@ class Sweep:
     def _impossible_problems(self) -> Ints:
         return self.scores.row_problem[impossible_rows(self.table).to_numpy()]
 
+    def varying(self, number: int) -> set[str]:
+        """The parameters in which a problem's fastest solutions differ."""
+        if number not in self._varying:
+            self._varying[number] = set(self.differing(self.entries(number)[:_FASTEST]))
+        return self._varying[number]
+
     def differing(self, entries: Ints) -> dict[str, list[Any]]:
         """The parameters in which some entries differ, each with its value in every one of them."""
         rows = self.table.iloc[self.scores.row[entries]]
@@ -122,7 +130,7 @@ class Sweep:
     def costs(self) -> list[str]:
         """What a front can be drawn against: every number that varies, and the rank. The default comes first."""
         names = [*COST_COLUMNS, *DERIVED_COLUMNS, *reading_columns(self.table), *self.parameters]
-        columns = {name: self.table[name] for name in names if name in self.table}
+        columns = {name: self.table[name].infer_objects() for name in names if name in self.table}
         numeric = {name: column for name, column in columns.items() if column.dtype.kind in "iuf" and column.count()}
         varying = [name for name, column in numeric.items() if column.min() < column.max()]
         default = default_cost(self.scores)

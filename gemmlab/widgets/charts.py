@@ -46,6 +46,17 @@ class Scale:
             ticks = list(MaxNLocator(count, steps=[1, 2, 5, 10], integer=whole).tick_values(self.low, self.high))
         return [tick for tick in ticks if self.low <= tick <= self.high]
 
+    def binary_ticks(self, count: int) -> list[float]:
+        """For bytes: powers of two, or the multiples of one."""
+        if self.log:
+            powers = range(math.ceil(math.log2(self.knee or self.low)), math.floor(math.log2(self.high)) + 1)
+            ticks = [0.0, *(2.0**power for power in powers[:: len(powers) // (count + 1) + 1])]
+        else:
+            step = 2.0 ** max(math.ceil(math.log2((self.high - self.low) / count)), 0)
+            ticks = [step * multiple for multiple in range(math.ceil(self.low / step), int(self.high / step) + 1)]
+        inside = [tick for tick in ticks if self.low <= tick <= self.high]
+        return inside if len(inside) > 1 else self.ticks(count, whole=True)
+
     def _log_ticks(self, count: int) -> list[float]:
         least, most = self.knee or self.low, max(self.high, -self.low)
         powers = range(math.floor(math.log10(least)), math.floor(math.log10(most)) + 1)

@@ -4,6 +4,7 @@ import base64
 import io
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,10 +12,11 @@ from matplotlib.image import imsave
 
 from gemmlab.analysis.naming import plural
 from gemmlab.inspection.sweep import Regrets
-from gemmlab.widgets.markup import Markup, button, h, legend
+from gemmlab.widgets.markup import Markup, button, clipped, h, legend
 
 WORST_REGRET = 0.25  # where the map's colours end
 ROW_PIXELS = 16
+LONG_NAME = 200  # a longer one loses most of what it shares with the others
 MOST_LABELS = 400
 MOST_SIZES = 100  # that are named under one kernel
 
@@ -36,7 +38,7 @@ def kernel_list(regrets: Regrets, labels: Sequence[str], selected: str | None) -
         yield h(
             "li",
             h("div", h("b.number", column + 1), h("b", plural(len(sizes), "size")), h("span.note", f", {worst}")),
-            h("code", shown, do=("_select_cell", int(sizes[0]), column)),
+            h("code", shown, do=("_select_cell", int(sizes[0]), column), tip=name),
             h("div.sizes", chips),
             aria_current=name == selected and "true",
         )
@@ -47,10 +49,19 @@ def _loss(regret: float) -> Markup | None:
 
 
 def contrasted(names: Sequence[str]) -> list[list[str]]:
-    """Whole names, in which the words that tell them apart stand out. A word keeps its numbers, as in WG32_8_1."""
+    """Names in which the words that tell them apart stand out. A word keeps its numbers, as in WG32_8_1."""
     words = [re.split(r"( |_(?!\d+(?:_| |$)))", name) for name in names]
     shared = set.intersection(*map(set, words)) | {"_", " "}
-    return [[word if word in shared else h("b", word) for word in each] for each in words]
+    shown: list[list[str]] = []
+    for name, own in zip(names, words, strict=True):
+        shown.append([])
+        for is_shared, run in groupby(own, shared.__contains__):
+            text = "".join(run)
+            if not is_shared:
+                shown[-1].append(h("b", text))
+            else:
+                shown[-1].append(clipped(text, 24) if len(name) > LONG_NAME and len(names) > 1 else text)
+    return shown
 
 
 def regret_map(regrets: Regrets, labels: Sequence[str], columns: int) -> Markup:

@@ -55,11 +55,16 @@ class FrontChart:
         crown = [self._winner(int(at)) for at in np.flatnonzero(front.entries == winner)]
         return svg(*self.size, axes, self._stairs(), bars, charts.levels(self.x, y, self.levels), dots, crown)
 
-    def axes(self, caption: str, unit: str, spell: Callable[[float], str]) -> tuple[Markup, Markup]:
+    def axes(self, caption: str, unit: str, spell: Callable[[float], str], *, in_bytes: bool) -> tuple[Markup, Markup]:
         """A cost that has only a few values gets its ticks at those."""
         values, room = np.unique(self.front.x), int(self.x.stop - self.x.start)
-        few = len(values) <= room // 45 and not self.speeds
-        ticks = values.tolist() if few else self.x.ticks(max(2, room // 60), whole=not (values % 1).any())
+        count = max(2, room // 60)
+        if len(values) <= room // 45 and not self.speeds:
+            ticks = values.tolist()
+        elif in_bytes and values[0] >= 0:
+            ticks = self.x.binary_ticks(count)
+        else:
+            ticks = self.x.ticks(count, whole=not (values % 1).any())
         x_axis = charts.labelled_axis(self.x, self.y.start, caption, {tick: spell(tick) for tick in ticks})
         return charts.speed_axis(self.x, self.y, unit), x_axis
 

@@ -13,7 +13,7 @@ from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import whole
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.sheet import each
-from gemmlab.inspection.costs import cost_caption, cost_text
+from gemmlab.inspection.costs import cost_caption, cost_text, is_bytes
 from gemmlab.inspection.selection import Level
 from gemmlab.inspection.sweep import RANK, Regrets
 from gemmlab.problem import Problem
@@ -215,7 +215,7 @@ class ParetoExplorer(LinkedView):
             lacking = f"a timing on {sweep.labels[axis]}" if isinstance(axis, int) else f"a value of {axis}"
             return note(f"No solution of this size has {lacking}. Choose something else to draw it against.")
         caption = f"{sweep.unit(axis)} on {sweep.labels[axis]}" if isinstance(axis, int) else cost_caption(axis)
-        axes = chart.axes(caption, sweep.unit(number), lambda value: cost_text(str(axis), value))
+        axes = chart.axes(caption, sweep.unit(number), partial(cost_text, str(axis)), in_bytes=is_bytes(str(axis)))
         winner = self._winner(number)
         places = chart.drawn(winner)
         points = zip(places.tolist(), self._points(chart, places), strict=True)
@@ -299,11 +299,12 @@ class ParetoExplorer(LinkedView):
         pinned = s.baseline == s.choice
         pin = button("Unpin" if pinned else "Pin as baseline", "_pin", not pinned)
         yield h("div.bar", pin, h("span.end", table_button("the parameters", "_download_card")))
+        # A name may hold a hundred parameters, of which a sweep varies a few.
+        varying = sweep.varying(s.number)
+        values = dict(sorted(s.candidate.items(), key=lambda pair: pair[0] not in varying))
         old = s.baseline.candidate if s.baseline else s.candidate
         costs, old_costs = (self._costs(at) for at in (entry, base))
-        yield h(
-            "div.scroll", h("table.pairs", h("tbody", _rows(s.candidate, old)), h("tbody", _rows(costs, old_costs)))
-        )
+        yield h("div.scroll", h("table.pairs", h("tbody", _rows(values, old)), h("tbody", _rows(costs, old_costs))))
 
     def _facts(self, entry: int, base: int | None) -> Iterator[str]:
         sweep = self.selection.sweep

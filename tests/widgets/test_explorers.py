@@ -88,7 +88,8 @@ def test_every_sample_of_results_does_so_too(path, shown):
 def test_a_scale_keeps_its_values_and_ticks_in_order_and_in_sight(values, log):
     values = np.sort(np.array(values, float))
     scale = Scale.around(values, 50, 500, log=log)
-    for placed in (scale(values), scale(np.array(scale.ticks(6)))):
+    ticks = [scale.ticks(6), scale.binary_ticks(6)] if values[0] >= 0 else [scale.ticks(6)]
+    for placed in (scale(np.array(each)) for each in (values, *ticks)):
         assert (np.diff(placed) >= 0).all() and (placed >= 50).all() and (placed <= 500).all()
 
 
@@ -143,6 +144,13 @@ def test_the_best_kernels_are_listed_with_their_sizes_and_can_be_downloaded(clic
     explorer.set_other("128x64x64")
     assert downloaded(click(explorer, "_download_front"))["other_gflops"].tolist() == [30, 20, 10]
     assert downloaded(click(explorer, "_download_card")).values.tolist() == [["a", 0]]
+
+
+def test_long_names_keep_the_words_that_differ():
+    filler = "_".join(f"P{at}" for at in range(80))
+    explorer = ParetoExplorer(sweep().assign(solution=lambda table: f"{filler}_X" + table["solution"] + f"_{filler}"))
+    first = words(re.findall("<code.*?</code>", pane(explorer, "chosen"))[0])
+    assert "_Xa_" in first and len(first) < 60
 
 
 def test_the_regret_map_has_whole_labels():
