@@ -36,7 +36,7 @@ _TIMELINE = "_specimen", "_shown_trace", "_longest_trace"
 class AssemblyInspector(LinkedView):
     """Of a study, a saved study's path, or a results table of gemmlab's kernels. Rows are numbered from 0."""
 
-    _rows = traitlets.Unicode().tag(sync=True)
+    _rows = traitlets.Bytes().tag(sync=True)  # JSON, which as text would be encoded and parsed a second time
     _marks = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, source: Any) -> None:

@@ -51,33 +51,40 @@ function listing(box, model) {
     return row;
   }
 
+  let drawn; // the stretch of rows that is in the page
   function draw() {
     const first = Math.max(0, Math.floor(box.scrollTop / ROW_PIXELS) - 8);
-    page.style.height = `${visible.length * ROW_PIXELS}px`;
+    const end = first + 16 + Math.ceil(box.clientHeight / ROW_PIXELS);
+    if (drawn === `${first} ${end}`) return;
+    drawn = `${first} ${end}`;
     page.style.paddingTop = `${first * ROW_PIXELS}px`;
-    page.replaceChildren(...visible.slice(first, first + 16 + Math.ceil(box.clientHeight / ROW_PIXELS)).map(line));
+    page.replaceChildren(...visible.slice(first, end).map(line));
   }
 
   // A box that is not yet laid out cannot scroll, so the jump waits until it is.
   function scroll() {
-    if (jump === marks.jump || !box.clientHeight) return;
-    jump = marks.jump;
-    const at = visible.findIndex((number) => number >= marks.at);
-    box.scrollTop = (at - Math.min(marks.lead, Math.floor(box.clientHeight / ROW_PIXELS) - 2)) * ROW_PIXELS;
+    if (jump !== marks.jump && box.clientHeight) {
+      jump = marks.jump;
+      const at = visible.findIndex((number) => number >= marks.at);
+      box.scrollTop = (at - Math.min(marks.lead, Math.floor(box.clientHeight / ROW_PIXELS) - 2)) * ROW_PIXELS;
+    }
     draw();
   }
 
-  let text;
+  // The rows and the marks often change together, and are then drawn once.
+  let rowBytes, markText;
   function update() {
-    if (text !== model.get("_rows")) {
-      data = JSON.parse((text = model.get("_rows")));
+    if (rowBytes === model.get("_rows") && markText === model.get("_marks")) return;
+    if (rowBytes !== model.get("_rows")) {
+      data = JSON.parse(new TextDecoder().decode((rowBytes = model.get("_rows"))));
       data.tokens = new RegExp(`(${data.name}|-?\\b\\d\\w*)`);
     }
-    marks = JSON.parse(model.get("_marks"));
+    marks = JSON.parse((markText = model.get("_marks")));
     [marked, folded, visible] = [new Set(marks.marked), new Map(marks.folded), []];
     for (let number = 0; number < data.rows.length; number = folded.get(number) ?? number + 1) visible.push(number);
     box.hidden = !visible.length;
-    draw();
+    page.style.height = `${visible.length * ROW_PIXELS}px`;
+    drawn = null;
     scroll();
   }
 
@@ -85,7 +92,7 @@ function listing(box, model) {
   model.on("change:_marks", update);
   box.addEventListener("scroll", draw);
   update();
-  const sizes = new ResizeObserver(() => (draw(), scroll()));
+  const sizes = new ResizeObserver(scroll);
   sizes.observe(box);
   return () => sizes.disconnect();
 }

@@ -53,7 +53,7 @@ class Cursor:
             "homes": code.homes if code else {},
             "name": NAME,
         }
-        self.rows_json = json.dumps(data, separators=(",", ":"))
+        self.rows_json = json.dumps(data, separators=(",", ":"), check_circular=False).encode()
         self._go(code.opening if code else 0, lead=CONTEXT if self.signs else 0)
         self.ask(self.query, jump=self.query.kind != "uses")
 

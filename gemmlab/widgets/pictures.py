@@ -45,7 +45,7 @@ def lab(selection: Selection, against: str | int, listing: str) -> "Figure":
     study, (words, detail) = selection.require_study(), verdict(selection)
     counts = f"{plural(study.measured, 'candidate')}, {plural(study.generations, 'generation')}"
     figure = canvas.new_figure(10, 6, f"{selection.label}: {counts}")
-    figure.set_layout_engine("none")  # which would draw everything twice
+    figure.set_layout_engine(None)  # an engine would draw everything twice
     saved = f"saved in {study.path.name}" if study.path and study.saved else "not saved"
     figure.text(0.01, 0.915, canvas.plain(f"{selection.provenance}; {saved}", 130), fontsize=8.5, color=canvas.INK)
     place = {"left": 0.075, "right": 0.46, "top": 0.88, "bottom": 0.085, "hspace": 0.3}
@@ -60,7 +60,8 @@ def lab(selection: Selection, against: str | int, listing: str) -> "Figure":
     code = listing.expandtabs(4).splitlines()
     first = next((number for number, line in enumerate(code) if "Main loop" in line), 0)
     lines += [canvas.plain(line[:LETTERS]) for line in code[first : first + LINES - len(lines)]]
-    figure.text(0.5, 0.84, "\n".join(lines), va="top", family="monospace", fontsize=7.5, linespacing=1.35)
+    for number, line in enumerate(lines):
+        figure.text(0.5, 0.825 - number * 0.8 / LINES, line, family="monospace", fontsize=7.5)
     return figure
 
 

@@ -8,12 +8,14 @@ import base64
 import io
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
+from matplotlib.text import Text
 
 from gemmlab.errors import GemmlabError
 from gemmlab.widgets.markup import Markup, h
@@ -45,7 +47,8 @@ class Pictured:
     def _views(self) -> list["View"]:
         raise NotImplementedError
 
-    def _picture(self) -> dict[str, str]:
+    def _picture(self, checkpoint: Callable[[], None] = lambda: None) -> dict[str, str]:
+        """`checkpoint` is called before each piece of text is drawn, and text takes most of the time."""
         figure = None
         with suppress(GemmlabError), ExitStack() as locks:
             for view in self._views():
@@ -53,6 +56,8 @@ class Pictured:
             figure = self._figure()
         if figure is None:
             return {}
+        for text in figure.findobj(Text):
+            vars(text)["draw"] = partial(_draw_after, checkpoint, text.draw)
         figure.savefig(picture := io.BytesIO(), format="png", dpi=90)
         return {"image/png": base64.b64encode(picture.getvalue()).decode()}
 
@@ -72,6 +77,11 @@ class Pictured:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: run this cell to use it>"
+
+
+def _draw_after(checkpoint: Callable[[], None], draw: Callable[[Any], None], renderer: Any) -> None:
+    checkpoint()
+    draw(renderer)
 
 
 def _data(bundle: Any) -> dict[str, Any]:
@@ -98,12 +108,25 @@ class _Still:
             self.drawn_at = time.monotonic()
             view._schedule(self.update)
 
+    def give_way(self) -> None:
+        """Wait while a click is answered, and give the picture up if that has outdated it."""
+        for view in self.widget._views():
+            with view._lock:
+                pass
+        if self.state() != self.drawn:
+            raise InterruptedError
+
     def update(self) -> None:
         with _drawing, suppress(Exception):  # the last good picture stays, and the view shows its own faults
             if self.state() == self.drawn or self.widget._views()[0]._removed:
                 return
             self.drawn, self.drawn_at = self.state(), time.monotonic()
-            if (picture := self.widget._picture()) != self.picture:
+            try:
+                picture = self.widget._picture(self.give_way)
+            except InterruptedError:
+                self.drawn = []
+                return
+            if picture != self.picture:
                 self.picture = picture
                 self.handle.update(picture | {"text/plain": ""}, raw=True)
 
