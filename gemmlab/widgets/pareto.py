@@ -210,6 +210,8 @@ class ParetoExplorer(LinkedView):
     def _detail(self) -> Any:
         sweep, number, axis = self.selection.sweep, self.selection.number, self._axis
         if not (chart := self._chart(number, self._size)):
+            if self.selection.study and not len(sweep.rows(number)):
+                return h("p.empty", "Nothing is measured on this size yet. Step measures a generation.")
             if not len(sweep.entries(number)):
                 return note("Nothing has a valid timing on this size.")
             lacking = f"a timing on {sweep.labels[axis]}" if isinstance(axis, int) else f"a value of {axis}"

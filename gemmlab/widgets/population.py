@@ -90,7 +90,7 @@ class ProgressChart:
             for at in places[charts.thinned(self.xs[places], self.ys[places], MOST_POINTS)]:
                 tip = f"{speed(rates[at])}, disturbed" if disturbed else speed(rates[at])
                 yield h(
-                    "circle.disturbed" if disturbed else "circle.tried",
+                    "circle.tried.disturbed" if disturbed else "circle.tried",
                     cx=self.xs[at], cy=self.ys[at], r=3 if disturbed else 2.2, tip=tip, do=("_select_tried", names[at]),
                 )  # fmt: skip
 

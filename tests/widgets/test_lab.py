@@ -146,7 +146,7 @@ def test_a_busy_machine_is_noticed_once_and_its_timings_are_marked(study, click,
     lab = Lab(gl.Study(study.problems[0], target=target, space=study.space))
     lab.stepper.step()
     assert shown(lab).count("The machine was busy") == 1
-    assert lab.stepper._pane_progress.count('class="disturbed"') == lab.study.measured
+    assert lab.stepper._pane_progress.count('class="tried disturbed"') == lab.study.measured
     target.busy = False
     click(lab.stepper, "_confirm")
     lab.stepper.wait()
