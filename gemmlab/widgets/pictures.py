@@ -35,7 +35,8 @@ def census(counts: Census) -> "Figure":
 
 def progress(curves: pd.DataFrame, title: str) -> "Figure":
     figure = canvas.new_figure(8, 3, title)
-    _draw_progress(*canvas.panels(figure), curves)
+    (axes,) = canvas.panels(figure)
+    _draw_progress(axes, curves)
     canvas.legend(figure)
     return figure
 

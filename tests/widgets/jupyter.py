@@ -10,6 +10,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager
+from pathlib import Path
 
 import nbformat
 
@@ -65,6 +66,18 @@ class Lab:
     def command(self, name, **arguments):
         script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
         self.page.evaluate(script, [name, arguments])
+
+
+def open_tab(view, name):
+    """Bring a page to the front, and wait until it is drawn."""
+    view.get_by_role("tab", name=name, exact=True).click()
+    view.locator(".stale:visible").first.wait_for(state="hidden")
+
+
+def downloaded(view, label):
+    with view.page.expect_download() as download:
+        view.get_by_label(label).click()
+    return Path(download.value.path())
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from nbconvert import HTMLExporter
 
 expect = pytest.importorskip("playwright.sync_api").expect
 JUPYTER = runpy.run_path(str(Path(__file__).with_name("jupyter.py")))
+open_tab, downloaded = JUPYTER["open_tab"], JUPYTER["downloaded"]
 pytestmark = pytest.mark.skipif(not JUPYTER["CHROMIUM"], reason="needs Chromium on the PATH")
 
 HOSTILE = "<img src=x onerror=console.error(1)>$x$"
@@ -54,35 +55,26 @@ def button(view, name):
     return view.get_by_role("button", name=name, exact=True)
 
 
-def open_tab(view, name):
-    view.get_by_role("tab", name=name, exact=True).click()
-    expect(view.locator(".stale:visible")).to_have_count(0)
-
-
-def downloaded(view, label):
-    with view.page.expect_download() as download:
-        view.get_by_label(label).click()
-    return Path(download.value.path())
-
-
 def distance(first, second):
     """The pixels between two elements."""
     a, b = first.bounding_box(), second.bounding_box()
     return max(max(a[at] - b[at] - b[size], b[at] - a[at] - a[size]) for at, size in (("x", "width"), ("y", "height")))
 
 
-def test_a_point_brings_its_parameters_and_assembly_with_no_scrolling(lab):
+def test_a_point_brings_its_parameters_and_assembly_with_no_scrolling(lab, notebook):
     button(lab, "Step").click()
     expect(lab.get_by_role("status")).to_contain_text("2 generations; ready")
     expect(lab.locator(".listing")).to_contain_text("Main loop")
-    name, place = lab.locator(".parameters .solution").inner_text(), lab.bounding_box()
+    name = lab.locator(".parameters .solution").inner_text()
     before = downloaded(lab, "Download the listing").read_text()
     button(lab, "Pin as baseline").click()
     lab.get_by_label("Against").select_option(label="rank")
     expect(lab.locator("[data-pane=detail]")).to_contain_text("rank")
-    lab.locator("circle.dominated").first.hover()
+    place, point = notebook.show(notebook.lab).bounding_box(), lab.locator("circle.dominated").first.bounding_box()
+    centre = point["x"] + point["width"] / 2, point["y"] + point["height"] / 2
+    notebook.page.mouse.move(*centre)  # a locator would scroll if it had to
     expect(lab.locator(".gemmlab-tip:visible")).to_contain_text("FLOPS")
-    lab.locator("circle.dominated").first.click()
+    notebook.page.mouse.click(*centre)
     expect(lab.locator(".parameters .solution")).not_to_have_text(name)
     for part in ".values .was", ".listing .row >> nth=12", "[data-pane=marks] .ring":
         expect(lab.locator(part).first).to_be_in_viewport()
@@ -200,10 +192,11 @@ def test_a_saved_notebook_shows_each_widgets_last_state(lab, notebook):
     """It ends the kernel, so it comes last."""
     page, path = notebook.page, notebook.folder / "test.ipynb"
     before = notebook.lab.locator(".jp-RenderedImage img").get_attribute("src")
+    notebook.python("study.step()")  # which ends the generation that was stopped
     generations = int(notebook.python("study.generations"))
-    notebook.python("study.step()")  # to finish the generation that was stopped
+    expect(lab.get_by_role("status")).to_contain_text(f" {generations} generations; ready")
     button(lab, "Step").click()
-    expect(lab.get_by_role("status")).to_contain_text(re.compile(f"(?<! {generations}) generations; ready"))
+    expect(lab.get_by_role("status")).to_contain_text(f" {generations + 1} generations; ready")
     expect(page.locator(".jp-RenderedImage img:visible")).to_have_count(0)
     last = [ast.literal_eval(notebook.python(f"{name}._picture()['image/png']")) for name in ("lab", "bench")]
     assert last[0] not in before

@@ -12,6 +12,7 @@ from gemmlab import samples
 
 expect = pytest.importorskip("playwright.sync_api").expect
 JUPYTER = runpy.run_path(str(Path(__file__).with_name("jupyter.py")))
+tab, download = JUPYTER["open_tab"], JUPYTER["downloaded"]
 pytestmark = pytest.mark.skipif(not JUPYTER["CHROMIUM"], reason="needs Chromium on the PATH")
 
 SAMPLES = Path(samples.__file__).parent / "h100"
@@ -58,17 +59,6 @@ def open_file(root, path):
     root.get_by_label("Path of a file").press("Enter")
     expect(root.locator("[data-pane=report] b")).to_have_text(path.name)
     expect(root.locator("progress, [aria-busy]")).to_have_count(0)
-
-
-def tab(root, name):
-    root.get_by_role("tab", name=name, exact=True).click()
-    expect(root.locator(".stale:visible")).to_have_count(0)
-
-
-def download(root, label):
-    with root.page.expect_download() as started:
-        root.get_by_label(label).click()
-    return Path(started.value.path())
 
 
 def draws_every_cost(root, paths):
