@@ -20,7 +20,7 @@ from cpu import Product, fma_loop, race, ratio
 from suite import heading, row, size
 
 import gemmlab as gl
-from gemmlab.machine import permitted_cores
+from gemmlab.host import permitted_cores
 from gemmlab.targets.cpu.target import CpuTarget
 
 PROBLEMS = [gl.Problem(384, 384, 384), gl.Problem(2048, 16, 1024), gl.Problem(150, 100, 3000)]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.targets.cdna import model
 
 SIZE = ["m", "n", "k"]

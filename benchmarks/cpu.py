@@ -39,7 +39,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import gemmlab as gl
 from gemmlab.targets.arrays import stored_array
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
-from gemmlab.targets.cpu.rig import wait_until_idle
+from gemmlab.targets.cpu.harness import wait_until_idle
 from gemmlab.targets.cpu.target import CpuTarget
 
 ROUNDS = 21

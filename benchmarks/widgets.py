@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 import gemmlab as gl
+from gemmlab.host import cpu_name, permitted_cores
 from gemmlab.kernels.cpu.plan import AVX512
-from gemmlab.machine import cpu_name, permitted_cores
 from gemmlab.targets.base import Measurement
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.target import CpuTarget

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gemmlab import aliases
+from gemmlab.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gemmlab import analysis as analysis
@@ -14,52 +15,50 @@ if TYPE_CHECKING:
     from gemmlab.analysis.compare import compare as compare
     from gemmlab.analysis.cover import cover as cover
     from gemmlab.analysis.pareto import pareto as pareto
-    from gemmlab.device import Device as Device
     from gemmlab.errors import GemmlabError as GemmlabError
     from gemmlab.errors import MachineError as MachineError
     from gemmlab.formats.bench import read_bench as read_bench
     from gemmlab.formats.definitions import read_definition as read_definition
     from gemmlab.formats.definitions import read_workload as read_workload
     from gemmlab.formats.definitions import write_definition as write_definition
-    from gemmlab.formats.tensile_config import read_config as read_config
+    from gemmlab.formats.tensile.config import read_config as read_config
+    from gemmlab.gemm.device import Device as Device
+    from gemmlab.gemm.problem import Problem as Problem
+    from gemmlab.gemm.table import problems_of as problems_of
+    from gemmlab.gemm.workload import Run as Run
+    from gemmlab.gemm.workload import Workload as Workload
     from gemmlab.library import Library as Library
-    from gemmlab.problem import Problem as Problem
     from gemmlab.search.space import SearchSpace as SearchSpace
     from gemmlab.study import Study as Study
     from gemmlab.study import tune as tune
     from gemmlab.study.workload_run import run_workload as run_workload
-    from gemmlab.table import problems_of as problems_of
-    from gemmlab.targets.custom import CustomTarget as CustomTarget
-    from gemmlab.targets.hipblaslt_bench import run_bench as run_bench
+    from gemmlab.targets.external.custom import CustomTarget as CustomTarget
+    from gemmlab.targets.external.hipblaslt import run_bench as run_bench
+    from gemmlab.targets.external.replay import ReplayTarget as ReplayTarget
     from gemmlab.targets.registry import target as target
-    from gemmlab.targets.replay import ReplayTarget as ReplayTarget
-    from gemmlab.workload import Run as Run
-    from gemmlab.workload import Workload as Workload
-
-__version__ = "0.1.0"
 
 # Names load on first use, so a measuring process never pays for pandas or SciPy.
 _HOMES = {
-    "CustomTarget": "targets.custom",
-    "Device": "device",
+    "CustomTarget": "targets.external.custom",
+    "Device": "gemm.device",
     "GemmlabError": "errors",
     "MachineError": "errors",
     "Library": "library",
-    "Problem": "problem",
-    "ReplayTarget": "targets.replay",
-    "Run": "workload",
+    "Problem": "gemm.problem",
+    "ReplayTarget": "targets.external.replay",
+    "Run": "gemm.workload",
     "SearchSpace": "search.space",
     "Study": "study",
-    "Workload": "workload",
+    "Workload": "gemm.workload",
     "compare": "analysis.compare",
     "cover": "analysis.cover",
     "pareto": "analysis.pareto",
-    "problems_of": "table",
+    "problems_of": "gemm.table",
     "read_bench": "formats.bench",
-    "read_config": "formats.tensile_config",
+    "read_config": "formats.tensile.config",
     "read_definition": "formats.definitions",
     "read_workload": "formats.definitions",
-    "run_bench": "targets.hipblaslt_bench",
+    "run_bench": "targets.external.hipblaslt",
     "run_workload": "study.workload_run",
     "target": "targets.registry",
     "tune": "study",

@@ -8,7 +8,16 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "gemmlab.device": "gemmlab.gemm.device",
+    "gemmlab.formats.hipblaslt_override": "gemmlab.formats.hipblaslt.override",
+    "gemmlab.formats.tensile_config": "gemmlab.formats.tensile.config",
+    "gemmlab.problem": "gemmlab.gemm.problem",
     "gemmlab.runs": "gemmlab.study.workload_run",
+    "gemmlab.table": "gemmlab.gemm.table",
+    "gemmlab.targets.custom": "gemmlab.targets.external.custom",
+    "gemmlab.targets.hipblaslt_bench": "gemmlab.targets.external.hipblaslt",
+    "gemmlab.targets.replay": "gemmlab.targets.external.replay",
+    "gemmlab.workload": "gemmlab.gemm.workload",
 }
 
 

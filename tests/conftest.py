@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import gemmlab as gl
-from gemmlab import machine
+from gemmlab import host as machine
 from gemmlab.targets.cpu import target as cpu_target
 from gemmlab.targets.cpu.assemble import SharedObject
 

@@ -4,43 +4,83 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-# A module may import from its own layer and from those before it.
-LAYERS = (
-    ("aliases", "errors", "caching", "checks", "machine"),
-    ("problem", "device", "workload", "table"),
-    ("search", "kernels"),
-    ("formats",),
-    ("targets", "analysis", "samples"),
-    ("library", "libraries", "export", "store", "studies", "study"),
-    ("runs", "run_worker", "inspection"),
-    ("widgets", "course", "commands", "cli", "__main__", "__init__"),
-)
-NEVER = {"search": {"problem", "kernels", "device", "workload"}, "kernels": {"search"}, "analysis": {"targets"}}
+PACKAGE = ROOT / "gemmlab"
+# What each package may import, besides the modules at the top and `gemm`. It names only packages above it.
+IMPORTS = {
+    "gemm": (),
+    "search": (),
+    "kernels": (),
+    "formats": ("search", "kernels"),
+    "samples": ("formats",),
+    "analysis": ("search", "formats"),
+    "targets": ("search", "kernels", "formats"),
+    "library": ("search", "kernels", "formats", "analysis", "targets"),
+    "study": ("search", "formats", "analysis", "targets", "library"),
+    "inspection": ("search", "kernels", "formats", "analysis", "targets", "study"),
+    "widgets": ("search", "kernels", "formats", "samples", "analysis", "targets", "study", "inspection"),
+    "cli": ("search", "kernels", "formats", "samples", "analysis", "targets", "library", "study"),
+    "course": ("search", "kernels", "formats", "samples", "analysis", "targets", "library", "study", "inspection"),
+}
+FAMILIES = re.compile(r"gemmlab\.(kernels|targets)\.(cpu|ptx|cuda|cdna)\b")
 JUPYTER = {"ipywidgets", "anywidget", "IPython", "ipykernel", "jupyterlab"}
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
-def test_imports_point_one_way():
-    layer = {part: height for height, parts in enumerate(LAYERS) for part in parts}
-    for path in (ROOT / "gemmlab").rglob("*.py"):
-        part = path.relative_to(ROOT / "gemmlab").parts[0].removesuffix(".py")
-        for name in imports(path):
-            package, other, *_ = [*name.split("."), ""]
-            assert package not in JUPYTER or part == "widgets", (path, name)
-            if package == "gemmlab" and other != "__version__":
-                assert layer[other] <= layer[part] and other not in NEVER.get(part, ()), (path, name)
+@pytest.fixture(scope="module")
+def imports():
+    """The modules that each module imports, also inside functions and for annotations only."""
+    paths, found = {module_of(path): path for path in PACKAGE.rglob("*.py")}, {}
+    for module, path in paths.items():
+        found[module] = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                named = (f"{node.module}.{alias.name}" for alias in node.names)
+                found[module] |= {name if name in paths else node.module for name in named}
+    return found
+
+
+def crossings(imports):
+    """Each import of one of our modules, as the two names and their top-level parts."""
+    for module, names in imports.items():
+        for name in names:
+            if name.split(".")[0] == "gemmlab" and module not in ("gemmlab", "gemmlab.__main__"):
+                yield module, name, module.split(".")[1], [*name.split("."), "__init__"][1]
+
+
+def test_imports_point_one_way(imports):
+    assert set(IMPORTS) == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    top = {path.stem for path in PACKAGE.glob("*.py")} - {"__init__", "__main__"}
+    upward = [
+        (module, name)
+        for module, name, part, other in crossings(imports)
+        if other not in (*top, part) and (part in top or other not in ("gemm", *IMPORTS[part]))
+    ]
+    assert upward == []
+
+
+def test_no_imports_form_a_circle(imports):
+    assert len(list(TopologicalSorter(imports).static_order())) >= len(imports)
+
+
+def test_a_family_of_targets_is_known_only_behind_the_targets_interface(imports):
+    inside = ("kernels", "targets", "course")
+    assert [(m, name) for m, name, part, _ in crossings(imports) if FAMILIES.match(name) and part not in inside] == []
+
+
+def test_only_the_widgets_import_jupyter(imports):
+    users = {module.split(".")[1] for module, names in imports.items() if {n.split(".")[0] for n in names} & JUPYTER}
+    assert users == {"widgets"}
 
 
 def test_the_core_runs_without_jupyter_or_matplotlib():

@@ -10,7 +10,7 @@ from gemmlab.analysis.matching import call_counts, match, mismatch, stacked
 from gemmlab.analysis.scores import IDENTITY, SIZES, Floats, Ints, Scores, any_in, first_of, has_status, noted, score
 from gemmlab.analysis.winners import overall
 from gemmlab.errors import InputError, unknown
-from gemmlab.table import COMPUTE_UNITS, FAULTS, RESERVED_COLUMNS, SOLUTION_INDEX, problem_key
+from gemmlab.gemm.table import COMPUTE_UNITS, FAULTS, RESERVED_COLUMNS, SOLUTION_INDEX, problem_key
 
 VERDICTS = ("newly failing", "slower", "faster", "same", "fixed", "still failing", "new", "gone", "untimed")
 REGRESSIONS = ("newly failing", "slower")

@@ -9,8 +9,8 @@ import pandas as pd
 
 from gemmlab.analysis.scores import SIZES, Flags
 from gemmlab.errors import InputError
-from gemmlab.problem import Problem
-from gemmlab.table import COMPUTE_TYPE, COMPUTE_UNITS, problem_key
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import COMPUTE_TYPE, COMPUTE_UNITS, problem_key
 
 
 def select(problems: pd.DataFrame, wanted: Problem | str) -> Flags:

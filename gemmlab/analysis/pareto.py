@@ -8,8 +8,8 @@ import pandas as pd
 from gemmlab.analysis.naming import labels, listed, plural, select
 from gemmlab.analysis.scores import Flags, Floats, Ints, Scores, noted, places, score, sorted_within, warn
 from gemmlab.errors import InputError, unknown
-from gemmlab.problem import Problem
-from gemmlab.table import COST_COLUMNS, DERIVED_COLUMNS
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS
 
 OTHER = "other_gflops"
 

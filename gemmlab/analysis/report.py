@@ -12,7 +12,7 @@ from gemmlab.analysis.naming import labels, listed, plural
 from gemmlab.analysis.pareto import by_price, default_cost
 from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score, whole
 from gemmlab.analysis.winners import winners_of
-from gemmlab.table import DERIVED_COLUMNS, impossible_rows
+from gemmlab.gemm.table import DERIVED_COLUMNS, impossible_rows
 
 
 def summary(table: pd.DataFrame, *, rows: int = 20) -> str:

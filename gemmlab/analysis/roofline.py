@@ -8,10 +8,10 @@ import pandas as pd
 
 from gemmlab.analysis.naming import listed, plural
 from gemmlab.analysis.scores import SIZES, noted, score
-from gemmlab.device import Device, recognise
 from gemmlab.errors import InputError
 from gemmlab.formats.dtypes import bytes_of
-from gemmlab.table import COMPUTE_UNITS
+from gemmlab.gemm.device import Device, recognise
+from gemmlab.gemm.table import COMPUTE_UNITS
 
 _COLUMNS = ["intensity", "peak_gflops", "bandwidth_gbs"]
 

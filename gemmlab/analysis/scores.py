@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
-from gemmlab.table import (
+from gemmlab.gemm.table import (
     COMPUTE_UNITS,
     FIRST_CHOICE,
     SOLUTION_INDEX,

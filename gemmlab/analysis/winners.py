@@ -6,7 +6,7 @@ import pandas as pd
 from gemmlab.analysis.matching import call_counts
 from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import Floats, Scores, any_in, flags, noted, score
-from gemmlab.table import FIRST_CHOICE
+from gemmlab.gemm.table import FIRST_CHOICE
 
 
 def winners(table: pd.DataFrame, *, calls: pd.DataFrame | None = None) -> pd.DataFrame:

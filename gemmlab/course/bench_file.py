@@ -17,11 +17,11 @@ from gemmlab.analysis.naming import labels
 from gemmlab.analysis.scores import any_in, flags, floats, has_status, score
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.errors import GemmlabError, InputError
+from gemmlab.files import write_text
 from gemmlab.formats.problem_lists import write_problem_sizes
-from gemmlab.formats.tensile_config import parse_config
-from gemmlab.formats.text import write_text
-from gemmlab.table import FIRST_CHOICE, parameter_columns
-from gemmlab.targets.replay import cell_value
+from gemmlab.formats.tensile.config import parse_config
+from gemmlab.gemm.table import FIRST_CHOICE, parameter_columns
+from gemmlab.targets.external.replay import cell_value
 
 SIZES = ((4096, 4096, 1024), (3000, 2100, 2048), (1024, 1024, 4096), (2048, 200, 4096), (250, 250, 16384))
 FORKS = {"DepthU": (16, 32, 64, 128), "GlobalSplitU": (1, 2, 4, 8), "WorkGroupMapping": (1, 2, 4, 8)}

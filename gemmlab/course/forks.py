@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.errors import GemmlabError
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets.cdna.verify import fault
 from gemmlab.targets.registry import target

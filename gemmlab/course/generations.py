@@ -14,13 +14,13 @@ from scipy.special import stdtrit
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.search.backend import Proposal
 from gemmlab.search.screen import one_thread
 from gemmlab.search.surrogate import Forecast, Process, describe, standardise
 from gemmlab.study import Study
 from gemmlab.targets.base import Job
-from gemmlab.targets.replay import ReplayTarget
+from gemmlab.targets.external.replay import ReplayTarget
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,9 +14,9 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.course.vendors import size_names
 from gemmlab.errors import UnsupportedError
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import parameter_columns, problem_of, records_of
 from gemmlab.study import tune
-from gemmlab.table import parameter_columns, problem_of, records_of
 from gemmlab.targets.base import Target
 from gemmlab.targets.registry import target
 

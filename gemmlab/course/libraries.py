@@ -13,9 +13,9 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.naming import distinctive
 from gemmlab.analysis.scores import score
 from gemmlab.course.checking import Counterexample, attempt, checker
+from gemmlab.gemm.table import problems_of
 from gemmlab.library import Library
 from gemmlab.study import Study
-from gemmlab.table import problems_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

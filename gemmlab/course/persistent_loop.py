@@ -8,8 +8,8 @@ from typing import Any
 
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.errors import InputError
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.waits import LARGEST
-from gemmlab.problem import Problem
 from gemmlab.targets.cdna.verify import fault
 from gemmlab.targets.registry import target
 

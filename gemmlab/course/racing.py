@@ -10,7 +10,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from gemmlab.errors import KernelError, UnsupportedError
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.kernel import Kernel
 

@@ -17,9 +17,9 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.course.excerpts import Excerpt, side_by_side
 from gemmlab.course.vendors import size_names
+from gemmlab.gemm.problem import Problem
 from gemmlab.inspection.reading import Reading
 from gemmlab.library import Library
-from gemmlab.problem import Problem
 from gemmlab.study import Study
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.registry import target

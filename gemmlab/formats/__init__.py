@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gemmlab.formats.hipblaslt_override import write_override as write_override
+    from gemmlab.formats.hipblaslt.override import write_override as write_override
     from gemmlab.formats.own_csv import write_csv as write_csv
     from gemmlab.formats.problem_lists import write_bench_yaml as write_bench_yaml
     from gemmlab.formats.problem_lists import write_problem_sizes as write_problem_sizes

@@ -11,7 +11,7 @@ import pandas as pd
 from gemmlab.formats.dtypes import our_type
 from gemmlab.formats.sheet import Sheet, is_set, joined, sheets
 from gemmlab.formats.source import Source
-from gemmlab.table import COMPUTE_UNITS, KERNEL_NAME, SOLUTION_INDEX
+from gemmlab.gemm.table import COMPUTE_UNITS, KERNEL_NAME, SOLUTION_INDEX
 
 ERROR_LIMIT = 0.05  # the share of wrong elements that AITER's tuners accept unless told otherwise
 _OWN = {"cu_num", "kernelid", "solidx", "libtype", "q_dtype_w", "outdtype", "scaleab", "bpreshuffle", "errratio"}

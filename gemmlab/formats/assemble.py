@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab import table as names
 from gemmlab.errors import FormatError
 from gemmlab.formats.cutlass_tiles import ROW_MAJOR
 from gemmlab.formats.derived import derived_costs
 from gemmlab.formats.report import Report
 from gemmlab.formats.sheet import distinct, each
 from gemmlab.formats.source import MAX_COLUMNS
-from gemmlab.formats.tensile_names import fork_parameters
+from gemmlab.formats.tensile.names import fork_parameters
+from gemmlab.gemm import table as names
 
 TEXT = pd.Series(["text"]).dtype  # whichever type this pandas gives to text
 COUNTS = {"m", "n", "k", "batch", *names.LEADING_COLUMNS, "calls", names.SOLUTION_INDEX, names.COMPUTE_UNITS}

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.errors import FormatError, InputError
+from gemmlab.files import name_of, open_text, path_of, size_of
 from gemmlab.formats.assemble import assemble, combine
 from gemmlab.formats.detect import detect, known_formats
 from gemmlab.formats.report import Report, attach, warn_of
 from gemmlab.formats.source import Options, Source
-from gemmlab.formats.text import name_of, open_text, path_of, size_of
 
 
 def read_bench(

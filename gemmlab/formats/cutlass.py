@@ -10,7 +10,7 @@ from gemmlab.formats.cutlass_tiles import ROW_MAJOR
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.sheet import Sheet, sheets, spread_out
 from gemmlab.formats.source import Source
-from gemmlab.table import COMPUTE_TYPE, KERNEL_NAME
+from gemmlab.gemm.table import COMPUTE_TYPE, KERNEL_NAME
 
 _STATUSES = {
     **{"passed": None, "not_verified": None, "incorrect": "wrong"},

@@ -7,7 +7,7 @@ from typing import Any
 
 from gemmlab.formats.dtypes import bytes_of, operand_bytes
 from gemmlab.formats.tiling import Tiling, positive
-from gemmlab.table import COMPUTE_TYPE, KERNEL_NAME
+from gemmlab.gemm.table import COMPUTE_TYPE, KERNEL_NAME
 
 ROW_MAJOR = "gemmlab_row_major"  # whether the reader swapped m and n; it does not stay in the table
 FIELDS = ("cta_m", "cta_n", "cta_k", "split_k_slices", "split_k_mode", ROW_MAJOR)

@@ -11,14 +11,14 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.checks import checked_rate
-from gemmlab.device import Device
 from gemmlab.errors import FormatError, InputError, unknown
+from gemmlab.files import PathLike, name_of, open_text, path_of, write_text
 from gemmlab.formats.safe_yaml import YamlError, dump_yaml, line_of, read_yaml
-from gemmlab.formats.text import PathLike, name_of, open_text, path_of, write_text
 from gemmlab.formats.transformer import transformer_workload
-from gemmlab.problem import Problem
-from gemmlab.table import problems_of
-from gemmlab.workload import ARRAYS, Run, Workload
+from gemmlab.gemm.device import Device
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import problems_of
+from gemmlab.gemm.workload import ARRAYS, Run, Workload
 
 VERSION = 1
 SHIPPED = Path(__file__).parent.parent / "samples" / "workloads"

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gemmlab import table as names
-from gemmlab.formats import cutlass_tiles, tensile_tiles
+from gemmlab.formats import cutlass_tiles
 from gemmlab.formats.sheet import joined, key_of
+from gemmlab.formats.tensile import tiles as tensile_tiles
 from gemmlab.formats.tiling import Tiling
+from gemmlab.gemm import table as names
 
 _ABOUT_THE_KERNEL = ("dtype", "out_dtype", "epilogue", names.COMPUTE_TYPE)
 

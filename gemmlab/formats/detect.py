@@ -8,25 +8,17 @@ from typing import NamedTuple
 import pandas as pd
 
 from gemmlab.errors import FormatError
-from gemmlab.formats import (
-    aiter,
-    cutlass,
-    hipblaslt_bench,
-    hipblaslt_calls,
-    hipblaslt_yaml,
-    kernel_tuner,
-    own_csv,
-    plain_csv,
-    tensile_log,
-    tensile_logic,
-    tensile_results,
-    triton,
-    tunableop,
-)
+from gemmlab.files import PathLike, open_text
+from gemmlab.formats import aiter, cutlass, kernel_tuner, own_csv, plain_csv, triton, tunableop
 from gemmlab.formats.dialect import delimiter_of, split
+from gemmlab.formats.hipblaslt import bench as hipblaslt_bench
+from gemmlab.formats.hipblaslt import calls as hipblaslt_calls
+from gemmlab.formats.hipblaslt import yaml as hipblaslt_yaml
 from gemmlab.formats.sheet import key_of
 from gemmlab.formats.source import MAX_COLUMNS, Source
-from gemmlab.formats.text import PathLike, open_text
+from gemmlab.formats.tensile import log as tensile_log
+from gemmlab.formats.tensile import logic as tensile_logic
+from gemmlab.formats.tensile import results as tensile_results
 
 
 class Format(NamedTuple):

@@ -11,7 +11,7 @@ import pandas as pd
 from gemmlab.formats.sheet import frozen, parameter_name, value_of
 from gemmlab.formats.source import Source
 from gemmlab.formats.units import UNITS, unit_of
-from gemmlab.table import PROBLEM_DETAIL
+from gemmlab.gemm.table import PROBLEM_DETAIL
 
 _CACHE = re.compile(r'"cache"\s*:\s*\{')
 _ENTRY = re.compile(r'"([^"\n]*)"\s*:\s*(?=\{)')

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab import table as names
 from gemmlab.errors import InputError
+from gemmlab.files import PathLike, deliver
 from gemmlab.formats.assemble import COUNTS, FLOATS
 from gemmlab.formats.dialect import is_respelt
 from gemmlab.formats.sheet import Sheet, clean, each, frozen, sheets, value_of
 from gemmlab.formats.source import Source
-from gemmlab.formats.text import PathLike, deliver
 from gemmlab.formats.units import unit_of
 from gemmlab.formats.verdicts import is_check
+from gemmlab.gemm import table as names
 
 VERSION = 1
 VERSION_COLUMN = names.CSV_VERSION

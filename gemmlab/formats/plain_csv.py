@@ -17,7 +17,7 @@ from gemmlab.formats.sheet import Sheet, each, joined, key_of, sheets
 from gemmlab.formats.source import MAPPED, VALIDATION, Source
 from gemmlab.formats.units import UNITS, unit_of
 from gemmlab.formats.verdicts import verdicts
-from gemmlab.table import COST_COLUMNS
+from gemmlab.gemm.table import COST_COLUMNS
 
 _SPELLINGS = {
     "batch": "batchcount batchsize",

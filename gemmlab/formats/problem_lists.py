@@ -8,12 +8,12 @@ import pandas as pd
 import yaml
 
 from gemmlab.errors import InputError
+from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.safe_yaml import dump_yaml
-from gemmlab.formats.tensile_types import FEATURES, LETTERS
-from gemmlab.formats.text import PathLike, deliver
-from gemmlab.problem import Problem
-from gemmlab.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
+from gemmlab.formats.tensile.types import FEATURES, LETTERS
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
 
 Problems: TypeAlias = pd.DataFrame | Problem | Iterable[Problem]
 

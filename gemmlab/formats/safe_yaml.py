@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from gemmlab.errors import FormatError
-from gemmlab.formats.text import read_text
+from gemmlab.files import read_text
 
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 64

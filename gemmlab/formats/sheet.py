@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gemmlab.formats.dialect import split
 from gemmlab.formats.report import Report
 from gemmlab.formats.source import BASES, MAX_COLUMNS, Source
-from gemmlab.table import RESERVED_COLUMNS, STATUSES
+from gemmlab.gemm.table import RESERVED_COLUMNS, STATUSES
 
 Cells = NDArray[np.object_]
 Floats = NDArray[np.float64]

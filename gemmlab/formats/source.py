@@ -9,8 +9,8 @@ from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.formats import dialect
 from gemmlab.formats.report import Report
 from gemmlab.formats.units import UNITS, unit_of
-from gemmlab.problem import Problem
-from gemmlab.table import COMPUTE_UNITS, COST_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, SOLUTION_INDEX
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import COMPUTE_UNITS, COST_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, SOLUTION_INDEX
 
 MAX_BYTES = 16 << 30  # of text, after unpacking
 MAX_LINE = 256 << 20

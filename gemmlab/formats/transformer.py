@@ -9,9 +9,9 @@ from typing import Any
 
 from gemmlab.checks import checked_counts
 from gemmlab.errors import FormatError, InputError
-from gemmlab.formats.text import name_of, read_text
-from gemmlab.problem import Problem
-from gemmlab.workload import Workload
+from gemmlab.files import name_of, read_text
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.workload import Workload
 
 _MAX_BYTES = 16 << 20
 _SPELLINGS = {

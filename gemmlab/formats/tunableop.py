@@ -10,7 +10,7 @@ from gemmlab.formats.dialect import split
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.sheet import Sheet, spread_out, trimmed
 from gemmlab.formats.source import Source
-from gemmlab.table import FIRST_CHOICE, SOLUTION_INDEX, WINNER
+from gemmlab.gemm.table import FIRST_CHOICE, SOLUTION_INDEX, WINNER
 
 _NAMES = ("operator", "signature", "solution", "time", "device")
 _OPERATOR = re.compile(r"(\w*gemm\w*?)tunableop_(.+)_[ntc]{2}")

@@ -6,8 +6,8 @@ import pandas as pd
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
+from gemmlab.gemm.table import COMPUTE_UNITS
 from gemmlab.inspection.filters import filtered, filtered_comparison
-from gemmlab.table import COMPUTE_UNITS
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Costs in words."""
 
-from gemmlab import table
 from gemmlab.analysis.figures.canvas import short_number
+from gemmlab.gemm import table
 from gemmlab.inspection.gauges import size
 from gemmlab.inspection.sweep import RANK
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.safe_yaml import YamlError, load_yaml
-from gemmlab.formats.tensile_space import checked_space
-from gemmlab.problem import Problem
+from gemmlab.formats.tensile.space import checked_space
+from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, Census, SearchSpace, genes
 from gemmlab.study.backend import on_target
 from gemmlab.targets.base import Target
-from gemmlab.targets.written import WriterTarget
+from gemmlab.targets.codegen import CodegenTarget
 
 EXACT_UP_TO = 10_000  # combinations
 SAMPLE = 1500
@@ -64,7 +64,7 @@ def from_yaml(text: str, space: SearchSpace, target: Target | None) -> SearchSpa
 def _check(target: Target | None, name: str, value: Any) -> None:
     if target and (known := target.parameters()) is not None and name not in known:
         raise InputError(unknown("fork parameter", name, known))
-    if isinstance(target, WriterTarget) and (objection := target.forks[name].objection(value)):
+    if isinstance(target, CodegenTarget) and (objection := target.forks[name].objection(value)):
         raise InputError(f"{objection}.")
 
 

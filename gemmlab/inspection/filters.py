@@ -12,7 +12,7 @@ from gemmlab.analysis.compare import compare
 from gemmlab.analysis.matching import match
 from gemmlab.analysis.scores import IDENTITY, Flags, any_in, floats, score
 from gemmlab.errors import InputError, unknown
-from gemmlab.table import COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE, parameter_columns
+from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE, parameter_columns
 
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "==": operator.eq,

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from gemmlab.gemm.table import COST_COLUMNS
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cpu.plan import Plan as CpuPlan
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.ptx.plan import GpuPlan, register_limit, whole_clusters
-from gemmlab.table import COST_COLUMNS
 from gemmlab.targets.cdna import kernel as cdna_kernel
-from gemmlab.targets.cpu import host
 from gemmlab.targets.cpu import kernel as cpu_kernel
+from gemmlab.targets.cpu import platform
 
 
 class Gauge(NamedTuple):
@@ -75,7 +75,7 @@ def _registers(name: str, used: int, available: int) -> Gauge:
 
 def _cpu(plan: CpuPlan) -> Iterator[Gauge]:
     yield _registers("Vector registers", plan.registers, plan.isa.registers)
-    caches, whose = host.caches(plan.isa), "host's" if host.has(plan.isa) else "a typical"
+    caches, whose = platform.caches(plan.isa), "host's" if platform.has(plan.isa) else "a typical"
     for level, what, width in (1, "B panel", plan.nr), (2, "A block", plan.block_m):
         yield _bytes(f"{what}, {whose} L{level}", width * plan.depth * plan.element, caches[level])
     # Edge tiles are cut to size, so only the last vector's idle lanes are wasted.

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gemmlab.gemm.table import disturbed_rows, impossible_rows
 from gemmlab.search.backend import Proposal
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, key
 from gemmlab.study import Study
-from gemmlab.table import disturbed_rows, impossible_rows
 
 
 class Birth(NamedTuple):

@@ -16,22 +16,22 @@ import pandas as pd
 from gemmlab.analysis.naming import select
 from gemmlab.caching import no_collection
 from gemmlab.checks import checked_rate
-from gemmlab.device import Device, recognise
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
+from gemmlab.gemm.device import Device, recognise
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, problem_of, records_of
 from gemmlab.inspection import editing
 from gemmlab.inspection.genealogy import Genealogy
 from gemmlab.inspection.opening import opened
 from gemmlab.inspection.sweep import Sweep
 from gemmlab.inspection.worker import Progress, Worker
 from gemmlab.kernels.forks import Fork
-from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.study import Study
-from gemmlab.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, problem_of, records_of
 from gemmlab.targets import registry
 from gemmlab.targets.base import Target
-from gemmlab.targets.replay import ReplayTarget
-from gemmlab.targets.written import WriterTarget
+from gemmlab.targets.codegen import CodegenTarget
+from gemmlab.targets.external.replay import ReplayTarget
 
 POLL_SECONDS = 1.0
 Level = float | Mapping[Problem | str, float] | None
@@ -256,13 +256,13 @@ class Selection:
             return self.study.target if self.study else None
         return None
 
-    def writer(self) -> WriterTarget:
+    def writer(self) -> CodegenTarget:
         """The study's own target, or for recorded scores the writer that their device's label names."""
-        writer = self.target if isinstance(self.target, WriterTarget) else _writer(self._origin(self.number)[1])
+        writer = self.target if isinstance(self.target, CodegenTarget) else _writer(self._origin(self.number)[1])
         candidate = self.choice.candidate
         described = candidate or self.study  # an empty candidate is all defaults, but a table's row may just not say
         if not (
-            isinstance(writer, WriterTarget) and self.problem and described and candidate.keys() <= writer.forks.keys()
+            isinstance(writer, CodegenTarget) and self.problem and described and candidate.keys() <= writer.forks.keys()
         ):
             raise UnsupportedError("These scores are not of kernels that gemmlab wrote, so there is no kernel to show.")
         return writer

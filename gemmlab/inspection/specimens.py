@@ -7,12 +7,12 @@ import pandas as pd
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError
+from gemmlab.gemm.table import FAULTS
 from gemmlab.inspection import gauges, timeline
 from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.reading import Reading
 from gemmlab.inspection.selection import Choice, Selection
 from gemmlab.inspection.timeline import Timeline
-from gemmlab.table import FAULTS
 from gemmlab.targets.kernel import Kernel
 
 TRACE_COLUMNS = ("worker", "phase", "tile", "begin", "end", "unit", "start_us", "stop_us")

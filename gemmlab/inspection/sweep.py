@@ -13,10 +13,8 @@ from gemmlab.analysis.pareto import default_cost, undominated
 from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
-from gemmlab.problem import Problem
-from gemmlab.search.genes import plain
-from gemmlab.search.space import Candidate
-from gemmlab.table import (
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import (
     COST_COLUMNS,
     DERIVED_COLUMNS,
     FIRST_CHOICE,
@@ -28,7 +26,9 @@ from gemmlab.table import (
     reading_columns,
     records_of,
 )
-from gemmlab.targets.replay import cell_value
+from gemmlab.search.genes import plain
+from gemmlab.search.space import Candidate
+from gemmlab.targets.external.replay import cell_value
 
 RANK = "rank"  # stands in for a cost where a table has none
 _FASTEST = 500

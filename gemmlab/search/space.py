@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, unknown
+from gemmlab.gemm.table import RESERVED_COLUMNS
 from gemmlab.search.genes import Candidate, Genes, Genome, freeze, key, plain
-from gemmlab.table import RESERVED_COLUMNS
 
 MAX_VALUES = 100_000  # in one list or group
 EXHAUST_BELOW = 250_000  # combinations; sampling walks a smaller space to its end before it gives up

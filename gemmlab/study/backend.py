@@ -10,8 +10,8 @@ from itertools import zip_longest
 from typing import Any
 
 from gemmlab.errors import InputError, unknown
-from gemmlab.formats.tensile_names import PARAMETERS
-from gemmlab.problem import ELEMENT_BYTES, Problem
+from gemmlab.formats.tensile.names import PARAMETERS
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.search import registry
 from gemmlab.search.backend import Backend, Context, Outcome
 from gemmlab.search.genes import plain

@@ -6,14 +6,14 @@ from difflib import get_close_matches
 from typing import Any
 
 from gemmlab.errors import InputError, UnsupportedError
-from gemmlab.formats.tensile_config import Config, Search
-from gemmlab.formats.tensile_names import PARAMETERS
-from gemmlab.problem import Problem
+from gemmlab.formats.tensile.config import Config, Search
+from gemmlab.formats.tensile.names import PARAMETERS
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace, genes, key
 from gemmlab.study.messages import counted
-from gemmlab.table import OPERATION_FEATURES
 from gemmlab.targets.base import Target
-from gemmlab.targets.written import WriterTarget
+from gemmlab.targets.codegen import CodegenTarget
 
 # Tensile has these too, but its solution names do not abbreviate them.
 _TENSILE = (*PARAMETERS, "MatrixInstruction", "MacroTile", "TileProcessingStrategy", "WorkAssignment")
@@ -92,7 +92,7 @@ def _unknown(search: Search, target: Target) -> list[str]:
 
 def _odd_values(search: Search, target: Target) -> list[tuple[str, Any]]:
     """Values, such as Tensile's -1 for automatic, that the target's parameter of that name does not take."""
-    forks = target.forks if isinstance(target, WriterTarget) else {}
+    forks = target.forks if isinstance(target, CodegenTarget) else {}
     lists = {name: values for name, values in search.space.genes.values.items() if name in forks}
     return [(name, value) for name, values in lists.items() for value in values if forks[name].objection(value)]
 

@@ -10,12 +10,12 @@ from itertools import islice
 
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, StudyError
+from gemmlab.gemm.table import STATUSES
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
 from gemmlab.study import ranking
 from gemmlab.study.history import History, Row
 from gemmlab.study.spec import StudySpec
-from gemmlab.table import STATUSES
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.executors import Executor
 

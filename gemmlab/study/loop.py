@@ -13,7 +13,7 @@ from typing import Any
 
 from gemmlab.checks import checked_line
 from gemmlab.errors import InputError, MachineError, StudyError
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import key
 from gemmlab.search.space import Candidate, SearchSpace

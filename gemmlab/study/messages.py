@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from gemmlab.errors import warn_caller
+from gemmlab.gemm.table import FAULTS
 from gemmlab.study import ranking
 from gemmlab.study.evaluator import Limits
 from gemmlab.study.history import Record, Row
-from gemmlab.table import FAULTS
 
 # The machine counts as busy beyond either of these.
 STALLED_SHARE = 0.1  # of the time, for which other programs had the cores

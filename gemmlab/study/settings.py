@@ -13,7 +13,7 @@ from gemmlab.study.backend import coordinates
 from gemmlab.study.history import Record
 from gemmlab.study.spec import StudySpec
 from gemmlab.study.storage import Store
-from gemmlab.targets.replay import cell_value
+from gemmlab.targets.external.replay import cell_value
 
 
 def resolve(settings: Mapping[str, Any] | None, spec: StudySpec) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, StudyError, warn_caller
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import SearchSpace
 from gemmlab.targets.base import Target, TargetRules

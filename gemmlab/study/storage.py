@@ -21,7 +21,7 @@ from typing import Any
 
 from gemmlab.caching import no_collection
 from gemmlab.errors import InputError, StudyError
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.study import locking
 from gemmlab.study.history import Entry, History, Record, Row, SearchState
 from gemmlab.study.spec import StudySpec

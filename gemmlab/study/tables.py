@@ -5,10 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from gemmlab.search.genes import freeze
-from gemmlab.study.history import History, Row
-from gemmlab.study.spec import StudySpec
-from gemmlab.table import (
+from gemmlab.gemm.table import (
     IMPOSSIBLE,
     LEADING_COLUMNS,
     OPTIONAL_PROBLEM_COLUMNS,
@@ -16,6 +13,9 @@ from gemmlab.table import (
     RESERVED_COLUMNS,
     declare_readings,
 )
+from gemmlab.search.genes import freeze
+from gemmlab.study.history import History, Row
+from gemmlab.study.spec import StudySpec
 from gemmlab.targets.base import Job, Target
 
 _TIMINGS = ("gflops", "us", "spread")

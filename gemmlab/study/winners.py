@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.libraries.contents import Contents, Edit, Entry, Key, defaults_of
-from gemmlab.libraries.cutting import with_calls
-from gemmlab.libraries.placing import sealed
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import FAULTS
 from gemmlab.library import Library
-from gemmlab.problem import Problem
+from gemmlab.library.contents import Contents, Edit, Entry, Key, defaults_of
+from gemmlab.library.cutting import with_calls
+from gemmlab.library.placing import sealed
 from gemmlab.search.genes import Candidate
 from gemmlab.study import ranking
 from gemmlab.study.history import Record
-from gemmlab.table import FAULTS
 from gemmlab.targets.base import Target
 
 MOST_RIVALS = 64  # that win nowhere, and are kept because a cut may want them

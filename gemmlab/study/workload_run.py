@@ -9,20 +9,20 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.device import Device, is_host
 from gemmlab.errors import GemmlabError, InputError, MachineError, UnsupportedError
+from gemmlab.files import PathLike
 from gemmlab.formats.definitions import read_definition
-from gemmlab.formats.text import PathLike
-from gemmlab.problem import Problem
-from gemmlab.run_worker import load
+from gemmlab.gemm.device import Device, is_host
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import FIXED_COLUMNS, declare_readings
+from gemmlab.gemm.workload import Run, Workload
 from gemmlab.search.space import Candidate
 from gemmlab.study.study import tune
-from gemmlab.table import FIXED_COLUMNS, declare_readings
 from gemmlab.targets.base import Target
 from gemmlab.targets.isolated import killed
 from gemmlab.targets.registry import target as make_target
+from gemmlab.targets.run_worker import load
 from gemmlab.targets.toolchain import STOPPED_FROM_OUTSIDE
-from gemmlab.workload import Run, Workload
 
 _READINGS = ("threads", "cores", "error", "run")
 _SLOWEST_FLOPS = 1e8  # a worker that has not managed this rate, after two minutes' grace, has hung
@@ -94,7 +94,7 @@ def _in_worker(problem: Problem, job: dict[str, Any]) -> dict[str, Any]:
     """A process for each timing, so that a crash costs one row and the caller's own threads are never pinned."""
     # The worker's BLAS serves only as the reference, and its idle threads would spin during the timing.
     env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command, limit = [sys.executable, "-Pm", "gemmlab.run_worker"], 120 + problem.flops / _SLOWEST_FLOPS
+    command, limit = [sys.executable, "-Pm", "gemmlab.targets.run_worker"], 120 + problem.flops / _SLOWEST_FLOPS
     try:
         done = subprocess.run(command, input=json.dumps(job), env=env, capture_output=True, text=True, timeout=limit)
     except subprocess.TimeoutExpired:

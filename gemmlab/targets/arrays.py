@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gemmlab.errors import InputError
-from gemmlab.problem import ARRAY_TYPES, Problem
+from gemmlab.gemm.problem import ARRAY_TYPES, Problem
 from gemmlab.targets.kernel import lies_as_stored, logical_shape, stored_elements, stored_strides
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gemmlab.errors import UnsupportedError
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.search.space import Candidate, SearchSpace
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from gemmlab import machine
+from gemmlab import host
 from gemmlab.errors import StudyError
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.cluster import Cluster, Placed, Stream
@@ -39,7 +39,7 @@ class LocalExecutor:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._batched = target.whole_generations
-        self.batch_size: int | None = None if self._batched else min(machine.host().core_count, 16)
+        self.batch_size: int | None = None if self._batched else min(host.host().core_count, 16)
 
     def devices(self) -> list[str]:
         return [self.target.device]

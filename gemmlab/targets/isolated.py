@@ -19,12 +19,12 @@ from typing import IO, Any
 
 from gemmlab.checks import checked_rate
 from gemmlab.errors import MachineError, UnsupportedError
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import complete
-from gemmlab.problem import Problem
 from gemmlab.targets.base import Job, Measurement
-from gemmlab.targets.timing import Rig, Sample, drift_of, with_drift
+from gemmlab.targets.codegen import CodegenTarget
+from gemmlab.targets.timing import Harness, Sample, drift_of, with_drift
 from gemmlab.targets.toolchain import STOPPED_FROM_OUTSIDE, temporary_files
-from gemmlab.targets.written import WriterTarget
 
 SET_UP_SECONDS = 300.0  # for starting, building and making operands
 HANG_SECONDS = 5.0  # on top of what the arithmetic can explain
@@ -133,7 +133,7 @@ def require_memory(problem: Problem, needed: int, available: int, owner: str) ->
         )
 
 
-class IsolatedTarget(WriterTarget):
+class IsolatedTarget(CodegenTarget):
     noisy = True
     builds_disturb = True  # whether assembling must finish before timing begins
     drifts = False  # whether the device's speed changes so much that a search must allow for it
@@ -148,7 +148,7 @@ class IsolatedTarget(WriterTarget):
         self._turn = threading.RLock()
 
     @abstractmethod
-    def rig(self, problem: Problem) -> Rig:
+    def harness(self, problem: Problem) -> Harness:
         """Called in the measuring process only."""
 
     def enter_worker(self) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError
+from gemmlab.gemm.problem import ARRAY_TYPES, Problem, element_strides, type_name
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.schedule import Schedule
-from gemmlab.problem import ARRAY_TYPES, Problem, element_strides, type_name
 from gemmlab.search.space import Candidate
 
 if TYPE_CHECKING:

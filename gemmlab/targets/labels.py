@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from gemmlab import machine
-from gemmlab.device import recognise
+from gemmlab import host
+from gemmlab.gemm.device import recognise
 
 # NVIDIA's GPUs by a pattern in their names: multiprocessors, and KiB of shared memory for one workgroup.
 # The first that matches decides.
@@ -49,7 +49,7 @@ def recipe_of(label: str) -> dict[str, Any] | None:
     if name.startswith("sm_"):
         return {"name": name, **_nvidia_sizes(device, name)}
     recipe: dict[str, Any] = {"name": name, "threads": int(threads) if threads else None}
-    if device and device != machine.cpu_name():
+    if device and device != host.cpu_name():
         recipe["system"] = "macos" if device.startswith("Apple") else "linux"
     return recipe
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.targets.base import Measurement
 
 Timer = Callable[[], float]  # runs a batch of launches, and returns the microseconds that one took
@@ -56,7 +56,7 @@ class Pace(NamedTuple):
     most: int
 
 
-class Rig(ABC):
+class Harness(ABC):
     """One problem's random operands on one device, and the means to check and time kernels on them."""
 
     clearly_slower = 1.15  # times the best so far

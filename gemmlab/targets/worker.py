@@ -14,13 +14,13 @@ from dataclasses import asdict, replace
 from typing import Any, cast
 
 from gemmlab.errors import GemmlabError, MachineError
-from gemmlab.machine import permitted_cores
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
+from gemmlab.host import permitted_cores
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.isolated import IsolatedTarget
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.registry import target
-from gemmlab.targets.timing import Reference, Rig, steady_rounds
+from gemmlab.targets.timing import Harness, Reference, steady_rounds
 
 KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
 KEPT_KERNELS = 512
@@ -29,7 +29,7 @@ FINAL_FACTORS = (0.5, -1.5)  # a finalist must also be right with this alpha and
 
 class Worker:
     def __init__(self, device: IsolatedTarget) -> None:
-        self.target, self.rigs = device, dict[Problem, Rig]()
+        self.target, self.harnesses = device, dict[Problem, Harness]()
         self.kernels: dict[Any, Future[Kernel]] = {}
         self._assemblers = ThreadPoolExecutor(permitted_cores())
         device.enter_worker()
@@ -38,10 +38,12 @@ class Worker:
         """Make the operands, and build all the kernels side by side."""
         builds = [self._build(job) for job in jobs]
         problems = dict.fromkeys(job.problem for job in jobs)
-        for problem in [problem for problem in self.rigs if problem not in problems]:
-            if sum(rig.nbytes for rig in self.rigs.values()) > KEPT_BYTES:
-                del self.rigs[problem]
-        self.rigs |= {problem: self.target.rig(problem) for problem in problems if problem not in self.rigs}
+        for problem in [problem for problem in self.harnesses if problem not in problems]:
+            if sum(harness.nbytes for harness in self.harnesses.values()) > KEPT_BYTES:
+                del self.harnesses[problem]
+        self.harnesses |= {
+            problem: self.target.harness(problem) for problem in problems if problem not in self.harnesses
+        }
         if self.target.builds_disturb:
             wait(builds)
         return []
@@ -53,26 +55,28 @@ class Worker:
     def measure(self, jobs: list[Job]) -> list[Measurement]:
         """A second job is the reference kernel, which has been checked before. Its `best_us` is its own time."""
         job, *references = jobs
-        rig, kernel = self.rigs[job.problem], self._build(job).result()
-        if fault := rig.check(kernel, 1.0, job.problem.beta or 0.0):
+        harness, kernel = self.harnesses[job.problem], self._build(job).result()
+        if fault := harness.check(kernel, 1.0, job.problem.beta or 0.0):
             return [Measurement("wrong", costs=kernel.resources, note=fault)]
-        timer, reference, best_us = rig.timer(kernel), None, job.best_us
+        timer, reference, best_us = harness.timer(kernel), None, job.best_us
         if references and (known_us := references[0].best_us):
-            reference = Reference(rig.timer(self._build(references[0]).result()), known_us)
+            reference = Reference(harness.timer(self._build(references[0]).result()), known_us)
             best_us = best_us or known_us
-        return [replace(rig.time(timer, best_us, reference), costs=kernel.resources)]
+        return [replace(harness.time(timer, best_us, reference), costs=kernel.resources)]
 
     def race(self, jobs: list[Job], *, vendors: bool = False) -> list[Measurement]:
         """Stops at the first that is wrong, and then returns only that one."""
-        rig, kernels, timers = self.rigs[jobs[0].problem], [self._build(job).result() for job in jobs], []
+        harness, kernels, timers = self.harnesses[jobs[0].problem], [self._build(job).result() for job in jobs], []
         for kernel in kernels:
-            if fault := rig.check(kernel, *FINAL_FACTORS) or rig.check(kernel, 1.0, rig.problem.beta or 0.0):
+            if fault := harness.check(kernel, *FINAL_FACTORS) or harness.check(
+                kernel, 1.0, harness.problem.beta or 0.0
+            ):
                 return [Measurement("wrong", costs=kernel.resources, note=fault)]
-            timers.append(rig.timer(kernel))
-        peers = rig.vendors() if vendors else {}
-        samples = rig.race([*timers, *peers.values()], settle=vendors)
+            timers.append(harness.timer(kernel))
+        peers = harness.vendors() if vendors else {}
+        samples = harness.race([*timers, *peers.values()], settle=vendors)
         rounds = steady_rounds(samples) if len(kernels) > 2 else None
-        results = [rig.summary(times, rounds) for times in samples]
+        results = [harness.summary(times, rounds) for times in samples]
         ours = [replace(result, costs=kernel.resources) for result, kernel in zip(results, kernels, strict=False)]
         return ours + [replace(result, note=name) for name, result in zip(peers, results[len(ours) :], strict=True)]
 

@@ -16,10 +16,10 @@ from gemmlab.analysis.winners import winners_of
 from gemmlab.errors import InputError
 from gemmlab.formats.bench import read_files
 from gemmlab.formats.source import Options
+from gemmlab.gemm.table import DERIVED_COLUMNS, SOURCE_FILE, reading_columns
 from gemmlab.inspection.benchmarks import Benchmarks
 from gemmlab.inspection.sweep import Sweep
 from gemmlab.inspection.worker import Worker
-from gemmlab.table import DERIVED_COLUMNS, SOURCE_FILE, reading_columns
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.markup import (
     Markup,

@@ -7,10 +7,10 @@ import pandas as pd
 
 from gemmlab.analysis.naming import plural
 from gemmlab.errors import InputError, unknown
-from gemmlab.formats.tensile_space import space_to_yaml
+from gemmlab.formats.tensile.space import space_to_yaml
+from gemmlab.gemm.problem import Problem
 from gemmlab.inspection import editing
 from gemmlab.inspection.gauges import Gauge, gauges
-from gemmlab.problem import Problem
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Census, SearchSpace
 from gemmlab.widgets import pictures

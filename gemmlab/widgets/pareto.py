@@ -13,11 +13,11 @@ from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import whole
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.sheet import each
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS
 from gemmlab.inspection.costs import cost_caption, cost_text, is_bytes
 from gemmlab.inspection.selection import Level
 from gemmlab.inspection.sweep import RANK, Regrets
-from gemmlab.problem import Problem
-from gemmlab.table import COST_COLUMNS, DERIVED_COLUMNS
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.charts import speed
 from gemmlab.widgets.covers import kernel_list, regret_legend, regret_map

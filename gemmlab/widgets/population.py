@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gemmlab.gemm.table import FAULTS
 from gemmlab.inspection.genealogy import Birth, Genealogy, Member, diversity, random_search
 from gemmlab.inspection.selection import Selection
 from gemmlab.search.space import Candidate
-from gemmlab.table import FAULTS
 from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, speed
 from gemmlab.widgets.fronts import Levels

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from gemmlab.gemm.table import FAULTS, IMPOSSIBLE
 from gemmlab.inspection import editing
 from gemmlab.inspection.gauges import cost_texts
 from gemmlab.inspection.selection import Selection
-from gemmlab.table import FAULTS, IMPOSSIBLE
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.charts import speed
 from gemmlab.widgets.markup import Markup, button, clipped, h, menu, page, slot, table_button, value_text

@@ -10,8 +10,8 @@ import pytest
 import gemmlab as gl
 from gemmlab import analysis
 from gemmlab.formats import write_csv, write_override
+from gemmlab.gemm.table import IMPOSSIBLE, parameter_columns
 from gemmlab.inspection.sweep import Sweep
-from gemmlab.table import IMPOSSIBLE, parameter_columns
 
 
 def with_layers(table):

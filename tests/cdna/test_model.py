@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from gemmlab.errors import InputError, UnsupportedError
-from gemmlab.problem import Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.targets.cdna import model
 
 TILE = {"MacroTile0": 128, "MacroTile1": 128, "DepthU": 32, "MatrixInstruction": (32, 32, 8, 1)}

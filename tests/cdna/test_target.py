@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import gemmlab as gl
 from gemmlab.cli import main
-from gemmlab.formats.tensile_names import fork_parameters, problem_fields
+from gemmlab.formats.tensile.names import fork_parameters, problem_fields
 from gemmlab.kernels.cdna import writer
 from gemmlab.targets.cdna import emulator, launch
 

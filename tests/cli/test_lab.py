@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gemmlab.commands import lab
+from gemmlab.cli import lab
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@
 import pytest
 
 import gemmlab as gl
-from gemmlab import machine
-from gemmlab.device import Device
+from gemmlab import host as machine
 from gemmlab.errors import UnsupportedError
+from gemmlab.gemm.device import Device
 from gemmlab.inspection.gauges import gauges
 
 LARGE = gl.Problem(1920, 1920, 1536)

@@ -12,7 +12,7 @@ import gemmlab as gl
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.runtime import write_runtime
 from gemmlab.kernels.cpu.system import LINUX
-from gemmlab.targets.cpu import host, launch
+from gemmlab.targets.cpu import launch, platform
 from gemmlab.targets.cpu.assemble import assemble
 from gemmlab.targets.toolchain import find_zig
 
@@ -84,7 +84,7 @@ def test_what_a_system_lacks_is_refused(use_host, system, message):
         gl.target("cpu", cores=[0]).require_device()
 
 
-@pytest.mark.skipif(host.system() != LINUX, reason="elsewhere, every pool has a named semaphore")
+@pytest.mark.skipif(platform.system() != LINUX, reason="elsewhere, every pool has a named semaphore")
 def test_a_named_semaphore_counts():
     libc, semaphore = launch.runtime().libc, ctypes.c_void_p(launch._named_semaphore())
     calls = libc.sem_trywait, libc.sem_post, libc.sem_wait, libc.sem_trywait, libc.sem_close

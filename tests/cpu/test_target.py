@@ -6,7 +6,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.targets.base import Job
-from gemmlab.targets.cpu import host
+from gemmlab.targets.cpu import platform
 
 PROBLEM = gl.Problem(48, 20, 64)
 # What differs between machines: the text before which the kernel has finished, and some ways to spoil it.
@@ -20,7 +20,7 @@ SPELLINGS = {
         "store": "ldr x0, {}\n str wzr, [x0, {}]",
     },
 }  # fmt: skip
-SPELT = SPELLINGS[host.baseline().machine]
+SPELT = SPELLINGS[platform.baseline().machine]
 
 
 def before_return(source, text):

@@ -241,11 +241,11 @@ def test_the_check_sees_one_wrong_element_of_many(gpu):
 
     problem = gl.Problem(2048, 2048, 2048, dtype="bf16", trans="TN")
     with driver.current(0):
-        rig = gpu.rig(problem)
-        assert rig.check(gpu.kernel(problem, {}), 1.0, 0.0) is None
-        d = rig.sets[0][2]
-        driver.call("cuMemsetD16Async", d.address + 2 * (5 + 700 * 2048), 0x42C8, 1, rig.stream)  # 100.0
-        assert "row 5, columns 512 to 767" in rig._checker.fault(d, 1.0)
+        harness = gpu.harness(problem)
+        assert harness.check(gpu.kernel(problem, {}), 1.0, 0.0) is None
+        d = harness.sets[0][2]
+        driver.call("cuMemsetD16Async", d.address + 2 * (5 + 700 * 2048), 0x42C8, 1, harness.stream)  # 100.0
+        assert "row 5, columns 512 to 767" in harness._checker.fault(d, 1.0)
 
 
 def test_the_driver_compiles_without_a_toolkit(gpu):

@@ -11,7 +11,7 @@ from gemmlab import samples
 from gemmlab.errors import InputError, KernelError, MachineError, UnsupportedError
 from gemmlab.kernels.scalars import reciprocal
 from gemmlab.targets.cuda import compile as compiler
-from gemmlab.targets.cuda import driver, rig, utilities
+from gemmlab.targets.cuda import driver, harness, utilities
 from gemmlab.targets.cuda.views import View
 
 SQUARE = gl.Problem(4096, 4096, 4096, dtype="bf16", trans="TN")
@@ -191,13 +191,13 @@ def test_a_search_rests_the_gpu_for_as_long_as_the_last_timing_took(monkeypatch)
     def timing(seconds):
         now[0] += seconds
 
-    monkeypatch.setattr(rig, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=sleep))
-    monkeypatch.setattr(rig.Rig, "time", lambda self, timer, *rest: timer())
-    monkeypatch.setattr(rig.CudaRig, "_rested_at", 0.0)
+    monkeypatch.setattr(harness, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=sleep))
+    monkeypatch.setattr(harness.Harness, "time", lambda self, timer, *rest: timer())
+    monkeypatch.setattr(harness.CudaHarness, "_rested_at", 0.0)
     for idle, busy in (0, 0.01), (0, 0.02), (0.015, 3), (0, 0.01):
         now[0] += idle
-        object.__new__(rig.CudaRig).time(partial(timing, busy), None)
-    assert rests == pytest.approx([0, 0.01, 0.005, rig.LONGEST_REST_SECONDS])
+        object.__new__(harness.CudaHarness).time(partial(timing, busy), None)
+    assert rests == pytest.approx([0, 0.01, 0.005, harness.LONGEST_REST_SECONDS])
 
 
 def test_a_reciprocal_divides_exactly():

@@ -6,10 +6,10 @@ import pickle
 import pytest
 
 import gemmlab as gl
-from gemmlab import device
-from gemmlab import machine as probe
-from gemmlab.device import Device
+from gemmlab import host as probe
 from gemmlab.errors import InputError
+from gemmlab.gemm import device
+from gemmlab.gemm.device import Device
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, UnsupportedError
-from gemmlab.machine import host
+from gemmlab.host import host
 
 pytestmark = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or "avx2" not in host().features, reason="needs Linux and a CPU with AVX2"

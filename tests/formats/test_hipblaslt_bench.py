@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gemmlab as gl
-from gemmlab.formats.hipblaslt_bench import BenchParser
-from gemmlab.formats.hipblaslt_override import write_override
-from gemmlab.table import parameter_columns, problems_of
+from gemmlab.formats.hipblaslt.bench import BenchParser
+from gemmlab.formats.hipblaslt.override import write_override
+from gemmlab.gemm.table import parameter_columns, problems_of
 
 FRONT = "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,beta,a_type,b_type,c_type,d_type,compute_type"
 HEADER = f"{FRONT},hipblaslt-Gflops,hipblaslt-GB/s,us"

@@ -3,8 +3,8 @@ import yaml
 
 import gemmlab as gl
 from gemmlab.formats import write_bench_yaml, write_problem_sizes
-from gemmlab.formats.tensile_config import parse_config
-from gemmlab.table import problems_of
+from gemmlab.formats.tensile.config import parse_config
+from gemmlab.gemm.table import problems_of
 
 COMMAND = "hipblaslt-bench --api_method c -m 64 -n 32  -k 16 --beta -1.5 --transA T --a_type bf16_r --b_type bf16_r"
 ENTRY = "- { function: matmul, M: 64, N: 32, K: 16, transA: T, transB: N, , : , : , a_type: f16_r, call_count: 7 }"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import gemmlab as gl
 from gemmlab.formats import write_csv
 from gemmlab.formats.detect import FORMATS
-from gemmlab.table import parameter_columns, problem_key, problems_of
+from gemmlab.gemm.table import parameter_columns, problem_key, problems_of
 
 NAME = "Cijk_Ailk_Bljk_SB_MT64x32x8_SN_WG16_16_1"
 SAMPLES = {

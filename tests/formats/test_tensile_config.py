@@ -8,8 +8,8 @@ import yaml
 
 import gemmlab as gl
 from gemmlab.formats.safe_yaml import YamlError, load_yaml
-from gemmlab.formats.tensile_config import parse_config
-from gemmlab.formats.tensile_space import space_from_yaml, space_to_yaml
+from gemmlab.formats.tensile.config import parse_config
+from gemmlab.formats.tensile.space import space_from_yaml, space_to_yaml
 
 CONFIG = """\
 GlobalParameters: {NumWarmups: 3}

@@ -1,7 +1,7 @@
 import pytest
 
 import gemmlab as gl
-from gemmlab.formats.tensile_names import fork_parameters, problem_fields
+from gemmlab.formats.tensile.names import fork_parameters, problem_fields
 
 A, B = (f"Cijk_Alik_Bljk_BBS_BH_MT{tile}x64x32_MI16x16x1_SN_GSU1_WG32_8_1" for tile in (64, 128))
 SIZES = "SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops"

@@ -7,8 +7,8 @@ from pandas.testing import assert_frame_equal
 
 import gemmlab as gl
 from gemmlab.errors import InputError, StudyError, UnsupportedError
+from gemmlab.gemm.table import FIXED_COLUMNS
 from gemmlab.search import Backend, Proposal
-from gemmlab.table import FIXED_COLUMNS
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
 from gemmlab.formats.report import ReadWarning
-from gemmlab.targets.hipblaslt_bench import BenchWarning, run_bench
+from gemmlab.targets.external.hipblaslt import BenchWarning, run_bench
 
 # It never flushes, so its lines arrive in time only if it believes that it writes to a terminal.
 STAND_IN = """

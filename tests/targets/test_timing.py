@@ -10,13 +10,13 @@ import gemmlab as gl
 from gemmlab.targets import timing
 from gemmlab.targets.base import Job
 from gemmlab.targets.cpu.stopwatch import stalled_share
-from gemmlab.targets.timing import Pace, Reference, Rig, Sample, steady_rounds
+from gemmlab.targets.timing import Harness, Pace, Reference, Sample, steady_rounds
 from gemmlab.targets.worker import Worker
 
 PROBLEM = gl.Problem(100, 100, 100)
 
 
-class MadeUp(Rig):
+class MadeUp(Harness):
     """`weather` gives each batch's slowdown, which CPU time cannot see, and its wait for a core, which it can."""
 
     search, final, nbytes = Pace(0.024, 5, 15), Pace(0.08, 9, 61), 0
@@ -42,72 +42,72 @@ class MadeUp(Rig):
 @pytest.fixture
 def machine(monkeypatch):
     def make(weather):
-        rig = MadeUp(weather)
-        monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: rig.now))
-        return rig
+        harness = MadeUp(weather)
+        monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: harness.now))
+        return harness
 
     return make
 
 
 def test_drift_corrects_the_estimate_and_never_the_time(machine):
-    rig = machine(itertools.repeat((1.5, 0)))
-    result = rig.time(rig.timer(300), None, Reference(rig.timer(100), known_us=100))
+    harness = machine(itertools.repeat((1.5, 0)))
+    result = harness.time(harness.timer(300), None, Reference(harness.timer(100), known_us=100))
     assert (result.us, result.estimate_us, result.disturbed, result.note) == (450, 300, False, "")
     assert result.gflops == PROBLEM.flops / 450 / 1e3
 
 
 @pytest.mark.parametrize(("reference", "estimate"), [((1, 90_000), 300), ((900, 0), 150)])
 def test_a_stalled_reference_cannot_flatter_a_candidate_without_bound(machine, reference, estimate):
-    rig = machine(itertools.cycle([(1, 0), reference]))
-    result = rig.time(rig.timer(300), None, Reference(rig.timer(100), known_us=100))
+    harness = machine(itertools.cycle([(1, 0), reference]))
+    result = harness.time(harness.timer(300), None, Reference(harness.timer(100), known_us=100))
     assert (result.us, result.estimate_us) == (300, estimate)
 
 
 def test_interrupted_samples_are_left_out(machine):
-    rig = machine(itertools.cycle([(1, 3000), (1, 4000), (1, 0)]))
-    result = rig.time(rig.timer(100), None)
+    harness = machine(itertools.cycle([(1, 3000), (1, 4000), (1, 0)]))
+    result = harness.time(harness.timer(100), None)
     assert (result.us, result.spread, result.disturbed) == (100, 0, False) and result.stalled > 0.9
 
 
 def test_a_disturbed_timing_is_tried_again(machine):
-    rig = machine(itertools.chain([(1, 5000)] * 5, itertools.repeat((1, 0))))
-    result = rig.time(rig.timer(100), None)
-    assert (result.us, result.disturbed, len(rig.given)) == (100, False, 5 + 15)
+    harness = machine(itertools.chain([(1, 5000)] * 5, itertools.repeat((1, 0))))
+    result = harness.time(harness.timer(100), None)
+    assert (result.us, result.disturbed, len(harness.given)) == (100, False, 5 + 15)
 
 
 def test_what_stays_disturbed_is_flagged_after_three_attempts(machine):
-    rig = machine(itertools.repeat((1, 4900)))
-    result = rig.time(rig.timer(100), None)
-    assert (result.us, result.disturbed, len(rig.given)) == (5000, True, 3 * 5)
+    harness = machine(itertools.repeat((1, 4900)))
+    result = harness.time(harness.timer(100), None)
+    assert (result.us, result.disturbed, len(harness.given)) == (5000, True, 3 * 5)
     assert result.estimate_us == pytest.approx(100)
 
 
 def test_a_long_disturbed_timing_is_not_tried_again(machine):
-    rig = machine(itertools.repeat((1, 400_000)))
-    assert rig.time(rig.timer(200_000), None).disturbed and len(rig.given) == 2
+    harness = machine(itertools.repeat((1, 400_000)))
+    assert harness.time(harness.timer(200_000), None).disturbed and len(harness.given) == 2
 
 
 def test_the_spread_shows_what_cpu_time_cannot(machine):
-    rig = machine(itertools.cycle([(1, 0), (2, 0)]))
-    result = rig.time(rig.timer(100), None)
-    assert result.disturbed and result.stalled == 0 and len(rig.given) == 3 * 15
+    harness = machine(itertools.cycle([(1, 0), (2, 0)]))
+    result = harness.time(harness.timer(100), None)
+    assert result.disturbed and result.stalled == 0 and len(harness.given) == 3 * 15
 
 
 def test_a_slow_candidate_is_cut_short_but_not_for_being_interrupted(machine):
-    rig = machine(itertools.repeat((1, 0)))
-    assert rig.time(rig.timer(200), best_us=100).us == 200 and len(rig.given) == 2
-    rig = machine(itertools.chain([(1, 500)] * 2, itertools.repeat((1, 0))))
-    assert rig.time(rig.timer(100), best_us=100).us == 100 and len(rig.given) == 15
+    harness = machine(itertools.repeat((1, 0)))
+    assert harness.time(harness.timer(200), best_us=100).us == 200 and len(harness.given) == 2
+    harness = machine(itertools.chain([(1, 500)] * 2, itertools.repeat((1, 0))))
+    assert harness.time(harness.timer(100), best_us=100).us == 100 and len(harness.given) == 15
 
 
 def test_finalists_are_compared_in_one_state_of_the_machine():
     """The machine slows by half in the middle of the sixth round, between the two."""
     slower = [Sample(us) for us in [102] * 6 + [153] * 5]
     faster = [Sample(us) for us in [100] * 5 + [150] * 6]
-    rig, samples = MadeUp([]), [slower, faster, faster]
-    assert rig.summary(slower).us < rig.summary(faster).us
+    harness, samples = MadeUp([]), [slower, faster, faster]
+    assert harness.summary(slower).us < harness.summary(faster).us
     rounds = steady_rounds(samples)
-    assert rig.summary(slower, rounds).us / rig.summary(faster, rounds).us == pytest.approx(1.02)
+    assert harness.summary(slower, rounds).us / harness.summary(faster, rounds).us == pytest.approx(1.02)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def storms(seed):
 @pytest.mark.filterwarnings("ignore:The machine was busy")
 @pytest.mark.parametrize("seed", range(10))
 def test_a_search_on_a_busy_machine_stores_the_clocks_times_and_finds_the_fastest(machine, monkeypatch, seed):
-    rig, target = machine(storms(seed)), gl.target("avx2", threads=1)
+    harness, target = machine(storms(seed)), gl.target("avx2", threads=1)
     true_us = {depth: 100 * 1.1**place for place, depth in enumerate(random.Random(seed).sample(range(4, 24), 20))}
 
     def built(job):
@@ -145,10 +145,10 @@ def test_a_search_on_a_busy_machine_stores_the_clocks_times_and_finds_the_fastes
     monkeypatch.setattr(target, "built", built)
     monkeypatch.setattr(target, "require_device", lambda: None)
     worker = Worker(target)
-    worker.rigs[PROBLEM] = rig
+    worker.harnesses[PROBLEM] = harness
     monkeypatch.setattr(target, "_run", lambda task, jobs, ahead=(): getattr(worker, task)(jobs))
     study = gl.tune(PROBLEM, target=target, space=gl.SearchSpace({"DepthU": list(true_us)}), backend="exhaustive")
     results = study.results
-    assert set(results["us"]) <= set(rig.given) and (results["us"] >= results["DepthU"].map(true_us)).all()
+    assert set(results["us"]) <= set(harness.given) and (results["us"] >= results["DepthU"].map(true_us)).all()
     assert true_us[study.best()["DepthU"].item()] == 100
-    assert target.confirm([Job(PROBLEM, {"DepthU": 4})])[0].us in rig.given
+    assert target.confirm([Job(PROBLEM, {"DepthU": 4})])[0].us in harness.given

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import gemmlab as gl
 from gemmlab import samples
-from gemmlab.table import IMPOSSIBLE
+from gemmlab.gemm.table import IMPOSSIBLE
 from gemmlab.widgets import BenchExplorer, ParetoExplorer, bench
 from gemmlab.widgets.charts import Scale
 

@@ -17,9 +17,9 @@ from gemmlab.analysis.naming import distinctive, labels, select
 from gemmlab.analysis.pareto import OTHER, fronts
 from gemmlab.analysis.scores import Floats, codes, first_of, floats, score, whole
 from gemmlab.checks import checked_rate
-from gemmlab.device import Device
-from gemmlab.problem import Problem
-from gemmlab.table import disturbed_rows
+from gemmlab.gemm.device import Device
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import disturbed_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

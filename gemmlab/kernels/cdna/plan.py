@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, Self
 
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma
 from gemmlab.kernels.cdna.parameters import AUTOMATIC, DEFAULT_TILES
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.kernels.schedule import FLAG_BYTES, Schedule
-from gemmlab.problem import ELEMENT_BYTES, Problem
 
 WIDEST = 16  # bytes that a lane loads or stores at once
 LDS_REACH = 1 << 16  # of the offset in an LDS instruction

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.host import NEEDS
 from gemmlab.kernels.cpu.system import LINUX, System
 from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
-from gemmlab.machine import NEEDS
-from gemmlab.problem import ELEMENT_BYTES, Problem
 
 LINE = 64  # bytes in a cache line
 

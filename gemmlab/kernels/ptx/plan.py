@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, round_up
 from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_RULES, Schedule
-from gemmlab.problem import Problem
 
 ELEMENT = 2  # bytes in f16 and bf16
 CHUNK = 8  # elements in 16 bytes, the unit of every copy to shared memory

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from gemmlab.checks import checked_counts
-from gemmlab.device import gpu_ceiling, recognise
 from gemmlab.errors import UnsupportedError
-from gemmlab.problem import Problem
+from gemmlab.gemm.device import gpu_ceiling, recognise
+from gemmlab.gemm.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job
 from gemmlab.targets.cdna import hip
 from gemmlab.targets.cdna.assemble import assemble
-from gemmlab.targets.cdna.hip_rig import HipRig, bytes_needed
+from gemmlab.targets.cdna.harness import HipHarness, bytes_needed
 from gemmlab.targets.cdna.kernel import CdnaKernel
 from gemmlab.targets.cdna.parts import PARTS, Part
 from gemmlab.targets.cdna.target import CdnaTarget
@@ -125,8 +125,8 @@ class HipTarget(IsolatedTarget):
     def enter_worker(self) -> None:
         hip.call("hipSetDevice", self.ordinal)
 
-    def rig(self, problem: Problem) -> HipRig:
-        return HipRig(problem)
+    def harness(self, problem: Problem) -> HipHarness:
+        return HipHarness(problem)
 
     def _patience(self, job: Job) -> float:
         p = job.problem

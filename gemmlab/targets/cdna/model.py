@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError, unknown
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
-from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.targets.cdna.parts import PARTS, SIMDS, Part
 
 

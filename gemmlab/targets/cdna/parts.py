@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gemmlab.device import Device
+from gemmlab.gemm.device import Device
 from gemmlab.kernels.forks import round_up
 
 SIMDS = 4

@@ -8,25 +8,25 @@ from functools import lru_cache
 from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, MachineError, unknown
-from gemmlab.formats.tensile_names import fork_parameters
+from gemmlab.formats.tensile.names import fork_parameters
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import shapes
 from gemmlab.kernels.cdna.parameters import FORKS
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.rules import RULES
 from gemmlab.kernels.forks import complete
-from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job, Measurement
-from gemmlab.targets.cdna import model, names, starts, verify
+from gemmlab.targets.cdna import heuristics, model, names, verify
 from gemmlab.targets.cdna.kernel import CdnaKernel, costs
 from gemmlab.targets.cdna.parts import PARTS, Part
-from gemmlab.targets.written import WriterTarget
+from gemmlab.targets.codegen import CodegenTarget
 
 STARTS = 24
 STARTS_PER_TILE = 2
 
 
-def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> WriterTarget:
+def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> CodegenTarget:
     if name == "hip":
         from gemmlab.targets.cdna import hip_target
 
@@ -41,7 +41,7 @@ def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: flo
     return CdnaTarget(PARTS[name] if part is None else own[part.upper()])
 
 
-class CdnaTarget(WriterTarget):
+class CdnaTarget(CodegenTarget):
     basis = "modelled"
     noisy = True  # the model is not, but a finalist may yet fail on the emulator
     dtypes = ("bf16", "f16", "f32")
@@ -169,7 +169,7 @@ class CdnaTarget(WriterTarget):
 
     def values(self, problems: Sequence[Problem]) -> dict[str, list[Any]]:
         dtypes = dict.fromkeys(problem.dtype for problem in problems)
-        numbers = dict.fromkeys(each for dtype in dtypes for each in starts.instructions(self.name, dtype))
+        numbers = dict.fromkeys(each for dtype in dtypes for each in heuristics.instructions(self.name, dtype))
         return {"MatrixInstruction": list(numbers)}
 
     def starts(self, problem: Problem) -> list[Candidate]:
@@ -178,7 +178,7 @@ class CdnaTarget(WriterTarget):
     def _rank(self, problem: Problem) -> list[Candidate]:
         """The model's favourites, with only a few for any one tile."""
         self.require_writable(problem)
-        suggested = starts.suggest(self.name, self.part.units, problem)
+        suggested = heuristics.suggest(self.name, self.part.units, problem)
         seen, ranked = Counter[Any](), list[Candidate]()
         for start in sorted(suggested, key=lambda start: model.terms(self.part, problem, start)["total_us"]):
             tile = start["MatrixInstruction"]

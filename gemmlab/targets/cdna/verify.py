@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gemmlab.errors import KernelError
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.forks import ceil_div
-from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import randomise, stored_view
 from gemmlab.targets.cdna.kernel import CdnaKernel

@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from gemmlab.errors import KernelError, MachineError
-from gemmlab.targets.cpu import host
+from gemmlab.targets.cpu import platform
 from gemmlab.targets.toolchain import build, find_zig, temporary_files
 
 SOURCE, OBJECT, SHARED = "kernel.S", "kernel.o", "kernel.so"
@@ -25,14 +25,14 @@ def _commands(triple: str) -> list[list[str]]:
             link = ["build-lib", "-dynamic", "-target", f"{triple}.{OLDEST_MACOS}", "-lc", "-fno-compiler-rt"]
             link += ["-fno-ubsan-rt", "--cache-dir", ".", "--global-cache-dir", ".", OBJECT, f"-femit-bin={SHARED}"]
         return [[zig, "clang", f"--target={triple}", "-c", SOURCE, "-o", OBJECT], [zig, *link]]
-    if triple == host.baseline().triple and (cc := shutil.which("cc")):
+    if triple == platform.baseline().triple and (cc := shutil.which("cc")):
         return [[cc, "-shared", *([] if macos else ["-nostdlib"]), SOURCE, "-o", SHARED]]
     raise MachineError(f"No assembler for {triple} was found. Install one with `pip install ziglang`.")
 
 
 def assemble(source: str, *, triple: str | None = None) -> bytes:
     """An ELF shared object, or for macOS a Mach-O dylib. It is for this machine unless `triple` names another."""
-    return build(_commands(triple or host.baseline().triple), SOURCE, source, SHARED)
+    return build(_commands(triple or platform.baseline().triple), SOURCE, source, SHARED)
 
 
 class SharedObject:

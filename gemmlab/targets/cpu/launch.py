@@ -20,7 +20,7 @@ from gemmlab.kernels.cpu.system import MACOS
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.targets.arrays import aligned
-from gemmlab.targets.cpu import host
+from gemmlab.targets.cpu import platform
 from gemmlab.targets.cpu.assemble import SharedObject, address_of, assemble
 
 HUGE_PAGE = 2 << 20
@@ -39,7 +39,7 @@ class Runtime:
     """The emitted dispatcher. Calls into it release the GIL."""
 
     def __init__(self) -> None:
-        self._code = SharedObject(assemble(write_runtime(host.baseline()).text()))
+        self._code = SharedObject(assemble(write_runtime(platform.baseline()).text()))
         self.libc = ctypes.CDLL(None, use_errno=True)
         self.run = self._function("gemmlab_run", None, _WORD)
         self._run_arrays = _MethodDef(b"run_arrays", self._code.address("gemmlab_run_arrays"), METH_FASTCALL)
@@ -79,7 +79,7 @@ class Pool(Block):
 
     def __init__(self, threads: int, cores: Sequence[int]) -> None:
         super().__init__(POOL_FLAGS)
-        self.set(semaphore=_named_semaphore() if host.system() == MACOS else self._unnamed_semaphore())
+        self.set(semaphore=_named_semaphore() if platform.system() == MACOS else self._unnamed_semaphore())
         # A thread that outlives the interpreter's shutdown still reads this, so it is never freed.
         ctypes.pythonapi.Py_IncRef(_OBJECT(self))
         self.clocks: list[int] = []  # each thread's CPU time. macOS has no such clock for another thread.

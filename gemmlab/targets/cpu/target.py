@@ -4,18 +4,18 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gemmlab import machine
+from gemmlab import host
 from gemmlab.checks import checked_counts
-from gemmlab.device import CLOCK_HEADROOM, Device
 from gemmlab.errors import InputError, UnsupportedError, unknown
+from gemmlab.gemm.device import CLOCK_HEADROOM, Device
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.host import cpu_name, permitted_cores, widest_isa
 from gemmlab.kernels.cpu.plan import FORKS, RULES, Isa, Plan
 from gemmlab.kernels.cpu.system import LINUX, SYSTEMS
-from gemmlab.machine import cpu_name, permitted_cores, widest_isa
-from gemmlab.problem import ELEMENT_BYTES, Problem
 from gemmlab.search.space import Candidate
-from gemmlab.targets.cpu import host, starts
+from gemmlab.targets.cpu import heuristics, platform
+from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
 from gemmlab.targets.cpu.kernel import CpuKernel
-from gemmlab.targets.cpu.rig import CpuRig, bytes_needed
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 MAX_THREADS = 1024
@@ -45,7 +45,7 @@ def create(
         raise InputError(f"threads is limited to {MAX_THREADS}, got {threads}.")
     if system is not None and (not isinstance(system, str) or system not in SYSTEMS):
         raise InputError(unknown("system", system, SYSTEMS))
-    isa = host.ISAS[name]._replace(system=SYSTEMS[system] if system else host.baseline().system)
+    isa = platform.ISAS[name]._replace(system=SYSTEMS[system] if system else platform.baseline().system)
     return CpuTarget(isa, threads, cores, timeout)
 
 
@@ -69,7 +69,7 @@ class CpuTarget(IsolatedTarget):
 
     def recipe(self) -> dict[str, Any]:
         options: dict[str, Any] = {"threads": self.threads, "cores": list(self.cores), "timeout": self.timeout}
-        options["system"] = self.isa.system.name if self.isa.system != host.baseline().system else None
+        options["system"] = self.isa.system.name if self.isa.system != platform.baseline().system else None
         return {"name": self.name} | {name: value for name, value in options.items() if value}
 
     def describe(self) -> dict[str, Any]:
@@ -82,36 +82,36 @@ class CpuTarget(IsolatedTarget):
         return CpuKernel(values, plan, source, self.cores, self.require_device)
 
     def values(self, problems: Sequence[Problem]) -> Mapping[str, Sequence[Any]]:
-        return starts.values(self.isa, problems, self.threads)
+        return heuristics.values(self.isa, problems, self.threads)
 
     def starts(self, problem: Problem) -> list[Candidate]:
-        suggested = self.distinct(problem, starts.suggest(self.isa, problem, self.threads))
-        return suggested or self.distinct(problem, starts.LAST_RESORTS)
+        suggested = self.distinct(problem, heuristics.suggest(self.isa, problem, self.threads))
+        return suggested or self.distinct(problem, heuristics.LAST_RESORTS)
 
     def least_reach(self, problem: Problem) -> str | None:
-        sentences = [self.rejections(problem, each).get("displacement") for each in starts.LAST_RESORTS]
+        sentences = [self.rejections(problem, each).get("displacement") for each in heuristics.LAST_RESORTS]
         return sentences[0] if all(sentences) else None
 
     def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
         if problem.dtype not in self.dtypes:
             return None
         gigahertz = TOP_GIGAHERTZ[self.isa.machine]
-        if device == self.device and (top := machine.host().top_gigahertz):
+        if device == self.device and (top := host.host().top_gigahertz):
             gigahertz = min(gigahertz, CLOCK_HEADROOM * top)
         lanes = self.isa.vector_bytes // ELEMENT_BYTES[problem.dtype]
         return self.threads * MOST_FMA_PORTS[self.name] * 2 * lanes * gigahertz
 
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)
-        require_memory(problem, bytes_needed(problem), machine.host().memory_bytes, "this machine")
+        require_memory(problem, bytes_needed(problem), host.host().memory_bytes, "this machine")
 
     def require_device(self) -> None:
-        if missing := sorted(self.isa.features - machine.host().features):
+        if missing := sorted(self.isa.features - host.host().features):
             raise UnsupportedError(
                 f"This CPU ({cpu_name()}) lacks {', '.join(missing)}, so {self.name} kernels can be read here "
                 "but not run. gl.target('cpu') picks an instruction set that it has."
             )
-        if not (system := host.system()):
+        if not (system := platform.system()):
             raise UnsupportedError("CPU kernels run on Linux and macOS (on Windows, use WSL). Here they can be read.")
         if self.isa.system != system:
             raise UnsupportedError(
@@ -120,7 +120,7 @@ class CpuTarget(IsolatedTarget):
             )
         if self.cores and system != LINUX:
             raise UnsupportedError("macOS cannot pin a thread to a core. Give threads= in place of cores=.")
-        allowed = machine.host().cores | machine.host().affinity()
+        allowed = host.host().cores | host.host().affinity()
         if missing_cores := sorted(set(self.cores) - allowed):
             raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(allowed)}.")
 
@@ -128,5 +128,5 @@ class CpuTarget(IsolatedTarget):
         if self.cores:
             os.sched_setaffinity(0, self.cores[:1])
 
-    def rig(self, problem: Problem) -> CpuRig:
-        return CpuRig(problem, self.threads)
+    def harness(self, problem: Problem) -> CpuHarness:
+        return CpuHarness(problem, self.threads)

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.ptx.plan import ELEMENT
-from gemmlab.problem import Problem
 from gemmlab.targets.cuda import utilities
 from gemmlab.targets.cuda.driver import call
 from gemmlab.targets.cuda.memory import Buffer

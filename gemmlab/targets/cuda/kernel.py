@@ -8,10 +8,10 @@ import numpy as np
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
+from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
 from gemmlab.kernels.trace import read_trace, trace_shape
-from gemmlab.problem import Problem, element_strides
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, overlap, require_apart, stored_view
 from gemmlab.targets.cuda import driver, utilities

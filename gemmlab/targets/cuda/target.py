@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gemmlab.checks import checked_counts
-from gemmlab.device import Device, gpu_ceiling, recognise
 from gemmlab.errors import UnsupportedError
+from gemmlab.gemm.device import Device, gpu_ceiling, recognise
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.ampere import plan as ampere
@@ -15,11 +16,10 @@ from gemmlab.kernels.ptx.ampere import writer as ampere_writer
 from gemmlab.kernels.ptx.hopper import plan as hopper
 from gemmlab.kernels.ptx.hopper import writer as hopper_writer
 from gemmlab.kernels.ptx.plan import Gpu, GpuPlan
-from gemmlab.problem import Problem
 from gemmlab.search.space import Candidate
-from gemmlab.targets.cuda import driver, model, starts
+from gemmlab.targets.cuda import driver, heuristics, model
+from gemmlab.targets.cuda.harness import CudaHarness, bytes_needed
 from gemmlab.targets.cuda.kernel import CudaKernel
-from gemmlab.targets.cuda.rig import CudaRig, bytes_needed
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 STARTS = 48
@@ -40,11 +40,11 @@ class Family(NamedTuple):
 FAMILIES = {
     "sm_90a": Family(
         Gpu("sm_90a", 132, 227 << 10), lambda capability: capability == (9, 0),
-        hopper.FORKS, hopper.RULES, hopper.HopperPlan.of, hopper_writer.write, starts.hopper,
+        hopper.FORKS, hopper.RULES, hopper.HopperPlan.of, hopper_writer.write, heuristics.hopper,
     ),
     "sm_80": Family(
         Gpu("sm_80", 108, 163 << 10), lambda capability: capability >= (8, 0),
-        ampere.FORKS, ampere.RULES, ampere.AmperePlan.of, ampere_writer.write, starts.ampere,
+        ampere.FORKS, ampere.RULES, ampere.AmperePlan.of, ampere_writer.write, heuristics.ampere,
     ),
 }  # fmt: skip
 
@@ -170,5 +170,5 @@ class CudaTarget(IsolatedTarget):
     def enter_worker(self) -> None:
         driver.call("cuCtxSetCurrent", driver.context(self.ordinal))
 
-    def rig(self, problem: Problem) -> CudaRig:
-        return CudaRig(problem, driver.card(self.ordinal))
+    def harness(self, problem: Problem) -> CudaHarness:
+        return CudaHarness(problem, driver.card(self.ordinal))

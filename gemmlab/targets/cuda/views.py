@@ -4,8 +4,8 @@ import sys
 from typing import Any, NamedTuple, Self
 
 from gemmlab.errors import InputError
+from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.ptx.plan import ELEMENT
-from gemmlab.problem import Problem, element_strides
 from gemmlab.targets.kernel import logical_shape, stored_strides
 
 ALIGNMENT = 16

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare
 from gemmlab.kernels.ptx.ops import MAILBOX_BYTES
 from gemmlab.kernels.ptx.plan import (
@@ -19,7 +20,6 @@ from gemmlab.kernels.ptx.plan import (
     register_limit,
 )
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
-from gemmlab.problem import Problem
 
 OTHER_REGISTERS = 56  # what a thread needs besides its sums and its fragments of the operands
 TILES = (16, 32, 64, 96, 128, 192, 256)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from gemmlab.caching import cached_property
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.ptx.ops import MAILBOX_BYTES
 from gemmlab.kernels.ptx.plan import (
@@ -22,7 +23,6 @@ from gemmlab.kernels.ptx.plan import (
     whole_clusters,
 )
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
-from gemmlab.problem import Problem
 
 WARPGROUP = 4 * WARP
 SPAN = 64  # elements in the 128 bytes that the swizzle permutes, and rows in a wgmma

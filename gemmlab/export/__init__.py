@@ -1,1 +1,0 @@
-"""A library as files that need no Python."""

@@ -1,0 +1,303 @@
+"""The output of hipblaslt-bench and rocblas-bench, the tuning file and hipblaslt-perf's CSV: headers, then values."""
+
+import copy
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from gemmlab.errors import FormatError
+from gemmlab.formats.assemble import assemble
+from gemmlab.formats.dialect import split
+from gemmlab.formats.hipblaslt.columns import INDICES, RATES, TIMES, TUNING_HEADER, known_key
+from gemmlab.formats.hipblaslt.records import Layout, Record, is_cut_short, to_frame
+from gemmlab.formats.report import MAX_LISTED, Report, attach
+from gemmlab.formats.sheet import key_of, trimmed, value_of
+from gemmlab.formats.source import MAX_COLUMNS, Source
+
+_BATCH = 20_000  # records held as text
+_MEMORY = 200_000  # distinct lines whose meaning is remembered
+_KEY_LENGTH = 40  # enough of the lines under a record to take in its index
+
+_DECORATION = re.compile(r"\x1b\[[\d;]*m|^\s*(\[[^\]]*\d[-:./]\d[^\]]*\]|\d{4}-\d\d-\d\d[T ][\d:.]+Z?)\s(\[[A-Z]+\] )?")
+_POSITION = re.compile(r"\s*\[(\d{1,9})\]:?")
+_SIBLING = re.compile(r"\[(overhead|amax)\]:?(.*)", re.I)
+_IDENTITY = re.compile(r"--(solution index|solution name|kernel name):\s*(.*)", re.I)
+_DEVICE = re.compile(r"device id (\d+) :\s*(.*?)\s*(gfx\w+)?(:\S*)?(\s+with .*)?$", re.I)
+_VERSION = re.compile(r"((?:hipblaslt|rocblas) )?(git version|version):\s*(\S+)", re.I)
+_BANNER = re.compile(
+    r"[-=]*$|with [\d.]+ [GM]B|maxGridDim|rotating buffer|adaptive timing|rocblas(-commit| info)|tensile-commit", re.I
+)
+
+# A CSV of someone's own may have transA and us too, but not these.
+_OWN = frozenset({"hipblaslt_gflops", "grouped_gemm", "stride_a", "a_type", "d_type", "compute_type", *INDICES})
+_UNKNOWN: tuple[Any, Any] = (None, None)
+_Step = tuple[Callable[[Any], None], Any]
+
+
+def is_header(keys: list[str]) -> bool:
+    found = {known_key(key.rpartition("]")[2].lstrip(":_")) for key in keys}
+    return {"transa", "m", "n", "k"} <= found and not found.isdisjoint((*RATES, *TIMES, *INDICES, "grouped_gemm"))
+
+
+def matches(keys: list[str]) -> bool:
+    theirs = keys[0].startswith("[") or not _OWN.isdisjoint(keys)
+    return (theirs and is_header(keys)) or bool(_SIBLING.match(keys[0])) or _is_bare_entry(keys)
+
+
+def _is_bare_entry(cells: list[str]) -> bool:
+    """A line of a tuning file that has no headers."""
+    cells = trimmed(cells)
+    return len(cells) == len(TUNING_HEADER) and cells[-2].strip().lower().startswith("gfx")
+
+
+def matches_rocblas(keys: list[str]) -> bool:
+    return "rocblas_gflops" in keys
+
+
+def read(source: Source) -> Iterator[pd.DataFrame]:
+    parser = BenchParser(source.name)
+    parser.report = source.report
+    if source.is_plain:
+        for chunk in source.chunks():
+            parser.feed_text(chunk)
+    else:
+        parser.feed_lines(source.lines())
+    parser.finish(unterminated=source.unterminated)
+    yield from parser.frames
+
+
+class BenchParser:
+    """Takes the program's output as it arrives: `feed` each line, and ask for the `table` at any time."""
+
+    def __init__(self, name: str = "hipblaslt-bench") -> None:
+        self.report = Report(name, "hipblaslt-bench")
+        self.frames: list[pd.DataFrame] = []
+        self._records: list[Record] = []
+        self._steps: dict[str, _Step] = {}
+        self._identities: dict[str, tuple[str, tuple[Any, ...]]] = {"": ("", (None, None, None))}
+        self._numbered: dict[str, tuple[Layout, int]] = {}  # by the header's line
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._line = self._skipped = 0
+        self._layout: Layout | None = None
+        self._position: int | None = None  # the latest header's bracketed number
+        self._unanswered = 0  # the line of a header that has had no values yet
+        self._expecting = False
+        self._run = 0  # where the current problem's records start
+        self._latest: Record | None = None  # whom the --Solution lines describe
+        self._crowning = False
+        self._sibling: list[str] = []
+        self._devices: dict[str, str] = {}
+        self._target = "0"
+        self._heuristic = True
+
+    def feed(self, line: str) -> None:
+        """Take one whole line, with or without its newline."""
+        self.feed_lines(line.removesuffix("\n").replace("\r", "").split("\n"))
+
+    def feed_lines(self, lines: Iterable[str]) -> None:
+        # Headers and names come again and again, so each distinct line is interpreted only once.
+        steps = self._steps
+        for self._line, line in enumerate(lines, self._line + 1):  # noqa: B020
+            if self._expecting and (parts := self._layout.divide(line)):  # type: ignore[union-attr]
+                self._record(*parts)
+            else:
+                step, argument = steps.get(line) or self._interpret(line)
+                step(argument)
+
+    def feed_text(self, text: str) -> None:
+        """Take many whole lines, a record at a time: its header, its values and the remarks under them."""
+        start, size = 0, len(text)
+        while start < size:
+            end = text.find("[", start + 1)  # one character is found much faster than two
+            if end < 0 or text[end - 1] != "\n":
+                end = text.find("\n[", start) + 1 or size
+            lines, start = text[start:end].split("\n", 2), end
+            if len(lines) < 3 or not self._next_candidate(*lines):
+                remarks = lines.pop()
+                self.feed_lines(lines)
+                self._learn(remarks)
+
+    def _next_candidate(self, header: str, values: str, remarks: str) -> bool:
+        """A short cut for nearly all of a long log: one more solution, seen before, on the current problem."""
+        layout, position = self._numbered.get(header, _UNKNOWN)
+        known, identity = self._identities.get(remarks[:_KEY_LENGTH], _UNKNOWN)
+        last = self._latest
+        if last is None or layout is not last.layout or known != remarks or last.winner or self._crowning:
+            return False
+        if self._position is None or position <= self._position or not (parts := layout.divide(values)):
+            return False
+        (front, tail), (index, name, kernel), device = parts, identity, self._devices.get(self._target)
+        last = Record(
+            self._line + 2, layout, front, tail, position, device, self._heuristic, False, index, name, kernel
+        )
+        self._records.append(last)
+        self._latest = last
+        self._position = position
+        self._line += 5 if remarks else 2
+        return True
+
+    def _learn(self, remarks: str) -> None:
+        self.feed_lines(lines := remarks.split("\n")[:-1])
+        if len(lines) == 3 and (record := self._latest) and all(_IDENTITY.match(line.lstrip()) for line in lines):
+            if len(self._identities) >= _MEMORY:
+                self._identities.clear()
+            identity = (record.solution_index, record.solution_name, record.kernel_name)
+            self._identities[remarks[:_KEY_LENGTH]] = (remarks, identity)
+
+    def finish(self, *, unterminated: bool = False) -> None:
+        """Say that the output has ended, so that a header left without values is reported."""
+        self._close_header()
+        if unterminated and self._records and self._records[-1].line == self._line and is_cut_short(self._records[-1]):
+            self.report.leave_out(self._records.pop().line, "the file ends in the middle of this line")
+        if self._skipped:
+            self.report.note(f"{self._skipped:,} slow candidate(s) were skipped untimed, and have no row.")
+        self._flush()
+
+    def table(self) -> pd.DataFrame:
+        """The results table so far."""
+        report = copy.deepcopy(self.report)
+        pending = [to_frame(self._records, report)] if self._records else []
+        return attach(assemble([*self.frames, *pending], {}, report), [report])
+
+    def _interpret(self, line: str) -> _Step:
+        bare = _DECORATION.sub("", line)
+        text = ",".join(trimmed(split(bare))).strip() if '"' in bare else bare.strip().rstrip(", ")
+        if step := self._header(text) or self._remark(text):
+            if len(self._steps) >= _MEMORY:
+                self._steps.clear()
+                self._numbered.clear()
+            self._steps[line] = step
+            if step[0] == self._open and step[1][1] is not None:
+                self._numbered[line] = step[1]
+            return step
+        return self._values, bare
+
+    def _header(self, text: str) -> _Step | None:
+        if sibling := _SIBLING.match(text):
+            return self._open_sibling, [sibling[1].lower(), *split(sibling[2])]
+        if "trans" not in text.lower() and "rocblas" not in text.lower():
+            return None
+        position = _POSITION.match(text)
+        names = tuple(split(text[position.end() if position else 0 :]))
+        if names not in self._layouts:
+            if len(names) > MAX_COLUMNS:
+                raise FormatError(f"{self.report.file}: line {self._line} passes the limit of {MAX_COLUMNS:,} columns.")
+            keys = [key_of(name) for name in names]
+            if not is_header(keys):
+                return (self._open_other, text) if "rocblas_gflops" in keys else None
+            self._layouts[names] = Layout(names)
+        return self._open, (self._layouts[names], int(position[1]) if position else None)
+
+    def _remark(self, text: str) -> _Step | None:
+        lower = text.lower()
+        if identity := _IDENTITY.match(text):
+            name = identity[1].lower().replace(" ", "_")
+            value = identity[2] or None
+            if name == "solution_index":
+                return self._identify, (name, float(value) if value and re.fullmatch(r"\d{1,15}", value) else None)
+            return self._identify, (name, value)
+        if device := _DEVICE.match(text):
+            return self._devices.update, {device[1]: " ".join(filter(None, device.group(2, 3)))}
+        if version := _VERSION.match(text):
+            return self.report.versions.update, {version[2].lower(): version[3]}
+        if lower.startswith("query device"):
+            target = re.search(r"target device id is (\d+)", lower)
+            return self._set, {"_target": target[1] if target else "0"}
+        if re.search(r"(hipblaslt|rocblas)-bench\s+-", lower):  # a script's echo of its command
+            return self._set, {"_heuristic": not re.search(r"--algo_method[ =]+(all|index)", lower)}
+        if lower.startswith("winner:"):
+            return self._set, {"_crowning": True}
+        if lower.startswith("is supported"):
+            return self._begin_problem, None
+        if lower.startswith("skip solution"):
+            return self._skip, None
+        return (self._set, {}) if _BANNER.match(text) else None
+
+    def _set(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _skip(self, _: None) -> None:
+        self._skipped += 1
+
+    def _identify(self, pair: tuple[str, Any]) -> None:
+        if self._latest is not None:
+            setattr(self._latest, pair[0], pair[1])
+
+    def _begin_problem(self, _: None = None) -> None:
+        if len(self._records) >= _BATCH:
+            self._flush()
+        self._run, self._crowning = len(self._records), False
+
+    def _flush(self) -> None:
+        if self._records:
+            self.frames.append(to_frame(self._records, self.report))
+        self._records, self._run, self._latest = [], 0, None
+
+    def _open(self, header: tuple[Layout, int | None]) -> None:
+        if self._unanswered or self._sibling:
+            self._close_header()
+        previous = self._position
+        self._layout, self._position = header
+        if not self._crowning and previous is not None and (self._position or 0) <= previous:
+            self._begin_problem()
+        self._unanswered, self._expecting, self._latest = self._line, True, None
+
+    def _close_header(self) -> None:
+        if self._unanswered:
+            self.report.leave_out(self._unanswered, "no values follow this header")
+        self._unanswered, self._sibling = 0, []
+
+    def _open_sibling(self, names: list[str]) -> None:
+        self._close_header()
+        self._sibling, self._layout, self._expecting, self._latest = names, None, False, None
+
+    def _open_other(self, text: str) -> None:
+        self._open_sibling([])
+        self.report.leave_out(self._line, "this routine is not a GEMM", text)
+
+    def _record(self, front: str, tail: str) -> None:
+        assert self._layout is not None
+        position = self._position if self._unanswered else None
+        device = self._devices.get(self._target)
+        record = Record(self._line, self._layout, front, tail, position, device, self._heuristic)
+        # A header without a number may stand over any number of lines.
+        self._unanswered, self._expecting = 0, self._position is None
+        if self._crowning:
+            self._crown(record)
+            return
+        if position is None and len(self._records) >= 5 * _BATCH:
+            self._flush()
+        self._records.append(record)
+        self._latest = record
+
+    def _crown(self, repeat: Record) -> None:
+        """Winner repeats an earlier record. It is a row of its own only if the log has lost that one."""
+        earlier = next((record for record in reversed(self._records[self._run :]) if repeat.repeats(record)), None)
+        self._latest = earlier or repeat
+        self._latest.winner, self._crowning = True, False
+        if earlier is None:
+            self._records.append(repeat)
+        elif earlier.solution_index is None:
+            earlier.solution_index = repeat.stated_index()
+        self._run = len(self._records)
+
+    def _values(self, line: str) -> None:
+        """A line that is no header and no remark: values in an unusual form, or something else altogether."""
+        if not self._layout and _is_bare_entry(split(line)):
+            self._open((Layout(TUNING_HEADER), None))
+        if self._sibling and len(cells := trimmed(split(line))) == len(self._sibling) - 1:
+            if len(self.report.overhead) < MAX_LISTED:
+                values = [self._sibling[0], *(value_of(cell.strip()) for cell in cells)]
+                self.report.overhead.append(dict(zip(["program", *self._sibling[1:]], values, strict=True)))
+        elif self._layout and (records := self._layout.divide_slowly(line)):
+            for parts in records:
+                self._record(*parts)
+        elif self._layout and line.count(",") > 3:
+            self._latest = None
+            self.report.leave_out(self._line, f"not {len(self._layout.names)} values as in the header", line)
+        elif self._layouts or self._sibling or line.count(",") > 3 or "error" in line.lower():
+            self.report.leave_out(self._line, "not a result", line)
+        else:
+            self.report.note("passed over text above the first header.")

@@ -1,0 +1,1 @@
+"""Tensile's files: tuning configs, results, logs and library logic."""

@@ -1,1 +1,0 @@
-"""What a library holds, its file, and how it is cut and merged."""

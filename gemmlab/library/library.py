@@ -1,0 +1,319 @@
+"""A library: the winners of a study, and the rule that picks one for any size."""
+
+import math
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gemmlab.errors import InputError, MachineError, UnsupportedError
+from gemmlab.files import PathLike
+from gemmlab.gemm.problem import Problem, element_strides, product_shape, type_name
+from gemmlab.library import file, placing
+from gemmlab.library.contents import Contents, Edit, Entry, LibraryWarning, defaults_of, frame, layout, name_of
+from gemmlab.library.export_shipment import ExportedKernel
+from gemmlab.search.genes import freeze
+from gemmlab.search.space import Candidate
+from gemmlab.targets import registry
+from gemmlab.targets.base import Target
+from gemmlab.targets.codegen import CodegenTarget
+from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+KEPT_KERNELS = 256
+KEPT_LAYOUTS = 4  # for one pair of shapes
+_COLUMNS = {"device": None, "solution": None, "gflops": float, "us": float, "basis": None}
+
+
+class _Shortcuts(threading.local):
+    def __init__(self) -> None:
+        self.by_shapes: dict[Any, list[Shortcut]] = {}
+
+
+class Library:
+    """`winners` maps each tuned problem to its candidate, and `sources` to its listing where a user edited that."""
+
+    conflicts: "pd.DataFrame | None" = None  # on the result of `merge`
+    losses: "pd.DataFrame | None" = None  # on the result of `cut`
+
+    def __init__(
+        self, target: Target, winners: Mapping[Problem, Candidate], *, sources: Mapping[Problem, str] | None = None
+    ) -> None:
+        self.target = target
+        self.winners = {problem: dict(candidate) for problem, candidate in winners.items()}
+        edits = {problem: Edit(source) for problem, source in (sources or {}).items()}
+        entries = {problem: replace(self._untimed(problem), edit=edits.get(problem)) for problem in winners}
+        self._known = Contents(entries, defaults_of(target))
+        self._forget_kernels()
+
+    def _forget_kernels(self) -> None:
+        self._kernels, self._shortcuts = lru_cache(KEPT_KERNELS)(self._write), _Shortcuts()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Loaded code belongs to one process, so a copy writes its kernels again."""
+        return {name: value for name, value in vars(self).items() if name not in ("_kernels", "_shortcuts")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_kernels()
+
+    @classmethod
+    def load(cls, path: PathLike, *, target: Target | str | None = None, trust_edits: bool = False) -> Self:
+        """Read a saved library, for the target that it was tuned on or else the nearest one that runs here.
+
+        Edited listings are code. Generated kernels take their place unless you pass `trust_edits=True`.
+        """
+        contents, recorded = file.read_library(path)
+        if not isinstance(target, Target):
+            target = placing.running_target(contents, recorded) if target is None else registry.target(target)
+        return cls._placed(placing.trusting(contents, target) if trust_edits is True else contents, target)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the winners, their speeds and their rivals' as YAML."""
+        file.write_library(self._contents(), self.target, path, overwrite=overwrite)
+
+    def cut(self, kernels: int, *, calls: Any = None) -> Self:
+        """A library of at most this many candidates, chosen as `gl.cover` does. Its `losses` tell what that costs.
+
+        `calls` is a workload, a table or a dict by problem, and replaces any counts that the library has.
+        """
+        from gemmlab.library import cutting
+
+        before = self._contents() if calls is None else cutting.with_calls(self._contents(), calls)
+        after, losses = cutting.cut(before, self.target, kernels)
+        if lost := [problem for problem in before.entries if problem not in after.entries]:
+            _warn(
+                f"No kernel of the cut suits {len(lost)} of the {len(before.entries)} tuned sizes, such as {lost[0]}. "
+                "They are no longer tuned: a product gets the target's first guess, and an export leaves them out."
+            )
+        library = self._of(after, self.target)
+        library.losses = losses
+        return library
+
+    def merge(self, other: "Library", *, prefer: str | None = None) -> Self:
+        """A library of the problems of both, on this one's target. Its `conflicts` list where the winners differed.
+
+        The faster of two valid winners is kept, if both speeds are from one device and on one basis. Otherwise they are
+        not compared, and it is the one with a speed, then the one tuned here, then the measured one, then this one's.
+        `prefer` ("self" or "other") overrules all that.
+        """
+        from gemmlab.library import merging
+
+        if not isinstance(other, Library):
+            raise InputError(f"merge takes a library, got {type(other).__name__}. Use Library.load or study.library().")
+        ours, theirs = self._contents(), other._contents()
+        if other.target.recipe() != self.target.recipe():
+            theirs = placing.moved(theirs, other.target, self.target)
+        contents, conflicts = merging.merge(ours, theirs, self.target, prefer)
+        origins = dict.fromkeys(e.origin for each in (ours, theirs) for e in each.entries.values() if e.basis)
+        if len(origins) > 1:
+            listed = "; ".join(f"{basis} on {device}" for device, basis in origins)
+            _warn(f"These libraries' speeds cannot be compared, and were not: they are {listed}.")
+        for caution in placing.substitutions(contents, self.target):
+            _warn(caution)
+        library = self._of(contents, self.target)
+        library.conflicts = conflicts
+        return library
+
+    def export(
+        self, folder: PathLike, *, prefix: str | None = None, also: Iterable[Problem] = (), overwrite: bool = False
+    ) -> list[Path]:
+        """Write the kernels as files that need no Python, and return their paths. It needs no device.
+
+        `prefix` starts a CPU library's C names. Each untuned problem in `also` gets a kernel of its own too.
+        """
+        from gemmlab.library.export_exporting import export
+
+        extra = list(also) if isinstance(also, Iterable) and not isinstance(also, str) else [also]
+        if not all(isinstance(problem, Problem) for problem in extra):
+            raise InputError(f"also takes a list of gl.Problem, got {also!r:.60}.")
+        problems = dict.fromkeys([*self.winners, *extra])
+        return export(self.target, list(map(self._shipped, problems)), folder, prefix=prefix, overwrite=overwrite)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each tuned problem, with its winner, where that was found and how fast it was there."""
+        contents = self._contents()
+
+        def row(entry: Entry) -> dict[str, Any]:
+            us, edit = contents.us(entry), entry.edit and ("withheld" if entry.edit.withheld else "in use")
+            fixed = entry.device, name_of(self.target, entry.winner), entry.gflops_at(us), us, entry.basis
+            known = {name: value for name, value in {"calls": entry.calls, "edit": edit}.items() if value is not None}
+            values = {name: freeze(v) if isinstance(v, list) else v for name, v in entry.winner.items()}
+            return dict(zip(_COLUMNS, fixed, strict=True)) | known | values
+
+        return frame({problem: row(entry) for problem, entry in contents.entries.items()}, _COLUMNS)
+
+    def candidate(self, problem: Problem) -> Candidate:
+        """The winner of the nearest tuned size that is valid here, or failing that the target's first guess."""
+        self.target.require(problem)
+        return self._nearest(problem)
+
+    def kernel(self, problem: Problem) -> Kernel:
+        return self._kernels(problem)
+
+    def _nearest(self, problem: Problem) -> Candidate:
+        def choices() -> Iterator[Candidate]:
+            yield from (self.winners[tuned] for tuned in sorted(self.winners, key=lambda t: _distance(t, problem)))
+            yield from self.target.starts(problem)
+
+        for choice in choices():
+            if self._known.suits(self.target, problem, choice):
+                return dict(choice)
+        if isinstance(self.target, CodegenTarget):
+            self.target.require_within_reach([problem])
+        raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
+
+    def _write(self, problem: Problem) -> Kernel:
+        self.target.require(problem)
+        return self._written(problem)
+
+    def _written(self, problem: Problem) -> Kernel:
+        """The kernel, whether or not this machine could hold the problem."""
+        entry = self._entry(problem) if problem in self.winners else None
+        if entry and entry.edit and not entry.edit.withheld and isinstance(self.target, CodegenTarget):
+            return self.target.kernel(problem, entry.winner, source=entry.edit.source)
+        return self.target.kernel(problem, self._nearest(problem))
+
+    def _shipped(self, problem: Problem) -> ExportedKernel:
+        if isinstance(self.target, CodegenTarget):
+            self.target.require_writable(problem)
+        kernel, entry = self._written(problem), self._entry(problem) if problem in self.winners else None
+        solution = self.target.solution(kernel.candidate)
+        if not entry or self._known.key(kernel.candidate) != self._known.key(entry.winner):
+            return ExportedKernel(kernel, solution, tuned=False)
+        edited = bool(entry.edit and not entry.edit.withheld)
+        return ExportedKernel(kernel, solution, True, edited, *entry.origin, entry.gflops_at(self._known.us(entry)))
+
+    def _entry(self, problem: Problem) -> Entry:
+        """`winners` is the user's to change, and what is known about one winner does not hold for another."""
+        known = self._known.entries.get(problem)
+        return known if known and known.winner == self.winners[problem] else self._untimed(problem)
+
+    def _untimed(self, problem: Problem) -> Entry:
+        """A winner given by hand is taken to be for the target's device, unless that is the user's own to name."""
+        return Entry(dict(self.winners[problem]), self.target.device if self.target.recipe() else None)
+
+    def _contents(self) -> Contents:
+        contents = replace(self._known, entries={problem: self._entry(problem) for problem in self.winners})
+        return placing.with_home(contents, self.target)
+
+    @classmethod
+    def _of(cls, contents: Contents, target: Target) -> Self:
+        library = cls(target, {problem: entry.winner for problem, entry in contents.entries.items()})
+        library._known = contents
+        return library
+
+    @classmethod
+    def _placed(cls, contents: Contents, target: Target) -> Self:
+        """As `_of`, with a warning of whatever does not carry over to the target."""
+        if cautions := placing.cautions(contents, target):
+            _warn(" ".join(cautions), depth=1)
+        return cls._of(contents, target)
+
+    def matmul(self, x: Any, w: Any, out: Any = None) -> Any:
+        """`x @ w`. The first call for a shape writes and assembles its kernel; later ones go straight to it."""
+        try:
+            shortcuts = self._shortcuts.by_shapes[x.shape, w.shape]
+        except (KeyError, AttributeError):
+            shortcuts = []
+        for shortcut in shortcuts:
+            if (result := shortcut(x, w, out)) is not None:
+                return result
+        return self._multiply(_array(x), _array(w), out)
+
+    def _multiply(self, x: Any, w: Any, out: Any) -> Any:
+        problem, shape = Problem.of(x, w), product_shape(x, w)
+        if out is not None:
+            _check_out(out, shape, x.dtype)
+        if 0 in shape:
+            return _like(x, shape) if out is None else out
+        # Row-major x @ w is the column-major wᵀ·xᵀ, so every array is passed transposed.
+        batch = shape[: len(shape) - (x.ndim > 1) - (w.ndim > 1)] if w.ndim > 2 else None
+        a = _stacked(w, batch, (problem.batch, problem.k, problem.m))
+        b = _stacked(x, batch, (problem.batch, problem.n, problem.k))
+        result = _like(x, shape) if out is None else out
+        d = _stacked(result, None, (problem.batch, problem.n, problem.m))
+        try:
+            kernel = self.kernel(problem)
+        except UnsupportedError:  # the strides may be too large to address, and a kernel for compact arrays copies
+            if not (problem.lda or problem.ldb):
+                raise
+            kernel = self.kernel(problem := replace(problem, lda=None, ldb=None))
+        kernel(a, b, d)
+        if _address(d) != _address(result):
+            result[...] = d.swapaxes(1, 2).reshape(shape)
+        elif shape and all(
+            _address(view) == _address(array) and lies_as_stored(view, problem, matrix)
+            for view, array, matrix in ((a, w, "a"), (b, x, "b"), (d, result, "d"))
+        ):
+            self._remember((x.shape, w.shape), kernel.shortcut(x, w, result))
+        return result[()] if out is None and not shape else result
+
+    def _remember(self, shapes: Any, shortcut: Shortcut | None) -> None:
+        known = self._shortcuts.by_shapes
+        if shortcut:
+            known[shapes] = [shortcut, *known.pop(shapes, [])][:KEPT_LAYOUTS]
+        if len(known) > KEPT_KERNELS:
+            del known[next(iter(known))]
+
+    def __repr__(self) -> str:
+        count, elsewhere = len(self.winners), "; ".join(self._known.elsewhere(self.target))
+        foreign = f", tuned on another device: {elsewhere}" * bool(elsewhere)
+        return f"<Library of {count} tuned size{'s' * (count != 1)} for {self.target.device}{foreign}>"
+
+
+def _warn(message: str, *, depth: int = 0) -> None:
+    warnings.warn(message, LibraryWarning, stacklevel=3 + depth)
+
+
+def _distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:
+    """Doublings of each size. Another type or transpose counts as two, and other strides only break ties."""
+    sizes = sum(abs(math.log2(max(getattr(a, s), 1) / max(getattr(b, s), 1))) for s in ("m", "n", "k", "batch"))
+    kinds = sum(x != y for x, y in zip((a.dtype, *a.trans), (b.dtype, *b.trans), strict=True))
+    return sizes + 2 * kinds, layout(a) != layout(b), a != b
+
+
+def _check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    if not hasattr(out, "dtype") or isinstance(out, np.generic):
+        raise InputError(f"out must be an array, got {type(out).__name__}.")
+    if tuple(out.shape) != shape or type_name(out.dtype) != type_name(dtype):
+        raise InputError(f"out has shape {tuple(out.shape)} and dtype {out.dtype}; x @ w has {shape} and {dtype}.")
+    if 0 not in shape and any(
+        size > 1 and not stride for size, stride in zip(shape, element_strides(out), strict=True)
+    ):
+        raise InputError("out is broadcast, so several results would share one place.")
+
+
+def _array(value: Any) -> Any:
+    if np.ma.is_masked(value):
+        raise InputError("A kernel would multiply a masked array's hidden values too. Pass array.filled(0).")
+    return np.asarray(value) if isinstance(value, np.ndarray | list | tuple) else value
+
+
+def _stacked(array: Any, batch: tuple[int, ...] | None, shape: tuple[int, int, int]) -> Any:
+    """The array, broadcast over a batch, as a stack of transposed matrices. It is a view wherever it can be."""
+    if batch is not None:
+        whole = (*batch, *array.shape[-2:])
+        array = array.expand(whole) if hasattr(array, "expand") else np.broadcast_to(array, whole)
+    return array.reshape(shape).swapaxes(1, 2)
+
+
+def _like(array: Any, shape: tuple[int, ...]) -> Any:
+    """A new row-major array of the same kind, on the same device."""
+    try:
+        return array.new_empty(shape) if hasattr(array, "new_empty") else np.empty_like(array, order="C", shape=shape)
+    except MemoryError:
+        raise MachineError(f"A result of shape {shape} is too large for this machine's memory.") from None
+
+
+def _address(array: Any) -> int:
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data
+    return array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr

@@ -1,0 +1,172 @@
+"""A target with a kernel writer. Its space, its refusals and its solution names come from the writer's declarations."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any
+
+from gemmlab.errors import GemmlabError, InputError, MachineError, UnsupportedError
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.host import permitted_cores
+from gemmlab.kernels.forks import Fork, Rule, complete
+from gemmlab.search.space import Candidate, SearchSpace
+from gemmlab.targets import registry
+from gemmlab.targets.base import Job, Measurement, Target, TargetRules
+from gemmlab.targets.kernel import Kernel
+
+MAX_SIZE = 2**31 - 1
+
+
+class CodegenTarget(Target):
+    forks: Mapping[str, Fork]
+    rules: Sequence[Rule[Any]]
+    dtypes: tuple[str, ...]
+    largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
+
+    def __init__(self) -> None:
+        self._judged = lru_cache(maxsize=1 << 14)(self._judge)
+        self._oversize = lru_cache(maxsize=1 << 10)(self._find_oversize)
+
+    @abstractmethod
+    def plan(self, problem: Problem, values: Mapping[str, Any]) -> Hashable:
+        """All that follows from a value for every fork parameter. Equal plans give the same kernel and launch."""
+
+    @abstractmethod
+    def new_kernel(self, problem: Problem, values: Candidate, plan: Any, source: str | None) -> Kernel: ...
+
+    def values(self, problems: Sequence[Problem]) -> Mapping[str, Sequence[Any]]:
+        """The lists of the default space that depend on the problems or on the device."""
+        return {}
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: fork.default for name, fork in self.forks.items()}
+
+    def space(self, problems: Sequence[Problem]) -> SearchSpace:
+        problems = [problems] if isinstance(problems, Problem) else list(problems)
+        if not problems:
+            raise InputError("A space is made for some problems: pass a list of at least one gl.Problem.")
+        for problem in problems:
+            self.require_writable(problem)
+        self.require_within_reach(problems)
+        rules = TargetRules(self, problems)
+        lists = {name: fork.values for name, fork in self.forks.items()} | dict(self.values(problems))
+        return SearchSpace(lists, rules=rules, meanings={name: fork.meaning for name, fork in self.forks.items()})
+
+    def require(self, problem: Problem) -> None:
+        self.require_writable(problem)
+
+    def require_writable(self, problem: Problem) -> None:
+        """Refuse what the writer cannot express, whatever machine this is."""
+        if not isinstance(problem, Problem):
+            raise InputError(f"Expected a gl.Problem, got {problem!r}.")
+        refusal = f"Target {self.name!r} cannot solve {problem}"
+        if problem.dtype not in self.dtypes:
+            types = f"{', '.join(self.dtypes[:-1])} and {self.dtypes[-1]}"
+            raise UnsupportedError(f"{refusal}: it multiplies {types}, not {problem.dtype}.")
+        if problem.out_dtype not in (None, problem.dtype):
+            raise UnsupportedError(f"{refusal}: its results have the inputs' type, not {problem.out_dtype}.")
+        if problem.epilogue:
+            raise UnsupportedError(f"{refusal}: it has no epilogue {problem.epilogue!r}.")
+        if 0 in (problem.m, problem.n, problem.batch):
+            raise UnsupportedError(f"{refusal}: the result is empty.")
+        if max(problem.m, problem.n, problem.k, problem.batch) > MAX_SIZE:
+            raise UnsupportedError(f"{refusal}: the size is too large, as each is limited to {MAX_SIZE:,}.")
+        for matrix in "abd":
+            rows, _, leading = problem.stored(matrix)
+            if leading < rows:
+                raise InputError(f"{refusal}: {matrix.upper()} has {rows} rows in memory, but ld{matrix} is {leading}.")
+
+    def require_within_reach(self, problems: Sequence[Problem]) -> None:
+        if problems and all(map(self._oversize, problems)):
+            raise UnsupportedError(f"Target {self.name!r} cannot solve {problems[0]}: {self._oversize(problems[0])}")
+
+    def least_reach(self, problem: Problem) -> str | None:
+        """If even the tile that reaches least far across the strides cannot address them, the rule's arithmetic."""
+        return None
+
+    def _find_oversize(self, problem: Problem) -> str | None:
+        if problem.flops // 2 > MAX_SIZE * self.largest_iteration:
+            return f"the size is too large, as even the largest tile would take over {MAX_SIZE:,} iterations."
+        if arithmetic := self.least_reach(problem):
+            strides = {f"ld{matrix}": problem.stored(matrix)[2] for matrix in "abd"}
+            name = max(strides, key=strides.__getitem__)
+            return (
+                f"its stride {name} of {strides[name] * ELEMENT_BYTES[problem.dtype]:,} bytes is too large. Even the "
+                f"smallest tile {arithmetic}. Copy the matrix into a compact array, or cut the problem into parts."
+            )
+        return None
+
+    def _judge(self, problem: Problem, values: tuple[Any, ...]) -> tuple[Any, dict[str, str]]:
+        self.require_writable(problem)
+        plan = self.plan(problem, dict(zip(self.forks, values, strict=True)))
+        return plan, {rule.name: sentence for rule in self.rules if (sentence := rule.check(plan))}
+
+    def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
+        """A candidate's plan and the rules that it breaks. There is no plan if a value is not acceptable."""
+        values = complete(self.forks, candidate)
+        if objections := {name: said for name, fork in self.forks.items() if (said := fork.objection(values[name]))}:
+            return None, objections
+        return self._judged(problem, tuple(values.values()))
+
+    def rejections(self, problem: Problem, candidate: Candidate) -> dict[str, str]:
+        return dict(self.judge(problem, candidate)[1])
+
+    def identity(self, problem: Problem, candidate: Candidate) -> Hashable:
+        return self.judge(problem, candidate)[0]
+
+    def distinct(self, problem: Problem, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """The valid ones, completed with defaults, less those that repeat an earlier one's kernel."""
+        found: dict[Hashable, Candidate] = {}
+        for candidate in candidates:
+            plan, broken = self.judge(problem, candidate)
+            if not broken:
+                found.setdefault(plan, complete(self.forks, candidate))
+        return list(found.values())
+
+    def solution(self, candidate: Candidate) -> str:
+        """In Tensile's manner: abbreviations and values. Parameters at their defaults or idle are left out."""
+        values = complete(self.forks, candidate)
+        named = [f"{fork.abbreviation}{values[name]}" for name, fork in self.forks.items() if fork.shapes(values)]
+        return "_".join([self.name, *named])
+
+    def kernel(self, problem: Problem, candidate: Candidate, *, source: str | None = None) -> Kernel:
+        """The kernel for a candidate, whose missing parameters take their defaults. `source` replaces its listing."""
+        return self.new_kernel(problem, complete(self.forks, candidate), self.valid_plan(problem, candidate), source)
+
+    def valid_plan(self, problem: Problem, candidate: Candidate) -> Any:
+        self.require_writable(problem)
+        plan, broken = self.judge(problem, candidate)
+        if broken:
+            reasons = {rule.name: f" {rule.reason}" for rule in self.rules}
+            lines = [f"  {name}: {sentence}.{reasons.get(name, '')}" for name, sentence in broken.items()]
+            raise InputError("\n".join([f"This candidate is not valid for {problem}:", *lines]))
+        return plan
+
+    def build(self, jobs: Sequence[Job]) -> list[Measurement]:
+        def build(job: Job) -> Measurement:
+            try:
+                return Measurement("untimed", costs=self.built(job).resources)
+            except MachineError:
+                raise
+            except GemmlabError as error:
+                return Measurement("failed", note=str(error))
+
+        with ThreadPoolExecutor(permitted_cores()) as assemblers:
+            return list(assemblers.map(build, jobs))
+
+    def built(self, job: Job) -> Kernel:
+        """A job's kernel, assembled. Assemblers are other processes, so threads can call this side by side."""
+        kernel = self.kernel(job.problem, job.candidate, source=job.source)
+        _ = kernel.binary
+        return kernel
+
+    def __reduce__(self) -> Any:
+        """A copy is made from the recipe, so it shares no caches, locks or measuring process."""
+        if recipe := self.recipe():
+            return partial(registry.target, **recipe), ()
+        return super().__reduce__()
+
+    def __repr__(self) -> str:
+        return f"<Target {self.device}>"

@@ -1,0 +1,140 @@
+"""Checking and timing CPU kernels on one problem."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.targets.arrays import aligned, numpy_type, randomise, stored_view
+from gemmlab.targets.cpu.kernel import CpuKernel
+from gemmlab.targets.cpu.launch import runtime
+from gemmlab.targets.cpu.stopwatch import timed
+from gemmlab.targets.kernel import stored_elements
+from gemmlab.targets.timing import Harness, Pace, Timer
+
+GUARD_BYTES = 4096
+NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned ones would flatter unpacked kernels
+BATCH_SECONDS = 0.0005
+IDLE_SECONDS = 0.01  # longer than a tick of the scheduler, which is when other threads' time is counted
+LONGEST_SPIN_SECONDS = 0.5  # OpenBLAS's idle threads keep their cores for 2²⁸ ticks of the clock after a call
+REFERENCE_ELEMENTS = 1 << 21  # of an operand in float64 at one time
+
+
+def bytes_needed(problem: Problem) -> int:
+    """The operands, and in float64 the product and a scratch copy of it."""
+    operands = sum(stored_elements(problem, matrix) for matrix in "abd") * ELEMENT_BYTES[problem.dtype]
+    return operands + 3 * 8 * problem.m * problem.n * problem.batch
+
+
+class CpuHarness(Harness):
+    search = Pace(seconds=0.024, fewest=5, most=15)
+    final = Pace(seconds=0.08, fewest=9, most=61)
+
+    def __init__(self, problem: Problem, threads: int) -> None:
+        super().__init__(problem)
+        self.threads, self.nbytes, self.type = threads, bytes_needed(problem), numpy_type(problem.dtype)
+        self._blas, self._seconds = ThreadpoolController(), 0.0
+        # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
+        (a_memory, self.a), (b_memory, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
+        self._inputs = a_memory.view(np.uint32), b_memory.view(np.uint32)
+        random = np.random.default_rng()
+        randomise(self.a, random)
+        randomise(self.b, random)
+        # C is made of a row and a column, so that it need not be kept.
+        self._c = [random.uniform(-1, 1, shape).astype(self.type) for shape in ((problem.m, 1), (1, problem.n))]
+        with self._blas.limit(limits=1):
+            self._product = self._reference()
+        self._checksums = self._sum_inputs()
+
+    def _sum_inputs(self) -> list[int]:
+        return [int(words.sum(dtype=np.uint32)) for words in self._inputs]
+
+    def _guarded(self, matrix: str) -> tuple[np.ndarray, np.ndarray]:
+        size = stored_elements(self.problem, matrix) * self.type.itemsize
+        memory = aligned(size + 2 * GUARD_BYTES + NUMPY_OFFSET, 4096).view(self.type)
+        memory.fill(np.nan)
+        return memory, stored_view(memory[(GUARD_BYTES + NUMPY_OFFSET) // self.type.itemsize :], self.problem, matrix)
+
+    def _reference(self) -> np.ndarray:
+        p = self.problem
+        product, step = np.zeros((p.batch, p.n, p.m)), max(REFERENCE_ELEMENTS // (p.batch * max(p.m, p.n)), 256)
+        for k in range(0, p.k, step):
+            product += self.b[:, k : k + step].mT.astype(np.float64) @ self.a[:, :, k : k + step].mT.astype(np.float64)
+        return product.mT
+
+    def check(self, kernel: CpuKernel, alpha: float, beta: float) -> str | None:
+        launch = kernel.new_launch()
+        launch.point_at(self.a, self.b, self.d)
+        launch.scale(alpha, beta)
+        self._d_memory.fill(np.nan)
+        expected = self._product if alpha == 1 else alpha * self._product
+        if beta:
+            np.add(self._c[0], self._c[1], out=self.d)
+            expected = expected + beta * self.d.astype(np.float64)
+        began = time.perf_counter()
+        launch.run()
+        self._seconds = time.perf_counter() - began
+        if launch.flags.any():
+            return "it left a flag set, which would spoil the next launch"
+        if self._sum_inputs() != self._checksums:
+            return "it wrote to A or B"
+        return self._fault(expected, scale=max(abs(alpha), abs(beta), 1))
+
+    def _fault(self, expected: np.ndarray, scale: float) -> str | None:
+        # Each of k additions rounds a sum of about √k, and the errors add up like a random walk.
+        tolerance = 2 * np.finfo(self.type).eps * (self.problem.k + 8) * scale
+        error = np.subtract(self.d, expected)
+        if not np.abs(error, out=error).max() <= tolerance:
+            bad = np.argwhere(~(error <= tolerance))
+            first = tuple(map(int, bad[0]))
+            found = f"D{list(first[self.problem.batch == 1 :])} is {self.d[first]:.6g}, not {expected[first]:.6g}"
+            return f"{len(bad):,} of {error.size:,} elements are wrong: {found}"
+        if stray := self._d_memory.size - np.count_nonzero(np.isnan(self._d_memory)) - self.d.size:
+            return f"it wrote {stray:,} elements outside D"
+        return None
+
+    def timer(self, kernel: CpuKernel) -> Timer:
+        launch = kernel.new_launch()
+        launch.point_at(self.a, self.b, self.d)
+        launch.scale(1.0, self.problem.beta or 0.0)
+        run = runtime().run
+        return self._batched(lambda: run(launch.address), launch.threads, launch.pool_clocks)
+
+    def vendors(self) -> dict[str, Timer]:
+        multiply = self._batched(partial(np.matmul, self.b.mT, self.a.mT, out=self.d.mT))
+
+        def numpy() -> float:
+            with self._blas.limit(limits=self.threads):
+                return multiply()
+
+        return {"NumPy": numpy}
+
+    def settle(self) -> None:
+        if self.threads > 1:
+            wait_until_idle()
+
+    def _batched(self, call: Callable[[], object], threads: int = 1, pool_clocks: Sequence[int] = ()) -> Timer:
+        """A quick call is warmed up before each batch."""
+        seconds = self._seconds  # a first, cold guess at one call
+
+        def timer() -> float:
+            nonlocal seconds
+            if seconds < 10 * BATCH_SECONDS:
+                call()
+            sample = timed(call, int(BATCH_SECONDS / seconds) + 1, threads, pool_clocks)
+            seconds, self.stalled = sample.running_us / 1e6, sample.stalled
+            return sample.us
+
+        return timer
+
+
+def wait_until_idle() -> None:
+    """Until this process's threads have stopped spinning."""
+    for _ in range(round(LONGEST_SPIN_SECONDS / IDLE_SECONDS)):
+        used = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        if time.process_time() - used < IDLE_SECONDS / 10:
+            return

@@ -1,0 +1,180 @@
+"""Where a CPU search begins: the values that suit some problems, and the candidates that experience suggests."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.kernels.cpu.plan import FORKS, Isa
+from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.search.space import Candidate
+from gemmlab.targets.cpu import platform
+
+Shapes = tuple[tuple[int, int], ...]  # each is (ThreadTile0, ThreadTile1)
+
+
+class Tiles(NamedTuple):
+    """Register tiles that fill the register file."""
+
+    outer: Shapes
+    tall: Shapes
+    dot: Shapes
+    narrow: Shapes = ()  # in place of `outer`, where each column of B needs a register of its own
+
+
+TILES = {
+    "avx512": Tiles(
+        outer=((4, 6), (3, 8), (2, 12), (5, 5), (6, 4), (2, 8), (4, 4), (3, 9)),
+        tall=((6, 4), (8, 2)),
+        dot=((4, 6), (6, 4), (5, 5), (4, 4), (3, 8)),
+    ),
+    "avx2": Tiles(outer=((2, 6), (3, 4), (2, 4)), tall=((4, 2),), dot=((3, 4), (4, 2), (2, 6))),
+    "neon": Tiles(
+        outer=((2, 12), (3, 8), (4, 6), (6, 4), (4, 4), (2, 8)),
+        tall=((6, 3), (8, 2)),
+        dot=((4, 6), (4, 5), (3, 8), (4, 4)),
+        narrow=((4, 5), (3, 7), (5, 4), (4, 4), (2, 8)),
+    ),
+}
+# The least reach into huge strides: outer products cross fewer of them along K, and dot products along M.
+_SMALLEST = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}
+LAST_RESORTS: tuple[Candidate, ...] = (_SMALLEST, _SMALLEST | {"VectorAxis": "K", "PackB": 1})
+CACHE_TILES = (256, 512, 1024)
+SPARE_TILES = 4  # for each thread, at most, so that one that is held up leaves some to the others
+SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
+
+
+def values(isa: Isa, problems: Sequence[Problem], threads: int) -> dict[str, list[Any]]:
+    """Macro tiles that share the problems out evenly. One thread has nothing to share, so it gets one schedule."""
+    lists = {
+        "MacroTile0": _macro_tiles([problem.m for problem in problems], threads),
+        "MacroTile1": _macro_tiles([problem.n for problem in problems], threads),
+        "ThreadTile0": [size for size in FORKS["ThreadTile0"].values if 2 * size < isa.registers],
+        "ThreadTile1": [size for size in FORKS["ThreadTile1"].values if size + 2 <= isa.registers],
+    }
+    if threads == 1:
+        return lists | {name: [FORKS[name].default] for name in (*SCHEDULING, "WorkGroupMapping")}
+    splits = sorted({1, 2, 4, *_divisors(threads)})
+    return lists | {"StreamKGrid": [0, 2 * threads], "GlobalSplitU": splits, "WorkGroupMapping": [1, 2, 4]}
+
+
+def _macro_tiles(sizes: Sequence[int], threads: int) -> list[int]:
+    parts = _divisors(SPARE_TILES * threads) if threads > 1 else []
+    shares = {ceil_div(size, count) for size in sizes for count in parts if count > 1}
+    return [*sorted(shares | {tile for tile in CACHE_TILES if tile < max(sizes)}), 0]
+
+
+def _divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]
+
+
+def suggest(isa: Isa, problem: Problem, threads: int) -> Iterator[Candidate]:
+    """Each way of feeding the register tile gets a turn before any gets a second tile. Some may be invalid."""
+    shares = _shares(problem, threads)
+    for share in shares[:1]:
+        yield from (feed | share for feed in _feeds(isa, problem, share)[:10])
+    for share in shares[1:]:
+        yield from (feed | share for feed in _feeds(isa, problem, share)[:3])
+    yield from (feed | shares[0] for feed in _feeds(isa, problem, shares[0])[10:24])
+
+
+def _shares(problem: Problem, threads: int) -> list[Candidate]:
+    """Ways to divide the work among threads, those that make each read the least first."""
+    if threads == 1:
+        return [{}]
+    even = _cuts(problem, threads, threads)
+    shares = [*even[:2], *_cuts(problem, SPARE_TILES * threads, threads)[:1], *even[2:3]]
+    shares += [share | {"GlobalSplitU": 1, "StreamK": 3} for share in even[:1] if share["GlobalSplitU"] > 1]
+    alone: list[Candidate] = [{}] if problem.flops < 1e7 or problem.batch >= threads else []
+    return [*alone, *shares] if problem.flops < 5e5 or problem.batch >= threads else [*shares, *alone]
+
+
+def _cuts(problem: Problem, workers: int, threads: int) -> list[Candidate]:
+    """Every way to cut M, N and K into this many equal parts, by what a part reads."""
+    m, n, k = problem.m, problem.n, problem.k
+    ways: list[tuple[float, Candidate]] = []
+    for splits in _divisors(threads):
+        for down in _divisors(workers // splits):
+            across = workers // splits // down
+            tile = {"MacroTile0": ceil_div(m, down) * (down > 1), "MacroTile1": ceil_div(n, across) * (across > 1)}
+            traffic = (1.2 * m / down + n / across) * k / splits + 4 * m * n / (down * across) * (splits - 1)
+            ways.append((traffic, tile | {"GlobalSplitU": splits}))
+    return [share for _, share in sorted(ways, key=lambda way: way[0])]
+
+
+def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
+    """Ways to get A and B into the registers, each with the tiles that waste the least."""
+    m, n, k = share.get("MacroTile0") or problem.m, share.get("MacroTile1") or problem.n, problem.k
+    element, (a_along_k, b_along_k) = ELEMENT_BYTES[problem.dtype], (problem.trans[0] != "N", problem.trans[1] == "N")
+    lanes, l2_bytes = isa.vector_bytes // element, platform.caches(isa)[2]
+    room = l2_bytes * 2 // 3 // element
+    shapes = TILES[isa.name]
+    outer = _by_waste(shapes.outer, ceil_div(m, lanes), n, lanes if isa.by_element else 1)
+    unpacked = _by_waste(shapes.narrow, ceil_div(m, lanes), n, lanes) if shapes.narrow and b_along_k else outer
+    dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(shapes.dot, m, n)]
+
+    def blocked(depth: int, pack_a: int, pack_b: int, room: int = room) -> Candidate:
+        """Goto's scheme: the block of A takes up to two thirds of the L2 cache, or as much as it is given."""
+        rows = max(size for size in FORKS["BlockM"].values if size * min(depth, k) <= room or size == 1)
+        rows = 0 if m * min(depth, k) <= room else rows
+        columns = CACHE_TILES[-1] if pack_b and n >= 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
+        return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
+
+    ahead, turn_b = {"PrefetchC": 2, "PrefetchNextB": 1, "Unroll": 16}, int(not b_along_k)
+    pack_b = int(turn_b or isa.by_element)  # multiplying by element, the widest tiles need B in rows
+    large = [
+        (outer, blocked(768, 2, pack_b) | ahead | {"PrefetchA": 8}),
+        # No prefetch of B: where a power-of-two stride puts its columns in one cache set, twice as many do not fit.
+        (outer, blocked(1024, 1, pack_b, room * 3 // 5) | {"PrefetchC": 1}),
+        (outer, blocked(1024, 2, pack_b) | ahead | {"Unroll": 8}),
+        (outer, blocked(384, 1, 1) | ahead | {"PrefetchA": 8, "Unroll": 4}),
+        (outer, blocked(768, 1, 1, room * 3 // 5) | ahead),
+    ]
+    if l2_bytes < 1 << 20:  # with a small L2 the plain scheme is faster, so it is the first guess
+        large[:2] = large[1], large[0]
+    else:  # a large one has room for the next block of A as well, which hides the wait for it
+        both = ahead | {"PrefetchA": 16, "PrefetchNextA": 1}
+        large[1:1] = (
+            (outer, blocked(1024, 1, pack_b, room // 3) | both),
+            (outer, blocked(128, 1, pack_b, room // 2) | both),
+        )
+    small = [
+        (unpacked, {"PackA": 2, "BlockM": 1, "DepthU": 128}),
+        (unpacked, {"PackA": int(a_along_k), "BlockM": 1, "DepthU": 256}),
+    ]
+    # Where few columns share A, fetching it takes as long as multiplying it, and the two must overlap.
+    stream = {"PackB": turn_b}
+    streaming = [
+        (unpacked, {"PackA": 2, "BlockM": rows, "DepthU": depth, "PrefetchNextA": blocks, "Unroll": 8} | stream)
+        for rows, depth, blocks in ((1, 32, 2), (96, 32, 1), (1, 128, 1), (256, 64, 1))
+    ]
+    dotted = [(dots, {"PackA": 2 * (not a_along_k), "PackB": 1, "BlockM": 1, "DepthU": 1024, "PrefetchNextA": 1})]
+    # Where K is shallow, storing D is much of the work, and a few long columns are stored faster than many short ones.
+    tall = _by_waste(shapes.tall, ceil_div(m, lanes), n)
+    shallow = [(tall, {"BlockM": 192, "PrefetchC": 2, "Unroll": 2})] if k <= 64 and m * n > room else []
+    ragged = [(dots, blocked(1024, 1, turn_b))] if round_up(m, lanes) > 1.1 * m else []
+    if n <= 256 and m * k > room:
+        families = [*dotted, *streaming, *large] if a_along_k else [*streaming, *large]
+    else:
+        families = [*small, *large] if (m + n) * k <= room else [*large, *small]
+    rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*shallow, *families, *ragged]))
+    return [candidate for turn in rounds for candidate in turn if candidate]
+
+
+def _by_waste(tiles: Sequence[tuple[int, int]], rows: int, columns: int, per_load: int = 1) -> list[Candidate]:
+    """Order register tiles by the loads and multiply-adds of one step over the whole matrix, ragged edges included.
+
+    One load fetches `per_load` values of B.
+    """
+
+    def cycles(tile: tuple[int, int]) -> float:
+        heights, widths = (_pieces(total, size) for total, size in zip((rows, columns), tile, strict=True))
+        # Eight independent sums keep two four-cycle FMA units busy.
+        total = sum(i * j * (max(h * w, 8) + (h + w / per_load) / 4) for h, i in heights for w, j in widths)
+        return total * (1 + tiles.index(tile) / 100)  # near ties go to the tile that is usually better
+
+    return [{"ThreadTile0": height, "ThreadTile1": width} for height, width in sorted(tiles, key=cycles)]
+
+
+def _pieces(total: int, size: int) -> list[tuple[int, int]]:
+    return [(size, total // size), (total % size, int(total % size > 0))]

@@ -1,0 +1,235 @@
+"""Launch the user's hipblaslt-bench, and read its output as it arrives."""
+
+import os
+import re
+import selectors
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
+from math import inf
+from typing import IO, Any
+
+import pandas as pd
+
+from gemmlab.checks import checked_rate
+from gemmlab.errors import FormatError, KernelError, UnsupportedError
+from gemmlab.files import PathLike, read_text
+from gemmlab.formats.assemble import stack
+from gemmlab.formats.hipblaslt.bench import BenchParser
+from gemmlab.formats.report import Report, attach, warn_of
+from gemmlab.gemm.table import FIRST_CHOICE
+from gemmlab.targets.external.hipblaslt_commands import MAX_BYTES, NAME, plan
+
+_STDERR_BYTES = 4000  # the end of stderr that a failure shows
+
+
+class BenchWarning(UserWarning):
+    """A command failed or was ended, so the table holds only the rows that came before."""
+
+
+def run_bench(
+    arguments: str | Sequence[Any] = (),
+    *,
+    yaml: PathLike | None = None,
+    commands: PathLike | None = None,
+    program: PathLike = NAME,
+    idle: float | None = 600,
+    seconds: float | None = None,
+    env: Mapping[str, str] | None = None,
+    log: PathLike | None = None,
+    watch: Callable[[pd.DataFrame], object] | None = None,
+) -> pd.DataFrame:
+    """Run hipblaslt-bench on `arguments`, on a `yaml` list of problems, or on each line of a file of `commands`.
+
+    A command that is silent for `idle` seconds is ended, and so is everything after `seconds` or Ctrl-C. The rows so
+    far are kept, and `attrs["failures"]` and a warning say what happened. Only a run without any row raises.
+    `log` is a new file for the raw output. `watch(table)` is called with the rows so far, about once a second.
+    """
+    script = Report(os.fspath(commands or NAME))
+    planned = plan(arguments, yaml, commands, script)
+    limits = [inf if x is None else checked_rate(name, x) for name, x in (("idle", idle), ("seconds", seconds))]
+    path, deadline, counted = _locate(program), time.monotonic() + limits[1], max(planned.values()) > 1
+    failures: list[str] = []
+    with _create(log) if log else nullcontext() as copy:
+        rows = _Rows(watch, copy)
+        for number, (command, calls) in enumerate(planned.items(), 1):
+            echo = shlex.join([NAME, *command.arguments])
+            rows.begin(f"output of command {number}", calls if counted else None)
+            process = _Process([path, *command.arguments], {**os.environ, **dict(command.settings), **(env or {})})
+            with closing(process):
+                process.follow(echo, rows, limits[0], deadline)
+            if failure := process.failure(found=rows.end()):
+                failures.append(f"{echo}\n  {failure}")
+            if process.last and number < len(planned):
+                failures.append(f"The remaining {len(planned) - number:,} of {len(planned):,} commands were not run.")
+                break
+
+    table = rows.table(script)
+    if table.empty and not table.attrs["overhead"]:
+        raise KernelError("\n".join([f"{NAME} gave no results.", *_first(failures)]))
+    if yaml and re.search(r"algo_method:\s*\[?\s*[12ai]", read_text(yaml, limit=MAX_BYTES)):
+        table = table.drop(columns=FIRST_CHOICE, errors="ignore")  # only the heuristic puts its own choice first
+    table.attrs["failures"] = tuple(failures)
+    warn_of(table, [script, *rows.reports])
+    if failures:
+        warnings.warn("\n".join([*_first(failures), f"Rows kept: {len(table):,}."]), BenchWarning, stacklevel=2)
+    return table
+
+
+def _first(failures: Sequence[str]) -> list[str]:
+    return [*failures[:5], *[f"… and {len(failures) - 5:,} more."] * (len(failures) > 5)]
+
+
+def _locate(program: PathLike) -> str:
+    rocm = os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "bin")
+    if path := shutil.which(os.path.expanduser(program), path=os.pathsep.join([*os.get_exec_path(), rocm])):
+        return path
+    raise UnsupportedError(
+        f"There is no program {os.fspath(program)!r} to run, on PATH or in {rocm}. "
+        "Install hipBLASLt's benchmark client, or give the program's path."
+    )
+
+
+def _create(log: PathLike) -> IO[bytes]:
+    try:
+        return open(os.path.expanduser(log), "xb", buffering=0)
+    except OSError as error:
+        raise FormatError(f"Cannot write {os.fspath(log)}: {error.strerror}. Choose another name.") from None
+
+
+class _Rows:
+    """The results so far. Each command has its own parser, so that one cut short cannot confuse the next."""
+
+    def __init__(self, watch: Callable[[pd.DataFrame], object] | None, log: IO[bytes] | None) -> None:
+        self.reports: list[Report] = []
+        self._tables: list[pd.DataFrame] = []
+        self._watch, self._log, self._due, self._unseen = watch, log, 0.0, False
+
+    def begin(self, name: str, calls: int | None) -> None:
+        self.parser, self._calls = BenchParser(name), {"calls": calls} if calls else {}
+
+    def feed(self, lines: bytes) -> None:
+        for line in lines.splitlines():
+            self.parser.feed(line.decode(errors="replace"))
+        if self._log:
+            self._log.write(lines)
+        self._unseen |= bool(lines)
+        if self._watch and self._unseen and (began := time.monotonic()) >= self._due:
+            if len(table := stack([*self._tables, self.parser.table().assign(**self._calls)])):
+                self._watch(table)
+                self._due = began + max(1, 10 * (time.monotonic() - began))
+            self._unseen = False
+
+    def end(self) -> bool:
+        """Close the command's rows, and say whether it measured anything."""
+        self.parser.finish()
+        self._tables.append(self.parser.table().assign(**self._calls))
+        self.reports.append(self.parser.report)
+        return bool(len(self._tables[-1]) or self.parser.report.overhead)
+
+    def table(self, script: Report) -> pd.DataFrame:
+        return attach(stack(self._tables), [script, *self.reports])
+
+
+class _Process:
+    """One command in a process group of its own. It needs no event loop, so it also runs inside a notebook's."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        import tty
+
+        # A program holds back output that goes to a pipe, which would look idle and be lost when it is ended.
+        self._output, terminal = os.openpty()
+        try:
+            tty.setraw(terminal)
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": terminal, "stderr": subprocess.PIPE}
+            self._child = subprocess.Popen(argv, env=env, start_new_session=True, **streams)
+        except (OSError, ValueError, TypeError) as error:
+            os.close(self._output)
+            raise UnsupportedError(f"Cannot start {argv[0]}: {error}.") from None
+        finally:
+            os.close(terminal)
+        self._stderr, self._ended = b"", ""
+        self.last = False  # whether no command may follow
+
+    def follow(self, echo: str, rows: _Rows, idle: float, deadline: float) -> None:
+        """Feed whole lines to `rows`. The parser learns from the command's `echo` how solutions were chosen."""
+        rest = bytearray()
+        try:
+            for data in self._chunks(f"{echo}\n".encode(errors="replace"), idle, deadline):
+                rest += data
+                end = rest.rfind(b"\n", len(rest) - len(data)) + 1
+                lines, rest[:end] = bytes(rest[:end]), b""
+                rows.feed(lines)
+                if len(rest) > MAX_BYTES:
+                    self._ended = f"was ended for a line longer than {MAX_BYTES >> 20} MiB"
+                    break
+        except KeyboardInterrupt:
+            self._ended, self.last = "was interrupted", True
+        except OSError as error:
+            self._ended, self.last = f"was ended because its output could not be kept: {error}", True
+        if rest and (self._ended or self._child.returncode):  # its last number may have lost digits
+            rows.parser.report.leave_out(None, "the output ends in the middle of a line", rest.decode(errors="replace"))
+        elif rest:
+            rows.feed(bytes(rest) + b"\n")
+
+    def _chunks(self, first: bytes, idle: float, deadline: float) -> Iterator[bytes]:
+        """Standard output as it arrives, and empty chunks while none does."""
+        yield first
+        heard, over = time.monotonic(), False
+        with selectors.DefaultSelector() as selector:
+            for stream in (self._output, self._child.stderr):
+                selector.register(stream, selectors.EVENT_READ)  # type: ignore[arg-type]
+            while (ready := selector.select(0.05)) or not over:
+                for key, _ in ready:
+                    data = b""
+                    with suppress(OSError):  # a terminal whose writers have gone gives an error, not an end
+                        data = os.read(key.fd, 1 << 16)
+                    if not data:
+                        selector.unregister(key.fd)
+                    elif key.fd == self._output:
+                        yield data
+                    else:
+                        self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
+                    heard = time.monotonic()
+                yield b""
+                if over and time.monotonic() > deadline + 5:  # something outside the group is still writing
+                    return
+                if not over and (over := self._is_over(heard, idle, deadline)):
+                    self._kill()
+                    deadline = time.monotonic()
+
+    def _is_over(self, heard: float, idle: float, deadline: float) -> bool:
+        self.last = time.monotonic() > deadline
+        if self._child.poll() is not None:
+            return True
+        if self.last:
+            self._ended = "was ended at the total time limit"
+        elif time.monotonic() > heard + idle:
+            self._ended = f"was ended after {idle:g} s without output"
+        return bool(self._ended)
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._child.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):  # a process inside a hung driver cannot die
+            self._child.wait(5)
+
+    def close(self) -> None:
+        if self._child.returncode is None:
+            self._kill()
+        os.close(self._output)
+        self._child.stderr.close()  # type: ignore[union-attr]
+
+    def failure(self, *, found: bool) -> str:
+        """What went wrong, with the end of stderr. Empty if nothing did."""
+        code = self._child.returncode or 0
+        died = f"died of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        if not (what := self._ended or (died if code else "" if found else "printed no results")):
+            return ""
+        stderr = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", self._stderr.decode(errors="replace"))
+        return "\n    ".join([f"{what}.{' Its stderr:' * bool(stderr.strip())}", *stderr.strip().splitlines()])
