@@ -7,7 +7,7 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -105,6 +105,24 @@ def read_text(source: Any, *, limit: int) -> str:
     return text
 
 
+def replace_files(contents: Mapping[Path, bytes]) -> None:
+    """Write all the files aside, and then move them into place. It raises OSError.
+
+    A full disk therefore loses nothing, and a running program keeps the library that it has loaded.
+    """
+    drafts = {path: path.with_name(f".{uuid.uuid4().hex}.part") for path in contents}
+    try:
+        for path, draft in drafts.items():
+            draft.write_bytes(contents[path])
+            if path.exists():  # a private file stays private
+                shutil.copymode(path, draft)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
 def write_text(path: PathLike, text: str, *, overwrite: bool = False) -> None:
     """Write UTF-8 beside `path`, compressed if that ends in .gz, and then move it into place."""
     path = path_of(path)
@@ -114,15 +132,8 @@ def write_text(path: PathLike, text: str, *, overwrite: bool = False) -> None:
     try:
         if path.exists() and not path.is_file():  # a pipe or a terminal must not be replaced
             path.write_bytes(data)
-            return
-        draft = path.resolve().with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            draft.write_bytes(data)
-            if path.exists():  # a private file stays private
-                shutil.copymode(path, draft)
-            draft.replace(path.resolve())
-        finally:
-            draft.unlink(missing_ok=True)
+        else:
+            replace_files({path.resolve(): data})
     except OSError as error:
         raise FormatError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -132,6 +143,32 @@ def deliver(text: str, path: PathLike | None, overwrite: bool) -> str:
     if path is not None:
         write_text(path, text, overwrite=overwrite)
     return text
+
+
+def require_room(folder: PathLike, names: Iterable[str], *, overwrite: bool) -> Path:
+    """The folder, if all these files may be written in it."""
+    folder = path_of(folder)
+    for path in (folder / name for name in names):
+        if blocker := next((p for p in path.parents if os.path.lexists(p) and not os.path.isdir(p)), None):
+            raise FormatError(f"Cannot write into {folder}: {blocker} is not a folder.")
+        if os.path.isdir(path):
+            raise FormatError(f"{path} is a folder, where a file belongs. Choose another folder to write into.")
+        if os.path.lexists(path) and not overwrite:
+            raise FormatError(f"{path} exists already. Choose another folder, or add --overwrite (overwrite=True).")
+    return folder
+
+
+def write_folder(folder: PathLike, files: Mapping[str, bytes], *, overwrite: bool) -> list[Path]:
+    """Write files that belong together, given by their names within the folder, and return their paths."""
+    folder = require_room(folder, files, overwrite=overwrite)
+    contents = {folder / name: content for name, content in files.items()}
+    try:
+        for parent in (folder, *(path.parent for path in contents)):
+            parent.mkdir(parents=True, exist_ok=True)
+        replace_files(contents)
+    except OSError as error:
+        raise FormatError(f"Cannot write into {folder}: {error.strerror or error}.") from None
+    return list(contents)
 
 
 def _encoding(head: bytes, name: str) -> str:

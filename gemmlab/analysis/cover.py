@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import IDENTITY, Floats, Ints, Scores, noted, places, score, whole
 from gemmlab.errors import InputError
+from gemmlab.text import counted
 
 _TIE = 1e-12
 _PROOF_CELLS = 150_000_000  # work allowed for proving a choice best; a count, so that results never depend on a clock
@@ -58,8 +58,8 @@ def cover_of(scores: Scores, count: int, calls: pd.DataFrame | None = None) -> t
 
     unserved, unsolved = int((served < 0).sum()), len(scores.problems) - len(solved)
     notes = [
-        f"No chosen kernel has a valid timing on {plural(unserved, 'problem')}." * (unserved > 0),
-        f"Left out because nothing solved them: {plural(unsolved, 'problem')}." * (unsolved > 0),
+        f"No chosen kernel has a valid timing on {counted(unserved, 'problem')}." * (unserved > 0),
+        f"Left out because nothing solved them: {counted(unsolved, 'problem')}." * (unsolved > 0),
     ]
     regret = float(np.average(result["regret"], weights=weights[solved]))
     names = list(result["solution"].value_counts().index)

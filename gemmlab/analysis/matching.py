@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.naming import listed, shown
 from gemmlab.analysis.scores import SIZES, Floats, Scores, checked, codes, floats, has_status, score
 from gemmlab.errors import InputError
+from gemmlab.text import listed, shown
 
 
 def match(left: pd.DataFrame, right: pd.DataFrame, ignore: Collection[str] = ()) -> tuple[pd.DataFrame, list[str]]:

@@ -11,6 +11,7 @@ from gemmlab.analysis.scores import SIZES, Flags
 from gemmlab.errors import InputError
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import COMPUTE_TYPE, COMPUTE_UNITS, problem_key
+from gemmlab.text import listed, shown
 
 
 def select(problems: pd.DataFrame, wanted: Problem | str) -> Flags:
@@ -59,20 +60,6 @@ def _label(record: Mapping[str, Any], names: Sequence[str]) -> str:
     words += [known[name] if name in bare else f"{name}={known[name]}" for name in names if name in known]
     usual = ("batch=1", "beta=0", f"out_dtype={known.get('dtype')}")
     return " ".join(word for word in words if word not in usual) or known.get("problem_detail", "no sizes")
-
-
-def shown(value: Any) -> str:
-    """A cell as text. An empty cell elsewhere in its column turns a whole number into a float."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def listed(words: Sequence[str], total: int | None = None) -> str:
-    more = (len(words) if total is None else total) - len(words[:4])
-    return (", ".join(words[:4]) or "none") + f" and {more} more" * (more > 0)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def basis_of(table: pd.DataFrame) -> str:

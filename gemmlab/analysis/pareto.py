@@ -5,11 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.naming import labels, listed, plural, select
+from gemmlab.analysis.naming import labels, select
 from gemmlab.analysis.scores import Flags, Floats, Ints, Scores, noted, places, score, sorted_within, warn
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS
+from gemmlab.text import counted, listed
 
 OTHER = "other_gflops"
 
@@ -47,7 +48,7 @@ def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd
         result["rank"] = _ranks(scores)[entries[kept]]
     result["on_front"] = on_front[kept]
     unpriced = len(price) - len(entries)
-    notes = [f"Left out for lack of {name}: {plural(unpriced, 'result')}."] * (unpriced > 0)
+    notes = [f"Left out for lack of {name}: {counted(unpriced, 'result')}."] * (unpriced > 0)
     return noted(result, notes, cost=name)
 
 

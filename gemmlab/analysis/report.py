@@ -8,11 +8,12 @@ import pandas as pd
 
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.naming import labels, listed, plural
+from gemmlab.analysis.naming import labels
 from gemmlab.analysis.pareto import by_price, default_cost
 from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score, whole
 from gemmlab.analysis.winners import winners_of
 from gemmlab.gemm.table import DERIVED_COLUMNS, impossible_rows
+from gemmlab.text import counted, listed
 
 
 def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
@@ -25,8 +26,8 @@ def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
 
 def _results(scores: Scores, rows: int) -> list[str]:
     table, best = scores.table, winners_of(scores)
-    counts = [plural(len(table), "row"), plural(len(scores.problems), "problem")]
-    counts += [plural(solutions, "solution")] if (solutions := table.get("solution", pd.Series()).nunique()) else []
+    counts = [counted(len(table), "row"), counted(len(scores.problems), "problem")]
+    counts += [counted(solutions, "solution")] if (solutions := table.get("solution", pd.Series()).nunique()) else []
     lines = [", ".join(counts)]
     for name in ("status", "device", "dtype", "basis"):
         if name in table and len(tally := table[name].value_counts().loc[lambda count: count > 0]):
@@ -36,14 +37,14 @@ def _results(scores: Scores, rows: int) -> list[str]:
             ]
             lines.append(f"{name + ':':8}{', '.join(words) if name == 'status' else listed(words)}")
     if spoilt := int((has_status(table, "ok") & _condemned(scores)).sum()):
-        lines.append(f"note:   {plural(spoilt, 'ok row')} left out, of solutions that were also wrong on that problem")
+        lines.append(f"note:   {counted(spoilt, 'ok row')} left out, of solutions that were also wrong on that problem")
     if impossible := int(impossible_rows(table).sum()):
-        lines.append(f"note:   {plural(impossible, 'ok row')} left out, with a rate above the device's peak")
+        lines.append(f"note:   {counted(impossible, 'ok row')} left out, with a rate above the device's peak")
     if best.empty:
         return [*lines, "", "No row has a valid timing.", *_untimed(scores, rows)]
 
     if (gain := best.attrs["gain"]) is not None:
-        improved = f"{int((best['gain'] > 1).sum()):,} of {plural(int(best['gain'].notna().sum()), 'problem')}"
+        improved = f"{int((best['gain'] > 1).sum()):,} of {counted(int(best['gain'].notna().sum()), 'problem')}"
         lines.append(f"gain:   {gain:.3f}× over the first choice ({_mean(best)}); faster on {improved}")
     order = next(name for name in ("calls", "gflops", "us") if name in best and best[name].notna().any())
     if (cost := default_cost(scores)) and cost in DERIVED_COLUMNS:
@@ -60,7 +61,7 @@ def _results(scores: Scores, rows: int) -> list[str]:
     }
     lines += ["", *_grid(top, columns, scores.problems, len(best))]
     if unsolved := len(scores.problems) - len(best):
-        lines += ["", f"Without a valid timing: {plural(unsolved, 'problem')}."]
+        lines += ["", f"Without a valid timing: {counted(unsolved, 'problem')}."]
     return lines
 
 
@@ -87,7 +88,7 @@ def _untimed(scores: Scores, rows: int) -> list[str]:
 
 def _comparison(result: pd.DataFrame, rows: int) -> list[str]:
     tally = result["verdict"].value_counts()
-    lines = [f"{plural(len(result), 'row')}: {', '.join(f'{tally[v]:,} {v}' for v in VERDICTS if v in tally)}"]
+    lines = [f"{counted(len(result), 'row')}: {', '.join(f'{tally[v]:,} {v}' for v in VERDICTS if v in tally)}"]
     if (speedup := result.attrs.get("speedup")) is not None:
         lines.append(f"speedup: {speedup:.3f}× ({_mean(result)})")
     changed = result[~result["verdict"].isin(["same", "untimed"])]

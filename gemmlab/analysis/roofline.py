@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.naming import listed, plural
 from gemmlab.analysis.scores import SIZES, noted, score
 from gemmlab.errors import InputError
 from gemmlab.formats.dtypes import bytes_of
 from gemmlab.gemm.device import Device, recognise
 from gemmlab.gemm.table import COMPUTE_UNITS
+from gemmlab.text import counted, listed
 
 _COLUMNS = ["intensity", "peak_gflops", "bandwidth_gbs"]
 
@@ -47,8 +47,8 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
 
     left_out, roofless = len(scores.problems) - len(result), int(roof.isna().sum())
     notes = [
-        f"Left out for lack of a valid timing, sizes or a type: {plural(left_out, 'problem')}." * (left_out > 0),
-        f"No roof is known for {plural(roofless, 'problem')}: pass device= with a peak for the type and a bandwidth."
+        f"Left out for lack of a valid timing, sizes or a type: {counted(left_out, 'problem')}." * (left_out > 0),
+        f"No roof is known for {counted(roofless, 'problem')}: pass device= with a peak for the type and a bandwidth."
         * (roofless > 0),
         "A rate lies above its roof: the data stayed in cache, or this is not the device's spec."
         * bool((result["efficiency"] > 1).any()),

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import Floats, Scores, any_in, flags, noted, score
 from gemmlab.gemm.table import FIRST_CHOICE
+from gemmlab.text import counted
 
 
 def winners(table: pd.DataFrame, *, calls: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -40,8 +40,8 @@ def winners_of(scores: Scores, log: pd.DataFrame | None = None) -> pd.DataFrame:
     weights = None if calls is None else calls[solved] * scores.seconds(best)
     unsolved = len(scores.problems) - len(solved)
     notes = [
-        f"Left out for lack of a valid timing: {plural(unsolved, 'problem')}." * (unsolved > 0),
-        f"The first choice has no valid timing on {plural(spoilt, 'problem')}." * (spoilt > 0),
+        f"Left out for lack of a valid timing: {counted(unsolved, 'problem')}." * (unsolved > 0),
+        f"The first choice has no valid timing on {counted(spoilt, 'problem')}." * (spoilt > 0),
         "The table does not say which solution is the library's first choice." * (not marked.any()),
         "No other solution has a valid timing beside the first choice, so there is no gain to give." * unopposed,
     ]

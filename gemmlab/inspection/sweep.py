@@ -29,6 +29,7 @@ from gemmlab.gemm.table import (
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
 from gemmlab.targets.external.replay import cell_value
+from gemmlab.text import shown
 
 RANK = "rank"  # stands in for a cost where a table has none
 _FASTEST = 500
@@ -86,7 +87,7 @@ class Sweep:
         given, indexes = (scores.column(name, first) for name in ("solution", SOLUTION_INDEX))
         shared, names = given.duplicated(keep=False), []
         for name, index, row, clash in zip(given, indexes, scores.row[first], shared, strict=True):
-            number = f"row {row}" if pd.isna(index) else f"index {naming.shown(index)}"
+            number = f"row {row}" if pd.isna(index) else f"index {shown(index)}"
             names.append(number if pd.isna(name) else f"{name} ({number})" if clash else str(name))
         return np.array(names, dtype=object)[inverse]
 

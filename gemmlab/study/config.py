@@ -11,9 +11,9 @@ from gemmlab.formats.tensile.names import PARAMETERS
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace, genes, key
-from gemmlab.study.messages import counted
 from gemmlab.targets.base import Target
 from gemmlab.targets.codegen import CodegenTarget
+from gemmlab.text import counted
 
 # Tensile has these too, but its solution names do not abbreviate them.
 _TENSILE = (*PARAMETERS, "MatrixInstruction", "MacroTile", "TileProcessingStrategy", "WorkAssignment")

@@ -12,6 +12,7 @@ from gemmlab.gemm.table import FAULTS
 from gemmlab.study import ranking
 from gemmlab.study.evaluator import Limits
 from gemmlab.study.history import Record, Row
+from gemmlab.text import counted
 
 # The machine counts as busy beyond either of these.
 STALLED_SHARE = 0.1  # of the time, for which other programs had the cores
@@ -124,7 +125,3 @@ def edits(names: Sequence[str]) -> str | None:
         "it is not run, confirmed or put in a library until you have read it with study.source(name) and agreed with "
         "trust_edits=True (--trust-edits) or study.trust_edits()."
     )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

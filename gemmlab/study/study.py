@@ -34,6 +34,7 @@ from gemmlab.study.winners import library_of
 from gemmlab.targets.base import Job, Target
 from gemmlab.targets.executors import executor_for
 from gemmlab.targets.timing import MOST_DRIFT
+from gemmlab.text import counted
 
 DEFAULT_SECONDS = 8.5  # for each problem; with imports and start-up, a default run ends within 10
 PathLike = str | os.PathLike[str]
@@ -477,11 +478,11 @@ class Study:
         with messages.progress_bar(lambda: self._record, limits, show) as bar, self._measuring(limits, bar) as limits:
             self._runner.run(limits)
         if asked is not None and self.stopped == "seconds":
-            count = messages.counted(self.measured, "candidate")
+            count = counted(self.measured, "candidate")
             messages.warn(f"The search is partial: it reached its time limit of {asked:g} s with {count}.")
         rows = self._record.active_rows()
         if lost := {row.task for row in rows} - {row.task for row in ranking.winners(rows)}:
-            others = f" ({messages.counted(len(lost) - 1, 'other problem')} too)" if len(lost) > 1 else ""
+            others = f" ({counted(len(lost) - 1, 'other problem')} too)" if len(lost) > 1 else ""
             messages.warn(messages.why_no_winner(self._record, min(lost)) + others)
         return self
 

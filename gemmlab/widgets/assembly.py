@@ -8,7 +8,6 @@ import pandas as pd
 import traitlets
 
 from gemmlab.analysis.figures import canvas
-from gemmlab.analysis.naming import plural
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
 from gemmlab.inspection import gauges, timeline
 from gemmlab.inspection.diff import Comparison
@@ -17,6 +16,7 @@ from gemmlab.inspection.selection import Choice
 from gemmlab.inspection.specimens import Shelf, Specimen
 from gemmlab.inspection.timeline import Timeline
 from gemmlab.targets.kernel import WITHHELD, Kernel
+from gemmlab.text import counted
 from gemmlab.widgets import pictures
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.lanes import LaneChart, lanes_legend
@@ -313,7 +313,7 @@ class AssemblyInspector(LinkedView):
             return None
         if not (loop := self._specimen.reading.main_loop()):
             return note("This kernel has no main loop.")
-        title = h("span.cut", h("b", plural(len(loop), "instruction")), h("span.note", " in a trip of the main loop"))
+        title = h("span.cut", h("b", counted(len(loop), "instruction")), h("span.note", " in a trip of the main loop"))
         downloads = h("span.end", figure_button("main-loop"), table_button("the instruction mix", "_download_mix"))
         mix = self._specimen.reading.mix().items()
         bars = (meter(kind, count / len(loop), f"{count:,}", "inline", minor=kind != "multiply") for kind, count in mix)
@@ -370,7 +370,7 @@ class AssemblyInspector(LinkedView):
     def _caption(self, specimen: Specimen) -> tuple[str, str]:
         """How busy the processors are, and what the axis shows."""
         writer, shown = self.selection.writer(), self._shown_trace or specimen.planned
-        processors = plural(shown.processors, gauges.processors(specimen.kernel.plan)[1])
+        processors = counted(shown.processors, gauges.processors(specimen.kernel.plan)[1])
         share = f"{shown.busy:.1%}" if shown.busy < 0.1 else f"{shown.busy:.0%}"
         busy = f"{processors} {'multiplies' if shown.processors == 1 else 'multiply'} {share} of the time"
         if not self._shown_trace:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gemmlab.analysis.figures.rankings import plot_compare, plot_winners
-from gemmlab.analysis.naming import listed, plural
 from gemmlab.analysis.scores import checked
 from gemmlab.analysis.winners import winners_of
 from gemmlab.errors import InputError
@@ -20,6 +19,7 @@ from gemmlab.gemm.table import DERIVED_COLUMNS, SOURCE_FILE, reading_columns
 from gemmlab.inspection.benchmarks import Benchmarks
 from gemmlab.inspection.sweep import Sweep
 from gemmlab.inspection.worker import Worker
+from gemmlab.text import counted, listed
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.markup import (
     Markup,
@@ -302,20 +302,20 @@ class _Files(View):
             return
         rows = self.sweep.table
         yield h("b", _title(table, "A table")), " "
-        counts = [plural(len(rows), "row"), plural(len(self.sweep.labels), "problem")]
+        counts = [counted(len(rows), "row"), counted(len(self.sweep.labels), "problem")]
         if len(rows) < len(table):
-            counts[0] = f"{len(rows):,} of {plural(len(table), 'row')}"
+            counts[0] = f"{len(rows):,} of {counted(len(table), 'row')}"
         if "solution" in rows and (solutions := rows["solution"].nunique()):
-            counts.append(plural(solutions, "solution"))
+            counts.append(counted(solutions, "solution"))
         if "status" in rows:
             counts += [
                 f"{count:,} {status}" for status, count in rows["status"].value_counts().items() if status != "ok"
             ]
         yield h("span.note", ", ".join(counts))
         if unused := _facts(table)["unused_count"]:
-            yield " ", h("a.failed", f"Could not use {plural(unused, 'line')}", do=("_show_file",))
+            yield " ", h("a.failed", f"Could not use {counted(unused, 'line')}", do=("_show_file",))
         elif warned := _facts(table)["warnings"]:
-            yield " ", h("a.failed", plural(len(warned), "warning"), do=("_show_file",))
+            yield " ", h("a.failed", counted(len(warned), "warning"), do=("_show_file",))
 
     @action
     def _show_file(self) -> None:
@@ -372,7 +372,7 @@ class _Files(View):
         yield h("table.about", (h("tr", h("th", heading), h("td", text)) for heading, text in cells.items()))
         if facts["unused_count"]:
             download = h("span.end", table_button("the unused lines", "_download", "unused-lines"))
-            yield h("div.bar", h("h4", f"Could not use {plural(facts['unused_count'], 'line')}"), download)
+            yield h("div.bar", h("h4", f"Could not use {counted(facts['unused_count'], 'line')}"), download)
             yield h("pre", "\n".join(map(str, facts["unused"][:MOST_LISTED])))
 
 

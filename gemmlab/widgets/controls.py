@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import whole
 from gemmlab.errors import InputError, StudyError
 from gemmlab.inspection.selection import Selection
 from gemmlab.inspection.worker import Progress
+from gemmlab.text import counted
 from gemmlab.widgets.answers import Download, Question
 from gemmlab.widgets.markup import Markup, button, field, form, h, progress_bar, slot, table_button
 from gemmlab.widgets.view import LinkedView, action, explained, pane
@@ -146,7 +146,7 @@ class Controls(LinkedView):
             state = "stopping…" if self._stopping else f"{worker.doing}…"
         else:
             state = "running in a cell…" if standing.running else _ENDS.get(standing.stopped or "", "ready")
-        text = f"{plural(study.measured, 'candidate')}, {plural(study.generations, 'generation')}; {state}"
+        text = f"{counted(study.measured, 'candidate')}, {counted(study.generations, 'generation')}; {state}"
         bar = progress_bar(worker.share) if worker.doing or standing.running else None
         return bar, h("span.note.cut", text, role="status", tip=text)
 

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.image import imsave
 
-from gemmlab.analysis.naming import plural
 from gemmlab.inspection.sweep import Regrets
+from gemmlab.text import counted
 from gemmlab.widgets.markup import Markup, button, clipped, h, legend
 
 WORST_REGRET = 0.25  # where the map's colours end
@@ -37,7 +37,7 @@ def kernel_list(regrets: Regrets, labels: Sequence[str], selected: str | None) -
             chips.append(h("span.note", f"and {len(sizes) - MOST_SIZES:,} more in the CSV"))
         yield h(
             "li",
-            h("div", h("b.number", column + 1), h("b", plural(len(sizes), "size")), h("span.note", f", {worst}")),
+            h("div", h("b.number", column + 1), h("b", counted(len(sizes), "size")), h("span.note", f", {worst}")),
             h("code", shown, do=("_select_cell", int(sizes[0]), column), tip=name),
             h("div.sizes", chips),
             aria_current=name == selected and "true",

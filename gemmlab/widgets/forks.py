@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gemmlab.analysis.naming import plural
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.tensile.space import space_to_yaml
 from gemmlab.gemm.problem import Problem
@@ -13,6 +12,7 @@ from gemmlab.inspection import editing
 from gemmlab.inspection.gauges import Gauge, gauges
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Census, SearchSpace
+from gemmlab.text import counted
 from gemmlab.widgets import pictures
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.markup import (
@@ -259,7 +259,7 @@ class ForkEditor(Trials):
               h("td", census.examples[rule]))
             for rule, count in census.rejected.items()
         ]  # fmt: skip
-        title = h("summary", "Rejected", h("span.note", f" by {plural(len(rows), 'rule')}"))
+        title = h("summary", "Rejected", h("span.note", f" by {counted(len(rows), 'rule')}"))
         table = h("div.scroll", h("table", rows)), table_button("the rejections", "_download_rules")
         return rows and h("details", title, table)
 

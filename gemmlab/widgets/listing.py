@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gemmlab.analysis.naming import plural
 from gemmlab.errors import InputError, unknown
 from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.opcodes import explain
 from gemmlab.inspection.reading import Reading, Row
 from gemmlab.inspection.registers import NAME
 from gemmlab.inspection.timeline import Visit
+from gemmlab.text import counted
 
 CONTEXT = 3  # rows kept in sight above a match
 # Each kind of query: how it is captioned, and what answers it.
@@ -66,7 +66,7 @@ class Cursor:
                 self._go(next((row for row in self.stops if row >= self.at), self.marked[0]))
             return
         self._mark("", [])
-        self.summary = plural(len(self.rows), "line") if self.rows else ""
+        self.summary = counted(len(self.rows), "line") if self.rows else ""
         if self.signs:
             self.stops = _firsts([number for number, sign in enumerate(self.signs) if sign != " "])
             counts = f"{self.signs.count('+'):,} added, {self.signs.count('-'):,} removed"
@@ -76,7 +76,7 @@ class Cursor:
         self.marked, self.current, self.item = rows, list[int](), -1
         self.stops = _firsts(rows)
         self.visited: Visit | None = None
-        self.summary = f"{what}: {plural(len(rows), 'line')}"
+        self.summary = f"{what}: {counted(len(rows), 'line')}"
 
     def visit(self, visit: Visit, item: int) -> None:
         rows = [row for section in visit.sections for row in range(section, self.ends[section])]

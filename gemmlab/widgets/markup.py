@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
-from gemmlab.analysis.naming import shown
+from gemmlab.text import shown
 
 
 class Markup(str):

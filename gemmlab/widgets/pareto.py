@@ -9,7 +9,6 @@ import pandas as pd
 
 from gemmlab.analysis.figures.fronts import plot_pareto
 from gemmlab.analysis.figures.rankings import plot_cover
-from gemmlab.analysis.naming import plural
 from gemmlab.analysis.scores import whole
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.sheet import each
@@ -18,6 +17,7 @@ from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS
 from gemmlab.inspection.costs import cost_caption, cost_text, is_bytes
 from gemmlab.inspection.selection import Level
 from gemmlab.inspection.sweep import RANK, Regrets
+from gemmlab.text import counted
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.charts import speed
 from gemmlab.widgets.covers import kernel_list, regret_legend, regret_map
@@ -266,7 +266,7 @@ class ParetoExplorer(LinkedView):
         sweep, number = self.selection.sweep, self.selection.number
         winner = self._winner(number)
         if impossible := sweep.impossible(number):
-            yield f"Left out for being above the device's peak: {plural(impossible, 'stored rate')}."
+            yield f"Left out for being above the device's peak: {counted(impossible, 'stored rate')}."
         if chart is None:
             return
         if winner is not None and sweep.scores.speed[winner] < chart.front.y.max():
@@ -282,7 +282,7 @@ class ParetoExplorer(LinkedView):
         if chart.fanned:
             yield "Points of one cost are fanned out."
         if missing := len(entries) - len(chart.front.x):
-            yield f"Left out for lack of a value on this axis: {plural(missing, 'solution')}."
+            yield f"Left out for lack of a value on this axis: {counted(missing, 'solution')}."
         for caption, gflops in chart.far_levels:
             yield f"Far above the chart: {caption}, {speed(gflops)}."
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from gemmlab.analysis.figures import canvas
-from gemmlab.analysis.naming import plural
 from gemmlab.inspection import genealogy
 from gemmlab.inspection.selection import Selection
 from gemmlab.inspection.timeline import Timeline
 from gemmlab.search.space import Census
+from gemmlab.text import counted
 from gemmlab.widgets.lanes import COLOURS
 from gemmlab.widgets.markup import value_text
 from gemmlab.widgets.selected import verdict
@@ -44,7 +44,7 @@ def progress(curves: pd.DataFrame, title: str) -> "Figure":
 def lab(selection: Selection, against: str | int, listing: str) -> "Figure":
     """The Lab as it stands: the search on the left, and the selected kernel on the right."""
     study, (words, detail) = selection.require_study(), verdict(selection)
-    counts = f"{plural(study.measured, 'candidate')}, {plural(study.generations, 'generation')}"
+    counts = f"{counted(study.measured, 'candidate')}, {counted(study.generations, 'generation')}"
     figure = canvas.new_figure(10, 6, f"{selection.label}: {counts}")
     figure.set_layout_engine(None)  # an engine would draw everything twice
     saved = f"saved in {study.path.name}" if study.path and study.saved else "not saved"

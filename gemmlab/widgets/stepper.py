@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gemmlab.analysis.naming import plural
 from gemmlab.inspection import genealogy
 from gemmlab.inspection.selection import Level
 from gemmlab.inspection.worker import Progress
 from gemmlab.search.operators import OPERATORS
 from gemmlab.search.space import Candidate
+from gemmlab.text import counted
 from gemmlab.widgets import pictures
 from gemmlab.widgets.answers import Download, Question
 from gemmlab.widgets.controls import Controls
@@ -178,7 +178,7 @@ class GenerationStepper(Controls, Trials):
             return None
         generations = self._family.generations
         slider = field("Generation", "show_generation", type="range", min=0, max=len(generations) - 1, value=number)
-        count = h("span.note.cut", f"{plural(len(generations[number]), 'candidate')}", tip="Fittest first")
+        count = h("span.note.cut", f"{counted(len(generations[number]), 'candidate')}", tip="Fittest first")
         download = table_button("the generation", "_download_population")
         return h("h4", f"Generation {number}"), slider, count, h("span.end", download)
 

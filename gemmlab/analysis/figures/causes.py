@@ -9,8 +9,8 @@ import pandas as pd
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.figures.canvas import plain
-from gemmlab.analysis.naming import listed, shown
 from gemmlab.analysis.scores import PLACE, codes, floats
+from gemmlab.text import listed, shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,8 +11,9 @@ import pandas as pd
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.figures.canvas import plain
-from gemmlab.analysis.naming import distinctive, labels, plural
+from gemmlab.analysis.naming import distinctive, labels
 from gemmlab.analysis.scores import Floats, floats
+from gemmlab.text import counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,12 +53,12 @@ def plot_cover(cover: pd.DataFrame) -> Figure:
     mean = 100 * cover.attrs.get("regret", regret.mean() / 100)
     weighted = " by total time" * cover.attrs.get("weighted", False)
     note = f"Mean regret {mean:.1f}%{weighted}, worst {regret.max(initial=0):.1f}%. {cover.attrs.get('note', '')}"
-    title = canvas.titled(f"{plural(len(served), 'kernel')} for {plural(len(cover), 'problem')}", cover)
+    title = canvas.titled(f"{counted(len(served), 'kernel')} for {counted(len(cover), 'problem')}", cover)
     rows = _Rows(cover, title, note, "regret: % of the best speed that is lost", width=10)
     rows.span(np.zeros(len(regret)), regret)
     named = served.index[:_NAMED_KERNELS]
     for number, (kernel, name) in enumerate(zip(named, distinctive([str(kernel) for kernel in named]), strict=True)):
-        label = f" {plain(name, 44)}\n {plural(served[kernel], 'problem')}"
+        label = f" {plain(name, 44)}\n {counted(served[kernel], 'problem')}"
         rows.mark(regret, cover["solution"].isin([kernel]), label, *canvas.style(number))
     rows.mark(regret, ~cover["solution"].isin(named) & (regret < 100), "other kernels", canvas.GREY, "o")
     rows.mark(regret, regret == 100, "not served", canvas.INK, "x")
@@ -104,7 +105,7 @@ class _Rows:
         if self.named:
             canvas.name_rows(self.axes, labels(result))
         else:
-            self.axes.set_xlabel(f"{plural(len(result), 'problem')}, sorted")
+            self.axes.set_xlabel(f"{counted(len(result), 'problem')}, sorted")
 
     def mark(self, values: Floats, which: pd.Series | np.ndarray, label: str, colour: str, marker: str) -> None:
         if (which := np.asarray(which, dtype=bool)).any():
