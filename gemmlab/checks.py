@@ -62,8 +62,11 @@ def whole(least: int) -> Check:
 
 def number(least: float = -math.inf, most: float = math.inf, *, above: bool = False) -> Check:
     """A finite number in a range, from which `above` excludes `least`."""
-    limits = [f" {'above' if above else 'at least'} {least:g}"] * (least > -math.inf)
-    limits += [f" at most {most:g}"] * (most < math.inf)
+    limits = []
+    if least > -math.inf:
+        limits.append(f" {'above' if above else 'at least'} {least:g}")
+    if most < math.inf:
+        limits.append(f" at most {most:g}")
 
     def check(name: str, value: Any) -> float:
         if isinstance(value, str | numbers.Real) and not isinstance(value, bool):  # YAML reads 8e-4 as text

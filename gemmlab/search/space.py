@@ -12,6 +12,7 @@ from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, unknown
 from gemmlab.gemm.table import RESERVED_COLUMNS
 from gemmlab.search.genes import Candidate, Genes, Genome, freeze, key, plain
+from gemmlab.text import counted
 
 MAX_VALUES = 100_000  # in one list or group
 EXHAUST_BELOW = 250_000  # combinations; sampling walks a smaller space to its end before it gives up
@@ -34,7 +35,7 @@ class Census:
     def __str__(self) -> str:
         rough = round(self.valid, 2 - len(str(self.valid)))  # a sample gives two figures at best
         valid = f"{self.valid:,} valid" if self.exact else f"about {rough:,} valid (estimated)"
-        return f"{self.size:,} combination{'s' * (self.size != 1)}, {valid}"
+        return f"{counted(self.size, 'combination')}, {valid}"
 
 
 class SearchSpace:

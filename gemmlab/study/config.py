@@ -41,7 +41,7 @@ def accepted(title: str, problems: Iterable[Problem], target: Target) -> Block:
         except (UnsupportedError, InputError) as error:
             causes.setdefault(str(error).replace(str(problem), ""), []).append(str(error))
     for first, *others in causes.values():
-        block.refusals.append(first + f" Likewise {counted(len(others), 'more size')}." * bool(others))
+        block.refusals.append(f"{first} Likewise {counted(len(others), 'more size')}." if others else first)
     return block
 
 

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from gemmlab.study.history import Row
 
 FINALISTS = 5
+DISTURBED_MARGIN = 1.1  # the estimate behind a disturbed timing is rough, so it must lead a clean one by this much
 
 
 def by_task(rows: Sequence[Row]) -> dict[int, list[Row]]:
@@ -19,7 +20,11 @@ def standings(rows: Sequence[Row]) -> list[Row]:
     """Of one task's rows, the latest of each entry that never failed, fastest first."""
     failed = {row.entry for row in rows if row.status != "ok"}
     latest = {row.entry: row for row in rows if row.entry not in failed}
-    return sorted(latest.values(), key=lambda row: (row.rank_us, -(row.gflops or 0), row.entry))
+    return sorted(latest.values(), key=lambda row: (_cautious_us(row), -(row.gflops or 0), row.entry))
+
+
+def _cautious_us(row: Row) -> float:
+    return row.rank_us * DISTURBED_MARGIN if row.disturbed else row.rank_us
 
 
 def winner(rows: Sequence[Row]) -> Row | None:

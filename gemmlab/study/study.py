@@ -215,6 +215,11 @@ class Study:
         """Add a candidate of the space to the generation that is measured next."""
         self._runner.inject(as_candidate(candidate))
 
+    @property
+    def injected(self) -> list[Candidate]:
+        """The candidates that wait for a generation which is still to be proposed."""
+        return plain(self._record.state.injected, "candidate")
+
     def configure(self, **settings: Any) -> None:
         """Change the backend's settings, from its next proposal on."""
         self._runner.configure(resolve(settings, self._record.spec))

@@ -56,6 +56,12 @@ def test_rows_are_ranked_by_the_estimate_and_keep_the_clocks_time(writer):
     assert best[list(BEST)].iloc[0].to_dict() == BEST and best["gflops"].item() == pytest.approx(502 / 3)
 
 
+def test_a_disturbed_timing_does_not_win_by_a_hair(writer):
+    altering(writer, disturbed=lambda job, true: job.candidate == BEST)
+    best = gl.tune(PROBLEM, target=writer, backend="exhaustive").best()
+    assert best[[*BEST, "disturbed"]].iloc[0].tolist() == [4, 5, 1, False]
+
+
 def test_a_disturbed_winner_is_timed_again_on_request(writer):
     altering(writer, disturbed=lambda job, true: True)
     study = gl.tune(PROBLEM, target=writer, backend="exhaustive")
