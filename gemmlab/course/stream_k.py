@@ -14,7 +14,6 @@ from matplotlib.patches import Patch
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
-from gemmlab.inspection.gauges import units
 from gemmlab.inspection.timeline import Span, planned
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.targets.kernel import Kernel
@@ -41,7 +40,7 @@ class Lanes(NamedTuple):
 
 
 def plot_plans(kernels: Mapping[str, Kernel]) -> Figure:
-    plans = {name: planned(kernel.schedule, units(kernel.plan)) for name, kernel in kernels.items()}
+    plans = {name: planned(kernel.schedule, kernel.plan.resident) for name, kernel in kernels.items()}
     lanes = {name: Lanes(plan.spans, plan.workers) for name, plan in plans.items()}
     note = "Every iteration takes one unit of time, and a fix-up takes none. Numbers are tiles; hatched ones are cut."
     return _plot(lanes, "Planned", note, "worker", "iterations")

@@ -2,7 +2,7 @@
 
 from gemmlab.analysis.figures.canvas import short_number
 from gemmlab.gemm import table
-from gemmlab.inspection.gauges import size
+from gemmlab.inspection.resource_use import size
 from gemmlab.inspection.sweep import RANK
 
 _CAPTIONS = {

@@ -8,7 +8,7 @@ import pandas as pd
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError
 from gemmlab.gemm.table import FAULTS
-from gemmlab.inspection import gauges, timeline
+from gemmlab.inspection import timeline
 from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.reading import Reading
 from gemmlab.inspection.selection import Choice, Selection
@@ -38,11 +38,11 @@ class Specimen:
 
     @cached_property
     def planned(self) -> Timeline:
-        return timeline.planned(self.kernel.schedule, gauges.units(self.kernel.plan), self.processors)
+        return timeline.planned(self.kernel.schedule, self.kernel.plan.resident, self.processors)
 
     @property
     def processors(self) -> int:
-        return gauges.processors(self.kernel.plan)[0]
+        return self.kernel.plan.processors[0]
 
     def run_traced(self, go_on: Callable[[], bool] = lambda: True) -> None:
         """`go_on` is asked now and then. Once it says no, the run ends, and any earlier trace is kept."""

@@ -12,7 +12,6 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace, genes, key
 from gemmlab.targets.base import Target
-from gemmlab.targets.codegen import CodegenTarget
 from gemmlab.text import counted
 
 # Tensile has these too, but its solution names do not abbreviate them.
@@ -92,7 +91,7 @@ def _unknown(search: Search, target: Target) -> list[str]:
 
 def _odd_values(search: Search, target: Target) -> list[tuple[str, Any]]:
     """Values, such as Tensile's -1 for automatic, that the target's parameter of that name does not take."""
-    forks = target.forks if isinstance(target, CodegenTarget) else {}
+    forks = target.forks
     lists = {name: values for name, values in search.space.genes.values.items() if name in forks}
     return [(name, value) for name, values in lists.items() for value in values if forks[name].objection(value)]
 

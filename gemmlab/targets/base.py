@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.problem import Problem
+from gemmlab.kernels.forks import Fork
 from gemmlab.search.space import Candidate, SearchSpace
 
 
@@ -43,6 +45,8 @@ class Target(ABC):
     noisy = False  # whether confirming a finalist can give another result than its first measurement did
     batch = 1  # this many candidates take little longer to score together than one does
     whole_generations = False  # whether `measure` must be given a generation's jobs all at once
+    writes_kernels = False  # whether it generates its kernels, so that they have plans and listings to read and edit
+    forks: Mapping[str, Fork] = MappingProxyType({})  # the declarations of a kernel writer's parameters
 
     @property
     @abstractmethod
@@ -87,6 +91,9 @@ class Target(ABC):
     def require(self, problem: Problem) -> None:
         """Raise UnsupportedError, naming the type, feature or size, if no candidate can solve this problem."""
 
+    def require_writable(self, problem: Problem) -> None:
+        """Refuse what the kernel writer cannot express, whatever machine this is."""
+
     def require_within_reach(self, problems: Sequence[Problem]) -> None:
         """Raise UnsupportedError if all the problems are too large for every candidate, as no search could find one."""
 
@@ -96,6 +103,10 @@ class Target(ABC):
     def rejections(self, problem: Problem, candidate: Candidate) -> dict[str, str]:
         """Each rule that the candidate breaks on this problem, with its arithmetic. Empty if it is valid."""
         return {}
+
+    def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
+        """A candidate's plan and the rules that it breaks. There is no plan if a value is not acceptable."""
+        return None, self.rejections(problem, candidate)
 
     def identity(self, problem: Problem, candidate: Candidate) -> Hashable:
         """Equal for two valid candidates that give the same kernel and launch. None where no two candidates do."""
@@ -120,8 +131,12 @@ class Target(ABC):
         """Valid candidates worth trying first, best first."""
         return []
 
-    def kernel(self, problem: Problem, candidate: Candidate) -> Any:
-        """The kernel for a candidate. Writing needs no device."""
+    def scores(self, problem: Problem) -> list[float]:
+        """Every score that a search could find, with 0 for a failure. Only recorded scores are known in advance."""
+        return []
+
+    def kernel(self, problem: Problem, candidate: Candidate, *, source: str | None = None) -> Any:
+        """The kernel for a candidate, with `source` in place of its listing. Writing needs no device."""
         raise UnsupportedError(f"Target {self.name!r} gives scores only: it has no kernels to read or run.")
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from gemmlab.errors import GemmlabError, InputError, MachineError, UnsupportedError
 from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.host import permitted_cores
-from gemmlab.kernels.forks import Fork, Rule, complete
+from gemmlab.kernels.forks import Rule, complete
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets import registry
 from gemmlab.targets.base import Job, Measurement, Target, TargetRules
@@ -20,7 +20,7 @@ MAX_SIZE = 2**31 - 1
 
 
 class CodegenTarget(Target):
-    forks: Mapping[str, Fork]
+    writes_kernels = True
     rules: Sequence[Rule[Any]]
     dtypes: tuple[str, ...]
     largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
@@ -58,7 +58,6 @@ class CodegenTarget(Target):
         self.require_writable(problem)
 
     def require_writable(self, problem: Problem) -> None:
-        """Refuse what the writer cannot express, whatever machine this is."""
         if not isinstance(problem, Problem):
             raise InputError(f"Expected a gl.Problem, got {problem!r}.")
         refusal = f"Target {self.name!r} cannot solve {problem}"
@@ -104,7 +103,6 @@ class CodegenTarget(Target):
         return plan, {rule.name: sentence for rule in self.rules if (sentence := rule.check(plan))}
 
     def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
-        """A candidate's plan and the rules that it breaks. There is no plan if a value is not acceptable."""
         values = complete(self.forks, candidate)
         if objections := {name: said for name, fork in self.forks.items() if (said := fork.objection(values[name]))}:
             return None, objections

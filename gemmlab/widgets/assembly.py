@@ -9,7 +9,7 @@ import traitlets
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
-from gemmlab.inspection import gauges, timeline
+from gemmlab.inspection import resource_use, timeline
 from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.opcodes import explain
 from gemmlab.inspection.selection import Choice
@@ -336,7 +336,7 @@ class AssemblyInspector(LinkedView):
             return None
         s = self.selection
         entry = s.sweep.entry(s.number, s.solution)
-        costs = gauges.resources(self._specimen.kernel.plan, {} if entry is None else s.sweep.record(entry))
+        costs = resource_use.resources(self._specimen.kernel.plan, {} if entry is None else s.sweep.record(entry))
         pairs = (h("span", h("span.note", name), " ", text) for name, text in costs.items())
         return h("div.costs", pairs, h("span.note", "(planned)") if entry is None else None)
 
@@ -363,14 +363,14 @@ class AssemblyInspector(LinkedView):
         )
 
     def _chart(self) -> LaneChart:
-        whole_tiles = timeline.whole_tile_length(self.kernel.schedule, gauges.units(self.kernel.plan))
+        whole_tiles = timeline.whole_tile_length(self.kernel.schedule, self.kernel.plan.resident)
         length = self._longest_trace if self._shown_trace else whole_tiles
         return LaneChart(self._timeline(), length, *self._room("lanes", 430, 150))
 
     def _caption(self, specimen: Specimen) -> tuple[str, str]:
         """How busy the processors are, and what the axis shows."""
         writer, shown = self.selection.writer(), self._shown_trace or specimen.planned
-        processors = counted(shown.processors, gauges.processors(specimen.kernel.plan)[1])
+        processors = counted(shown.processors, specimen.kernel.plan.processors[1])
         share = f"{shown.busy:.1%}" if shown.busy < 0.1 else f"{shown.busy:.0%}"
         busy = f"{processors} {'multiplies' if shown.processors == 1 else 'multiply'} {share} of the time"
         if not self._shown_trace:

@@ -9,7 +9,7 @@ from gemmlab.errors import InputError, unknown
 from gemmlab.formats.tensile.space import space_to_yaml
 from gemmlab.gemm.problem import Problem
 from gemmlab.inspection import editing
-from gemmlab.inspection.gauges import Gauge, gauges
+from gemmlab.inspection.resource_use import Gauge, gauges
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Census, SearchSpace
 from gemmlab.text import counted

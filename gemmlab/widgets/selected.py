@@ -7,7 +7,7 @@ import pandas as pd
 
 from gemmlab.gemm.table import FAULTS, IMPOSSIBLE
 from gemmlab.inspection import editing
-from gemmlab.inspection.gauges import cost_texts
+from gemmlab.inspection.resource_use import cost_texts
 from gemmlab.inspection.selection import Selection
 from gemmlab.widgets.answers import Download
 from gemmlab.widgets.charts import speed

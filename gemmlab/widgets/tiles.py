@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from gemmlab.inspection.gauges import tile
 from gemmlab.widgets.charts import box, svg, text
 from gemmlab.widgets.markup import Markup, h, note
 
@@ -11,7 +10,7 @@ MOST_CUTS = 40  # along one side; more would be a grey wash
 
 def tile_diagram(plan: Any) -> list[Markup]:
     """Sides grow with the square root of their sizes, so that a skinny matrix can still be seen."""
-    p, s, (rows, columns) = plan.problem, plan.schedule, tile(plan)
+    p, s, (rows, columns) = plan.problem, plan.schedule, plan.tile
     roots = [max(size, 1) ** 0.5 for size in (p.m, p.n, p.k)]
     scale = min(200 / (roots[2] + roots[1]), 160 / (roots[2] + roots[0]))
     height, width, depth = (max(root * scale, 14) for root in roots)

@@ -6,7 +6,7 @@ import gemmlab as gl
 from gemmlab import host as machine
 from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.device import Device
-from gemmlab.inspection.gauges import gauges
+from gemmlab.inspection.resource_use import gauges
 
 LARGE = gl.Problem(1920, 1920, 1536)
 

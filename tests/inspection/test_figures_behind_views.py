@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import gemmlab as gl
 from gemmlab.inspection import editing
 from gemmlab.inspection.filters import filtered
-from gemmlab.inspection.gauges import gauges
 from gemmlab.inspection.genealogy import diversity, random_search
+from gemmlab.inspection.resource_use import gauges
 from gemmlab.inspection.timeline import planned
 from gemmlab.kernels.schedule import Schedule
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import gemmlab as gl
-from gemmlab.inspection import gauges, timeline
+from gemmlab.inspection import resource_use, timeline
 from gemmlab.inspection.specimens import Specimen
 from gemmlab.kernels.schedule import Schedule
 
@@ -15,7 +15,7 @@ def test_planned_resources_are_the_kernels(name):
     target = gl.target(name, threads=1) if on_cpu else gl.target(name)
     problem = gl.Problem(200, 200, 200, dtype="f32" if on_cpu else "f16")
     kernel = target.kernel(problem, {"PackA": 1} if on_cpu else {"StreamK": 1})
-    planned, built = gauges.resources(kernel.plan, {}), gauges.cost_texts(kernel.resources)
+    planned, built = resource_use.resources(kernel.plan, {}), resource_use.cost_texts(kernel.resources)
     assert (planned["shared"], planned["workspace"]) == (built["shared"], built["workspace"])
     assert "0 B" not in planned.values()
 

@@ -9,6 +9,7 @@ from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma
 from gemmlab.kernels.cdna.parameters import AUTOMATIC, DEFAULT_TILES
 from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.kernels.plan import KernelPlan, Use
 from gemmlab.kernels.schedule import FLAG_BYTES, Schedule
 
 WIDEST = 16  # bytes that a lane loads or stores at once
@@ -67,7 +68,7 @@ class Operand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CdnaPlan:
+class CdnaPlan(KernelPlan):
     arch: Arch
     units: int
     problem: Problem
@@ -188,6 +189,29 @@ class CdnaPlan:
     @property
     def flag_bytes(self) -> int:
         return self.schedule.flags * FLAG_BYTES if self.workspace_bytes or self.schedule.mode >= 4 else 0
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.a.extent, self.b.extent
+
+    @property
+    def processors(self) -> tuple[int, str]:
+        return self.units, "compute unit"
+
+    @property
+    def resident(self) -> int:
+        return self.units * max(self.occupancy, 1)
+
+    @property
+    def costs(self) -> dict[str, int]:
+        return {"registers": self.registers, "shared_bytes": self.lds_bytes, "workspace_bytes": self.workspace_bytes}
+
+    def resource_use(self) -> list[Use]:
+        return [
+            Use("VGPRs", self.vgprs, 256),
+            Use("AGPRs", self.agprs, 256),
+            Use("LDS", self.lds_bytes, self.arch.lds_bytes, in_bytes=True),
+        ]
 
 
 def _widened(side: Operand, values: Mapping[str, Any], threads: int) -> Operand:

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
-from gemmlab.host import NEEDS
+from gemmlab.host import NEEDS, host
 from gemmlab.kernels.cpu.system import LINUX, System
 from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
+from gemmlab.kernels.plan import KernelPlan, Use
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
 
 LINE = 64  # bytes in a cache line
+# The data caches of Sapphire Rapids, Zen 3 and Neoverse V1, by level.
+TYPICAL_CACHES = {
+    "avx512": {1: 48 << 10, 2: 2 << 20},
+    "avx2": {1: 32 << 10, 2: 512 << 10},
+    "neon": {1: 64 << 10, 2: 1 << 20},
+}
 
 
 class Isa(NamedTuple):
@@ -21,6 +28,15 @@ class Isa(NamedTuple):
     features: frozenset[str]
     by_element: bool = False  # whether a multiply-add takes one lane of a register, so that B needs no broadcast
     system: System = LINUX
+
+    @property
+    def runs_here(self) -> bool:
+        return self.features <= host().features
+
+    @property
+    def caches(self) -> Mapping[int, int]:
+        """The caches to write for. Kernels that this CPU cannot run are for another, so its own caches say nothing."""
+        return host().caches if self.runs_here else TYPICAL_CACHES[self.name]
 
     @property
     def triple(self) -> str:
@@ -98,7 +114,7 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(KernelPlan):
     """All that shapes a kernel. Sizes are clamped to the problem, so equal plans mean equal kernels."""
 
     isa: Isa
@@ -236,6 +252,39 @@ class Plan:
             (width + ahead * width) * view.free + min(steps, self.problem.k) * view.k
             for (view, ahead), width in zip(operands, (rows, columns), strict=True)
         )
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.tile_m, self.tile_n
+
+    @property
+    def processors(self) -> tuple[int, str]:
+        return self.threads, "thread"
+
+    @property
+    def resident(self) -> int:
+        return self.threads
+
+    @property
+    def costs(self) -> dict[str, int]:
+        return {
+            "registers": self.registers,
+            "shared_bytes": self.scratch_bytes,  # a thread's packed panels are the CPU's staged tiles
+            "workspace_bytes": self.workspace_bytes + min(self.threads, self.schedule.workers) * self.scratch_bytes,
+        }
+
+    def resource_use(self) -> list[Use]:
+        caches, whose = self.isa.caches, "host's" if self.isa.runs_here else "a typical"
+        return [
+            Use("Vector registers", self.registers, self.isa.registers),
+            Use(f"B panel, {whose} L1", self.nr * self.depth * self.element, caches[1], in_bytes=True),
+            Use(f"A block, {whose} L2", self.block_m * self.depth * self.element, caches[2], in_bytes=True),
+        ]
+
+    def edge_waste(self) -> tuple[float, str]:
+        """Edge tiles are cut to size, so only the last vector's idle lanes are wasted."""
+        length = self.problem.k if self.dot else self.problem.m
+        return 1 - length / round_up(length, self.lanes) if length else 0.0, "the lanes"
 
 
 def odd_lines(size: int) -> int:

@@ -1,11 +1,12 @@
 """What the NVIDIA writers have in common: the device, the operands, the accumulators' layout and the shared rules."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, round_up
+from gemmlab.kernels.plan import KernelPlan, Use
 from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_RULES, Schedule
 
 ELEMENT = 2  # bytes in f16 and bf16
@@ -62,7 +63,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GpuPlan(ABC):
+class GpuPlan(KernelPlan):
     gpu: Gpu
     problem: Problem  # with the leading dimensions that the kernel addresses: see `padded`
     swap: bool
@@ -140,6 +141,25 @@ class GpuPlan(ABC):
     def resident(self) -> int:
         """Workers that surely run at the same time."""
         return whole_clusters(self.gpu, self.ranks) * self.occupancy
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        """A cluster's workgroups share one."""
+        return self.tile_m * self.spread("m"), self.tile_n * self.spread("n")
+
+    @property
+    def processors(self) -> tuple[int, str]:
+        return whole_clusters(self.gpu, self.ranks), "multiprocessor" if self.ranks == 1 else "cluster"
+
+    @property
+    def costs(self) -> dict[str, int]:
+        return {"registers": self.registers, "shared_bytes": self.shared_bytes, "workspace_bytes": self.workspace_bytes}
+
+    def resource_use(self) -> list[Use]:
+        return [
+            Use("Registers a thread", self.registers, register_limit(self.threads, self.occupancy)),
+            Use("Shared memory", self.shared_bytes, self.gpu.shared_bytes, in_bytes=True),
+        ]
 
 
 def padded(problem: Problem) -> Problem:

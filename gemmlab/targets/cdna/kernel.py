@@ -41,7 +41,7 @@ class CdnaKernel(Kernel):
 
     @property
     def resources(self) -> dict[str, int]:
-        return costs(self.plan) | {"code_bytes": code_bytes(self.binary)}
+        return self.plan.costs | {"code_bytes": code_bytes(self.binary)}
 
     @cached_property
     def launch(self) -> dict[str, Any]:
@@ -120,11 +120,6 @@ class CdnaKernel(Kernel):
             limit=4 * expected + 200_000,
             watch=lambda executed: self._report(executed / expected),
         )
-
-
-def costs(plan: CdnaPlan) -> dict[str, int]:
-    """Those that need no assembler."""
-    return {"registers": plan.registers, "shared_bytes": plan.lds_bytes, "workspace_bytes": plan.workspace_bytes}
 
 
 def expected_instructions(plan: CdnaPlan) -> int:

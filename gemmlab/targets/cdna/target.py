@@ -18,7 +18,7 @@ from gemmlab.kernels.forks import complete
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.cdna import heuristics, model, names, verify
-from gemmlab.targets.cdna.kernel import CdnaKernel, costs
+from gemmlab.targets.cdna.kernel import CdnaKernel
 from gemmlab.targets.cdna.parts import PARTS, Part
 from gemmlab.targets.codegen import CodegenTarget
 
@@ -129,9 +129,9 @@ class CdnaTarget(CodegenTarget):
     def _score(self, job: Job) -> Measurement:
         plan = self.valid_plan(job.problem, job.candidate)
         if plan.schedule.forever:
-            return Measurement("untimed", costs=costs(plan), note="It loops forever.")
+            return Measurement("untimed", costs=plan.costs, note="It loops forever.")
         us = self.terms(job.problem, job.candidate)["total_us"]
-        return Measurement("ok", job.problem.flops / us / 1e3, us, costs=costs(plan))
+        return Measurement("ok", job.problem.flops / us / 1e3, us, costs=plan.costs)
 
     def _check_edit(self, job: Job) -> Measurement:
         """The model knows parameters and not text, so an edited listing gets a verdict and no score."""

@@ -8,7 +8,6 @@ from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.kernels.cpu.plan import FORKS, Isa
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.search.space import Candidate
-from gemmlab.targets.cpu import platform
 
 Shapes = tuple[tuple[int, int], ...]  # each is (ThreadTile0, ThreadTile1)
 
@@ -106,7 +105,7 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     """Ways to get A and B into the registers, each with the tiles that waste the least."""
     m, n, k = share.get("MacroTile0") or problem.m, share.get("MacroTile1") or problem.n, problem.k
     element, (a_along_k, b_along_k) = ELEMENT_BYTES[problem.dtype], (problem.trans[0] != "N", problem.trans[1] == "N")
-    lanes, l2_bytes = isa.vector_bytes // element, platform.caches(isa)[2]
+    lanes, l2_bytes = isa.vector_bytes // element, isa.caches[2]
     room = l2_bytes * 2 // 3 // element
     shapes = TILES[isa.name]
     outer = _by_waste(shapes.outer, ceil_div(m, lanes), n, lanes if isa.by_element else 1)

@@ -50,7 +50,7 @@ class CpuKernel(Kernel):
 
     @property
     def resources(self) -> dict[str, int]:
-        return costs(self.plan) | {"code_bytes": code_bytes(self.binary)}
+        return self.plan.costs | {"code_bytes": code_bytes(self.binary)}
 
     @cached_property
     def _code(self) -> SharedObject:
@@ -115,12 +115,3 @@ class CpuKernel(Kernel):
             rows.fill(0)
             launch.run()
         return read_trace(rows, (runtime().clock() - ticks) / (time.perf_counter() - began) / 1e6)
-
-
-def costs(plan: Plan) -> dict[str, int]:
-    """Those that need no assembler."""
-    return {
-        "registers": plan.registers,
-        "shared_bytes": plan.scratch_bytes,  # a thread's packed panels are the CPU's staged tiles
-        "workspace_bytes": plan.workspace_bytes + min(plan.threads, plan.schedule.workers) * plan.scratch_bytes,
-    }
