@@ -15,7 +15,7 @@ import numpy as np
 
 import gemmlab as gl
 from gemmlab.kernels.cdna.arch import ARCHS, shapes
-from gemmlab.targets.cdna import verify
+from gemmlab.targets.cdna import harness
 
 TARGETS = {name: gl.target(name) for name in ARCHS}
 CHOICES = {
@@ -97,7 +97,7 @@ def check_one_order(kernel: Any) -> Outcome:
     ]
     try:
         _ = kernel.binary
-        if fault := verify.fault(kernel, alpha=alpha, beta=beta, seed=kernel.seed):
+        if fault := harness.fault(kernel, alpha=alpha, beta=beta, seed=kernel.seed):
             return Outcome(fault)
         trace = kernel.trace()
     except gl.GemmlabError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import gemmlab as gl
-from gemmlab.kernels.cdna.parameters import InstructionFork
+from gemmlab.kernels.cdna.plan import InstructionFork
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES
 

@@ -14,7 +14,7 @@ from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.errors import GemmlabError
 from gemmlab.gemm.problem import Problem
 from gemmlab.search.space import Candidate, SearchSpace
-from gemmlab.targets.cdna.verify import fault
+from gemmlab.targets.cdna.harness import fault
 from gemmlab.targets.registry import target
 
 ARCH, PROBLEM = "gfx942", Problem(4096, 4096, 4096, dtype="f16", trans="TN")

@@ -9,8 +9,8 @@ from typing import Any
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.errors import InputError
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cdna.waits import LARGEST
-from gemmlab.targets.cdna.verify import fault
+from gemmlab.kernels.cdna.passes import LARGEST
+from gemmlab.targets.cdna.harness import fault
 from gemmlab.targets.registry import target
 
 # Four ragged tiles of seven iterations, on three workgroups of two waves. Each re-enters the loop; two tiles are cut.

@@ -2,8 +2,7 @@
 
 from gemmlab.kernels.scalars import Scalars
 from gemmlab.kernels.schedule import Schedule
-from gemmlab.kernels.tile import TileBody, WorkItem
-from gemmlab.kernels.trace import Tracer
+from gemmlab.kernels.tile import TileBody, Tracer, WorkItem
 
 
 class FixUp:

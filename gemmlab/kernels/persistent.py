@@ -9,8 +9,7 @@ from collections.abc import Callable
 from gemmlab.kernels.fixup import FixUp
 from gemmlab.kernels.scalars import Scalars
 from gemmlab.kernels.schedule import QUEUE_FLAG, Schedule
-from gemmlab.kernels.tile import TileBody, WorkItem
-from gemmlab.kernels.trace import Tracer
+from gemmlab.kernels.tile import TileBody, Tracer, WorkItem
 
 
 class PersistentLoop:

@@ -6,7 +6,7 @@ from typing import Any
 from gemmlab.formats.problem_lists import write_problem_sizes
 from gemmlab.formats.safe_yaml import dump_yaml, load_yaml
 from gemmlab.formats.tensile.space import write_space
-from gemmlab.kernels.cdna.parameters import FORKS
+from gemmlab.kernels.cdna.plan import FORKS
 from gemmlab.library.export_shipment import ExportedKernel, remark
 from gemmlab.search.genes import Candidate, key, plain
 from gemmlab.search.space import SearchSpace

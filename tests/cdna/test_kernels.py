@@ -11,7 +11,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.kernels.cdna import writer
 from gemmlab.targets.arrays import numpy_type, stored_view
-from gemmlab.targets.cdna import verify
+from gemmlab.targets.cdna import harness
 from gemmlab.targets.kernel import stored_elements
 
 pytest.importorskip("ziglang")
@@ -40,7 +40,7 @@ def test_a_sample_of_the_sweep(seed):
 @pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize("size", [(1, 1, 1), (3, 2, 67), (33, 17, 32), (5, 40, 0)])
 def test_tiny_matrices_are_not_overrun(size, trans):
-    assert verify.fault(kernel_for(*size, trans=trans, PrefetchGlobalRead=2), beta=0.5) is None
+    assert harness.fault(kernel_for(*size, trans=trans, PrefetchGlobalRead=2), beta=0.5) is None
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
@@ -66,7 +66,7 @@ def test_what_a_zero_factor_multiplies_is_not_read():
 def test_a_loop_over_whole_tiles_needs_no_workspace(mode, grid):
     kernel = kernel_for(90, 16, 70, StreamK=mode, StreamKGrid=grid, StreamKFullTiles=-1)
     assert kernel.plan.workspace_bytes == 0
-    assert verify.fault(kernel) is None
+    assert harness.fault(kernel) is None
 
 
 def test_one_hybrid_kernel_runs_both_ways():
@@ -81,7 +81,7 @@ def test_one_hybrid_kernel_runs_both_ways():
 @pytest.mark.parametrize("size", [(4096, 4096, 4096), (1031, 7, 100)])
 def test_the_reduced_size_keeps_re_entry_and_three_contributors(size, mode):
     full = kernel_for(*size, StreamK=mode)
-    small = gl.target("gfx942").kernel(*verify.reduced(full.plan, full.candidate))
+    small = gl.target("gfx942").kernel(*harness.reduced(full.plan, full.candidate))
     ran = small.trace().query("phase == 'compute'")
     assert ran["worker"].duplicated().any()
     assert ran.groupby("tile")["worker"].nunique().max() >= 3
@@ -121,7 +121,7 @@ def test_long_branches_go_both_ways():
     assert "s_setpc_b64" not in kernel.source
     far = edited(kernel, writer.write(kernel.plan, reach=0).text())
     assert far.binary
-    assert verify.fault(far) is None
+    assert harness.fault(far) is None
 
 
 def test_a_large_body_gets_long_branches():
@@ -147,7 +147,7 @@ def test_a_matrix_may_lie_past_4_gib():
 
 def test_verification_sees_a_wrong_result():
     kernel = kernel_for(32, 16, 64)
-    assert "results are wrong" in verify.fault(edited(kernel, re.sub(r"  v_mfma.*", "", kernel.source, count=1)))
+    assert "results are wrong" in harness.fault(edited(kernel, re.sub(r"  v_mfma.*", "", kernel.source, count=1)))
 
 
 @pytest.mark.parametrize("dtype", ["f16", "f32"])
@@ -155,7 +155,7 @@ def test_verification_sees_a_wrong_result():
 def test_automatic_padding_lessens_bank_conflicts(dtype, trans):
     def conflicts(pad):
         kernel = gl.target("gfx942").kernel(gl.Problem(64, 64, 64, 1, dtype, trans), {"LdsPadA": pad, "LdsPadB": pad})
-        assert verify.fault(kernel) is None
+        assert harness.fault(kernel) is None
         lines = kernel.source.splitlines()
         return sum(
             cycles for line, cycles in kernel.emulation.conflicts_by_line.items() if "ds_read" in lines[line - 1]

@@ -11,7 +11,8 @@ import gemmlab as gl
 from gemmlab.cli import main
 from gemmlab.formats.tensile.names import fork_parameters, problem_fields
 from gemmlab.kernels.cdna import writer
-from gemmlab.targets.cdna import emulator, launch
+from gemmlab.targets.cdna import emulator
+from gemmlab.targets.cdna.kernel import pack
 
 pytest.importorskip("ziglang")
 PROBLEM = gl.Problem(1024, 768, 512, dtype="f16", trans="TN")
@@ -127,7 +128,7 @@ def test_emit_writes_all_that_a_launch_needs(tmp_path):
         described["arch"],
         workgroups=described["grid"][0],
         workgroup_size=described["workgroup_size"][0],
-        arguments=launch.pack(described, {name: memory.add(name, array) for name, array in arrays.items()}),
+        arguments=pack(described, {name: memory.add(name, array) for name, array in arrays.items()}),
         memory=memory,
     )
     assert (arrays["d"] == 100).all()

@@ -16,7 +16,7 @@ from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.schedule import FLAG_BYTES
-from gemmlab.kernels.trace import read_trace, trace_shape
+from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.targets.arrays import stored_array
 from gemmlab.targets.cpu import platform
 from gemmlab.targets.cpu.kernel import CpuKernel

@@ -10,8 +10,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import UnsupportedError
+from gemmlab.kernels.cpu.plan import LINUX
 from gemmlab.kernels.cpu.runtime import write_runtime
-from gemmlab.kernels.cpu.system import LINUX
 from gemmlab.targets.cpu import launch, platform
 from gemmlab.targets.cpu.assemble import assemble
 from gemmlab.targets.toolchain import find_zig

@@ -11,8 +11,8 @@ from gemmlab import samples
 from gemmlab.errors import InputError, KernelError, MachineError, UnsupportedError
 from gemmlab.kernels.scalars import reciprocal
 from gemmlab.targets.cuda import compile as compiler
-from gemmlab.targets.cuda import driver, harness, utilities
-from gemmlab.targets.cuda.views import View
+from gemmlab.targets.cuda import driver, harness, memory
+from gemmlab.targets.cuda.memory import View
 
 SQUARE = gl.Problem(4096, 4096, 4096, dtype="bf16", trans="TN")
 needs_ptxas = pytest.mark.skipif(not compiler.find_tool("ptxas"), reason="needs ptxas: pip install nvidia-cuda-nvcc")
@@ -73,7 +73,7 @@ def test_traced_builds_and_the_utilities_assemble():
     for name in "sm_80", "sm_90a":
         traced = gl.target(name).kernel(SQUARE, {"StreamK": 5, "StreamKSplit": 2}).write(traced=True)
         assert compiler.compile_ptx(traced.text(), name, None).resources["code_bytes"] > 0
-        assert compiler.compile_ptx(utilities.source(), name, None).binary
+        assert compiler.compile_ptx(memory.utilities_source(), name, None).binary
 
 
 def test_without_tools_a_kernel_can_still_be_read(no_gpu, monkeypatch):

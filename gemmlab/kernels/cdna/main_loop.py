@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from gemmlab.kernels.cdna.feed import Feed
 from gemmlab.kernels.cdna.ops import Cdna
+from gemmlab.kernels.cdna.passes import SETTLE
 from gemmlab.kernels.cdna.registers import Registers
-from gemmlab.kernels.cdna.waits import SETTLE
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.listing import Section
 from gemmlab.kernels.tile import WorkItem

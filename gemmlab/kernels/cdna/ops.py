@@ -1,6 +1,6 @@
 """The scalar operations of the persistent loop in CDNA, and the few vector idioms that every part uses.
 
-Nothing here waits for anything: see waits.py.
+Nothing here waits for anything: see passes.py.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,7 @@ from gemmlab.kernels.cdna.registers import Pool, Registers
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES, QUEUE_FLAG
-from gemmlab.kernels.tile import WorkItem
-from gemmlab.kernels.trace import ROW_BYTES
+from gemmlab.kernels.tile import ROW_BYTES, WorkItem
 
 POINTERS = ("a", "b", "d", "workspace", "flags", "trace")  # the arguments, followed by these of four bytes:
 NUMBERS = {"alpha": "f32", "beta": "f32", "dynamic": "u32"}

@@ -1,4 +1,7 @@
-"""From a candidate to a plan: the shape of everything that the writer emits, and what it costs."""
+"""From a candidate to a plan for CDNA: its fork parameters, what follows from them, and their rules.
+
+The parameters have Tensile's names and meanings. Some rules catch faults that the assembler accepts in silence.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,16 +9,74 @@ from itertools import product
 from typing import Any, NamedTuple, Self
 
 from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
-from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma
-from gemmlab.kernels.cdna.parameters import AUTOMATIC, DEFAULT_TILES
-from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma, shapes
+from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.plan import KernelPlan, Use
-from gemmlab.kernels.schedule import FLAG_BYTES, Schedule
+from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
 
 WIDEST = 16  # bytes that a lane loads or stores at once
 LDS_REACH = 1 << 16  # of the offset in an LDS instruction
 LASTING_VGPRS = 18  # the thread's number, temporaries, and its places in each operand and in LDS
 STORING_VGPRS = 48  # what the fix-up and the stores check out, once the main loop has checked its own in
+AUTOMATIC = -1
+DEFAULT_TILES = (2, 2, 2, 2)  # a wave's instructions along M and N, then waves along M and N
+
+
+@dataclass(frozen=True)
+class InstructionFork(Fork):
+    def objection(self, value: Any) -> str | None:
+        whole = isinstance(value, list | tuple) and all(type(each) is int and 1 <= each <= 256 for each in value)
+        if whole and len(value) in (0, 9):
+            return None
+        return f"{self.name} is {value!r}, and must be a list, [m, n, k, b, bm, tM, tN, wM, wN], each from 1 to 256"
+
+
+def _for_each_operand(fork: Fork) -> list[Fork]:
+    return [
+        replace(fork, name=fork.name + name, abbreviation=fork.abbreviation + name, meaning=fork.meaning.format(name))
+        for name in "AB"
+    ]
+
+
+def _allowing_zero(split: Fork) -> Fork:
+    """Tensile writes GlobalSplitU 0 for a kernel without split-K code, which here is any that does not split."""
+    return replace(split, accepts=range(1025), meaning=f"{split.meaning} 0 is the same as 1.")
+
+
+FORKS = declare(
+    InstructionFork(
+        "MatrixInstruction", "MI", (), ((),),
+        "[m, n, k, b, bm, tM, tN, wM, wN]: an m×n×k instruction in b blocks (always 1 here), tM×tN of them to a wave, "
+        "and wM×wN waves. The macro tile is m·tM·wM by n·tN·wN. [] is a 64×64 tile of the type's 16×16 instruction.",
+    ),
+    Fork("DepthU", "DU", 32, (8, 16, 32, 64, 128), "K in one iteration of the main loop.", range(2, 1025, 2)),
+    Fork(
+        "PrefetchGlobalRead", "PGR", 1, (0, 1, 2),
+        "0: load, then multiply. 1: load the next iteration while this one is multiplied, into a second LDS buffer. "
+        "2: keep a further iteration in flight in registers.",
+    ),
+    Fork(
+        "PrefetchLocalRead", "PLR", 1, (0, 1, 2),
+        "Steps of K that are read from LDS ahead of their matrix instructions, up to all but one of an iteration.",
+        range(129),
+    ),
+    Fork(
+        "1LDSBuffer", "LDSB", 0, (0, 1),
+        "1: one LDS buffer despite prefetching, at the price of a second barrier. -1: only if two do not fit.",
+        range(AUTOMATIC, 2),
+    ),
+    _for_each_operand(Fork(
+        "GlobalReadVectorWidth", "GRVW", AUTOMATIC, (AUTOMATIC, 1, 2, 4, 8),
+        "Elements of {} in one global load, of 16 bytes at most. -1 is the widest that the threads share evenly.",
+    )),
+    _for_each_operand(Fork(
+        "LdsPad", "LP", AUTOMATIC, (AUTOMATIC, 0, 4, 8, 16),
+        "Elements of padding after each line of {} in LDS. -1 is the least that spreads a read over the banks, "
+        "if it fits.",
+        range(AUTOMATIC, 65),
+    )),
+    [_allowing_zero(fork) if fork.name == "GlobalSplitU" else fork for fork in SCHEDULE_FORKS],
+)  # fmt: skip
 
 
 class Operand(NamedTuple):
@@ -244,3 +305,93 @@ def _pad(arch: Arch, shape: Mfma, side: Operand) -> int:
     row, run = 4 * arch.banks, shape.size * side.element  # half a wave reads runs from two lines, `inputs` apart
     pads = range(0, row // side.element, WIDEST // side.element)
     return next((pad for pad in pads if run <= shape.inputs * side._replace(pad=pad).pitch % row <= row - run), 0)
+
+
+def _instruction(plan: CdnaPlan) -> str | None:
+    m, n, k, blocks, along_m = plan.instruction
+    if plan.mfma.opcode and m == n and blocks == along_m == 1:
+        return None
+    known = ", ".join(f"{size}x{size}x{depth}x1" for size, depth in shapes(plan.arch.name, plan.problem.dtype))
+    return f"for {plan.problem.dtype} on {plan.arch.name} there are {known} with bm 1, and not {m}x{n}x{k}x{blocks}"
+
+
+def _waves(plan: CdnaPlan) -> str | None:
+    return None if plan.waves in (1, 2, 4, 8, 16) else f"{plan.a.waves}×{plan.b.waves} makes {plan.waves} waves"
+
+
+def _depth(plan: CdnaPlan) -> str | None:
+    k = plan.instruction[2]
+    return f"DepthU {plan.depth} is not a multiple of {k}" if plan.depth % k else None
+
+
+def _global_read(plan: CdnaPlan) -> str | None:
+    for side in plan.a, plan.b:
+        if side.width * side.element > WIDEST:
+            return f"{side.width} elements of {side.name} are {side.width * side.element} bytes"
+        if not side.shares_evenly(plan.threads):
+            lines = f"{side.lines} lines of {side.length} elements of {side.name}"
+            return f"{lines} do not divide into loads of {side.width} by {plan.threads} threads"
+    return None
+
+
+def _padding(plan: CdnaPlan) -> str | None:
+    odd = (f"a line of {side.name} takes {side.pitch} bytes" for side in (plan.a, plan.b) if side.pitch % 4)
+    return next(odd, None)
+
+
+def _occupancy(plan: CdnaPlan) -> str | None:
+    return at_most(plan.registers * max(plan.waves // 4, 1), 512, "registers a lane on each SIMD")
+
+
+def _span(plan: CdnaPlan) -> str | None:
+    d = (plan.b.extent * plan.problem.stored("d")[2] + plan.a.extent) * plan.a.element
+    return at_most(max(plan.a.span, plan.b.span, d), 2**31 - 1, "bytes under one tile")
+
+
+def _co_residency(plan: CdnaPlan) -> str | None:
+    if not plan.schedule.shares_cut_tiles:
+        return None
+    return at_most(plan.schedule.workers, plan.units * max(plan.occupancy, 1), "workgroups resident at once")
+
+
+RULES: tuple[Rule[CdnaPlan], ...] = (
+    Rule("matrix instruction", "The writer uses square instructions of one block.", _instruction),
+    Rule("waves", "A workgroup has 1, 2, 4, 8 or 16 waves, as threads find their places by shifts.", _waves),
+    Rule("depth", "An iteration is a whole number of matrix instructions deep.", _depth),
+    Rule("global read", "Every thread makes the same number of loads, each of 16 bytes at most.", _global_read),
+    Rule("padding", "Lines in LDS begin on four bytes, so the LdsPad of a 16-bit type is even.", _padding),
+    Rule(
+        "accumulators",
+        "A wave keeps its part of the tile in the registers a0 to a255.",
+        lambda plan: at_most(plan.agprs, 256, "AGPRs"),
+    ),
+    Rule(
+        "vector registers",
+        "Loads in flight, their offsets and the fragments are in v0 to v255. The assembler never compares the "
+        "registers used with those declared.",
+        lambda plan: at_most(plan.vgprs, 256, "VGPRs"),
+    ),
+    Rule(
+        "occupancy",
+        "A workgroup's waves must fit on one compute unit together: four SIMDs, with 512 registers a lane each.",
+        _occupancy,
+    ),
+    Rule(
+        "LDS",
+        "The buffers must fit in a compute unit's LDS. The assembler accepts any size, and the launch then fails.",
+        lambda plan: at_most(plan.lds_bytes, plan.arch.lds_bytes, "bytes of LDS"),
+    ),
+    Rule(
+        "LDS offset",
+        "An operand's lines are reached from one address by offsets of 16 bits.",
+        lambda plan: at_most(max(plan.a.lds_bytes, plan.b.lds_bytes), LDS_REACH, "bytes for one operand"),
+    ),
+    Rule(
+        "store offset",
+        "A column of the tile is reached by offsets of 12 bits. The assembler would drop the higher bits in silence.",
+        lambda plan: at_most(plan.a.extent * plan.a.element, 1 << 12, "bytes in a column"),
+    ),
+    Rule("span", "Offsets from a tile's corner stay below 2 GiB, as the top bit masks a lane.", _span),
+    Rule("co-residency", "Workers that wait for each other's partial sums must all be running.", _co_residency),
+    *SCHEDULE_RULES,
+)

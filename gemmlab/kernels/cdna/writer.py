@@ -1,12 +1,11 @@
 """The CDNA kernel: the entry and its ABI, the tile body inside the shared persistent loop, and two finishing passes."""
 
-from gemmlab.kernels.cdna.branches import SHORT_RANGE, lengthen_branches
 from gemmlab.kernels.cdna.epilogue import BATCH, Epilogue
 from gemmlab.kernels.cdna.main_loop import MainLoop
 from gemmlab.kernels.cdna.ops import ARGUMENT_BYTES, CONSTANTS, NUMBERS, OFFSETS, POINTERS, Cdna
+from gemmlab.kernels.cdna.passes import SHORT_RANGE, insert_waits, lengthen_branches
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.registers import Registers
-from gemmlab.kernels.cdna.waits import insert_waits
 from gemmlab.kernels.listing import Listing, Section
 from gemmlab.kernels.persistent import PersistentLoop
 from gemmlab.kernels.tile import TileBody, WorkItem

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
+from gemmlab.kernels.cpu.plan import LINUX, System
 from gemmlab.kernels.cpu.scalars import SPINS_PER_YIELD, Address, CpuScalars, Hint
-from gemmlab.kernels.cpu.system import LINUX, System
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.listing import Listing, Section
 from gemmlab.kernels.scalars import Operator, Value
 from gemmlab.kernels.schedule import FLAG_BYTES
-from gemmlab.kernels.trace import ROW_BYTES
+from gemmlab.kernels.tile import ROW_BYTES
 
 FIRST, SECOND = "x16", "x17"
 SPARE = tuple(f"x{number}" for number in range(5, 16))  # a hot loop's constants; elsewhere, anybody's

@@ -6,10 +6,26 @@ from typing import Any, NamedTuple, Self
 
 from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.host import NEEDS, host
-from gemmlab.kernels.cpu.system import LINUX, System
 from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.plan import KernelPlan, Use
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
+
+
+class System(NamedTuple):
+    """How an operating system's object format wants a listing spelled."""
+
+    name: str
+    triple: str  # what follows the machine in an assembler's target
+    symbol_prefix: str
+    label_prefix: str
+    preamble: tuple[str, ...]
+
+
+LINUX = System("linux", "linux-gnu", "", "", ('.section .note.GNU-stack, "", @progbits',))
+# Mach-O's linker may cut code apart at any label that does not begin with L.
+MACOS = System("macos", "macos", "_", "L_", ())
+SYSTEMS = {system.name: system for system in (LINUX, MACOS)}
+
 
 LINE = 64  # bytes in a cache line
 # The data caches of Sapphire Rapids, Zen 3 and Neoverse V1, by level.

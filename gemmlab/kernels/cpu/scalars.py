@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import ClassVar, Literal, NamedTuple
 
-from gemmlab.kernels.cpu.system import LINUX, System
+from gemmlab.kernels.cpu.plan import LINUX, System
 from gemmlab.kernels.listing import Listing, Section
 from gemmlab.kernels.scalars import Scalars, Value
 

@@ -10,7 +10,7 @@ from gemmlab.kernels.cpu.scalars import SPINS_PER_YIELD, Address, CpuScalars, Hi
 from gemmlab.kernels.listing import Section
 from gemmlab.kernels.scalars import Operator, Value
 from gemmlab.kernels.schedule import FLAG_BYTES
-from gemmlab.kernels.trace import ROW_BYTES
+from gemmlab.kernels.tile import ROW_BYTES
 
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 JUMPS = {"==": "je", "!=": "jne", "<": "jl", "<=": "jle", ">": "jg", ">=": "jge"}

@@ -9,7 +9,7 @@ from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import WARP, GpuPlan
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES
-from gemmlab.kernels.trace import ROW_BYTES
+from gemmlab.kernels.tile import ROW_BYTES
 
 # Every kernel's last parameters. Those that say where A and B are come before them.
 PARAMETERS = dict.fromkeys(("d", "workspace", "flags", "trace"), "u64") | {

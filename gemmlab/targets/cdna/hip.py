@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmlab.errors import KernelError, MachineError, UnsupportedError
-from gemmlab.targets.cdna.launch import pack
+from gemmlab.targets.cdna.kernel import pack
 
 LIBRARY = "libamdhip64.so"
 OUT_OF_MEMORY = 2

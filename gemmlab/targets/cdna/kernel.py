@@ -1,6 +1,7 @@
-"""A CDNA kernel: its code object, its launch, and calls, which run on the emulator."""
+"""A CDNA kernel: its code object, its launch description, and calls, which run on the emulator."""
 
 import json
+import struct
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +10,16 @@ import numpy as np
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.kernels.cdna import writer
+from gemmlab.kernels.cdna.ops import ARGUMENT_BYTES, NUMBERS, OFFSETS, POINTERS
 from gemmlab.kernels.cdna.plan import CdnaPlan
+from gemmlab.kernels.cdna.writer import KERNEL
 from gemmlab.kernels.listing import Listing
-from gemmlab.kernels.trace import read_trace, trace_shape
+from gemmlab.kernels.tile import read_trace, trace_shape
+from gemmlab.targets.arguments import ARGUMENT_MEANINGS
 from gemmlab.targets.arrays import host_view, numpy_type, randomise, require_apart, stored_view
-from gemmlab.targets.cdna import emulator, launch, names
+from gemmlab.targets.cdna import emulator, names
 from gemmlab.targets.cdna.assemble import CODE_OBJECT, SOURCE, assemble
-from gemmlab.targets.kernel import Kernel, stored_elements
+from gemmlab.targets.kernel import Kernel, logical_shape, stored_elements, stored_strides
 from gemmlab.targets.object_files import code_bytes
 
 if TYPE_CHECKING:
@@ -46,7 +50,7 @@ class CdnaKernel(Kernel):
     @cached_property
     def launch(self) -> dict[str, Any]:
         values = self.candidate | {"MatrixInstruction": self.plan.matrix_instruction}
-        return launch.describe(self.plan, names.encode(values, self.problem))
+        return describe(self.plan, names.encode(values, self.problem))
 
     def files(self) -> dict[str, bytes]:
         description = self.launch | {"source": SOURCE, "code_object": CODE_OBJECT}
@@ -114,7 +118,7 @@ class CdnaKernel(Kernel):
             plan.arch.name,
             workgroups=plan.schedule.workers,
             workgroup_size=plan.threads,
-            arguments=launch.pack(self.launch, {**addresses, **numbers}),
+            arguments=pack(self.launch, {**addresses, **numbers}),
             memory=memory,
             seed=self.seed,
             limit=4 * expected + 200_000,
@@ -132,3 +136,45 @@ def expected_instructions(plan: CdnaPlan) -> int:
     tail = 5 * (plan.a.extent + plan.b.extent) * plan.depth // plan.threads * (s.iterations - plan.wide_iterations)
     items = s.tickets + min(s.grid, s.tiles * s.iterations) * s.has_static
     return plan.waves * (s.tiles * (s.iterations * iteration + tail) + items * (200 + 10 * plan.agprs) + 80 * s.workers)
+
+
+VERSION = 1
+_FORMATS = {"pointer": "<Q", "f32": "<f", "u32": "<I"}
+
+
+def describe(plan: CdnaPlan, solution: str) -> dict[str, Any]:
+    """A pointer to 0 bytes is never followed, and may be null."""
+    p = plan.problem
+    sizes = {matrix: stored_elements(p, matrix) * plan.a.element for matrix in "abd"}
+    sizes |= {"workspace": plan.workspace_bytes, "flags": plan.flag_bytes, "trace": 0}
+    values = {"alpha": 1.0, "beta": 0.0, "dynamic": int(plan.schedule.mode == 5 and plan.schedule.dynamic)}
+    arguments = {n: {"size": 8, "type": "pointer", "bytes": sizes[n], "zeroed": n == "flags"} for n in POINTERS}
+    arguments |= {name: {"size": 4, "type": kind, "value": values[name]} for name, kind in NUMBERS.items()}
+    for matrix in "abd":  # of op(A), op(B) and D, batch first, in elements
+        arguments[matrix] |= {"shape": list(logical_shape(p, matrix)), "strides": list(stored_strides(p, matrix))}
+    return {
+        "version": VERSION,
+        "arch": plan.arch.name,
+        "kernel": KERNEL,
+        "solution": solution,
+        "problem": p.to_dict() | {f"ld{matrix}": p.stored(matrix)[2] for matrix in "abd"},
+        "grid": [plan.schedule.workers, 1, 1],  # in workgroups
+        "workgroup_size": [plan.threads, 1, 1],
+        "lds_bytes": plan.lds_bytes,  # the code object asks for them itself
+        "workspace_bytes": plan.workspace_bytes,
+        "flag_bytes": plan.flag_bytes,
+        "kernarg_bytes": ARGUMENT_BYTES,
+        "arguments": [
+            {"name": name, "offset": OFFSETS[name], **fields, "meaning": ARGUMENT_MEANINGS[name]}
+            for name, fields in arguments.items()
+        ],
+    }
+
+
+def pack(description: Mapping[str, Any], given: Mapping[str, float]) -> bytes:
+    """The argument block. `given` holds addresses, and any numbers that differ from the description's."""
+    block = bytearray(description["kernarg_bytes"])
+    for argument in description["arguments"]:
+        value = given.get(argument["name"], argument.get("value", 0))
+        struct.pack_into(_FORMATS[argument["type"]], block, argument["offset"], value)
+    return bytes(block)

@@ -7,7 +7,7 @@ from gemmlab.errors import InputError
 from gemmlab.formats.tensile.names import PARAMETERS, fork_parameters, problem_fields
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import WAVE, deepest
-from gemmlab.kernels.cdna.parameters import DEFAULT_TILES, FORKS
+from gemmlab.kernels.cdna.plan import DEFAULT_TILES, FORKS
 from gemmlab.search.space import Candidate
 
 _TYPES = {"f32": "SB", "f16": "HHS_BH", "bf16": "BBS_BH"}

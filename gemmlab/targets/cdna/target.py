@@ -11,13 +11,11 @@ from gemmlab.errors import GemmlabError, InputError, MachineError, unknown
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import shapes
-from gemmlab.kernels.cdna.parameters import FORKS
-from gemmlab.kernels.cdna.plan import CdnaPlan
-from gemmlab.kernels.cdna.rules import RULES
+from gemmlab.kernels.cdna.plan import FORKS, RULES, CdnaPlan
 from gemmlab.kernels.forks import complete
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job, Measurement
-from gemmlab.targets.cdna import heuristics, model, names, verify
+from gemmlab.targets.cdna import harness, heuristics, model, names
 from gemmlab.targets.cdna.kernel import CdnaKernel
 from gemmlab.targets.cdna.parts import PARTS, Part
 from gemmlab.targets.codegen import CodegenTarget
@@ -137,7 +135,7 @@ class CdnaTarget(CodegenTarget):
         """The model knows parameters and not text, so an edited listing gets a verdict and no score."""
         kernel: Any = self.built(job)
         kernel.require_runnable()
-        if fault := verify.fault(kernel, alpha=1.5, beta=-0.5):
+        if fault := harness.fault(kernel, alpha=1.5, beta=-0.5):
             return Measurement("wrong", note=fault)
         return Measurement(
             "untimed", costs=kernel.resources, note="Right on the emulator. The model cannot score an edit."
@@ -149,7 +147,7 @@ class CdnaTarget(CodegenTarget):
         for index, (job, result) in enumerate(zip(jobs, results, strict=True)):
             if result.status == "ok":
                 kernel = self.kernel(job.problem, job.candidate)
-                small, values = verify.reduced(kernel.plan, kernel.candidate)
+                small, values = harness.reduced(kernel.plan, kernel.candidate)
                 results[index] = self._fault(small, tuple(values.items())) or replace(
                     result, note=f"Emulated at {small}."
                 )
@@ -162,7 +160,7 @@ class CdnaTarget(CodegenTarget):
             raise
         except GemmlabError as error:
             return Measurement("failed", note=str(error))
-        fault = verify.fault(kernel, alpha=1.5, beta=-0.5)
+        fault = harness.fault(kernel, alpha=1.5, beta=-0.5)
         return Measurement("wrong", note=f"Emulated at {problem}: {fault}") if fault else None
 
     # The default space

@@ -12,7 +12,7 @@ from gemmlab.errors import MachineError
 from gemmlab.kernels.cpu import writer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.listing import Listing
-from gemmlab.kernels.trace import read_trace, trace_shape
+from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, require_apart, stored_array, stored_copy
 from gemmlab.targets.cpu.assemble import SharedObject, assemble

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from gemmlab.errors import MachineError, UnsupportedError
-from gemmlab.kernels.cpu.plan import Plan
+from gemmlab.kernels.cpu.plan import MACOS, Plan
 from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, homes, write_runtime
-from gemmlab.kernels.cpu.system import MACOS
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.targets.arrays import aligned

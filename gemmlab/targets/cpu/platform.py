@@ -1,8 +1,7 @@
 """This machine, as the CPU writer names it."""
 
 from gemmlab import host
-from gemmlab.kernels.cpu.plan import AVX2, AVX512, NEON, Isa
-from gemmlab.kernels.cpu.system import LINUX, MACOS, System
+from gemmlab.kernels.cpu.plan import AVX2, AVX512, LINUX, MACOS, NEON, Isa, System
 
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON)}
 

@@ -10,8 +10,7 @@ from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.gemm.device import CLOCK_HEADROOM, Device
 from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.host import cpu_name, permitted_cores, widest_isa
-from gemmlab.kernels.cpu.plan import FORKS, RULES, Isa, Plan
-from gemmlab.kernels.cpu.system import LINUX, SYSTEMS
+from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, Isa, Plan
 from gemmlab.search.space import Candidate
 from gemmlab.targets.cpu import heuristics, platform
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed

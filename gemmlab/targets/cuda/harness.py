@@ -1,6 +1,7 @@
-"""Checking and timing NVIDIA kernels on one problem: graph replays between device events, on operands that rotate."""
+"""The NVIDIA harness: a check by projections, and graph replays between device events on operands that rotate."""
 
 import importlib.util
+import math
 import secrets
 import time
 import weakref
@@ -11,17 +12,74 @@ from typing import Any
 import numpy as np
 
 from gemmlab.gemm.problem import ARRAY_TYPES, Problem
-from gemmlab.kernels.forks import round_up
+from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.targets.base import Measurement
-from gemmlab.targets.cuda import model, utilities
-from gemmlab.targets.cuda.check import POISON, Checker
+from gemmlab.targets.cuda import model
 from gemmlab.targets.cuda.driver import Card, api, call, new_stream
 from gemmlab.targets.cuda.kernel import CudaKernel
-from gemmlab.targets.cuda.memory import Buffer, scratch_for
-from gemmlab.targets.cuda.views import View
+from gemmlab.targets.cuda.memory import Buffer, View, count_poison, project, randomise, scratch_for
 from gemmlab.targets.kernel import stored_elements
 from gemmlab.targets.timing import Harness, Pace, Reference, Timer
+
+SEGMENT = 256
+ROUNDING = {"bf16": 2.0**-8, "f16": 2.0**-11}
+POISON = 0xFF  # as every byte, it is a NaN in both types
+
+
+class Checker:
+    """Checks a large product cheaply but wholly, by Freivalds' idea: if D = A·B then D·v = A·(B·v) for a random v.
+
+    Every element of D is in one projection. Each covers a segment of one row, so that rounding cannot hide a fault.
+    """
+
+    def __init__(self, problem: Problem, a: View, b: View, ordinal: int, stream: int) -> None:
+        self.problem, self.ordinal, self.stream, p = problem, ordinal, stream, problem
+        self.shape, random = (p.batch, ceil_div(p.n, SEGMENT), p.m), np.random.default_rng()
+        weights = random.uniform(0.5, 1, p.n) * random.choice((-1, 1), p.n)
+        self._weights, self._sums = Buffer(weights.nbytes), Buffer(8 * math.prod(self.shape))
+        call("cuMemcpyHtoDAsync", self._weights.address, weights.ctypes.data, weights.nbytes, stream)
+        segments = self.shape[1]
+        through_b = Buffer(8 * p.batch * segments * p.k)
+        self._weigh(through_b, b)
+        by_segment = through_b.address, segments * p.k, p.k
+        project(ordinal, self._sums.address, a, p.dtype, by_segment, segments, p.k, 0, stream)
+        self._product = self._fetch(np.empty(self.shape))
+
+    def _weigh(self, sums: Buffer, matrix: View) -> None:
+        weights, dtype = (self._weights.address, 0, SEGMENT), self.problem.dtype
+        project(self.ordinal, sums.address, matrix, dtype, weights, self.shape[1], SEGMENT, SEGMENT, self.stream)
+
+    def _fetch(self, array: np.ndarray) -> np.ndarray:
+        call("cuMemcpyDtoHAsync", array.ctypes.data, self._sums.address, array.nbytes, self.stream)
+        call("cuStreamSynchronize", self.stream)
+        return array
+
+    def projection(self, d: View) -> np.ndarray:
+        self._weigh(self._sums, d)
+        return self._fetch(np.empty(self.shape))
+
+    def fault(self, d: View, alpha: float, added: np.ndarray | float = 0.0, beta: float = 0.0) -> str | None:
+        """`added` is the projection of C."""
+        p, found = self.problem, self.projection(d)
+        # An element's size, for operands uniform between -1 and 1. Tensor cores truncate, which adds a bias per step.
+        typical, rounding = abs(alpha) * math.sqrt(p.k) / 3 + abs(beta), ROUNDING[p.dtype] + p.k * 2.0**-26
+        tolerance = (3 * math.sqrt(min(p.n, SEGMENT)) + 8) * rounding * typical
+        bad = ~(np.abs(found - alpha * self._product - beta * added) <= tolerance)
+        if not bad.any():
+            return None
+        batch, segment, row = map(int, np.argwhere(bad)[0])
+        where = f"row {row}, columns {segment * SEGMENT} to {min((segment + 1) * SEGMENT, p.n) - 1}"
+        why = "is NaN or was never written" if np.isnan(found[batch, segment, row]) else "is wrong"
+        return f"{bad.sum():,} of {bad.size:,} projections fail: in matrix {batch}, {where}, something {why}"
+
+    def strays(self, memory: int, size: int) -> int:
+        """How many elements besides D's were written in the poisoned memory around it."""
+        call("cuMemsetD8Async", self._sums.address, 0, 8, self.stream)
+        count_poison(self.ordinal, self._sums.address, memory, size // ELEMENT, self.stream)
+        p = self.problem
+        return size // ELEMENT - int(self._fetch(np.empty(1, np.int64))[0]) - p.batch * p.m * p.n
+
 
 GUARD_BYTES = 1 << 14
 ROTATION = 8  # about this many times the L2 cache pass before an operand is used again
@@ -60,7 +118,7 @@ class CudaHarness(Harness):
         self._checker = Checker(problem, *self.sets[0][:2], self.ordinal, self.stream)
 
     def _randomise(self, view: View) -> None:
-        utilities.randomise(self.ordinal, view, self.problem.dtype, secrets.randbits(63), self.stream)
+        randomise(self.ordinal, view, self.problem.dtype, secrets.randbits(63), self.stream)
 
     def check(self, kernel: CudaKernel, alpha: float, beta: float) -> str | None:
         launcher, (a, b, d) = kernel.launcher(self.ordinal), self.sets[0]

@@ -11,15 +11,23 @@ from gemmlab.errors import InputError
 from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
-from gemmlab.kernels.trace import read_trace, trace_shape
+from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, overlap, require_apart, stored_view
-from gemmlab.targets.cuda import driver, utilities
+from gemmlab.targets.cuda import driver
 from gemmlab.targets.cuda.compile import Cubin, compile_ptx, disassemble
-from gemmlab.targets.cuda.description import describe
-from gemmlab.targets.cuda.launch import Launcher
-from gemmlab.targets.cuda.memory import temporary
-from gemmlab.targets.cuda.views import ALIGNMENT, View, address_of, common_ordinal, current_stream, new_like, ordinal_of
+from gemmlab.targets.cuda.launch import Launcher, describe
+from gemmlab.targets.cuda.memory import (
+    ALIGNMENT,
+    View,
+    address_of,
+    common_ordinal,
+    current_stream,
+    new_like,
+    ordinal_of,
+    randomise,
+    temporary,
+)
 from gemmlab.targets.kernel import Kernel, Shortcut, stored_elements
 
 if TYPE_CHECKING:
@@ -153,7 +161,7 @@ class CudaKernel(Kernel):
             sizes = [*(stored_elements(stored, matrix) * ELEMENT for matrix in "abd"), rows.nbytes]
             a, b, d, trace = (temporaries.enter_context(temporary(size, DEFAULT_STREAM)) for size in sizes)
             for seed, (matrix, address) in enumerate({"a": a, "b": b}.items()):
-                utilities.randomise(ordinal, View.stored(address, stored, matrix), stored.dtype, seed, DEFAULT_STREAM)
+                randomise(ordinal, View.stored(address, stored, matrix), stored.dtype, seed, DEFAULT_STREAM)
             for _ in range(TRACE_WARM_UPS + 1):
                 driver.call("cuMemsetD8Async", trace, 0, rows.nbytes, DEFAULT_STREAM)
                 launcher.launch(a, b, d, DEFAULT_STREAM, 1.0, 0.0, dynamic, trace)

@@ -1,14 +1,24 @@
-"""Device memory: temporaries that live in a stream's order, and the flags and workspace that launches borrow."""
+"""NVIDIA device memory: buffers, the matrices in them, and small kernels that copy, fill and project those."""
 
 import ctypes
+import math
+import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from importlib.resources import files
+from typing import Any, NamedTuple, Self
 
-from gemmlab.targets.cuda.driver import api, call, new_stream, outside_capture
+import numpy as np
+
+from gemmlab.errors import InputError
+from gemmlab.gemm.problem import Problem, element_strides
+from gemmlab.kernels.forks import ceil_div
+from gemmlab.kernels.ptx.plan import ELEMENT
+from gemmlab.targets.cuda.driver import api, call, load_module, new_stream, outside_capture
+from gemmlab.targets.kernel import logical_shape, stored_strides
 
 _libc = ctypes.CDLL(None)
 _lock = threading.Lock()
@@ -78,3 +88,124 @@ def scratch_for(ordinal: int, stream: int) -> Scratch:
                 scratch.lend_to(graph)
             _scratches[key] = scratch
     return _scratches[key]
+
+
+# Matrices, and the PyTorch and CuPy arrays that they come from
+
+ALIGNMENT = 16
+
+
+class View(NamedTuple):
+    """A stack of matrices of 16-bit elements. Shape and strides are (batch, rows, columns), in elements."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, array: Any) -> Self:
+        shape, strides = (1, *array.shape)[-3:], (0, *map(int, element_strides(array)))[-3:]
+        return cls(address_of(array), shape, strides)
+
+    @classmethod
+    def stored(cls, address: int, problem: Problem, matrix: str) -> Self:
+        return cls(address, logical_shape(problem, matrix), stored_strides(problem, matrix))
+
+    def suits(self, problem: Problem, matrix: str) -> bool:
+        """Whether the kernel can use it where it lies."""
+        axes = zip(self.shape, self.strides, stored_strides(problem, matrix), strict=True)
+        return self.address % ALIGNMENT == 0 and all(size <= 1 or stride == wanted for size, stride, wanted in axes)
+
+    def bounds(self) -> tuple[int, int]:
+        reaches = [(size - 1) * stride * ELEMENT for size, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.address + low, self.address + (high + ELEMENT if 0 not in self.shape else low)
+
+    def overlaps(self, other: "View") -> bool:
+        """By their bounds, so interleaved slices of one array count as overlapping."""
+        return self.bounds()[0] < other.bounds()[1] and other.bounds()[0] < self.bounds()[1]
+
+
+def address_of(array: Any) -> int:
+    return array.data_ptr() if hasattr(array, "data_ptr") else array.data.ptr
+
+
+def ordinal_of(array: Any) -> int | None:
+    """The GPU that holds an array, or None for one in the host's memory."""
+    if getattr(array, "is_cuda", False):
+        return array.device.index
+    return array.device.id if type(array).__module__.startswith("cupy") else None
+
+
+def common_ordinal(**arrays: Any) -> int | None:
+    places = {name: ordinal_of(array) for name, array in arrays.items() if array is not None}
+    if len(set(places.values())) > 1:
+        listed = ", ".join(f"{name} on {'the host' if at is None else f'GPU {at}'}" for name, at in places.items())
+        raise InputError(f"The arrays must be in one place, and are not: {listed}.")
+    return next(iter(places.values()))
+
+
+def current_stream(array: Any, ordinal: int) -> int:
+    """The stream on which the array's own library would queue work now."""
+    if hasattr(array, "data_ptr"):
+        return sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream
+    return sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+
+
+def new_like(array: Any, shape: tuple[int, ...]) -> Any:
+    if hasattr(array, "new_empty"):
+        return array.new_empty(shape)
+    with array.device:
+        return sys.modules["cupy"].empty(shape, array.dtype)
+
+
+# The kernels of utilities.ptx. These calls only queue work.
+
+THREADS = 256
+
+
+def utilities_source() -> str:
+    return files(__package__).joinpath("utilities.ptx").read_text()
+
+
+@cache
+def _functions(ordinal: int) -> dict[str, Any]:
+    module = load_module(utilities_source())
+    names = "copy", "randomise", "project", "count_poison"
+    return {name: call("cuModuleGetFunction", module, name.encode()) for name in names}
+
+
+def _launch(ordinal: int, name: str, stream: int, *parameters: Sequence[int]) -> None:
+    """The first word of the first parameter counts the threads."""
+    if count := parameters[0][0]:
+        words = [np.array(parameter, np.int64) for parameter in parameters]
+        table = np.array([parameter.ctypes.data for parameter in words], np.int64)
+        grid = ceil_div(count, THREADS), 1, 1
+        call("cuLaunchKernel", _functions(ordinal)[name], *grid, THREADS, 1, 1, 0, stream, table.ctypes.data, 0)
+
+
+def _in_order(*views: View) -> list[tuple[int, ...]]:
+    """The shape and each view as parameters, with the first view's contiguous axis innermost."""
+    axes = (0, 1, 2) if abs(views[0].strides[2]) < abs(views[0].strides[1]) else (0, 2, 1)
+    shape = math.prod(views[0].shape), *(views[0].shape[axis] for axis in axes[1:])
+    return [shape, *((view.address, *(view.strides[axis] for axis in axes)) for view in views)]
+
+
+def copy_matrix(ordinal: int, to: View, source: View, stream: int) -> None:
+    _launch(ordinal, "copy", stream, *_in_order(to, source))
+
+
+def randomise(ordinal: int, to: View, dtype: str, seed: int, stream: int) -> None:
+    _launch(ordinal, "randomise", stream, *_in_order(to), (seed, dtype == "bf16"))
+
+
+def project(
+    ordinal: int, sums: int, x: View, dtype: str, y: Sequence[int], segments: int, length: int, step: int, stream: int
+) -> None:
+    batch, rows, columns = x.shape
+    shape, settings = (batch * segments * rows, segments, rows), (length, step, columns, dtype == "bf16", sums)
+    _launch(ordinal, "project", stream, shape, (x.address, *x.strides), y, settings)
+
+
+def count_poison(ordinal: int, counter: int, address: int, elements: int, stream: int) -> None:
+    _launch(ordinal, "count_poison", stream, (elements, address, counter))

@@ -11,8 +11,7 @@ from gemmlab.gemm.device import Device, gpu_ceiling, recognise
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.listing import Listing
-from gemmlab.kernels.ptx.ampere import plan as ampere
-from gemmlab.kernels.ptx.ampere import writer as ampere_writer
+from gemmlab.kernels.ptx import ampere
 from gemmlab.kernels.ptx.hopper import plan as hopper
 from gemmlab.kernels.ptx.hopper import writer as hopper_writer
 from gemmlab.kernels.ptx.plan import Gpu, GpuPlan
@@ -44,7 +43,7 @@ FAMILIES = {
     ),
     "sm_80": Family(
         Gpu("sm_80", 108, 163 << 10), lambda capability: capability >= (8, 0),
-        ampere.FORKS, ampere.RULES, ampere.AmperePlan.of, ampere_writer.write, heuristics.ampere,
+        ampere.FORKS, ampere.RULES, ampere.AmperePlan.of, ampere.write, heuristics.ampere,
     ),
 }  # fmt: skip
 

@@ -1,10 +1,17 @@
 """The consumers: warpgroups that multiply each stage as it fills, straight from shared memory."""
 
 from gemmlab.kernels.ptx.epilogue import locate
-from gemmlab.kernels.ptx.hopper.deferring import Deferring
-from gemmlab.kernels.ptx.hopper.plan import BLOCK_BYTES, SPAN, SPAN_BYTES, SWIZZLE_BYTES, WARPGROUP, HopperPlan
-from gemmlab.kernels.ptx.hopper.ring import EMPTY, FULL, stage_ring, ticket_ring
-from gemmlab.kernels.ptx.hopper.staging import Staging
+from gemmlab.kernels.ptx.hopper.plan import (
+    BLOCK_BYTES,
+    FRAGMENT_BYTES,
+    SPAN,
+    SPAN_BYTES,
+    SWIZZLE_BYTES,
+    WARPGROUP,
+    HopperPlan,
+)
+from gemmlab.kernels.ptx.hopper.producer import EMPTY, FULL, inbox_ring, stage_ring, ticket_ring
+from gemmlab.kernels.ptx.hopper.staging import DeferredStaging, Staging
 from gemmlab.kernels.ptx.ops import SUMMING_BARRIER, Ptx, at, braces
 from gemmlab.kernels.ptx.plan import ELEMENT, Operand
 from gemmlab.kernels.ptx.sums import Sums
@@ -45,7 +52,7 @@ class Consumer(Sums):
             self.code("or.b32", base, base, hex(DESCRIPTOR_LOW))
             ops.let("rows_base", "mad.lo.s32", "%consumer", plan.layout.blocks * BLOCK_BYTES // 16, base)
             ops.let("columns_base", "add.s32", base, plan.slab_bytes(plan.rows) // 16)
-        staging = Deferring if plan.held_boxes else Staging
+        staging = DeferredStaging if plan.held_boxes else Staging
         self.staging = staging(ops, plan, self.epilogue, self.fragments) if plan.staged else None
         if plan.dependent:
             self.code("griddepcontrol.wait", note="it may still use D or the flags", forks=("DependentLaunch",))
@@ -144,3 +151,58 @@ class Consumer(Sums):
         """Shared memory must outlive the stores that read it."""
         if self.staging:
             self.staging.finish()
+
+
+SEND = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+
+
+def open_inbox(ops: Ptx, plan: HopperPlan) -> None:
+    """The inbox's barrier completes once every byte for this workgroup has arrived."""
+    ring, split = inbox_ring(ops, plan), plan.schedule.split
+    ring.create(1)
+    owed = ops.let("owed", "sub.s32", plan.layout.warps + split - 1, ops.let("part", "mov.u32", "%cluster_ctarank"))
+    ops.compute(owed, owed, "/", split, "the warps whose sums are added up here")
+    ops.compute(owed, owed, "*", (split - 1) * plan.letter_bytes)
+    ops.code("mbarrier.arrive.expect_tx.shared.b64", "_", at("%shared", ring.offset + FULL), owed)
+
+
+class Exchanger(Consumer):
+    """Split-K within a cluster: each warp sends its sums straight to the workgroup that adds them up.
+
+    Warp w of part w mod GlobalSplitU keeps its sums, and adds those of warp w of each part after it, in a circle.
+
+    They arrive in an inbox, which takes the place of the stages. A store that signals a barrier needs no fence.
+    """
+
+    def save(self, item: WorkItem) -> None:
+        ops, code, plan, split = self.ops, self.code, self.plan, self.plan.schedule.split
+        with code.section("Send the sums", "As they are, in f32.", ("FixUp",)):
+            letter, keeper = ops.variable("letter"), ops.variable("keeper")
+            ops.divide(letter, keeper, "%warp", split)
+            ops.let("inbox", "mad.lo.s32", letter, (split - 1) * plan.letter_bytes, "%shared")
+            code("mad.lo.s32", "%inbox", "%lane", 16, "%inbox")
+            distance = ops.let("distance", "add.s32", ops.let("part", "mov.u32", "%cluster_ctarank"), split)
+            ops.compute(distance, distance, "-", keeper)
+            ops.compute(distance, distance, "%", split, "how many parts after the keeper we are")
+            with ops.when(distance, "!=", 0, "Kept"):
+                place = ops.let("place", "sub.s32", distance, 1)
+                code("mad.lo.s32", place, place, plan.letter_bytes, "%inbox")
+                signal = ops.let("signal", "add.s32", "%shared", inbox_ring(ops, plan).offset + FULL)
+                for address in place, signal:
+                    code("mapa.shared::cluster.u32", address, address, keeper)
+                for index, fragment in enumerate(self.fragments):
+                    code(SEND, at(place, index * FRAGMENT_BYTES), braces(fragment.sums), at(signal))
+
+    def reduce_slice(self, item: WorkItem, first_slot: str, part: str) -> None:
+        ops, plan = self.ops, self.plan
+        with ops.when("%distance", "==", 0, "Sent"):
+            with self.code.section("Add the inbox", forks=("FixUp",)):
+                ring = inbox_ring(ops, plan)
+                ring.enter(producer=False)
+                ring.wait(FULL, "have all the sums arrived?", scope=".acquire.cluster")
+                for letter in range(plan.schedule.split - 1):
+                    for index, fragment in enumerate(self.fragments):
+                        address = at("%inbox", letter * plan.letter_bytes + index * FRAGMENT_BYTES)
+                        self._accumulate(fragment, "ld.shared.v4.f32", address)
+            self.store(item)
+        ops.barrier()  # so that a trace, which follows warp 0, shows the end on every part

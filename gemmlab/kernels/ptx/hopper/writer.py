@@ -2,11 +2,9 @@
 
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.persistent import PersistentLoop
-from gemmlab.kernels.ptx.hopper.consumer import Consumer, ConsumerOps
-from gemmlab.kernels.ptx.hopper.exchange import Exchanger, open_inbox
+from gemmlab.kernels.ptx.hopper.consumer import Consumer, ConsumerOps, Exchanger, open_inbox
 from gemmlab.kernels.ptx.hopper.plan import REGISTER_SPLITS, HopperPlan
-from gemmlab.kernels.ptx.hopper.producer import Producer, ProducerOps
-from gemmlab.kernels.ptx.hopper.ring import stage_ring, ticket_ring
+from gemmlab.kernels.ptx.hopper.producer import Producer, ProducerOps, stage_ring, ticket_ring
 from gemmlab.kernels.ptx.ops import TENSOR_MAP, Ptx
 
 

@@ -1,19 +1,19 @@
-"""The one pass that makes a listing safe: it inserts every s_waitcnt and every s_nop.
+"""The two passes that finish a CDNA listing. One inserts every s_waitcnt and s_nop, and one lengthens branches.
 
-The hardware interlocks neither. A load's register may be touched only after its counter has fallen far enough, and
-some results only a number of instructions after they were written. The pass carries both kinds of debt along
+The hardware has no interlocks. A load's register may be touched only after its counter has fallen far enough, and
+some results only a number of instructions after they were written. The first pass carries both kinds of debt along
 every path, back edges included, until nothing changes, and pays each just before the instruction that needs it.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from gemmlab.kernels.cdna.plan import CdnaPlan
-from gemmlab.kernels.cdna.registers import named_in
-from gemmlab.kernels.listing import Line, Section
+from gemmlab.kernels.cdna.registers import Registers, named_in
+from gemmlab.kernels.listing import Line, Listing, Section
 
 LARGEST = {"vmcnt": 63, "lgkmcnt": 15}
 LONGEST_NOP = 8
@@ -176,3 +176,37 @@ def rewrite(section: Section, replacement: Callable[[int, Line], list[Line]], in
             index += 1
     section.items = items
     return index
+
+
+SHORT_RANGE = 4 << 15  # bytes, either way
+LONGEST_INSTRUCTION = 8
+LONG_BRANCH = 28
+
+
+def lengthen_branches(code: Listing, pair: Registers, reach: int) -> None:
+    """A short branch has 16 bits of words, and a large tile body puts the loop's start out of its range.
+
+    Distances are overestimates, in which every branch is long already, so one pass is enough.
+    """
+    lines = list(code.lines())
+    sizes = (LONG_BRANCH if is_branch(line) else LONGEST_INSTRUCTION * (line.kind == "instruction") for line in lines)
+    addresses = list(accumulate(sizes, initial=0))
+    labels = {line.op: address for line, address in zip(lines, addresses, strict=False) if line.kind == "label"}
+
+    def lengthened(index: int, line: Line) -> list[Line]:
+        if not is_branch(line) or abs(distance := labels[line.operands[0]] - addresses[index]) < reach:
+            return [line]
+        here, (low, high) = code.new_label("LongBranch"), map(str, pair)
+        jump = [
+            Line("s_getpc_b64", (str(pair),), line.note or f"{line.operands[0]} is out of short range"),
+            Line(here, kind="label"),
+            Line("s_add_u32", (low, low, f"{line.operands[0]}-{here}")),
+            Line("s_addc_u32", (high, high, "0" if distance > 0 else "-1")),
+            Line("s_setpc_b64", (str(pair),)),
+        ]
+        if line.op == "s_branch":
+            return jump
+        past = code.new_label("NoBranch")
+        return [Line("s_cbranch_scc0", (past,)), *jump, Line(past, kind="label")]
+
+    rewrite(code, lengthened)

@@ -1,1 +1,0 @@
-"""sm_80: every warp both copies, with cp.async, and multiplies, with mma.sync."""
