@@ -11,7 +11,7 @@ from gemmlab.files import open_text
 
 if TYPE_CHECKING:
     from gemmlab.gemm.workload import Workload
-    from gemmlab.study.config import Block
+    from gemmlab.study.config import TuningBlock
     from gemmlab.targets.base import Target
 
 # Even with this key misspelt, a config goes to the reader that can say so.
@@ -20,14 +20,14 @@ _CONFIG = re.compile(r"""(^|[{,])\s*["']?(Bench\w*Prob\w*|GlobalParameters|ForkP
 
 def blocks_named(
     words: tuple[str, ...], target: "Target", fields: dict[str, str]
-) -> "tuple[list[Block], Workload | None]":
+) -> "tuple[list[TuningBlock], Workload | None]":
     """The blocks, and the workload if the words name one. `fields` holds the type and transposes that were given."""
     from gemmlab.formats.definitions import read_workload
     from gemmlab.formats.tensile.config import read_config
     from gemmlab.study import config as configs
 
     if all(re.fullmatch(r"\d[^./]*", word) and not os.path.isfile(word) for word in words):
-        return [configs.Block("", [problem_on(target, word, fields) for word in words])], None
+        return [configs.TuningBlock("", [problem_on(target, word, fields) for word in words])], None
     if len(words) > 1:
         raise InputError("Give either sizes, such as 512x384x1024, or one file.")
     is_config = _is_config(path := words[0])

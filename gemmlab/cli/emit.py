@@ -15,10 +15,9 @@ from gemmlab.cli.options import (
     target_options,
 )
 from gemmlab.cli.terminal import note
-from gemmlab.errors import InputError, StudyError, UnsupportedError
-from gemmlab.files import write_text
+from gemmlab.errors import InputError, StudyError
+from gemmlab.files import write_folder, write_text
 from gemmlab.gemm.problem import Problem
-from gemmlab.library.export_folder import write_folder
 
 if TYPE_CHECKING:
     from gemmlab.study import Study
@@ -67,7 +66,8 @@ def emit(
 
         refuse_library(path)
         study = Study.open(path, chosen_target(target, threads) if target or threads else None)
-        wanted = {name: getattr(asked, name) for name in [*fields, *("m", "n", "k", "batch") * len(sizes)]}
+        named = [*fields, "m", "n", "k", "batch"] if sizes else list(fields)
+        wanted = {name: getattr(asked, name) for name in named}
         kernel = _from_study(study, _only_problem(study, wanted), solution, changes)
     text = kernel.source.rstrip("\n") + "\n"
     if folder is not None:
@@ -79,8 +79,6 @@ def emit(
 
 
 def _write_folder(folder: str, kernel: Any, overwrite: bool) -> None:
-    if not hasattr(kernel, "files"):
-        raise UnsupportedError("--out is for the GPU targets. Write this target's source with --output FILE.")
     note(f"Wrote {', '.join(map(str, write_folder(folder, kernel.files(), overwrite=overwrite)))}")
     if kernel.schedule.forever:
         note("This kernel loops forever: a launch hangs the GPU.")
@@ -114,5 +112,4 @@ def _from_study(study: "Study", problem: Problem, solution: str | None, changes:
         raise StudyError(f"{study.path} has no winner on {problem} yet. Tune it first, or give --solution.")
     if (custom := study.source(solution)) and changes:
         raise InputError(f"{solution} is an edited listing, so its parameters cannot be changed.")
-    target: Any = study.target
-    return target.kernel(problem, study.candidate(solution) | changes, **given(source=custom or None))
+    return study.target.kernel(problem, study.candidate(solution) | changes, source=custom or None)

@@ -1,6 +1,5 @@
 """`gemmlab export`: a library or a study's winners, as files that need no Python."""
 
-import shlex
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from gemmlab.cli import options
 from gemmlab.cli.terminal import grid, note, say
 from gemmlab.errors import InputError
 from gemmlab.gemm.problem import Problem
+from gemmlab.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,37 +50,33 @@ def export(source: str, folder: str, **given: Any) -> None:
     if library.losses is not None:
         _print_losses(library.losses)
     say(f"Wrote {len(paths)} files for {library.target.name} into {folder}. export.json lists the kernels.")
-    if header := next((path for path in paths if path.name == f"{given['prefix'] or 'gemmlab'}.h"), None):
-        where = str(header.parent.resolve())
-        flags = shlex.join([f"-I{where}", f"-L{where}", f"-l{header.stem}", f"-Wl,-rpath,{where}"])
-        say(f"Include {header.name}, and build with {flags}")
-    elif library.target.name.startswith("sm_") and not any(path.suffix == ".cubin" for path in paths):
-        note("There is no ptxas or GPU here, so the kernels are PTX only, which the driver compiles as it loads them.")
+    if advice := library.target.export_advice(paths):
+        say(advice)
 
 
 def _library(source: str, given: dict[str, Any]) -> "Library":
     """On the target that it was tuned on, even if that does not run here."""
-    from gemmlab.library import Library, file, placing
+    from gemmlab.library import Library, file, resolution
     from gemmlab.study import Study
 
     if options.is_study(source):
         with warnings.catch_warnings():  # nothing is run here, and the edits are withheld again below
             warnings.filterwarnings("ignore", "This library was tuned on another device")
             found = Study.open(source, trust_edits=True).library(device=given["device"])
-        contents, recorded = placing.sealed(found._contents(), found.target), found.target
+        data, recorded = resolution.with_untrusted_edits(found.data, found.target), found.target
     elif given["device"]:
         raise InputError("--device picks among a study's devices, and a library has one winner for each size.")
     else:
-        contents, recorded = file.read_library(source)
+        data, recorded = file.read_library(source)
     target = recorded
     if (changes := options.given(threads=given["threads"], system=given["system"])) or given["target"]:
-        target = placing.changed_target(recorded, given["target"], changes)
+        target = resolution.changed_target(recorded, given["target"], changes)
     if target.device != recorded.device:
         note("Warning: the winners were tuned for another target. They are right on this one, but may be slow.")
-    contents = placing.trusting(contents, target) if given["trust_edits"] else contents
-    for caution in placing.substitutions(contents, target):
+    data = resolution.with_trusted_edits(data, target) if given["trust_edits"] else data
+    for caution in resolution.substitutions(data, target):
         note(f"Warning: {caution}")
-    return Library._of(contents, target)
+    return Library(target, data)
 
 
 def _problem(word: str, library: "Library") -> Problem:
@@ -96,9 +92,9 @@ def _print_losses(losses: "pd.DataFrame") -> None:
     def percent(regret: float | None) -> str:
         return "not timed" if regret is None or regret != regret else f"{regret:.1%}"
 
-    weighted = ", weighted by time" * losses.attrs["weighted"]
-    kept = losses["solution"].nunique()
-    say(f"Cut to {kept} candidate{'s' * (kept != 1)}. Mean loss of speed{weighted}: {percent(losses.attrs['regret'])}")
+    weighted = ", weighted by time" if losses.attrs["weighted"] else ""
+    kept = counted(losses["solution"].nunique(), "candidate")
+    say(f"Cut to {kept}. Mean loss of speed{weighted}: {percent(losses.attrs['regret'])}")
     worst = losses[losses["regret"] != 0].sort_values("regret", ascending=False).head(_LOSSES_SHOWN)
     if rows := [{"problem": str(problem_of(row)), "loss": percent(row.get("regret"))} for row in records_of(worst)]:
         say(grid(rows, left=["problem"]))

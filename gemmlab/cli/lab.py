@@ -1,7 +1,6 @@
 """`gemmlab lab`: JupyterLab on the tour."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import click
 
 from gemmlab.cli.terminal import note
 from gemmlab.errors import FormatError
+from gemmlab.files import replace_files
 
 TOUR = "01-tour.ipynb"
 _PACKAGE = Path(__file__).parents[1]
@@ -46,10 +46,8 @@ def copy_notebooks(source: Path, folder: Path) -> list[str]:
         folder.mkdir(parents=True, exist_ok=True)
         for name in missing:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            # Half a copy would pass for the user's edit, and would never be mended.
-            draft = (folder / name).with_name(f".{name.name}.part")
-            shutil.copyfile(source / name, draft)
-            draft.replace(folder / name)
+        # Half a copy would pass for the user's edit, and would never be mended.
+        replace_files({folder / name: (source / name).read_bytes() for name in missing})
     except OSError as error:
         raise FormatError(f"Cannot copy the notebooks into {folder}: {error.strerror}. Name another folder.") from None
     return list(map(str, missing))
@@ -57,8 +55,12 @@ def copy_notebooks(source: Path, folder: Path) -> list[str]:
 
 def server_command(folder: Path, port: int, *, browser: bool) -> list[str]:
     options = ["--ip=127.0.0.1", f"--port={port}", f"--ServerApp.root_dir={folder.resolve()}"]
-    options += [f"--LabApp.default_url=/lab/tree/{TOUR}"] * (folder / TOUR).exists()
-    options += ["--no-browser"] * (not browser) + ["--allow-root"] * (os.geteuid() == 0)
+    if (folder / TOUR).exists():
+        options.append(f"--LabApp.default_url=/lab/tree/{TOUR}")
+    if not browser:
+        options.append("--no-browser")
+    if os.geteuid() == 0:
+        options.append("--allow-root")
     return [sys.executable, "-m", "jupyterlab", *options]
 
 

@@ -65,8 +65,8 @@ def chosen_target(name: str | None, threads: int | None) -> "Target":
 
 
 def problem_on(target: "Target", size: str, fields: dict[str, str]) -> Problem:
-    """Unless `fields` gives a type, it is the first that the target lists."""
-    return Problem.parse(size, **{"dtype": getattr(target, "dtypes", ["f32"])[0]} | fields)
+    """Unless `fields` gives a type, it is the target's default."""
+    return Problem.parse(size, **{"dtype": target.default_dtype} | fields)
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -134,7 +134,8 @@ def read_table(paths: Sequence[str], **options: Any) -> "pd.DataFrame":
         from gemmlab.library import Library
         from gemmlab.library.file import read_library
 
-        winners = Library._of(*read_library(paths[0])).to_frame()
+        data, target = read_library(paths[0])
+        winners = Library(target, data).to_frame()
         return winners.assign(status=winners["us"].notna().map({True: "ok", False: "untimed"}))
     from gemmlab.formats.bench import read_bench
 

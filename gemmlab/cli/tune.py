@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from gemmlab.gemm.workload import Workload
     from gemmlab.study import Study
-    from gemmlab.study.config import Block
+    from gemmlab.study.config import TuningBlock
     from gemmlab.targets.base import Target
 
 _FAILURES_SHOWN = 3  # of a build; --csv has them all
@@ -77,7 +77,7 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     tables, studies, complete = [], [], True
     for number, block in enumerate(blocks, 1):
         if block.title:
-            say("\n" * (number > 1) + block.title)
+            say(f"\n{block.title}" if number > 1 else block.title)
         for refusal in block.refusals:
             note(f"Refused: {refusal}")
         waiting = sum(len(later.problems) for later in blocks[number - 1 :]) or 1
@@ -146,7 +146,7 @@ def _study_path(path: str | None, number: int, blocks: int) -> Path | None:
     return Path(path) if blocks == 1 or not Path(path).name else Path(path).with_stem(f"{Path(path).stem}-{number}")
 
 
-def _study(block: "Block", target: "Target", request: _Request, path: Path | None) -> "Study":
+def _study(block: "TuningBlock", target: "Target", request: _Request, path: Path | None) -> "Study":
     from gemmlab.study import Study
 
     space = block.space

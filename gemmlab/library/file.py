@@ -1,4 +1,4 @@
-"""A library as versioned YAML. Reading one builds plain data, and assembles and runs nothing."""
+"""A library's file, which is versioned YAML. Reading one builds plain data, and assembles and runs nothing."""
 
 import os
 from collections.abc import Mapping
@@ -13,11 +13,10 @@ from gemmlab.files import PathLike, write_text
 from gemmlab.formats.definitions import DefinitionReader
 from gemmlab.formats.safe_yaml import read_yaml
 from gemmlab.gemm.problem import Problem
-from gemmlab.library.contents import Contents, Edit, Entry, Key, defaults_of, name_of
-from gemmlab.library.placing import recorded_target, sealed
+from gemmlab.library.data import Edit, Key, LibraryData, LibraryEntry, defaults_of, name_of
+from gemmlab.library.resolution import recorded_target, with_untrusted_edits
 from gemmlab.search.genes import Candidate, plain
 from gemmlab.targets.base import Target
-from gemmlab.targets.codegen import CodegenTarget
 
 VERSION = 1
 HEADING = "# A gemmlab library. Sizes are column-major. `rivals` gives other kernels' times, in microseconds.\n"
@@ -49,23 +48,23 @@ _Dumper.add_representer(Inline, _Dumper.inline)
 _Dumper.add_representer(str, _Dumper.text)
 
 
-def write_library(contents: Contents, target: Target, path: PathLike, *, overwrite: bool) -> None:
-    contents, candidates = sealed(contents, target), contents.candidates()
+def write_library(data: LibraryData, target: Target, path: PathLike, *, overwrite: bool) -> None:
+    data, candidates = with_untrusted_edits(data, target), data.candidates()
     ids = {each: number for number, each in enumerate(candidates, 1)}
     body = {
-        "target": contents.recipe and Inline(contents.recipe),
-        "device": contents.spec and Inline(contents.spec),
-        "winners": [_winner(contents, problem, ids) for problem in contents.entries],
-        "kernels": [_kernel(contents, target, candidate, ids[each]) for each, candidate in candidates.items()],
+        "target": data.recipe and Inline(data.recipe),
+        "device": data.spec and Inline(data.spec),
+        "winners": [_winner(data, problem, ids) for problem in data.entries],
+        "kernels": [_kernel(data, target, candidate, ids[each]) for each, candidate in candidates.items()],
     }
     style: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 110, "default_flow_style": None}
     text = yaml.dump({"version": VERSION, "library": _given(body)}, Dumper=_Dumper, **style)
     write_text(path, HEADING + text, overwrite=overwrite)
 
 
-def _winner(contents: Contents, problem: Problem, ids: Mapping[Key, int]) -> dict[str, Any]:
-    entry = contents.entries[problem]
-    own, edit = contents.key(entry.winner), entry.edit
+def _winner(data: LibraryData, problem: Problem, ids: Mapping[Key, int]) -> dict[str, Any]:
+    entry = data.entries[problem]
+    own, edit = data.key(entry.winner), entry.edit
     numbers = {"gflops": entry.gflops, "us": entry.us, "calls": entry.calls}
     rivals = Inline(sorted((ids[each], float(us)) for each, us in entry.times.items() if each != own or edit))
     body = {"problem": Inline(problem.to_dict()), "kernel": ids[own], "device": entry.device, "basis": entry.basis}
@@ -75,15 +74,15 @@ def _winner(contents: Contents, problem: Problem, ids: Mapping[Key, int]) -> dic
     return _given(body)
 
 
-def _kernel(contents: Contents, target: Target, candidate: Candidate, number: int) -> dict[str, Any]:
+def _kernel(data: LibraryData, target: Target, candidate: Candidate, number: int) -> dict[str, Any]:
     """Every parameter is written out, so that a later release may change a default."""
-    own = contents.key(candidate)
-    faults = sorted((problem for problem, each in contents.faults if each == own), key=str)
+    own = data.key(candidate)
+    faults = sorted((problem for problem, each in data.faults if each == own), key=str)
     body = {
         "id": number,
         "solution": name_of(target, candidate),
-        "candidate": Inline(plain({**contents.defaults, **candidate}, "candidate")),
-        "defaulted": [name for name in contents.defaults if name not in candidate] or None,
+        "candidate": Inline(plain({**data.defaults, **candidate}, "candidate")),
+        "defaulted": [name for name in data.defaults if name not in candidate] or None,
         "fails_on": [Inline(problem.to_dict()) for problem in faults] or None,
     }
     return _given(body)
@@ -93,8 +92,8 @@ def _given(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value is not None}
 
 
-def read_library(path: PathLike) -> tuple[Contents, Target]:
-    """A file's contents, with every edit withheld, and the target that it names."""
+def read_library(path: PathLike) -> tuple[LibraryData, Target]:
+    """A file's data, with every edit withheld, and the target that it names."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a library, got {type(path).__name__}.")
     document, reader = read_yaml(path, lines=True), _LibraryReader(path)
@@ -114,7 +113,7 @@ def read_library(path: PathLike) -> tuple[Contents, Target]:
 
 
 class _LibraryReader(DefinitionReader):
-    def library(self, body: Any) -> tuple[Contents, Target]:
+    def library(self, body: Any) -> tuple[LibraryData, Target]:
         given = self.keys(body, "library", _LIBRARY_KEYS, 2)
         winners, kernels = (_of_type(name, given[name], list) for name in ("winners", "kernels"))
         with self.blaming(body, "device"):
@@ -123,7 +122,7 @@ class _LibraryReader(DefinitionReader):
             recipe = _recipe(given["target"]) if "target" in given else None
             labels = (str(each["device"]) for each in winners if isinstance(each, dict) and "device" in each)
             target = recorded_target(recipe, spec, next(labels, "unknown device"))
-        contents = Contents({}, defaults_of(target), recipe, spec)
+        data = LibraryData({}, defaults_of(target), recipe, spec)
         by_id: dict[int, Candidate] = {}
         faults: set[tuple[Problem, Key]] = set()
         for index, item in enumerate(kernels):
@@ -131,22 +130,22 @@ class _LibraryReader(DefinitionReader):
                 number, candidate, fails_on = self.kernel(item, target)
                 if by_id.setdefault(number, candidate) is not candidate:
                     raise InputError(f"Two kernels have the id {number}. Give one another.")
-                faults |= {(problem, contents.key(candidate)) for problem in fails_on}
-        keys = {number: contents.key(candidate) for number, candidate in by_id.items()}
-        entries: dict[Problem, Entry] = {}
+                faults |= {(problem, data.key(candidate)) for problem in fails_on}
+        keys = {number: data.key(candidate) for number, candidate in by_id.items()}
+        entries: dict[Problem, LibraryEntry] = {}
         for index, item in enumerate(winners):
             with self.blaming(winners, index):
                 problem, entry = self.winner(item, by_id, keys)
                 if entries.setdefault(problem, entry) is not entry:
                     raise InputError(f"{problem} has two winners. Keep one.")
         rivals = {keys[number]: candidate for number, candidate in by_id.items()}
-        return replace(contents, entries=entries, rivals=rivals, faults=frozenset(faults)), target
+        return replace(data, entries=entries, rivals=rivals, faults=frozenset(faults)), target
 
     def kernel(self, body: Any, target: Target) -> tuple[int, Candidate, list[Problem]]:
         given, defaults = self.keys(body, "kernel", _KERNEL_KEYS, 2), defaults_of(target)
         (number,) = checked_counts("A kernel's id", [given["id"]], least=0)
         candidate = plain(_of_type("candidate", given["candidate"], dict), "candidate")
-        for name, value in candidate.items() if isinstance(target, CodegenTarget) else ():
+        for name, value in candidate.items() if target.forks else ():
             with self.blaming(given["candidate"], name):
                 _check_value(target, name, value)
         unset = _of_type("defaulted", given.get("defaulted", []), list)
@@ -154,7 +153,9 @@ class _LibraryReader(DefinitionReader):
         fails_on = list(map(self.problem, _of_type("fails_on", given.get("fails_on", []), list)))
         return number, {name: value for name, value in candidate.items() if name not in idle}, fails_on
 
-    def winner(self, body: Any, by_id: Mapping[int, Candidate], keys: Mapping[int, Key]) -> tuple[Problem, Entry]:
+    def winner(
+        self, body: Any, by_id: Mapping[int, Candidate], keys: Mapping[int, Key]
+    ) -> tuple[Problem, LibraryEntry]:
         given = self.keys(body, "winner", _WINNER_KEYS, 2)
         rivals = _of_type("rivals", given.get("rivals", {}), dict)
         for number in (given["kernel"], *rivals):
@@ -170,7 +171,7 @@ class _LibraryReader(DefinitionReader):
         edit = self.edit(given["edit"]) if "edit" in given else None
         if us and not edit:
             times[keys[given["kernel"]]] = us
-        entry = Entry(dict(by_id[given["kernel"]]), device, given.get("basis"), gflops, us, times, calls, edit)
+        entry = LibraryEntry(dict(by_id[given["kernel"]]), device, given.get("basis"), gflops, us, times, calls, edit)
         return self.problem(given["problem"]), entry
 
     def problem(self, body: Any) -> Problem:
@@ -202,7 +203,7 @@ def _amount(name: str, value: Any) -> float | None:
     return value if value is None or (value == 0 and name != "us") else checked_rate(name, value)
 
 
-def _check_value(target: Any, name: str, value: Any) -> None:
+def _check_value(target: Target, name: str, value: Any) -> None:
     if name not in target.forks:
         later = "If a later gemmlab wrote this library, upgrade."
         raise InputError(f"{unknown(f'{target.name} fork parameter', name, target.forks)} {later}")

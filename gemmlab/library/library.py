@@ -14,15 +14,16 @@ import numpy as np
 from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.files import PathLike
 from gemmlab.gemm.problem import Problem, element_strides, product_shape, type_name
-from gemmlab.library import file, placing
-from gemmlab.library.contents import Contents, Edit, Entry, LibraryWarning, defaults_of, frame, layout, name_of
-from gemmlab.library.export_shipment import ExportedKernel
+from gemmlab.library import file, resolution
+from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of, frame, layout, name_of
+from gemmlab.library.export import write_export
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate
 from gemmlab.targets import registry
 from gemmlab.targets.base import Target
-from gemmlab.targets.codegen import CodegenTarget
+from gemmlab.targets.export import ExportedKernel
 from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
+from gemmlab.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,13 +45,22 @@ class Library:
     losses: "pd.DataFrame | None" = None  # on the result of `cut`
 
     def __init__(
-        self, target: Target, winners: Mapping[Problem, Candidate], *, sources: Mapping[Problem, str] | None = None
+        self,
+        target: Target,
+        winners: Mapping[Problem, Candidate] | LibraryData,
+        *,
+        sources: Mapping[Problem, str] | None = None,
     ) -> None:
+        """A study or a file gives `winners` as LibraryData, which also knows their speeds, rivals and edits."""
         self.target = target
-        self.winners = {problem: dict(candidate) for problem, candidate in winners.items()}
+        if isinstance(winners, LibraryData):
+            known = winners
+        else:
+            known = LibraryData({p: self._untimed(each) for p, each in winners.items()}, defaults_of(target))
         edits = {problem: Edit(source) for problem, source in (sources or {}).items()}
-        entries = {problem: replace(self._untimed(problem), edit=edits.get(problem)) for problem in winners}
-        self._known = Contents(entries, defaults_of(target))
+        entries = {p: replace(entry, edit=edits.get(p, entry.edit)) for p, entry in known.entries.items()}
+        self._known = replace(known, entries=entries)
+        self.winners = {problem: dict(entry.winner) for problem, entry in entries.items()}
         self._forget_kernels()
 
     def _forget_kernels(self) -> None:
@@ -70,30 +80,39 @@ class Library:
 
         Edited listings are code. Generated kernels take their place unless you pass `trust_edits=True`.
         """
-        contents, recorded = file.read_library(path)
+        data, recorded = file.read_library(path)
         if not isinstance(target, Target):
-            target = placing.running_target(contents, recorded) if target is None else registry.target(target)
-        return cls._placed(placing.trusting(contents, target) if trust_edits is True else contents, target)
+            target = resolution.running_target(data, recorded) if target is None else registry.target(target)
+        if trust_edits is True:
+            data = resolution.with_trusted_edits(data, target)
+        resolution.warn_of_changes(data, target, stacklevel=2)
+        return cls(target, data)
+
+    @property
+    def data(self) -> LibraryData:
+        """What `save` would write: the present winners, and all that is known about them."""
+        data = replace(self._known, entries={problem: self._entry(problem) for problem in self.winners})
+        return resolution.with_home(data, self.target)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the winners, their speeds and their rivals' as YAML."""
-        file.write_library(self._contents(), self.target, path, overwrite=overwrite)
+        file.write_library(self.data, self.target, path, overwrite=overwrite)
 
     def cut(self, kernels: int, *, calls: Any = None) -> Self:
         """A library of at most this many candidates, chosen as `gl.cover` does. Its `losses` tell what that costs.
 
         `calls` is a workload, a table or a dict by problem, and replaces any counts that the library has.
         """
-        from gemmlab.library import cutting
+        from gemmlab.library import cut_and_merge  # pandas is slow to load
 
-        before = self._contents() if calls is None else cutting.with_calls(self._contents(), calls)
-        after, losses = cutting.cut(before, self.target, kernels)
+        before = self.data if calls is None else cut_and_merge.with_calls(self.data, calls)
+        after, losses = cut_and_merge.cut(before, self.target, kernels)
         if lost := [problem for problem in before.entries if problem not in after.entries]:
             _warn(
                 f"No kernel of the cut suits {len(lost)} of the {len(before.entries)} tuned sizes, such as {lost[0]}. "
                 "They are no longer tuned: a product gets the target's first guess, and an export leaves them out."
             )
-        library = self._of(after, self.target)
+        library = type(self)(self.target, after)
         library.losses = losses
         return library
 
@@ -104,21 +123,21 @@ class Library:
         not compared, and it is the one with a speed, then the one tuned here, then the measured one, then this one's.
         `prefer` ("self" or "other") overrules all that.
         """
-        from gemmlab.library import merging
+        from gemmlab.library import cut_and_merge  # pandas is slow to load
 
         if not isinstance(other, Library):
             raise InputError(f"merge takes a library, got {type(other).__name__}. Use Library.load or study.library().")
-        ours, theirs = self._contents(), other._contents()
+        ours, theirs = self.data, other.data
         if other.target.recipe() != self.target.recipe():
-            theirs = placing.moved(theirs, other.target, self.target)
-        contents, conflicts = merging.merge(ours, theirs, self.target, prefer)
+            theirs = resolution.moved(theirs, other.target, self.target)
+        data, conflicts = cut_and_merge.merge(ours, theirs, self.target, prefer)
         origins = dict.fromkeys(e.origin for each in (ours, theirs) for e in each.entries.values() if e.basis)
         if len(origins) > 1:
             listed = "; ".join(f"{basis} on {device}" for device, basis in origins)
             _warn(f"These libraries' speeds cannot be compared, and were not: they are {listed}.")
-        for caution in placing.substitutions(contents, self.target):
+        for caution in resolution.substitutions(data, self.target):
             _warn(caution)
-        library = self._of(contents, self.target)
+        library = type(self)(self.target, data)
         library.conflicts = conflicts
         return library
 
@@ -129,26 +148,26 @@ class Library:
 
         `prefix` starts a CPU library's C names. Each untuned problem in `also` gets a kernel of its own too.
         """
-        from gemmlab.library.export_exporting import export
-
         extra = list(also) if isinstance(also, Iterable) and not isinstance(also, str) else [also]
         if not all(isinstance(problem, Problem) for problem in extra):
             raise InputError(f"also takes a list of gl.Problem, got {also!r:.60}.")
         problems = dict.fromkeys([*self.winners, *extra])
-        return export(self.target, list(map(self._shipped, problems)), folder, prefix=prefix, overwrite=overwrite)
+        return write_export(
+            self.target, list(map(self._exported, problems)), folder, prefix=prefix, overwrite=overwrite
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each tuned problem, with its winner, where that was found and how fast it was there."""
-        contents = self._contents()
+        data = self.data
 
-        def row(entry: Entry) -> dict[str, Any]:
-            us, edit = contents.us(entry), entry.edit and ("withheld" if entry.edit.withheld else "in use")
+        def row(entry: LibraryEntry) -> dict[str, Any]:
+            us, edit = data.us(entry), entry.edit and ("withheld" if entry.edit.withheld else "in use")
             fixed = entry.device, name_of(self.target, entry.winner), entry.gflops_at(us), us, entry.basis
             known = {name: value for name, value in {"calls": entry.calls, "edit": edit}.items() if value is not None}
             values = {name: freeze(v) if isinstance(v, list) else v for name, v in entry.winner.items()}
             return dict(zip(_COLUMNS, fixed, strict=True)) | known | values
 
-        return frame({problem: row(entry) for problem, entry in contents.entries.items()}, _COLUMNS)
+        return frame({problem: row(entry) for problem, entry in data.entries.items()}, _COLUMNS)
 
     def candidate(self, problem: Problem) -> Candidate:
         """The winner of the nearest tuned size that is valid here, or failing that the target's first guess."""
@@ -166,8 +185,7 @@ class Library:
         for choice in choices():
             if self._known.suits(self.target, problem, choice):
                 return dict(choice)
-        if isinstance(self.target, CodegenTarget):
-            self.target.require_within_reach([problem])
+        self.target.require_within_reach([problem])
         raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
 
     def _write(self, problem: Problem) -> Kernel:
@@ -177,13 +195,12 @@ class Library:
     def _written(self, problem: Problem) -> Kernel:
         """The kernel, whether or not this machine could hold the problem."""
         entry = self._entry(problem) if problem in self.winners else None
-        if entry and entry.edit and not entry.edit.withheld and isinstance(self.target, CodegenTarget):
+        if entry and entry.edit and not entry.edit.withheld:
             return self.target.kernel(problem, entry.winner, source=entry.edit.source)
         return self.target.kernel(problem, self._nearest(problem))
 
-    def _shipped(self, problem: Problem) -> ExportedKernel:
-        if isinstance(self.target, CodegenTarget):
-            self.target.require_writable(problem)
+    def _exported(self, problem: Problem) -> ExportedKernel:
+        self.target.require_writable(problem)
         kernel, entry = self._written(problem), self._entry(problem) if problem in self.winners else None
         solution = self.target.solution(kernel.candidate)
         if not entry or self._known.key(kernel.candidate) != self._known.key(entry.winner):
@@ -191,31 +208,14 @@ class Library:
         edited = bool(entry.edit and not entry.edit.withheld)
         return ExportedKernel(kernel, solution, True, edited, *entry.origin, entry.gflops_at(self._known.us(entry)))
 
-    def _entry(self, problem: Problem) -> Entry:
+    def _entry(self, problem: Problem) -> LibraryEntry:
         """`winners` is the user's to change, and what is known about one winner does not hold for another."""
         known = self._known.entries.get(problem)
-        return known if known and known.winner == self.winners[problem] else self._untimed(problem)
+        return known if known and known.winner == self.winners[problem] else self._untimed(self.winners[problem])
 
-    def _untimed(self, problem: Problem) -> Entry:
+    def _untimed(self, winner: Candidate) -> LibraryEntry:
         """A winner given by hand is taken to be for the target's device, unless that is the user's own to name."""
-        return Entry(dict(self.winners[problem]), self.target.device if self.target.recipe() else None)
-
-    def _contents(self) -> Contents:
-        contents = replace(self._known, entries={problem: self._entry(problem) for problem in self.winners})
-        return placing.with_home(contents, self.target)
-
-    @classmethod
-    def _of(cls, contents: Contents, target: Target) -> Self:
-        library = cls(target, {problem: entry.winner for problem, entry in contents.entries.items()})
-        library._known = contents
-        return library
-
-    @classmethod
-    def _placed(cls, contents: Contents, target: Target) -> Self:
-        """As `_of`, with a warning of whatever does not carry over to the target."""
-        if cautions := placing.cautions(contents, target):
-            _warn(" ".join(cautions), depth=1)
-        return cls._of(contents, target)
+        return LibraryEntry(dict(winner), self.target.device if self.target.recipe() else None)
 
     def matmul(self, x: Any, w: Any, out: Any = None) -> Any:
         """`x @ w`. The first call for a shape writes and assembles its kernel; later ones go straight to it."""
@@ -264,13 +264,13 @@ class Library:
             del known[next(iter(known))]
 
     def __repr__(self) -> str:
-        count, elsewhere = len(self.winners), "; ".join(self._known.elsewhere(self.target))
-        foreign = f", tuned on another device: {elsewhere}" * bool(elsewhere)
-        return f"<Library of {count} tuned size{'s' * (count != 1)} for {self.target.device}{foreign}>"
+        sizes, elsewhere = counted(len(self.winners), "tuned size"), "; ".join(self._known.elsewhere(self.target))
+        foreign = f", tuned on another device: {elsewhere}" if elsewhere else ""
+        return f"<Library of {sizes} for {self.target.device}{foreign}>"
 
 
-def _warn(message: str, *, depth: int = 0) -> None:
-    warnings.warn(message, LibraryWarning, stacklevel=3 + depth)
+def _warn(message: str) -> None:
+    warnings.warn(message, LibraryWarning, stacklevel=3)
 
 
 def _distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:

@@ -19,7 +19,7 @@ _TENSILE = (*PARAMETERS, "MatrixInstruction", "MacroTile", "TileProcessingStrate
 
 
 @dataclass
-class Block:
+class TuningBlock:
     """The arguments of one study. Without a space it is the target's own."""
 
     title: str
@@ -30,9 +30,9 @@ class Block:
     refusals: list[str] = field(default_factory=list)  # why some of the problems asked for, or all, are missing
 
 
-def accepted(title: str, problems: Iterable[Problem], target: Target) -> Block:
+def accepted(title: str, problems: Iterable[Problem], target: Target) -> TuningBlock:
     """A block of the problems that the target can solve without their epilogues, with each reason for refusing one."""
-    block, causes = Block(title, []), dict[str, list[str]]()
+    block, causes = TuningBlock(title, []), dict[str, list[str]]()
     for problem in dict.fromkeys(map(_plain, problems)):
         try:
             target.require(problem)
@@ -44,7 +44,7 @@ def accepted(title: str, problems: Iterable[Problem], target: Target) -> Block:
     return block
 
 
-def blocks_of(config: Config, target: Target) -> list[Block]:
+def blocks_of(config: Config, target: Target) -> list[TuningBlock]:
     """One for each search of the config. A misspelt parameter raises InputError, before any has run."""
     blocks = []
     for number, search in enumerate(config.searches, 1):

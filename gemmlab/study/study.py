@@ -17,7 +17,7 @@ from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, StudyError, UnsupportedError, unknown
 from gemmlab.gemm.problem import Problem
 from gemmlab.library import Library
-from gemmlab.library.placing import recorded_target
+from gemmlab.library.resolution import recorded_target
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate, SearchSpace, as_candidate

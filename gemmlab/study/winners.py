@@ -9,9 +9,9 @@ import numpy as np
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import FAULTS
 from gemmlab.library import Library
-from gemmlab.library.contents import Contents, Edit, Entry, Key, defaults_of
-from gemmlab.library.cutting import with_calls
-from gemmlab.library.placing import sealed
+from gemmlab.library.cut_and_merge import with_calls
+from gemmlab.library.data import Edit, Key, LibraryData, LibraryEntry, defaults_of
+from gemmlab.library.resolution import warn_of_changes, with_untrusted_edits
 from gemmlab.search.genes import Candidate
 from gemmlab.study import ranking
 from gemmlab.study.history import Record
@@ -22,18 +22,21 @@ MOST_RIVALS = 64  # that win nowhere, and are kept because a cut may want them
 
 def library_of(record: Record, target: Target, device: str, withheld: Collection[Problem], calls: Any) -> Library:
     """On the `withheld` problems, the winner is an edit that the user has not agreed to run."""
-    contents = _gather(record, device, defaults_of(target))
-    untrusted = sealed(replace(contents, entries={problem: contents.entries[problem] for problem in withheld}), target)
-    contents = replace(contents, entries={**contents.entries, **untrusted.entries})
-    contents = contents if calls is None else with_calls(contents, calls)
-    # On a cluster, only a worker can name the device of the user's own target.
-    return (Library._placed if target.recipe() else Library._of)(contents, target)
+    data = _gather(record, device, defaults_of(target))
+    untrusted = with_untrusted_edits(
+        replace(data, entries={problem: data.entries[problem] for problem in withheld}), target
+    )
+    data = replace(data, entries={**data.entries, **untrusted.entries})
+    data = data if calls is None else with_calls(data, calls)
+    if target.recipe():  # on a cluster, only a worker can name the device of the user's own target
+        warn_of_changes(data, target, stacklevel=3)
+    return Library(target, data)
 
 
-def _gather(record: Record, device: str, defaults: Mapping[str, object]) -> Contents:
+def _gather(record: Record, device: str, defaults: Mapping[str, object]) -> LibraryData:
     (spec, _, history), entries, rivals, faults = record, {}, dict[Key, Candidate](), set()
-    contents = Contents({}, defaults, spec.target, spec.description)
-    generated = {i: contents.key(each.candidate) for i, each in enumerate(history.entries[:]) if each.source is None}
+    data = LibraryData({}, defaults, spec.target, spec.description)
+    generated = {i: data.key(each.candidate) for i, each in enumerate(history.entries[:]) if each.source is None}
     for task, rows in ranking.by_task(record.active_rows()).items():
         problem, where = spec.tasks[task]
         if where != device:
@@ -46,18 +49,20 @@ def _gather(record: Record, device: str, defaults: Mapping[str, object]) -> Cont
             times = {generated[row.entry]: row.us for row in timed if row.us}
             _, winner, source = history.entries[best.entry]
             edit = Edit(source) if source else None
-            entries[problem] = Entry(dict(winner), device, spec.basis, best.gflops, best.us, times, edit=edit)
-    contents = replace(contents, entries=entries)
-    kept = _worth_keeping(list(entries.values()), list(contents.winners()), list(rivals))
+            entries[problem] = LibraryEntry(dict(winner), device, spec.basis, best.gflops, best.us, times, edit=edit)
+    data = replace(data, entries=entries)
+    kept = _worth_keeping(list(entries.values()), list(data.winners()), list(rivals))
     return replace(
-        contents,
+        data,
         entries={p: replace(e, times={k: e.times[k] for k in kept if k in e.times}) for p, e in entries.items()},
         rivals={each: dict(rivals[each]) for each in kept if each in rivals},
         faults=frozenset((problem, each) for problem, each in faults if each in kept),
     )
 
 
-def _worth_keeping(entries: Sequence[Entry], winners: Sequence[Key], rivals: Sequence[Key]) -> dict[Key, np.ndarray]:
+def _worth_keeping(
+    entries: Sequence[LibraryEntry], winners: Sequence[Key], rivals: Sequence[Key]
+) -> dict[Key, np.ndarray]:
     """The winners, and the best all-rounders. No cut wants a candidate that another one matches on every problem."""
 
     def shares(candidate: Key) -> np.ndarray:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -10,6 +11,7 @@ from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork
 from gemmlab.search.space import Candidate, SearchSpace
+from gemmlab.targets.export import Export, ExportedKernel
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ class Target(ABC):
     @abstractmethod
     def device(self) -> str:
         """The label in the `device` column. Scores with different labels are never ranked together."""
+
+    @property
+    def default_dtype(self) -> str:
+        """The type of a size that names none."""
+        return "f32"
 
     @abstractmethod
     def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
@@ -138,6 +145,22 @@ class Target(ABC):
     def kernel(self, problem: Problem, candidate: Candidate, *, source: str | None = None) -> Any:
         """The kernel for a candidate, with `source` in place of its listing. Writing needs no device."""
         raise UnsupportedError(f"Target {self.name!r} gives scores only: it has no kernels to read or run.")
+
+    def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
+        """These kernels as files that need no Python. `prefix` starts the names of C functions, where there are any."""
+        raise UnsupportedError(f"Target {self.name!r} gives scores only: it has no kernels to export.")
+
+    def export_advice(self, paths: Sequence[Path]) -> str | None:
+        """What to tell a user who has just exported these files."""
+        return None
+
+    def fallbacks(self, recipe: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
+        """The recipes to try, best first, for a library that was tuned with `recipe`, perhaps on another machine."""
+        return [dict(recipe), {name: value for name, value in recipe.items() if name != "ordinal"}]
+
+    def inherited_options(self, other: "Target") -> dict[str, Any]:
+        """The options of another target that this one keeps when it takes that one's place."""
+        return {}
 
     def close(self) -> None:
         """Release worker processes and buffers. The target starts them again when it is next used."""

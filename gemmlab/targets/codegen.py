@@ -14,6 +14,7 @@ from gemmlab.kernels.forks import Rule, complete
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets import registry
 from gemmlab.targets.base import Job, Measurement, Target, TargetRules
+from gemmlab.targets.export import Export, ExportedKernel, kernel_folders
 from gemmlab.targets.kernel import Kernel
 
 MAX_SIZE = 2**31 - 1
@@ -39,6 +40,10 @@ class CodegenTarget(Target):
     def values(self, problems: Sequence[Problem]) -> Mapping[str, Sequence[Any]]:
         """The lists of the default space that depend on the problems or on the device."""
         return {}
+
+    @property
+    def default_dtype(self) -> str:
+        return self.dtypes[0]
 
     def parameters(self) -> dict[str, Any]:
         return {name: fork.default for name, fork in self.forks.items()}
@@ -159,6 +164,9 @@ class CodegenTarget(Target):
         kernel = self.kernel(job.problem, job.candidate, source=job.source)
         _ = kernel.binary
         return kernel
+
+    def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
+        return kernel_folders(exported, prefix)
 
     def __reduce__(self) -> Any:
         """A copy is made from the recipe, so it shares no caches, locks or measuring process."""

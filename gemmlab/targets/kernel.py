@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import InputError, KernelError
+from gemmlab.errors import InputError, KernelError, UnsupportedError
 from gemmlab.gemm.problem import ARRAY_TYPES, Problem, element_strides, type_name
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.schedule import Schedule
@@ -52,6 +52,10 @@ class Kernel(ABC):
     @abstractmethod
     def resources(self) -> dict[str, int]:
         """Its costs: registers, shared_bytes, workspace_bytes and code_bytes."""
+
+    def files(self) -> dict[str, bytes]:
+        """What another program needs to launch it, by file name: the source, the binary and launch.json."""
+        raise UnsupportedError("--out is for the GPU targets. Write this target's source with --output FILE.")
 
     def __call__(
         self, a: Any, b: Any, out: Any = None, alpha: float = 1.0, beta: float = 0.0, *, dynamic: bool | None = None

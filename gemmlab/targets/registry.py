@@ -1,11 +1,13 @@
 """Targets by name."""
 
 import inspect
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, unknown
+from gemmlab.gemm.device import recognise
 from gemmlab.targets.base import Target
 from gemmlab.targets.labels import recipe_of
 
@@ -28,6 +30,14 @@ def target(name: str = "cpu", **options: Any) -> Target:
         if option not in accepted:
             raise InputError(unknown(f"option of target {name!r}:", option, accepted))
     return create(name.lower(), **options)
+
+
+def recorded(recipe: Mapping[str, Any], spec: Mapping[str, Any] | None) -> Target:
+    """The target that writes the kernels of a stored recipe and device spec, whether or not that device is here."""
+    if recipe["name"] != "hip" or not spec:
+        return target(**recipe)
+    part, arch = recognise(str(spec.get("name"))), spec.get("architecture", "")
+    return target(arch, **({"part": part.name} if part and part.architecture == arch else {}))
 
 
 def target_of(label: str) -> Target | None:

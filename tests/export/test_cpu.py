@@ -13,7 +13,7 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
-from gemmlab.library import export_cpu as c_files
+from gemmlab.targets.cpu import export as c_files
 from gemmlab.targets.toolchain import find_zig
 
 CALLER = Path(__file__).with_name("caller.c")

@@ -177,7 +177,7 @@ def test_a_damaged_file_is_refused_with_the_place_and_the_cause(path, old, new, 
 
 
 def test_no_route_uses_an_edit_that_was_not_trusted(cpu, path, tmp_path, monkeypatch):
-    monkeypatch.setattr("gemmlab.library.export_cpu.BLOCKS", [(32, 32, 32)])
+    monkeypatch.setattr("gemmlab.targets.cpu.export.BLOCKS", [(32, 32, 32)])
     edit = cpu.kernel(PROBLEM, {}).source + '#error "the edit was assembled"\n'
     gl.Library(cpu, {PROBLEM: {}}, sources={PROBLEM: edit}).save(path)
     with warnings.catch_warnings(action="ignore"):

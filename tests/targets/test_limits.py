@@ -8,11 +8,11 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, MachineError, UnsupportedError
-from gemmlab.library import export_building
 from gemmlab.targets.arrays import numpy_type
 from gemmlab.targets.base import Job
 from gemmlab.targets.cdna import assemble as amd_assembler
 from gemmlab.targets.cpu import assemble as cpu_assembler
+from gemmlab.targets.cpu import export
 from gemmlab.targets.cuda import compile as compiler
 
 FAMILIES = [("avx2", "f32"), ("neon", "f64"), ("gfx942", "bf16"), ("sm_90a", "f16")]
@@ -112,7 +112,7 @@ def test_so_is_a_temporary_folder_that_is_gone_or_that_code_cannot_be_loaded_fro
         lambda: cpu_assembler.SharedObject(b""),
         lambda: compiler.compile_ptx("", "sm_80", None),
         lambda: compiler.disassemble(b""),
-        lambda: export_building.shared_library({}, "mine", "x86_64-linux-gnu"),
+        lambda: export.shared_library({}, "mine", "x86_64-linux-gnu"),
     )
     for attempt in attempts:
         with pytest.raises(MachineError, match=r"temporary folder .*gone"):

@@ -1,4 +1,4 @@
-"""The CPU's dispatcher, in assembly: it does for threads what a GPU's front end does for multiprocessors.
+"""The CPU's thread pool, in assembly. Python and exported libraries both run it, and only start its threads.
 
 A launch offers its workers to a pool, and every thread, the caller included, claims them until none is left.
 
@@ -26,6 +26,7 @@ BLOCK_FIELDS = (*LAUNCH_FIELDS, *(f"{array}_{name}" for array in "abd" for name 
 BUSY, JOB, UNCLAIMED, FINISHED, ASLEEP, TAKEN = range(6)  # and from TAKEN on, one for each worker
 MOST_TAKEN = 256  # with more workers, clearing their flags would cost more than their small tiles can gain
 POOL_FLAGS = TAKEN + MOST_TAKEN
+POOL_FUNCTIONS = ("work", "serve", "share", "run")
 SPINS_BEFORE_SLEEP = 8192  # a few hundred microseconds: waking a thread costs about a tenth of that
 
 # Byte offsets in NumPy's PyArrayObject, which are part of its stable ABI.
@@ -35,16 +36,28 @@ WRITEABLE = 0x400
 
 def homes(plan: Plan) -> int:
     """Into how many parts the threads divide a launch's workers, or 0 if the highest must go first."""
-    return plan.threads * (not plan.schedule.shares_cut_tiles and plan.schedule.workers <= MOST_TAKEN)
+    return 0 if plan.schedule.shares_cut_tiles or plan.schedule.workers > MOST_TAKEN else plan.threads
+
+
+def write_pool(isa: Isa) -> Listing:
+    """The POOL_FUNCTIONS. They call the system only through the pointers in their blocks."""
+    return _with_pool(isa).code
 
 
 def write_runtime(isa: Isa) -> Listing:
-    ops = machines.scalars(isa, "runtime", __doc__ or "", BLOCK_FIELDS)
-    for write in _work, _serve, _share, _run, _run_arrays:
-        write(ops)
+    """The pool, and what only Python needs: a launch straight from NumPy arrays, and a clock."""
+    ops = _with_pool(isa)
+    _run_arrays(ops)
     with ops.function("gemmlab_clock"):
         ops.clock()
     return ops.code
+
+
+def _with_pool(isa: Isa) -> CpuScalars:
+    ops = machines.scalars(isa, "runtime", __doc__ or "", BLOCK_FIELDS)
+    for write in _work, _serve, _share, _run:
+        write(ops)
+    return ops
 
 
 def _local(name: str) -> str:

@@ -20,6 +20,7 @@ from gemmlab.targets.cdna.harness import HipHarness, bytes_needed
 from gemmlab.targets.cdna.kernel import CdnaKernel
 from gemmlab.targets.cdna.parts import PARTS, Part
 from gemmlab.targets.cdna.target import CdnaTarget
+from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 CHECK_SECONDS = 2e-7  # allowed for each element of D, which the host checks
@@ -121,6 +122,9 @@ class HipTarget(IsolatedTarget):
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)
         require_memory(problem, bytes_needed(problem), self.card.memory_bytes, self.card.name)
+
+    def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
+        return self._modelled.export(exported, prefix)
 
     def enter_worker(self) -> None:
         hip.call("hipSetDevice", self.ordinal)

@@ -16,9 +16,11 @@ from gemmlab.kernels.forks import complete
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.cdna import harness, heuristics, model, names
+from gemmlab.targets.cdna.export import with_tensile_config
 from gemmlab.targets.cdna.kernel import CdnaKernel
 from gemmlab.targets.cdna.parts import PARTS, Part
 from gemmlab.targets.codegen import CodegenTarget
+from gemmlab.targets.export import Export, ExportedKernel
 
 STARTS = 24
 STARTS_PER_TILE = 2
@@ -87,6 +89,9 @@ class CdnaTarget(CodegenTarget):
     def candidate(self, solution: str) -> Candidate:
         """The candidate behind a solution's name."""
         return _with_lists(names.decode(solution, self.name))
+
+    def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
+        return with_tensile_config(exported, prefix, self.name)
 
     # Scores
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from gemmlab import host
@@ -12,9 +13,12 @@ from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.host import cpu_name, permitted_cores, widest_isa
 from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, Isa, Plan
 from gemmlab.search.space import Candidate
+from gemmlab.targets.base import Target
 from gemmlab.targets.cpu import heuristics, platform
+from gemmlab.targets.cpu.export import build_advice, c_library
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
 from gemmlab.targets.cpu.kernel import CpuKernel
+from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 MAX_THREADS = 1024
@@ -122,6 +126,24 @@ class CpuTarget(IsolatedTarget):
         allowed = host.host().cores | host.host().affinity()
         if missing_cores := sorted(set(self.cores) - allowed):
             raise UnsupportedError(f"Cannot pin to cores {missing_cores}: this process has {sorted(allowed)}.")
+
+    def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
+        return c_library(exported, prefix, self.isa, self.threads, CpuTarget(self.isa, 1, (), None))
+
+    def export_advice(self, paths: Sequence[Path]) -> str:
+        return build_advice(paths)
+
+    def fallbacks(self, recipe: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
+        """Another machine may lack the cores, the system, that many threads and, last of all, the instruction set."""
+        portable = {name: value for name, value in recipe.items() if name not in ("cores", "system")}
+        if "threads" not in recipe:
+            return [dict(recipe), portable]
+        fitted = portable | {"threads": min(self.threads, permitted_cores())}
+        elsewhere = [fitted, fitted | {"name": "cpu"}]
+        return [dict(recipe), portable, *elsewhere] if tuned_here else elsewhere
+
+    def inherited_options(self, other: Target) -> dict[str, Any]:
+        return {"threads": other.threads} if isinstance(other, CpuTarget) else {}
 
     def enter_worker(self) -> None:
         if self.cores:

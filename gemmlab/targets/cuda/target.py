@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gemmlab.checks import checked_counts
@@ -165,6 +166,14 @@ class CudaTarget(IsolatedTarget):
                 f"These kernels are for {self.gpu.multiprocessors} multiprocessors with {self.gpu.shared_bytes:,} "
                 f"bytes of shared memory, and {card.name} has {card.multiprocessors} with {card.shared_bytes:,}."
             )
+
+    def export_advice(self, paths: Sequence[Path]) -> str | None:
+        if any(path.suffix == ".cubin" for path in paths):
+            return None
+        return "There is no ptxas or GPU here, so the kernels are PTX only, which the driver compiles as it loads them."
+
+    def fallbacks(self, recipe: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
+        return [*super().fallbacks(recipe, tuned_here=tuned_here), {"name": "cuda"}]
 
     def enter_worker(self) -> None:
         driver.call("cuCtxSetCurrent", driver.context(self.ordinal))

@@ -2,7 +2,7 @@
 # To compile it into your own program instead, add $(SOURCES) to that program's, and -pthread.
 
 CFLAGS ?= -O3
-SOURCES = gemmlab.c \
+SOURCES = gemmlab.c gemmlab_pool.S \
 @KERNEL_FILES@
 
 @SHARED@: $(SOURCES) gemmlab.h gemmlab_kernels.h gemmlab_threads.h

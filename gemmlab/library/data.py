@@ -1,6 +1,5 @@
-"""What a library holds: each problem's winner, where and how fast it ran, and how its rivals did there."""
+"""A library's data: each problem's winner, where and how fast it ran, and how its rivals did there."""
 
-import hashlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,6 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS
 from gemmlab.search.genes import Candidate, key
 from gemmlab.targets.base import Target
-from gemmlab.targets.codegen import CodegenTarget
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +31,7 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Entry:
+class LibraryEntry:
     """One tuned problem. All its times are from one device and on one basis, so they can be compared."""
 
     winner: Candidate
@@ -54,8 +52,10 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Contents:
-    entries: Mapping[Problem, Entry]
+class LibraryData:
+    """All that a library's file holds. It is never changed in place."""
+
+    entries: Mapping[Problem, LibraryEntry]
     defaults: Mapping[str, Any]  # of the fork parameters
     recipe: Mapping[str, Any] | None = None  # of the target that they were tuned on
     spec: Mapping[str, Any] | None = None  # of its device
@@ -73,7 +73,7 @@ class Contents:
         winners = self.winners()
         return winners | {each: rival for each, rival in self.rivals.items() if each not in winners}
 
-    def us(self, entry: Entry) -> float | None:
+    def us(self, entry: LibraryEntry) -> float | None:
         """The time of the kernel that is in use: a withheld edit's own time says nothing about it."""
         return entry.times.get(self.key(entry.winner)) if entry.edit and entry.edit.withheld else entry.us
 
@@ -107,14 +107,8 @@ def layout(problem: Problem) -> Hashable:
 
 
 def defaults_of(target: Target) -> Mapping[str, Any]:
-    return target.parameters() if isinstance(target, CodegenTarget) else {}
-
-
-def listing_digest(target: Target, problem: Problem, candidate: Candidate) -> str | None:
-    try:
-        return hashlib.sha256(target.kernel(problem, candidate).source.encode()).hexdigest()[:16]
-    except GemmlabError:
-        return None
+    """Only a kernel writer's defaults count: a recorded table has no value that it takes by itself."""
+    return (target.parameters() or {}) if target.forks else {}
 
 
 def name_of(target: Target, candidate: Candidate) -> str:

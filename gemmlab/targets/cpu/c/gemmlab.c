@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -91,19 +92,11 @@ static struct launch launch_of(const struct kernel *kernel, struct arena *arena,
         .workspace = (intptr_t)(memory + threads * kernel->scratch_bytes),
         .flags = (intptr_t)arena->flags,
         .dynamic = kernel->dynamic,
+        .kernel = (intptr_t)kernel->entry,
+        .workers = kernel->workers,
+        .homes = kernel->homes,
         .sched_yield = (intptr_t)sched_yield,
     };
-}
-
-struct own_job {
-    entry_point *entry;
-    struct launch launch;
-};
-
-static void run_worker(void *context, int64_t worker, int64_t thread)
-{
-    struct own_job *job = context;
-    job->entry(&job->launch, worker, thread);
 }
 
 /* A kernel for one product is launched for each member of a batch in turn. */
@@ -113,14 +106,15 @@ static int run_own_kernel(const struct kernel *kernel, const struct call *call)
     struct arena *arena = borrow(THREADS * kernel->scratch_bytes + kernel->workspace_bytes);
     if (!arena)
         return GEMMLAB_NO_MEMORY;
-    struct own_job job = {kernel->entry, launch_of(kernel, arena, arena->memory, THREADS)};
-    job.launch.alpha = bits_of(call->alpha, s->element);
-    job.launch.beta = bits_of(call->beta, s->element);
+    struct launch launch = launch_of(kernel, arena, arena->memory, THREADS);
+    launch.alpha = bits_of(call->alpha, s->element);
+    launch.beta = bits_of(call->beta, s->element);
+    launch.pool = pool_for(THREADS, kernel->workers);
     for (int64_t member = 0; member < s->batch; member += kernel->shape.batch) {
-        job.launch.a = (intptr_t)(call->a + member * s->stride_a * s->element);
-        job.launch.b = (intptr_t)(call->b + member * s->stride_b * s->element);
-        job.launch.d = (intptr_t)(call->c + member * s->stride_c * s->element);
-        run_job((struct job){run_worker, &job, kernel->workers, kernel->homes});
+        launch.a = (intptr_t)(call->a + member * s->stride_a * s->element);
+        launch.b = (intptr_t)(call->b + member * s->stride_b * s->element);
+        launch.d = (intptr_t)(call->c + member * s->stride_c * s->element);
+        gemmlab_pool_run(&launch);
     }
     return GEMMLAB_OK;
 }
@@ -177,15 +171,16 @@ static void copy_block(void *to, int64_t height, int64_t width, struct operand f
 }
 
 struct block_job {
+    struct launch tiles; /* first, so that run_tile finds the job at the launch's address */
     const struct call *call;
     const struct kernel *kernel;
     struct arena *arena;
     int64_t thread_bytes, tiles_m, tiles_n;
 };
 
-static void run_tile(void *context, int64_t tile, int64_t thread)
+static void run_tile(struct launch *tiles, int64_t tile, int64_t thread)
 {
-    const struct block_job *job = context;
+    const struct block_job *job = (const struct block_job *)tiles;
     const struct call *call = job->call;
     const struct shape *s = &call->shape, *block = &job->kernel->shape;
     const int64_t size = s->element, member = tile / job->tiles_m / job->tiles_n;
@@ -244,9 +239,11 @@ static int run_blocks(const struct call *call)
     struct arena *arena = borrow(threads * thread_bytes);
     if (!arena)
         return GEMMLAB_NO_MEMORY;
-    struct block_job job = {call, kernel, arena, thread_bytes, pieces(s->m, block->m), pieces(s->n, block->n)};
-    const struct job tiles = {run_tile, &job, job.tiles_m * job.tiles_n * s->batch, 0};
-    (threads > 1 ? run_job : run_alone)(tiles);
+    const int64_t tiles_m = pieces(s->m, block->m), tiles_n = pieces(s->n, block->n);
+    const int64_t workers = tiles_m * tiles_n * s->batch;
+    const struct launch tiles = {.kernel = (intptr_t)run_tile, .workers = workers, .pool = pool_for(threads, workers)};
+    struct block_job job = {tiles, call, kernel, arena, thread_bytes, tiles_m, tiles_n};
+    gemmlab_pool_run(&job.tiles);
     return GEMMLAB_OK;
 }
 

@@ -1,13 +1,19 @@
-"""What is exported: a kernel for each problem, with what is known of its speed."""
+"""What every family's export is made from and gives back, and the folder that each GPU kernel gets."""
 
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.gemm.problem import Problem
+from gemmlab.host import permitted_cores
 from gemmlab.targets.kernel import Kernel
 
 
 class ExportedKernel(NamedTuple):
+    """A kernel, with what is known of its speed."""
+
     kernel: Kernel
     solution: str
     tuned: bool  # whether the candidate is this problem's own winner
@@ -36,8 +42,27 @@ class ExportedKernel(NamedTuple):
         return {"problem": self.problem.to_dict(), **facts, "candidate": self.kernel.candidate}
 
 
+class Export(NamedTuple):
+    files: dict[str, bytes]  # by their names within the folder
+    manifest: dict[str, Any]  # what export.json says about them
+
+
+def kernel_folders(exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
+    """A folder for each kernel, with its launch files. There is no dispatcher."""
+    if prefix is not None:
+        raise InputError("prefix names a CPU library's C functions. Each GPU kernel is a module of its own.")
+    if not exported:
+        raise UnsupportedError("This library has no tuned size, so it has no GPU kernel to export.")
+    with ThreadPoolExecutor(permitted_cores()) as assemblers:
+        folders = zip(exported, assemblers.map(lambda each: each.kernel.files(), exported), strict=True)
+        files = {f"{each.stem}/{name}": content for each, own in folders for name, content in own.items()}
+    return Export(files, {"kernels": [each.record() | {"launch": f"{each.stem}/launch.json"} for each in exported]})
+
+
 def stem_of(problem: Problem) -> str:
-    sizes = [problem.m, problem.n, problem.k, *[problem.batch] * (problem.batch > 1)]
+    sizes = [problem.m, problem.n, problem.k]
+    if problem.batch > 1:
+        sizes.append(problem.batch)
     stored = {matrix: problem.stored(matrix) for matrix in "abd"}
     leading = [f"ld{matrix}{ld}" for matrix, (rows, _, ld) in stored.items() if ld > max(rows, 1)]
     return "_".join([problem.dtype, problem.trans.replace("C", "T"), "x".join(map(str, sizes)), *leading])

@@ -1,4 +1,4 @@
-"""AMD winners as a Tensile tuning config, so that the model's choices can be confirmed on hardware."""
+"""An AMD export: each kernel's folder, and a Tensile tuning config that confirms the model's choices on hardware."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,11 @@ from gemmlab.formats.problem_lists import write_problem_sizes
 from gemmlab.formats.safe_yaml import dump_yaml, load_yaml
 from gemmlab.formats.tensile.space import write_space
 from gemmlab.kernels.cdna.plan import FORKS
-from gemmlab.library.export_shipment import ExportedKernel, remark
 from gemmlab.search.genes import Candidate, key, plain
 from gemmlab.search.space import SearchSpace
+from gemmlab.targets.export import Export, ExportedKernel, kernel_folders, remark
 
+TENSILE_CONFIG = "tensile.yaml"
 # Fork parameters of ours that Tensile takes from its environment at launch, and would refuse in a config.
 AT_LAUNCH = {
     "StreamKGrid": "TENSILE_STREAMK_FIXED_GRID",
@@ -29,23 +30,29 @@ HEADING = """\
 """
 
 
-def config(shipped: Sequence[ExportedKernel], arch: str) -> str:
+def with_tensile_config(exported: Sequence[ExportedKernel], prefix: str | None, arch: str) -> Export:
+    files, manifest = kernel_folders(exported, prefix)
+    files[TENSILE_CONFIG] = _config(exported, arch).encode()
+    return Export(files, {"tensile_config": TENSILE_CONFIG} | manifest)
+
+
+def _config(exported: Sequence[ExportedKernel], arch: str) -> str:
     blocks: dict[Any, list[ExportedKernel]] = {}
-    for each in shipped:
+    for each in exported:
         blocks.setdefault(key(_forks(each)), []).append(each)
     groups = []
     for served in blocks.values():
         space = SearchSpace({name: [value] for name, value in _forks(served[0]).items()})
         sizes = load_yaml(write_problem_sizes([each.problem for each in served]))["BenchmarkProblems"]
         groups += [[kind, write_space(block, space)] for kind, block in sizes]
-    workspace = max(DEFAULT_WORKSPACE, *(each.kernel.plan.workspace_bytes for each in shipped))
-    reads_c = all(each.problem.beta for each in shipped)  # one setting serves the whole file: 0 is zero, and 1 is one
+    workspace = max(DEFAULT_WORKSPACE, *(each.kernel.plan.workspace_bytes for each in exported))
+    reads_c = all(each.problem.beta for each in exported)  # one setting serves the whole file: 0 is zero, and 1 is one
     document = {
         "GlobalParameters": SETTINGS | {"DataInitTypeBeta": int(reads_c), "MaxWorkspaceSize": workspace},
         "BenchmarkProblems": groups,
         "LibraryLogic": {"ArchitectureName": arch, "LibraryType": "Equality"},
     }
-    notes = (remark("  ".join([f"{each.problem}: {each.speed}", *_environment(each)])) for each in shipped)
+    notes = (remark("  ".join([f"{each.problem}: {each.speed}", *_environment(each)])) for each in exported)
     return HEADING + "".join(f"# {note}\n" for note in notes) + dump_yaml(document)
 
 

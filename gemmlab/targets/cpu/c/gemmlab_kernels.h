@@ -1,8 +1,8 @@
 /* The kernels, and what a launch of each must provide. Only gemmlab.c includes this. */
 
-enum { THREADS = @THREAD_COUNT@, FLAG_BYTES = @FLAG_BYTES@, MOST_FLAGS = @MOST_FLAGS@, MOST_TAKEN = @MOST_TAKEN@ };
+enum { THREADS = @THREAD_COUNT@, FLAG_BYTES = @FLAG_BYTES@, MOST_FLAGS = @MOST_FLAGS@ };
 
-/* What every kernel takes as its first argument: 64-bit words. alpha and beta are the bits of the factors. */
+/* What every kernel, and the pool, takes as its first argument: 64-bit words. alpha and beta are the bits of the factors. */
 struct launch {
 @LAUNCH_FIELDS@
 };
