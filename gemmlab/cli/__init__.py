@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from gemmlab.cli.terminal import INTERRUPTED, REFUSED, in_options, note
+from gemmlab.cli.common import INTERRUPTED, REFUSED, in_options, note
 from gemmlab.errors import GemmlabError
 from gemmlab.version import __version__
 

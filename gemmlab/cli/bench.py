@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from gemmlab.cli import options
-from gemmlab.cli.terminal import FELL_SHORT, say
+from gemmlab.cli import common
+from gemmlab.cli.common import FELL_SHORT, say
 
 
 # Only long options are ours, so that -m, -n and the rest pass through whole.
@@ -19,8 +19,8 @@ from gemmlab.cli.terminal import FELL_SHORT, say
 @click.option("--seconds", type=float, metavar="S", help="End everything after this long.")
 @click.option("--log", metavar="FILE", help="Keep the raw output in a new file.")
 @click.option("--csv", metavar="FILE", help="Write the results table.")
-@options.rows_option
-@options.overwrite_option
+@common.rows_option
+@common.overwrite_option
 def bench(arguments: tuple[str, ...], csv: str | None, rows: int, overwrite: bool, **launch: Any) -> None:
     """Run hipblaslt-bench and summarise its results.
 
@@ -31,8 +31,8 @@ def bench(arguments: tuple[str, ...], csv: str | None, rows: int, overwrite: boo
     from gemmlab.formats.own_csv import write_csv
     from gemmlab.targets.external.hipblaslt import run_bench
 
-    options.require_writable(csv, overwrite)
-    table = run_bench(arguments, watch=_show_count if sys.stderr.isatty() else None, **options.given(**launch))
+    common.require_writable(csv, overwrite)
+    table = run_bench(arguments, watch=_show_count if sys.stderr.isatty() else None, **common.given(**launch))
     if csv:
         write_csv(table, csv, overwrite=overwrite)
     say(summary(table, rows=rows))

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from gemmlab.cli import options
-from gemmlab.cli.terminal import FELL_SHORT, say
+from gemmlab.cli import common
+from gemmlab.cli.common import FELL_SHORT, say
 
 
 @click.command()
@@ -15,10 +15,10 @@ from gemmlab.cli.terminal import FELL_SHORT, say
 @click.option("--threshold", type=float, default=0.02, metavar="FRACTION", help="The least change that counts (0.02).")
 @click.option("--ignore", multiple=True, metavar="FIELD", help="Pair problems that differ in this, such as device.")
 @click.option("--by", type=click.Choice(["problem", "solution"]), default="problem", help="What to pair (problem).")
-@options.rows_option
-@options.reading_options
+@common.rows_option
+@common.reading_options
 @click.option("--csv", metavar="FILE", help="Write the whole comparison.")
-@options.overwrite_option
+@common.overwrite_option
 def compare(
     before: str,
     after: str,
@@ -39,8 +39,8 @@ def compare(
     from gemmlab.analysis.report import summary
     from gemmlab.formats.own_csv import write_csv
 
-    options.require_writable(csv, overwrite)
-    old, new = (options.read_table([path], **reading) for path in (before, after))
+    common.require_writable(csv, overwrite)
+    old, new = (common.read_table([path], **reading) for path in (before, after))
     comparison = compare(old, new, threshold=threshold, ignore=ignore, by=by)
     say(summary(comparison, rows=rows))
     if csv:

@@ -5,16 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gemmlab.cli.options import (
-    assignments,
-    chosen_target,
-    given,
-    overwrite_option,
-    problem_on,
-    refuse_library,
-    target_options,
-)
-from gemmlab.cli.terminal import note
+from gemmlab.cli import common
+from gemmlab.cli.common import note
 from gemmlab.errors import InputError, StudyError
 from gemmlab.files import write_folder, write_text
 from gemmlab.gemm.problem import Problem
@@ -26,12 +18,12 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[SIZE] [NAME=VALUE]...")
-@target_options
+@common.target_options
 @click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target.")
 @click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner.")
 @click.option("--output", "-o", metavar="FILE", help="Write to a file.")
 @click.option("--out", "folder", metavar="DIR", help="GPUs: write the source, the binary and launch.json here.")
-@overwrite_option
+@common.overwrite_option
 def emit(
     words: tuple[str, ...],
     target: str | None,
@@ -49,8 +41,9 @@ def emit(
     SIZE is column-major MxNxK or MxNxKxBATCH (default 512x512x512). Each NAME=VALUE sets a fork parameter, and
     the others are the target's first guess: gemmlab emit 512x512x512 StreamK=3 DepthU=128
     """
-    sizes, changes = [word for word in words if "=" not in word], assignments([word for word in words if "=" in word])
-    size, fields = sizes[0] if sizes else "512x512x512", given(dtype=dtype, trans=trans)
+    sizes = [word for word in words if "=" not in word]
+    changes = common.assignments([word for word in words if "=" in word])
+    size, fields = sizes[0] if sizes else "512x512x512", common.given(dtype=dtype, trans=trans)
     asked = Problem.parse(size, **fields)
     if len(sizes) > 1:
         raise InputError(f"A kernel is for one size, and {len(sizes)} are given. Give one.")
@@ -59,13 +52,13 @@ def emit(
     if path is None:
         if solution is not None:
             raise InputError("--solution names a row of a study. Add --study FILE.")
-        writer = chosen_target(target, threads)
-        kernel = _first_guess(writer, problem_on(writer, size, fields), changes)
+        writer = common.chosen_target(target, threads)
+        kernel = _first_guess(writer, common.problem_on(writer, size, fields), changes)
     else:
         from gemmlab.study import Study
 
-        refuse_library(path)
-        study = Study.open(path, chosen_target(target, threads) if target or threads else None)
+        common.refuse_library(path)
+        study = Study.open(path, common.chosen_target(target, threads) if target or threads else None)
         named = [*fields, "m", "n", "k", "batch"] if sizes else list(fields)
         wanted = {name: getattr(asked, name) for name in named}
         kernel = _from_study(study, _only_problem(study, wanted), solution, changes)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gemmlab.cli import options
-from gemmlab.cli.terminal import grid, note, say
+from gemmlab.cli import common
+from gemmlab.cli.common import grid, note, say
 from gemmlab.errors import InputError
 from gemmlab.gemm.problem import Problem
 from gemmlab.text import counted
@@ -31,7 +31,7 @@ _LOSSES_SHOWN = 10
 @click.option("--system", metavar="NAME", help="CPU: write for linux or macos; by default, this machine's.")
 @click.option("--device", metavar="NAME", help="For a study of several devices: whose winners.")
 @click.option("--trust-edits", is_flag=True, help="Use the edited listings in the file. They are code.")
-@options.overwrite_option
+@common.overwrite_option
 def export(source: str, folder: str, **given: Any) -> None:
     """Write a library's kernels as files that need no Python.
 
@@ -59,7 +59,7 @@ def _library(source: str, given: dict[str, Any]) -> "Library":
     from gemmlab.library import Library, file, resolution
     from gemmlab.study import Study
 
-    if options.is_study(source):
+    if common.is_study(source):
         with warnings.catch_warnings():  # nothing is run here, and the edits are withheld again below
             warnings.filterwarnings("ignore", "This library was tuned on another device")
             found = Study.open(source, trust_edits=True).library(device=given["device"])
@@ -69,7 +69,7 @@ def _library(source: str, given: dict[str, Any]) -> "Library":
     else:
         data, recorded = file.read_library(source)
     target = recorded
-    if (changes := options.given(threads=given["threads"], system=given["system"])) or given["target"]:
+    if (changes := common.given(threads=given["threads"], system=given["system"])) or given["target"]:
         target = resolution.changed_target(recorded, given["target"], changes)
     if target.device != recorded.device:
         note("Warning: the winners were tuned for another target. They are right on this one, but may be slow.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from gemmlab.cli.terminal import note
+from gemmlab.cli.common import note
 from gemmlab.errors import FormatError
 from gemmlab.files import replace_files
 

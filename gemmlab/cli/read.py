@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from gemmlab import formats
-from gemmlab.cli import options
-from gemmlab.cli.terminal import say
+from gemmlab.cli import common
+from gemmlab.cli.common import say
 
 _WRITERS = {
     "csv": "write_csv",
@@ -19,14 +19,14 @@ _WRITERS = {
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@options.rows_option
-@options.reading_options
+@common.rows_option
+@common.reading_options
 @click.option("--csv", metavar="FILE", help="Write the results table.")
 @click.option("--bench-yaml", metavar="FILE", help="Write the problems for hipblaslt-bench --yaml.")
 @click.option("--problem-sizes", metavar="FILE", help="Write the problems as Tensile's ProblemSizes.")
 @click.option("--override", metavar="FILE", help="Write the winners as a hipBLASLt override file.")
 @click.option("--git-version", metavar="HASH", help="With --override: hipBLASLt's hash, if the files state none.")
-@options.overwrite_option
+@common.overwrite_option
 def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | None, **reading: Any) -> None:
     """Summarise benchmark files, a study or a library.
 
@@ -37,8 +37,8 @@ def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | 
 
     outputs = {writer: path for option, writer in _WRITERS.items() if (path := reading.pop(option))}
     for path in outputs.values():
-        options.require_writable(None if path == "-" else path, overwrite)
-    table = options.read_table(files, **reading)
+        common.require_writable(None if path == "-" else path, overwrite)
+    table = common.read_table(files, **reading)
     if "-" not in outputs.values():
         say(summary(table, rows=rows))
     for writer, path in outputs.items():

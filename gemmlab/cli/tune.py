@@ -1,5 +1,7 @@
 """`gemmlab tune`: search sizes or a file's blocks, and print each winner beside the vendor's library."""
 
+import os
+import re
 import time
 import warnings
 from dataclasses import dataclass
@@ -9,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gemmlab.cli import options
-from gemmlab.cli.blocks import blocks_named
-from gemmlab.cli.scoreboard import print_winners
-from gemmlab.cli.terminal import FELL_SHORT, REFUSED, note, say
+from gemmlab.cli import common
+from gemmlab.cli.common import FELL_SHORT, REFUSED, grid, note, say
 from gemmlab.errors import GemmlabError, InputError
+from gemmlab.files import open_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from gemmlab.targets.base import Target
 
 _FAILURES_SHOWN = 3  # of a build; --csv has them all
+# Even with this key misspelt, a config goes to the reader that can say so.
+_CONFIG = re.compile(r"""(^|[{,])\s*["']?(Bench\w*Prob\w*|GlobalParameters|ForkParameters)["']?\s*:""", re.M | re.I)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class _Request:
 
 @click.command(epilog=f"\b\nExample configs: {Path(__file__).parents[1] / 'samples' / 'configs'}")
 @click.argument("words", nargs=-1, required=True, metavar="SIZE... | FILE")
-@options.target_options
+@common.target_options
 @click.option("--budget", type=click.IntRange(1), metavar="N", help="Candidates to measure, in each block.")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), metavar="S", help="A limit for all the searching.")
 @click.option(
@@ -58,7 +61,7 @@ class _Request:
 @click.option("--no-vendor", is_flag=True, help="Do not time the vendor's library.")
 @click.option("--trust-edits", is_flag=True, help="Run the edited listings in the study's file. They are code.")
 @click.option("--csv", metavar="FILE", help="Write every measurement as CSV.")
-@options.overwrite_option
+@common.overwrite_option
 def tune(words: tuple[str, ...], **given: Any) -> None:
     """Tune sizes or a file, and print each winner beside the vendor's.
 
@@ -71,8 +74,8 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     warnings.filterwarnings("ignore", "The search is partial")  # the summary says so
     _require_outputs(given)
     request = _request(given)
-    target = options.chosen_target(given["target"], given["threads"])
-    blocks, workload = blocks_named(words, target, options.given(dtype=given["dtype"], trans=given["trans"]))
+    target = common.chosen_target(given["target"], given["threads"])
+    blocks, workload = _blocks(words, target, common.given(dtype=given["dtype"], trans=given["trans"]))
     deadline = None if given["seconds"] is None else time.monotonic() + given["seconds"]
     tables, studies, complete = [], [], True
     for number, block in enumerate(blocks, 1):
@@ -102,22 +105,22 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
 
 def _require_outputs(given: dict[str, Any]) -> None:
     for name in ("csv", "library"):
-        options.require_writable(given[name], given["overwrite"])
-    options.refuse_library(given["path"])
+        common.require_writable(given[name], given["overwrite"])
+    common.refuse_library(given["path"])
     paths = [Path(given[name]).resolve() for name in ("path", "csv", "library") if given[name]]
     if len(set(paths)) < len(paths):
         raise InputError("--study, --csv and --library each need a file of their own.")
 
 
 def _request(given: dict[str, Any]) -> _Request:
-    settings, backend = options.assignments(given["settings"]), given["backend"]
+    settings, backend = common.assignments(given["settings"]), given["backend"]
     if given["pool"]:
         settings, backend = settings | {"pool": _pool(given["pool"])}, backend or "exhaustive"
     if given["build_only"] and given["library"]:
         raise InputError("--build-only measures nothing, so it has no winners for --library.")
     if given["build_only"] and (given["path"] or given["seconds"]):
         raise InputError("--build-only measures nothing, so it takes no --study or --seconds. Limit it with --budget.")
-    lists = options.assignments(given["forks"], lists=True)
+    lists = common.assignments(given["forks"], lists=True)
     return _Request(
         given["budget"],
         backend,
@@ -134,9 +137,9 @@ def _pool(path: str) -> Any:
     from gemmlab.formats.detect import is_library
     from gemmlab.library.file import read_library
 
-    if options.is_study(path):
+    if common.is_study(path):
         return path
-    return list(read_library(path)[0].winners().values()) if is_library(path) else options.read_table([path])
+    return list(read_library(path)[0].winners().values()) if is_library(path) else common.read_table([path])
 
 
 def _study_path(path: str | None, number: int, blocks: int) -> Path | None:
@@ -177,11 +180,11 @@ def _run(study: "Study", request: _Request, until: float | None) -> "tuple[pd.Da
     try:
         study.run(request.budget, until and max(until - time.monotonic(), 0))
     except KeyboardInterrupt:
-        print_winners(study, vendor=False)
+        _print_winners(study, vendor=False)
         if path:
             note(f"All that was measured is in {path}. Run the same command to resume.")
         raise
-    print_winners(study, vendor=request.vendor)
+    _print_winners(study, vendor=request.vendor)
     return study.results, len(study.best()) == len(study.problems)
 
 
@@ -203,3 +206,75 @@ def _save_library(studies: "list[Study]", workload: "Workload | None", path: str
     library = reduce(lambda ours, theirs: ours.merge(theirs), libraries)
     library.save(path, overwrite=overwrite)
     note(f"Saved the library as {path}.")
+
+
+def _blocks(
+    words: tuple[str, ...], target: "Target", fields: dict[str, str]
+) -> "tuple[list[TuningBlock], Workload | None]":
+    """The blocks, and the workload if the words name one. `fields` holds the type and transposes that were given."""
+    from gemmlab.formats.definitions import read_workload
+    from gemmlab.formats.tensile.config import read_config
+    from gemmlab.study import config as configs
+
+    if all(re.fullmatch(r"\d[^./]*", word) and not os.path.isfile(word) for word in words):
+        return [configs.TuningBlock("", [common.problem_on(target, word, fields) for word in words])], None
+    if len(words) > 1:
+        raise InputError("Give either sizes, such as 512x384x1024, or one file.")
+    is_config = _is_config(path := words[0])
+    for name in fields:
+        if is_config or name != "dtype":
+            raise InputError(f"{path} gives its own {name}, so it takes no --{name}.")
+    if is_config:
+        config, workload = read_config(path), None
+        blocks, left_out = configs.blocks_of(config, target), configs.left_out(config, target)
+    else:
+        workload = read_workload(path, dtype=fields.get("dtype"))
+        problems = workload.problems
+        blocks, left_out = [configs.accepted("", problems, target)], {"epilogue features": configs.epilogues(problems)}
+    for kind, names in left_out.items():
+        if names:
+            note(f"Left out, as {target.name} does not implement these {kind}: {', '.join(names)}")
+    return blocks, workload
+
+
+def _is_config(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open_text(path) as stream:
+        return bool(_CONFIG.search(stream.read(1 << 16)))
+
+
+def _print_winners(study: "Study", *, vendor: bool) -> None:
+    """Where there is a vendor, both rates are those of one alternating run."""
+    from gemmlab.gemm.table import problem_of, records_of
+    from gemmlab.targets.timing import UNSTEADY
+
+    timed = {problem_of(row): {row["solution"]: row} for row in records_of(study.best())}
+    for row in records_of(study.versus_vendor()) if vendor else []:
+        timed[problem_of(row)][row["solution"]] = row
+    rows, marked = [], list[float]()
+    for problem, solution in study.winners().items():
+        ours = timed[problem].pop(solution)
+        row = {"problem": str(problem), "µs": f"{ours['us']:,.2f}" if "us" in ours else "", "GFLOPS": _rate(ours)}
+        for name, theirs in timed[problem].items():
+            ratio = f"{theirs['us'] / ours['us']:.2f}" if ours.get("us") and theirs.get("us") else ""
+            spread = max(ours.get("spread", 0), theirs.get("spread", 0))
+            if ratio and (ours["disturbed"] or theirs["disturbed"] or spread > UNSTEADY):
+                ratio = f"~{ratio}"
+                marked.append(spread)
+            row |= {name: _rate(theirs), f"× {name}": ratio}
+        rows.append(row | {"winner": solution})
+    say(str(study))
+    if rows:
+        say(grid(rows, left=("problem", "winner")))
+    if marked:
+        note(
+            "Warning: do not trust a ratio marked ~: its timings were disturbed, and spread by up to "
+            f"{max(marked):.0%}. Run again when other programs are idle, or with fewer --threads."
+        )
+    if missing := len(study.problems) - len(rows):
+        say(f"No winner on {missing:,} of {len(study.problems):,} problems.")
+
+
+def _rate(row: dict[str, Any]) -> str:
+    return f"{row['gflops']:,.1f}" if row["status"] == "ok" else str(row["status"])

@@ -107,8 +107,8 @@ def layout(problem: Problem) -> Hashable:
 
 
 def defaults_of(target: Target) -> Mapping[str, Any]:
-    """Only a kernel writer's defaults count: a recorded table has no value that it takes by itself."""
-    return (target.parameters() or {}) if target.forks else {}
+    """Only a kernel writer fills in the parameters that a candidate leaves out."""
+    return (target.parameters() or {}) if target.writes_kernels else {}
 
 
 def name_of(target: Target, candidate: Candidate) -> str:

@@ -145,7 +145,7 @@ class _LibraryReader(DefinitionReader):
         given, defaults = self.keys(body, "kernel", _KERNEL_KEYS, 2), defaults_of(target)
         (number,) = checked_counts("A kernel's id", [given["id"]], least=0)
         candidate = plain(_of_type("candidate", given["candidate"], dict), "candidate")
-        for name, value in candidate.items() if target.forks else ():
+        for name, value in candidate.items() if target.writes_kernels else ():
             with self.blaming(given["candidate"], name):
                 _check_value(target, name, value)
         unset = _of_type("defaulted", given.get("defaulted", []), list)

@@ -219,3 +219,13 @@ def test_rows_that_lie_2_gib_apart_are_copied(cpu):
     for _ in range(2):
         np.testing.assert_array_equal(library.matmul(x, W), X[:2] @ W)
         np.testing.assert_array_equal(library.matmul(W.T, x.T), W.T @ X[:2].T)
+
+
+def test_a_target_lists_its_fallbacks_for_another_machine(monkeypatch):
+    monkeypatch.setattr(cpu_target, "permitted_cores", lambda: 2)
+    recipe = {"name": "avx512", "threads": 3, "cores": [4, 5, 6]}
+    cpu, elsewhere = gl.target(**recipe), [{"name": "avx512", "threads": 2}, {"name": "cpu", "threads": 2}]
+    assert cpu.fallbacks(recipe, tuned_here=False) == elsewhere
+    assert cpu.fallbacks(recipe, tuned_here=True) == [recipe, {"name": "avx512", "threads": 3}, *elsewhere]
+    recipe = {"name": "sm_80", "ordinal": 3}
+    assert gl.target("sm_80").fallbacks(recipe, tuned_here=False) == [recipe, {"name": "sm_80"}, {"name": "cuda"}]

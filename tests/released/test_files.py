@@ -1,7 +1,9 @@
 """What a release stored opens whole. Each folder here is named for the commit that wrote its files."""
 
+import json
 import shutil
 import sqlite3
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -79,3 +81,11 @@ def test_a_library_has_its_studys_winners(copy, name):
 def test_a_run_definition_keeps_its_parts():
     run = read_definition(FOLDER / "run.yaml")
     assert run.device.name == "EPYC-7763" and run.workload.tolerance == 1e-4 and list(run.threads) == [1, 2]
+
+
+def test_an_export_has_the_manifest_that_it_had(tmp_path, monkeypatch):
+    monkeypatch.setattr("gemmlab.targets.cpu.export.shared_library", lambda *what: b"")  # only the manifest matters
+    released, target = json.loads((FOLDER / "export.json").read_text()), gl.target("avx2", threads=1, system="linux")
+    with warnings.catch_warnings(action="ignore"):
+        gl.Library.load(FOLDER / "cpu-library.yaml", target=target).export(tmp_path)
+    assert json.loads((tmp_path / "export.json").read_text()) == released | {"gemmlab": gl.__version__}

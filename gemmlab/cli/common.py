@@ -1,8 +1,10 @@
-"""Options that several commands share."""
+"""What the commands share: exit codes, terminal output, options, and the reading of their arguments."""
 
 import os
+import re
+import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -17,8 +19,57 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
+# Exit codes. As with diff, 1 is still an answer: a regression, or a run of which only a part succeeded.
+FELL_SHORT, REFUSED, INTERRUPTED = 1, 2, 130
 
+# Messages give the way out as Python's arguments. Here are the same as options.
+_OPTIONS: dict[str, Callable[[re.Match[str]], str]] = {
+    r"\b(column|default)s=\{([^{}]*)\}": lambda found: " ".join(
+        f"--{found[1]} {shlex.quote(f'{name}={quoted or bare}')}"
+        for name, _, quoted, bare in re.findall(r"""'(\w+)': (?:(['"])(.*?)\2|([^,]+))""", found[2])
+    ),
+    r"\bignore=\[([\w', ]*)\]": lambda found: " ".join(f"--ignore {name}" for name in re.findall(r"\w+", found[1])),
+    r"\brow_major=(True|False)": lambda found: "--row-major" if found[1] == "True" else "--column-major",
+    r"\bdecimal=(?=')": lambda found: "--decimal ",
+    r"(?<=ass )(unit|device|git_version)=": lambda found: f"--{found[1].replace('_', '-')}",
+}
+
+
+def in_options(message: object) -> str:
+    text = str(message)
+    for pattern, option in _OPTIONS.items():
+        text = re.sub(pattern, option, text)
+    return text
+
+
+def say(text: str = "") -> None:
+    """A result, on standard output."""
+    click.echo(_printable(text))
+
+
+def note(text: str) -> None:
+    """Anything else, on standard error."""
+    click.echo(_printable(text), err=True)
+
+
+def grid(rows: Sequence[Mapping[str, str]], left: Sequence[str]) -> str:
+    """Rows under their headings. Columns are aligned right, but for those in `left`; empty ones are left out."""
+    headings = [name for name in dict.fromkeys(name for row in rows for name in row) if any(r.get(name) for r in rows)]
+    lines = [dict(zip(headings, headings, strict=True)), *rows]
+    layout = {
+        name: f"{'<' if name in left else '>'}{max(len(row.get(name, '')) for row in lines)}" for name in headings
+    }
+    return "\n".join("  ".join(f"{row.get(name, ''):{layout[name]}}" for name in headings).rstrip() for row in lines)
+
+
+def _printable(text: str) -> str:
+    """What came from a file must not reach the terminal as control codes."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
+
+
+# Options
+
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
 rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar="N", help="Problems to list (20).")
 
 
@@ -53,6 +104,9 @@ def _mapping_option(flag: str, name: str, metavar: str, meaning: str) -> Callabl
         return {k: int(text) if counts and text.isdecimal() else text for k, text in _pairs(words).items()} or None
 
     return click.option(flag, name, multiple=True, metavar=metavar, help=meaning, callback=mapping)
+
+
+# Arguments
 
 
 def chosen_target(name: str | None, threads: int | None) -> "Target":

@@ -13,6 +13,7 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
+from gemmlab.kernels.cpu.runtime import write_pool, write_runtime
 from gemmlab.targets.cpu import export as c_files
 from gemmlab.targets.toolchain import find_zig
 
@@ -168,6 +169,29 @@ print(os.waitpid(child, 0)[1], threads())
     assert done.stdout.split() == ["1", "True", str(min(3, len(os.sched_getaffinity(0)))), "True", "0", "1"], (
         done.stderr
     )
+
+
+@on_linux
+def test_it_unloads_while_its_threads_still_spin(shared):
+    script = f"""
+import _ctypes
+from ctypes import *
+(m, n, k), ones, c = map(c_int64, (70, 50, 90)), (c_float * 9000)(*[1] * 9000), (c_float * 9000)()
+for turn in range(50):
+    library = CDLL({str(shared)!r})
+    library.my_blas_sgemm(78, 78, m, n, k, c_float(1), ones, m, ones, k, c_float(1), c, m)
+    _ctypes.dlclose(library._handle)
+print(set(c[:3500]), "my_blas" in open("/proc/self/maps").read())
+"""
+    done = subprocess.run([sys.executable, "-S", "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "{4500.0} False\n", done.stderr
+
+
+def test_it_ships_the_pool_that_python_runs(folder):
+    isa = gl.target("cpu").isa
+    pool, runtime = (write(isa).text().partition(".globl")[2] for write in (write_pool, write_runtime))
+    assert "gemmlab_serve" in pool and runtime.startswith(pool.rstrip())
+    assert (folder / "my_blas_pool.S").read_text().rstrip().endswith(pool.rstrip())
 
 
 @on_linux
