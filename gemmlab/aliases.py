@@ -8,6 +8,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "gemmlab.analysis.figures.causes": "gemmlab.analysis.figures",
+    "gemmlab.analysis.figures.fronts": "gemmlab.analysis.figures",
+    "gemmlab.analysis.figures.rankings": "gemmlab.analysis.figures",
     "gemmlab.device": "gemmlab.gemm.device",
     "gemmlab.formats.hipblaslt_override": "gemmlab.formats.hipblaslt.override",
     "gemmlab.formats.tensile_config": "gemmlab.formats.tensile.config",

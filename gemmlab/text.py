@@ -19,3 +19,13 @@ def listed(words: Sequence[str], total: int | None = None) -> str:
 def shown(value: Any) -> str:
     """A cell as text. An empty cell elsewhere in its column turns a whole number into a float."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def clipped(text: str, limit: int) -> str:
+    """Kernel names differ at their ends, so a long one loses its middle."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit - limit // 2 - 1) :]}"
+
+
+def printable(text: str) -> str:
+    """With a space for each control code."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -2,9 +2,7 @@
 
 from gemmlab.analysis.compare import compare, regressions
 from gemmlab.analysis.cover import cover
-from gemmlab.analysis.figures.causes import plot_importance, plot_roofline
-from gemmlab.analysis.figures.fronts import plot_pareto
-from gemmlab.analysis.figures.rankings import plot_compare, plot_cover, plot_winners
+from gemmlab.analysis.figures import plot_compare, plot_cover, plot_importance, plot_pareto, plot_roofline, plot_winners
 from gemmlab.analysis.importance import importance
 from gemmlab.analysis.pareto import pareto
 from gemmlab.analysis.report import summary

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.matching import call_counts, match, mismatch, stacked
+from gemmlab.analysis.problems import call_counts, match, mismatch, stacked
 from gemmlab.analysis.scores import IDENTITY, SIZES, Floats, Ints, Scores, any_in, first_of, has_status, noted, score
 from gemmlab.analysis.winners import overall
 from gemmlab.errors import InputError, unknown
@@ -38,17 +38,18 @@ def compare(
         raise InputError(unknown("value of by=", by, ("problem", "solution")))
     ignored, scores = _ignored(ignore), (score(before), score(after))
     identity = _identity(*scores) if by == "solution" else []
-    old, new = (_Side(one, identity) for one in scores)
+    old, new = (_Compared(one, identity) for one in scores)
 
     pairs, overlooked = match(old.keys, new.keys, ignored)
     if pairs.empty:
         fields, why = mismatch(old.keys, new.keys, ignored)
-        way_out = f" To compare them anyway, ignore {' and '.join(fields)}: ignore={fields}."
-        raise InputError(f"The two tables have no {by} in common. {why}{way_out * (bool(fields) and not identity)}")
+        if fields and not identity:
+            why += f" To compare them anyway, ignore {' and '.join(fields)}: ignore={fields}."
+        raise InputError(f"The two tables have no {by} in common. {why}")
     left, right = _with_unpaired(pairs, len(old.keys), len(new.keys))
 
     result = _keys(old.keys, new.keys, left, right, ignored)
-    for name in ("solution", "gflops", "us")["solution" in identity :]:
+    for name in ("gflops", "us") if "solution" in identity else ("solution", "gflops", "us"):
         result[f"{name}_before"] = old.scores.column(name, old.entries(left))
         result[f"{name}_after"] = new.scores.column(name, new.entries(right))
     result["speedup"] = speedup = _speedup(old, new, left, right)
@@ -61,11 +62,11 @@ def compare(
     if not np.isnan(calls).all():
         result["calls"] = calls
         seconds = np.nan_to_num(calls * new.at(new.scores.seconds(np.arange(len(new.scores.row))), right))
-    notes = [
-        f"Only one table gives {', '.join(overlooked)}, so problems were paired without." * bool(overlooked),
-        f"Neither table has repeats or a spread, so a change above {threshold:.1%} counts."
-        * bool(np.isnan(noise).all()),
-    ]
+    notes = []
+    if overlooked:
+        notes.append(f"Only one table gives {', '.join(overlooked)}, so problems were paired without.")
+    if np.isnan(noise).all():
+        notes.append(f"Neither table has repeats or a spread, so a change above {threshold:.1%} counts.")
     return noted(result, notes, speedup=overall(speedup, seconds), weighted=seconds is not None, threshold=threshold)
 
 
@@ -76,7 +77,7 @@ def regressions(comparison: pd.DataFrame) -> pd.DataFrame:
     return comparison[comparison["verdict"].isin(REGRESSIONS)].sort_values("speedup", na_position="first")
 
 
-class _Side:
+class _Compared:
     """The things to pair up in one table: its problems, or its solutions on each problem. Number -1 is none."""
 
     def __init__(self, scores: Scores, identity: list[str]) -> None:
@@ -109,7 +110,7 @@ def _ignored(ignore: str | Iterable[str]) -> list[str]:
     for name in names:
         if name not in _IGNORABLE:
             raise InputError(unknown("field to ignore", name, _IGNORABLE))
-    return names + [COMPUTE_UNITS] * ("device" in names)
+    return [*names, COMPUTE_UNITS] if "device" in names else names
 
 
 def _identity(*sides: Scores) -> list[str]:
@@ -152,7 +153,7 @@ def _typed(column: pd.Series) -> pd.Series:
     return column.astype("Int64") if whole else column.where(column.notna(), np.nan).infer_objects()
 
 
-def _speedup(old: _Side, new: _Side, left: Ints, right: Ints) -> Floats:
+def _speedup(old: _Compared, new: _Compared, left: Ints, right: Ints) -> Floats:
     """By GFLOPS where both sides have them, else by time."""
     rates, times = (
         new.at(new.scores.values(name), right) / old.at(old.scores.values(name), left) for name in ("gflops", "us")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.matching import call_counts
+from gemmlab.analysis.problems import call_counts
 from gemmlab.analysis.scores import IDENTITY, Floats, Ints, Scores, noted, places, score, whole
 from gemmlab.errors import InputError
 from gemmlab.text import counted
@@ -56,11 +56,11 @@ def cover_of(scores: Scores, count: int, calls: pd.DataFrame | None = None) -> t
     if counts is not None:
         result["calls"] = counts[solved]
 
-    unserved, unsolved = int((served < 0).sum()), len(scores.problems) - len(solved)
-    notes = [
-        f"No chosen kernel has a valid timing on {counted(unserved, 'problem')}." * (unserved > 0),
-        f"Left out because nothing solved them: {counted(unsolved, 'problem')}." * (unsolved > 0),
-    ]
+    notes = []
+    if unserved := int((served < 0).sum()):
+        notes.append(f"No chosen kernel has a valid timing on {counted(unserved, 'problem')}.")
+    if unsolved := len(scores.problems) - len(solved):
+        notes.append(f"Left out because nothing solved them: {counted(unsolved, 'problem')}.")
     regret = float(np.average(result["regret"], weights=weights[solved]))
     names = list(result["solution"].value_counts().index)
     facts = {"kernels": names, "regret": regret, "optimal": proven, "weighted": counts is not None}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.naming import basis_of
+from gemmlab.analysis.problems import basis_of
 from gemmlab.analysis.scores import Floats, Ints, Scores, first_of, noted, score
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.table import parameter_columns
@@ -39,10 +39,11 @@ def importance(table: pd.DataFrame, *, parameters: Iterable[str] | None = None) 
     result = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
     result = result.astype({"importance": float, "values": int, "regret": float})
     result = result.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
-    notes = [
-        "No parameter varies among the valid solutions of any one problem." * result.empty,
-        "A parameter with another value in every solution has no importance." * bool(result["importance"].isna().any()),
-    ]
+    notes = []
+    if result.empty:
+        notes.append("No parameter varies among the valid solutions of any one problem.")
+    if result["importance"].isna().any():
+        notes.append("A parameter with another value in every solution has no importance.")
     return noted(result, notes, basis=basis_of(table))
 
 

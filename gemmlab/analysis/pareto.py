@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.naming import labels, select
+from gemmlab.analysis.problems import labels, select
 from gemmlab.analysis.scores import Flags, Floats, Ints, Scores, noted, places, score, sorted_within, warn
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.problem import Problem
@@ -25,13 +25,13 @@ def pareto(table: pd.DataFrame, cost: str | Problem | None = None, *, dominated:
 
     A table without costs has no fronts. It gives every solution with its `rank`, and a warning that says why.
     """
-    result = fronts(score(table), cost, dominated=dominated)
+    result = fronts_of(score(table), cost, dominated=dominated)
     if result.attrs["cost"] is None and len(result):
         warn(result)
     return result
 
 
-def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd.DataFrame:
+def fronts_of(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd.DataFrame:
     if isinstance(cost, Problem) or (isinstance(cost, str) and re.fullmatch(r"\d+([xX×]\d+)+", cost.strip())):
         name, price = OTHER, -_speed_on(scores, cost)
     elif column := _cost_column(scores, cost):
@@ -48,7 +48,7 @@ def fronts(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd
         result["rank"] = _ranks(scores)[entries[kept]]
     result["on_front"] = on_front[kept]
     unpriced = len(price) - len(entries)
-    notes = [f"Left out for lack of {name}: {counted(unpriced, 'result')}."] * (unpriced > 0)
+    notes = [f"Left out for lack of {name}: {counted(unpriced, 'result')}."] if unpriced else []
     return noted(result, notes, cost=name)
 
 

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.compare import VERDICTS
-from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.naming import labels
 from gemmlab.analysis.pareto import by_price, default_cost
+from gemmlab.analysis.problems import call_counts, labels
 from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score, whole
 from gemmlab.analysis.winners import winners_of
 from gemmlab.gemm.table import DERIVED_COLUMNS, impossible_rows
-from gemmlab.text import counted, listed
+from gemmlab.text import counted, listed, printable
 
 
 def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
@@ -21,7 +20,7 @@ def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
     compared = isinstance(table, pd.DataFrame) and {"verdict", "speedup"} <= set(table.columns)
     lines = _comparison(table, whole("rows", rows)) if compared else _results(score(table), whole("rows", rows))
     # A file's text must not reach the terminal as control codes.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line).rstrip() for line in lines).strip()
+    return "\n".join(printable(line).rstrip() for line in lines).strip()
 
 
 def _results(scores: Scores, rows: int) -> list[str]:
@@ -114,7 +113,7 @@ def _grid(top: pd.DataFrame, columns: Mapping[str, str], among: pd.DataFrame, to
         if name in top and top[name].notna().any():
             numeric = pd.api.types.is_numeric_dtype(top[name].infer_objects())
             padded.append(_pad([heading, *(_cell(name, value) for value in top[name])], ">" if numeric else "<"))
-    more = [f"… and {total - len(top):,} more"] * (total > len(top))
+    more = [f"… and {total - len(top):,} more"] if total > len(top) else []
     return ["  ".join(cells) for cells in zip(*padded, strict=True)] + more
 
 

@@ -45,14 +45,16 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
     result["bound"] = pd.Series(np.where(memory < result["peak_gflops"], "memory", "compute"), result.index, object)
     result["bound"] = result["bound"].where(roof.notna())
 
-    left_out, roofless = len(scores.problems) - len(result), int(roof.isna().sum())
-    notes = [
-        f"Left out for lack of a valid timing, sizes or a type: {counted(left_out, 'problem')}." * (left_out > 0),
-        f"No roof is known for {counted(roofless, 'problem')}: pass device= with a peak for the type and a bandwidth."
-        * (roofless > 0),
-        "A rate lies above its roof: the data stayed in cache, or this is not the device's spec."
-        * bool((result["efficiency"] > 1).any()),
-    ]
+    notes = []
+    if left_out := len(scores.problems) - len(result):
+        notes.append(f"Left out for lack of a valid timing, sizes or a type: {counted(left_out, 'problem')}.")
+    if roofless := int(roof.isna().sum()):
+        notes.append(
+            f"No roof is known for {counted(roofless, 'problem')}: "
+            "pass device= with a peak for the type and a bandwidth."
+        )
+    if (result["efficiency"] > 1).any():
+        notes.append("A rate lies above its roof: the data stayed in cache, or this is not the device's spec.")
     return noted(result, notes)
 
 

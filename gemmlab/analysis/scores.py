@@ -122,7 +122,7 @@ class Scores:
 
 def score(table: pd.DataFrame) -> Scores:
     table = checked(table)
-    key = problem_key(table) + ["basis"] * ("basis" in table)
+    key = [*problem_key(table), "basis"] if "basis" in table else problem_key(table)
     problem = codes(table, key)
     solution = _solutions(table, problem)
     pair = _combine(problem, solution)
@@ -262,7 +262,7 @@ def whole(name: str, value: Any) -> int:
 
 def noted(result: pd.DataFrame, notes: Iterable[str], **facts: Any) -> pd.DataFrame:
     """Attach what a reader of the result should know, as `attrs["note"]`."""
-    result.attrs = {"readings": result.attrs.get("readings", ()), **facts, "note": " ".join(filter(None, notes))}
+    result.attrs = {"readings": result.attrs.get("readings", ()), **facts, "note": " ".join(notes)}
     return result
 
 

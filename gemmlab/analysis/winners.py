@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.matching import call_counts
+from gemmlab.analysis.problems import call_counts
 from gemmlab.analysis.scores import Floats, Scores, any_in, flags, noted, score
 from gemmlab.gemm.table import FIRST_CHOICE
 from gemmlab.text import counted
@@ -38,13 +38,15 @@ def winners_of(scores: Scores, log: pd.DataFrame | None = None) -> pd.DataFrame:
     result["gain"] = gains = np.where(first >= 0, scores.speed[best] / scores.speed[first], np.nan)
 
     weights = None if calls is None else calls[solved] * scores.seconds(best)
-    unsolved = len(scores.problems) - len(solved)
-    notes = [
-        f"Left out for lack of a valid timing: {counted(unsolved, 'problem')}." * (unsolved > 0),
-        f"The first choice has no valid timing on {counted(spoilt, 'problem')}." * (spoilt > 0),
-        "The table does not say which solution is the library's first choice." * (not marked.any()),
-        "No other solution has a valid timing beside the first choice, so there is no gain to give." * unopposed,
-    ]
+    notes = []
+    if unsolved := len(scores.problems) - len(solved):
+        notes.append(f"Left out for lack of a valid timing: {counted(unsolved, 'problem')}.")
+    if spoilt:
+        notes.append(f"The first choice has no valid timing on {counted(spoilt, 'problem')}.")
+    if not marked.any():
+        notes.append("The table does not say which solution is the library's first choice.")
+    if unopposed:
+        notes.append("No other solution has a valid timing beside the first choice, so there is no gain to give.")
     return noted(result, notes, gain=overall(gains, weights), weighted=weights is not None)
 
 

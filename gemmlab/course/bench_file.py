@@ -13,7 +13,7 @@ import pandas as pd
 
 from gemmlab.analysis.cover import cover
 from gemmlab.analysis.importance import importance
-from gemmlab.analysis.naming import labels
+from gemmlab.analysis.problems import labels
 from gemmlab.analysis.scores import any_in, flags, floats, has_status, score
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.errors import GemmlabError, InputError

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gemmlab.analysis.cover import cover
 from gemmlab.analysis.figures import canvas
-from gemmlab.analysis.naming import distinctive
+from gemmlab.analysis.problems import distinctive
 from gemmlab.analysis.scores import score
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.gemm.table import problems_of

@@ -1,4 +1,4 @@
-"""Readers and writers of other tools' files, one format to a module."""
+"""Readers and writers of other tools' files."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ _HOMES = {
     "ReadWarning": "report",
     "write_bench_yaml": "problem_lists",
     "write_csv": "own_csv",
-    "write_override": "hipblaslt_override",
+    "write_override": "hipblaslt.override",
     "write_problem_sizes": "problem_lists",
 }
 __all__ = list(_HOMES)

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.errors import FormatError
-from gemmlab.formats.cutlass_tiles import ROW_MAJOR
-from gemmlab.formats.derived import derived_costs
+from gemmlab.formats.derived import ROW_MAJOR, derived_costs
 from gemmlab.formats.report import Report
 from gemmlab.formats.sheet import distinct, each
 from gemmlab.formats.source import MAX_COLUMNS

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.formats.cutlass_tiles import ROW_MAJOR
+from gemmlab.formats.derived import ROW_MAJOR
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.sheet import Sheet, sheets, spread_out
 from gemmlab.formats.source import Source

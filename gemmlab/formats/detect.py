@@ -10,15 +10,11 @@ import pandas as pd
 from gemmlab.errors import FormatError
 from gemmlab.files import PathLike, open_text
 from gemmlab.formats import aiter, cutlass, kernel_tuner, own_csv, plain_csv, triton, tunableop
-from gemmlab.formats.dialect import delimiter_of, split
 from gemmlab.formats.hipblaslt import bench as hipblaslt_bench
-from gemmlab.formats.hipblaslt import calls as hipblaslt_calls
-from gemmlab.formats.hipblaslt import yaml as hipblaslt_yaml
+from gemmlab.formats.hipblaslt import calls
 from gemmlab.formats.sheet import key_of
-from gemmlab.formats.source import MAX_COLUMNS, Source
-from gemmlab.formats.tensile import log as tensile_log
-from gemmlab.formats.tensile import logic as tensile_logic
-from gemmlab.formats.tensile import results as tensile_results
+from gemmlab.formats.source import MAX_COLUMNS, Source, delimiter_of, split
+from gemmlab.formats.tensile import results as tensile
 
 
 class Format(NamedTuple):
@@ -32,18 +28,18 @@ _PLAIN = Format("CSV with m, n and k", plain_csv.read, plain_csv.matches)
 # The more particular come first. A log of results may also echo its commands.
 FORMATS = (
     Format("Kernel Tuner cache", kernel_tuner.read, text=kernel_tuner.recognises),
-    Format("Tensile library logic", tensile_logic.read, text=tensile_logic.recognises),
+    Format("Tensile library logic", tensile.read_logic, text=tensile.recognises_logic),
     Format("gemmlab CSV", own_csv.read, own_csv.matches),
-    Format("Tensile results CSV", tensile_results.read, tensile_results.matches),
-    Format("Tensile client log", tensile_log.read, tensile_log.matches),
+    Format("Tensile results CSV", tensile.read_csv, tensile.matches_csv),
+    Format("Tensile client log", tensile.read_log, tensile.matches_log),
     Format("CUTLASS profiler", cutlass.read, cutlass.matches),
     Format("PyTorch TunableOp", tunableop.read, tunableop.matches),
     Format("rocblas-bench", hipblaslt_bench.read, hipblaslt_bench.matches_rocblas),
     Format("hipblaslt-bench", hipblaslt_bench.read, hipblaslt_bench.matches),
     Format("AITER", aiter.read, aiter.matches),
     _PLAIN,
-    Format("hipblaslt-bench --yaml problems", hipblaslt_yaml.read, text=hipblaslt_yaml.recognises),
-    Format("hipBLASLt call log", hipblaslt_calls.read, text=hipblaslt_calls.recognises),
+    Format("hipblaslt-bench --yaml problems", calls.read_yaml, text=calls.recognises_yaml),
+    Format("hipBLASLt call log", calls.read_log, text=calls.recognises_log),
     Format("Triton report", triton.read, triton.matches, triton.recognises),
 )
 _TOP = 50  # lines in which any header is looked for; further down, only a line with one of these words is
@@ -70,7 +66,7 @@ def detect(source: Source) -> Format:
     """Also tells the source its delimiter and its format."""
     if not source.head.strip():
         raise FormatError(f"{source.name} is empty.\n{known_formats()}")
-    if tensile_logic.is_config(source.head):
+    if tensile.is_config(source.head):
         raise source.error("it is a Tensile tuning config, which has no results. Open it with gl.read_config.")
     if _LIBRARY.search(source.head):
         raise source.error(

@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.formats.sheet import frozen, parameter_name, value_of
-from gemmlab.formats.source import Source
-from gemmlab.formats.units import UNITS, unit_of
+from gemmlab.formats.source import UNITS, Source, unit_of
 from gemmlab.gemm.table import PROBLEM_DETAIL
 
 _CACHE = re.compile(r'"cache"\s*:\s*\{')

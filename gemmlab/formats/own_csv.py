@@ -16,11 +16,9 @@ import pandas as pd
 from gemmlab.errors import InputError
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.assemble import COUNTS, FLOATS
-from gemmlab.formats.dialect import is_respelt
+from gemmlab.formats.plain_csv import is_check
 from gemmlab.formats.sheet import Sheet, clean, each, frozen, sheets, value_of
-from gemmlab.formats.source import Source
-from gemmlab.formats.units import unit_of
-from gemmlab.formats.verdicts import is_check
+from gemmlab.formats.source import Source, is_respelt, unit_of
 from gemmlab.gemm import table as names
 
 VERSION = 1

@@ -11,7 +11,7 @@ from gemmlab.errors import InputError
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.safe_yaml import dump_yaml
-from gemmlab.formats.tensile.types import FEATURES, LETTERS
+from gemmlab.formats.tensile.names import FEATURES, LETTERS
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
 
@@ -66,9 +66,8 @@ def write_problem_sizes(problems: Problems, path: PathLike | None = None, *, ove
         size = [problem.m, problem.n, problem.batch, problem.k]
         leading = [problem.stored("d")[2], problem.ldc or problem.m, problem.stored("a")[2], problem.stored("b")[2]]
         packed = leading == [problem.m, problem.m, problem.stored("a")[0], problem.stored("b")[0]]
-        groups.setdefault(tuple((_problem_type(problem) | features).items()), {})[(*size, *leading * (not packed))] = (
-            None
-        )
+        kind = tuple((_problem_type(problem) | features).items())
+        groups.setdefault(kind, {})[tuple(size if packed else size + leading)] = None
     blocks = [
         [dict(kind), {"ForkParameters": None, "BenchmarkFinalParameters": [{"ProblemSizes": _exacts(sizes)}]}]
         for kind, sizes in groups.items()

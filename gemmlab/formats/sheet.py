@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gemmlab.formats.dialect import split
 from gemmlab.formats.report import Report
-from gemmlab.formats.source import BASES, MAX_COLUMNS, Source
+from gemmlab.formats.source import BASES, MAX_COLUMNS, Source, split
 from gemmlab.gemm.table import RESERVED_COLUMNS, STATUSES
 
 Cells = NDArray[np.object_]

@@ -1,16 +1,33 @@
-"""One open benchmark file, with what the caller said about it."""
+"""One open benchmark file: the caller's options, the limits on its size, and its CSV dialect."""
 
+import csv
 import itertools
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 from gemmlab.errors import FormatError, InputError, unknown
-from gemmlab.formats import dialect
 from gemmlab.formats.report import Report
-from gemmlab.formats.units import UNITS, unit_of
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import COMPUTE_UNITS, COST_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, SOLUTION_INDEX
+
+UNITS = {  # each with the table's column, and the factor that leads there
+    **{"gflops": ("gflops", 1.0), "tflops": ("gflops", 1e3), "mflops": ("gflops", 1e-3)},
+    **{"us": ("us", 1.0), "ns": ("us", 1e-3), "ms": ("us", 1e3), "seconds": ("us", 1e6)},
+}
+_UNIT_SPELLINGS = {"µs": "us", "μs": "us", "usec": "us", "msec": "ms", "s": "seconds", "sec": "seconds"}
+_QUANTITY = re.compile(
+    r"^((avg|average|mean|median|gpu|kernel|exec|execution|elapsed|run)[\s_]*)*"
+    r"(time|latency|elapsed|duration|perf(ormance)?|throughput)"
+)
+
+
+def unit_of(name: str) -> str | None:
+    """The unit that a column is named after, as in `TFLOP/s`, `time_ms` or `Latency (us)`."""
+    bare = re.sub(r"flops?(/s)?$", "flops", _QUANTITY.sub("", name.strip().lower()).strip(" _()[]"))
+    return bare if bare in UNITS else _UNIT_SPELLINGS.get(bare)
+
 
 MAX_BYTES = 16 << 30  # of text, after unpacking
 MAX_LINE = 256 << 20
@@ -63,6 +80,8 @@ class Options:
 
 
 class Source:
+    """The text of one file, within the limits above."""
+
     def __init__(self, stream: IO[str], report: Report, options: Options) -> None:
         self.name, self.report, self.options = report.file, report, options
         self.delimiter = ","
@@ -73,7 +92,7 @@ class Source:
     def look_further(self) -> bool:
         """Lengthen the head, for results that follow a long build log. False when there is no more to see."""
         longest = max(self.head.split("\n"), key=len)
-        self.check_width(max(map(longest.count, dialect.DELIMITERS)), MAX_SOLUTION_COLUMNS)
+        self.check_width(max(map(longest.count, DELIMITERS)), MAX_SOLUTION_COLUMNS)
         if len(longest) > MAX_PREAMBLE_LINE:
             raise self.error(
                 f"it has a line that is no known header, and is longer than the limit of {MAX_PREAMBLE_LINE >> 20} MiB "
@@ -85,19 +104,18 @@ class Source:
 
     def lines(self, *, multiline: bool = False) -> Iterator[str]:
         """Every line, with commas between cells and points in numbers. Call it once."""
-        lines = dialect.rejoined(self.raw_lines(), self.delimiter) if multiline else self.raw_lines()
+        lines = rejoined(self.raw_lines(), self.delimiter) if multiline else self.raw_lines()
         if self.is_plain:
             return lines
-        decimal = self.options.decimal or dialect.decimal_mark(self.head.split("\n"), self.delimiter)
-        return dialect.respell(lines, self.delimiter, decimal, self.name)
+        decimal = self.options.decimal or decimal_mark(self.head.split("\n"), self.delimiter)
+        return respell(lines, self.delimiter, decimal, self.name)
 
     def raw_lines(self) -> Iterator[str]:
         return itertools.chain.from_iterable(chunk[:-1].split("\n") for chunk in self.chunks())
 
     @property
     def is_plain(self) -> bool:
-        """Whether lines can be read as they stand."""
-        return dialect.is_plain(self.head, self.delimiter)
+        return is_plain(self.head, self.delimiter)
 
     def text(self) -> str:
         text = self.head + self._stream.read(MAX_DOCUMENT)
@@ -122,7 +140,105 @@ class Source:
             rest = self._stream.readline(MAX_LINE)
             if (size := size + len(chunk) + len(rest)) > MAX_BYTES or len(rest) == MAX_LINE:
                 raise self.error(f"it passes the limit of {MAX_BYTES >> 30} GiB, or {MAX_LINE >> 20} MiB in one line.")
-            self.check_width(max(map(rest.count, dialect.DELIMITERS)), MAX_SOLUTION_COLUMNS)
+            self.check_width(max(map(rest.count, DELIMITERS)), MAX_SOLUTION_COLUMNS)
             self.unterminated = not (rest or chunk).endswith("\n")
-            yield chunk + rest + "\n" * self.unterminated
+            yield chunk + rest + ("\n" if self.unterminated else "")
             chunk = self._stream.read(_CHUNK)
+
+
+# Spreadsheets' ways of writing a table are turned back into commas and decimal points.
+
+DELIMITERS = ",;\t|"
+_MAX_CELL_LINES = 1000
+_SPECIAL = re.compile('[,"\n]')
+_NUMBER = re.compile(r"\s*([-+]?)(\d[\d.,'\u2019 \u00a0\u202f]*?|[.,]\d+)((?:e[-+]?\d+)?)\s*", re.IGNORECASE)
+_SPACED = re.compile(r"[1-9]\d{0,2}(['\u2019 \u00a0\u202f]\d{3})+([.,]\d+)?")
+_SPELLINGS = {  # by decimal mark
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
+}
+_QUOTED_NUMBER = re.compile(r'"\s*[-+]?\d[\d.,]*(e[-+]?\d+)?"|\d[\'\u2019\u00a0\u202f]\d{3}|,\d{1,3} \d{3}\b', re.I)
+
+
+def split(line: str, delimiter: str = ",") -> list[str]:
+    """The cells of one line. A quote never reaches into the next, so one bad line spoils no other."""
+    if '"' in line:
+        try:
+            return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            pass
+    return line.split(delimiter)
+
+
+def join(cells: Iterable[str]) -> str:
+    return ",".join('"' + cell.replace('"', '""') + '"' if _SPECIAL.search(cell) else cell for cell in cells)
+
+
+def rejoined(lines: Iterator[str], delimiter: str) -> Iterator[str]:
+    """Lines, with a quoted cell that runs over several in one piece. Empty lines follow it, to keep the count."""
+    opens = re.compile(rf'(?:^|[{delimiter}])"[^"]*(?:""[^"]*)*$')
+    for line in lines:
+        parts = [line]
+        if line.count('"') % 2 and opens.search(line):
+            quotes = 1
+            for part in itertools.islice(lines, _MAX_CELL_LINES):
+                parts.append(part)
+                if not (quotes := quotes + part.count('"')) % 2:
+                    parts = ["\n".join(parts), *[""] * (len(parts) - 1)]
+                    break
+        yield from parts
+
+
+def delimiter_of(line: str) -> str:
+    # A decimal comma puts at most one comma in a cell, so another delimiter is never far behind in number.
+    return max(DELIMITERS, key=lambda mark: line.count(mark) * (1 if mark == "," else 1.5))
+
+
+def is_plain(head: str, delimiter: str) -> bool:
+    """Whether lines can be read as they stand."""
+    return delimiter == "," and not _QUOTED_NUMBER.search(head)
+
+
+def decimal_mark(sample: Iterable[str], delimiter: str) -> str | None:
+    """The decimal mark that a file's numbers agree on, or None if they do not tell."""
+    cells = {cell for line in sample for cell in split(line, delimiter)}
+    readings = [found for cell in cells if len(set((found := _readings(cell)).values())) == len(found) > 0]
+    if certain := {mark for found in readings if len(found) == 1 for mark in found}:
+        return certain.pop() if len(certain) == 1 else None
+    if not any("," in cell and _readings(cell) for cell in cells):
+        return "."
+    return {",": ".", ";": ","}.get(delimiter) if delimiter != "," or readings == [] else None
+
+
+def respell(lines: Iterable[str], delimiter: str, decimal: str | None, name: str) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        cells = split(line, delimiter)
+        for at, cell in enumerate(cells):
+            if cell.isdigit() or not (found := _readings(cell)):
+                continue
+            if decimal is None and len(set(found.values())) > 1:
+                raise FormatError(
+                    f"{name}, line {number}: {cell.strip()!r} is ambiguous: it may be {' or '.join(found.values())}. "
+                    "Pass decimal=',' or decimal='.'."
+                )
+            cells[at] = found.get(decimal or "") or next(iter(found.values()))
+        yield join(cells)
+
+
+def is_respelt(cell: str) -> bool:
+    """Whether a cell would be taken for a number with a decimal comma or with its thousands set apart."""
+    return bool(_NUMBER.fullmatch(cell) and re.search(r"[^\d.e+-]", cell.lower()))
+
+
+def _readings(cell: str) -> dict[str, str]:
+    """The number that a cell spells under each decimal mark that fits it."""
+    if not (match := _NUMBER.fullmatch(cell)):
+        return {}
+    sign, digits, exponent = match.groups()
+    if _SPACED.fullmatch(digits):
+        digits = re.sub(r"[^\d.,]", "", digits)
+    return {
+        mark: sign + digits.replace(group, "").replace(mark, ".") + exponent
+        for mark, group in (".,", ",.")
+        if _SPELLINGS[mark].fullmatch(digits) and not (exponent and group in digits)
+    }

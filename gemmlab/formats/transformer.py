@@ -51,7 +51,8 @@ def transformer_workload(
         Problem(outputs, rows, inputs, dtype=dtype, trans="NN" if plain and outputs != model.vocabulary else "TN")
         for rows, inputs, outputs, _ in linears
     ]
-    source = f"{model.family or 'transformer'} config at {', '.join(map(str, counts))} tokens{', fused' * fused}"
+    mark = ", fused" if fused else ""
+    source = f"{model.family or 'transformer'} config at {', '.join(map(str, counts))} tokens{mark}"
     weights = [calls for *_, calls in linears]
     return Workload(name or model.family or "transformer", problems, weights=weights, tags="transformer", source=source)
 

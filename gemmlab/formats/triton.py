@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
-from gemmlab.formats.dialect import join
 from gemmlab.formats.sheet import Sheet, sheets
-from gemmlab.formats.source import Source
-from gemmlab.formats.units import UNITS, unit_of
+from gemmlab.formats.source import UNITS, Source, join, unit_of
 
 _SERIES = re.compile(r"(.+?)(-min|-max)?(?:\s*\(([^()]*)\))?(-min|-max)?")
 _PRINTED_HEADER = re.compile(r"^ +[MNK](?: {2,}\S+(?: \S+)*)+ *\n *\d+ +\d", re.M)

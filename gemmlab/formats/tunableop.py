@@ -6,10 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.formats.dialect import split
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.sheet import Sheet, spread_out, trimmed
-from gemmlab.formats.source import Source
+from gemmlab.formats.source import Source, split
 from gemmlab.gemm.table import FIRST_CHOICE, SOLUTION_INDEX, WINNER
 
 _NAMES = ("operator", "signature", "solution", "time", "device")

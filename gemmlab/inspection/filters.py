@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.compare import compare
-from gemmlab.analysis.matching import match
+from gemmlab.analysis.problems import match
 from gemmlab.analysis.scores import IDENTITY, Flags, any_in, floats, score
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE, parameter_columns

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.naming import select
+from gemmlab.analysis.problems import select
 from gemmlab.caching import no_collection
 from gemmlab.checks import checked_rate
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown

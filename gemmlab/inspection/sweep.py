@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis import naming
 from gemmlab.analysis.cover import cover_of
 from gemmlab.analysis.pareto import default_cost, undominated
+from gemmlab.analysis.problems import labels, select
 from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
@@ -71,8 +71,8 @@ class Sweep:
         self.bases = [str(record.get("basis", "")) for record in records]
         waiting = [problem for problem in expected if problem not in self.problems]
         self.problems += waiting
-        self.labels = naming.labels(self.scores.problems) if records else []
-        self.labels += naming.labels(pd.DataFrame([problem.to_dict() for problem in waiting])) if waiting else []
+        self.labels = labels(self.scores.problems) if records else []
+        self.labels += labels(pd.DataFrame([problem.to_dict() for problem in waiting])) if waiting else []
         self.parameters = parameter_columns(table)
         self._edges = np.searchsorted(self.scores.problem, np.arange(len(self.problems) + 1))
         self._varying: dict[int, set[str]] = {}
@@ -146,7 +146,7 @@ class Sweep:
         for known in (self.problems, self.labels):
             with suppress(ValueError):
                 return known.index(problem)  # type: ignore[arg-type]
-        return int(np.flatnonzero(naming.select(self.scores.problems, problem))[0])
+        return int(np.flatnonzero(select(self.scores.problems, problem))[0])
 
     def entries(self, number: int) -> Ints:
         """A problem's entries, fastest first."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gemmlab.analysis.figures.rankings import plot_compare, plot_winners
+from gemmlab.analysis.figures import plot_compare, plot_winners
 from gemmlab.analysis.scores import checked
 from gemmlab.analysis.winners import winners_of
 from gemmlab.errors import InputError

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.figures.fronts import plot_pareto
-from gemmlab.analysis.figures.rankings import plot_cover
+from gemmlab.analysis.figures import plot_cover, plot_pareto
 from gemmlab.analysis.scores import whole
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.sheet import each

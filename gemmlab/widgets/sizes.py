@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.compare import REGRESSIONS, VERDICTS
-from gemmlab.analysis.matching import call_counts
-from gemmlab.analysis.naming import basis_of, distinctive, labels
+from gemmlab.analysis.problems import basis_of, call_counts, distinctive, labels
 from gemmlab.analysis.scores import floats
 from gemmlab.inspection.sweep import Sweep
 from gemmlab.widgets.markup import Markup, clipped, h, meter, note

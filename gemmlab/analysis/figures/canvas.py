@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gemmlab.analysis.naming import basis_of
+from gemmlab.analysis.problems import basis_of
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.text import clipped, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,11 +80,9 @@ def empty_figure(title: str, why: str) -> Figure:
 
 
 def plain(text: object, limit: int | None = None) -> str:
-    """Text that matplotlib draws as it stands. A long name loses its middle, since kernels differ at their ends."""
-    shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    if limit and len(shown) > limit:
-        shown = f"{shown[: limit // 2]}…{shown[-(limit - limit // 2 - 1) :]}"
-    return shown.replace("$", r"\$")
+    """Text that matplotlib draws as it stands, clipped to `limit` characters."""
+    line = printable(str(text))
+    return (clipped(line, limit) if limit else line).replace("$", r"\$")
 
 
 def legend(figure: Figure) -> None:

@@ -2,19 +2,168 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gemmlab.errors import FormatError
 from gemmlab.formats.assemble import assemble
-from gemmlab.formats.dialect import split
-from gemmlab.formats.hipblaslt.columns import INDICES, RATES, TIMES, TUNING_HEADER, known_key
-from gemmlab.formats.hipblaslt.records import Layout, Record, is_cut_short, to_frame
+from gemmlab.formats.hipblaslt.columns import (
+    INDICES,
+    PROBLEM_KEYS,
+    RATES,
+    TIMES,
+    TUNING_HEADER,
+    known_key,
+    problem_columns,
+    result_columns,
+)
 from gemmlab.formats.report import MAX_LISTED, Report, attach
-from gemmlab.formats.sheet import key_of, trimmed, value_of
-from gemmlab.formats.source import MAX_COLUMNS, Source
+from gemmlab.formats.sheet import Sheet, distinct, each, key_of, trimmed, value_of
+from gemmlab.formats.source import MAX_COLUMNS, Source, split
+from gemmlab.gemm.table import FIRST_CHOICE, KERNEL_NAME, SOLUTION_INDEX, WINNER
+
+_TUPLE = re.compile(r"\([^()]*\)")
+_SAMPLED = 3  # hipblaslt-perf's last names, each of which stands over sample_num values
+
+
+class _BenchLayout:
+    """A header. Its front columns name the problem and repeat for every solution; its tail holds the results."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names, self.keys = names, [known_key(key_of(name)) for name in names]
+        self.width = 1 + max(at for at, key in enumerate(self.keys) if key in PROBLEM_KEYS)
+        self._m = self.keys.index("m")
+        self._tail = len(names) - self.width
+        self._front = "\n"  # the latest one
+
+    def divide(self, line: str) -> tuple[str, str] | None:
+        """The front and the tail of a plain line of values. The tail starts with its comma."""
+        if line.startswith(self._front):
+            tail = line[len(self._front) :]
+            if tail.count(",") == self._tail and tail[:1] in "," and '"' not in tail:
+                return self._front, tail
+        if line.count(",") + 1 != len(self.names) or '"' in line or "[" in line or "\x1b" in line:
+            return None
+        cells = line.split(",", self._m + 1)
+        if not cells[self._m].strip().isdigit() or ":" in cells[0]:
+            return None
+        self._front = line.rsplit(",", self._tail)[0]
+        return self._front, line[len(self._front) :]
+
+    def divide_slowly(self, line: str) -> list[tuple[str, str]]:
+        """The same for tuples, quotes, padding and hipblaslt-perf's samples, each of which is a record."""
+        line = _TUPLE.sub(lambda group: group[0].replace(",", ":"), line)
+        rows = [cells := trimmed([cell.replace(",", ":") for cell in split(line)], len(self.names))]
+        if "sample_num" in self.keys and len(cells) > len(self.names):
+            samples, first = cells[self.keys.index("sample_num")].strip(), len(self.names) - _SAMPLED
+            count = (len(cells) - first) // _SAMPLED
+            if samples == str(count) and len(cells) == first + _SAMPLED * count:
+                rows = [cells[:first] + cells[first + sample :: count] for sample in range(count)]
+        if len(rows[0]) != len(self.names) or not re.match(r"\s*[-(\d]", rows[0][self._m]):
+            return []
+        return [(",".join(row[: self.width]), ",".join(["", *row[self.width :]])) for row in rows]
+
+
+@dataclass(slots=True)
+class _BenchRecord:
+    """A line of values, kept as text until there are enough to convert by the column."""
+
+    line: int
+    layout: _BenchLayout
+    front: str
+    tail: str
+    position: int | None
+    device: str | None
+    heuristic: bool
+    winner: bool = False
+    solution_index: float | None = None
+    solution_name: str | None = None
+    kernel_name: str | None = None
+
+    def repeats(self, other: "_BenchRecord") -> bool:
+        if self.position is None or other.position is None:
+            return self.tail.startswith(other.tail) and self.front.strip() == other.front.strip()
+        return self.position == other.position and all(self.cell(key) == other.cell(key) for key in "mnk")
+
+    def cell(self, *keys: str) -> str:
+        cells = (self.front + self.tail).split(",")
+        return next((cells[self.layout.keys.index(key)].strip() for key in keys if key in self.layout.keys), "")
+
+    def stated_index(self) -> float | None:
+        return float(index) if re.fullmatch(r"\d{1,15}", index := self.cell(*INDICES)) else None
+
+
+def _is_cut_short(record: _BenchRecord) -> bool:
+    """Whether the time at the end of the line is only the first digits of the time that its rate implies."""
+    try:
+        m, n, k, batch = (float(record.cell(key) or 1) for key in ("m", "n", "k", "batch_count"))
+        implied, written = 2 * m * n * k * batch / float(record.cell(*RATES)) / 1e3, record.cell(*TIMES)
+        wrong = not written or float(written) < 0.99 * implied
+    except (ValueError, ZeroDivisionError):
+        return False
+    return record.layout.keys[-1] in TIMES and f"{implied:g}".startswith(written) and wrong
+
+
+def _to_frame(records: Sequence[_BenchRecord], report: Report) -> pd.DataFrame:
+    """Records in their order, whatever their headers."""
+    layouts, places = distinct(map(attrgetter("layout"), records))
+    if len(layouts) == 1:
+        return _convert(layouts[0], records, report)
+    frames = []
+    for place, layout in enumerate(layouts):
+        rows = np.flatnonzero(places == place)
+        frame = _convert(layout, [records[row] for row in rows.tolist()], report)
+        frames.append(frame.set_axis(rows[frame.index]))
+    return pd.concat(frames).sort_index()
+
+
+def _convert(layout: _BenchLayout, records: Sequence[_BenchRecord], report: Report) -> pd.DataFrame:
+    def field(name: str) -> Any:
+        return np.fromiter(map(attrgetter(name), records), object, len(records))
+
+    fronts, places = distinct(map(attrgetter("front"), records))
+    problems = Sheet(layout.names[: layout.width], ",".join(fronts).split(","), range(len(fronts)), report)
+    tails = "".join(map(attrgetter("tail"), records))
+    results = Sheet(layout.names[layout.width :], tails.split(",")[1:], field("line"), report)
+    columns = {name: values[places] for name, values in problem_columns(problems).items()}
+    for row in np.flatnonzero(np.isin(places, list(problems.faults))).tolist():
+        results.faults[row] = problems.faults[places[row]]
+    # A result that stands among the problem's columns makes every front distinct, and is read from there.
+    early = problems.others(PROBLEM_KEYS)
+    if early:
+        cells = np.hstack([problems.cells[:, list(early.values())][places], results.cells])
+        faults, results = results.faults, Sheet([*early, *results.names], cells, results.lines, report)
+        results.faults = faults
+    columns |= result_columns(results)
+
+    for name, attribute in (("solution", "solution_name"), (KERNEL_NAME, "kernel_name"), ("device", "device")):
+        columns[name] = np.where(columns[name].astype(bool), columns[name], field(attribute))
+    stated = columns[SOLUTION_INDEX]
+    index = columns[SOLUTION_INDEX] = np.where(np.isnan(stated), field("solution_index").astype(float), stated)
+    if "splitK" in columns or "wgm" in columns or pd.isna(columns["solution"]).any():
+        tunables = [columns.get(name, [None] * len(records)) for name in ("splitK", "wgm")]
+        indices = np.nan_to_num(index, nan=-1).tolist()
+        columns["solution"] = each(_solution, columns["solution"], columns[KERNEL_NAME], indices, *tunables)
+
+    chosen = "gcnarchname" in results or "winner_idx" in results  # these files list only winners
+    position = results.numbers("winner_idx") if chosen else field("position").astype(float)
+    unranked = np.isnan(position) & ~(stated > 0) & (not chosen)
+    columns[WINNER] = field("winner").astype(bool) | chosen
+    columns[FIRST_CHOICE] = ((position == 0) | unranked) & field("heuristic").astype(bool)
+    whole = pd.array(np.where(np.abs(position) < 2**31, np.floor(position), np.nan), "Int64")
+    return results.frame(columns | results.readings({"position": whole}))
+
+
+def _solution(name: str | None, kernel: str | None, index: float, split_k: Any, wgm: Any) -> str | None:
+    """A position identifies nothing beyond its own problem, so a record with no name and no index stays nameless."""
+    base = name or (f"{index:.0f}" if index >= 0 else kernel)
+    return base and base + (f" splitK={split_k}" if split_k else "") + (f" wgm={wgm}" if wgm else "")
+
 
 _BATCH = 20_000  # records held as text
 _MEMORY = 200_000  # distinct lines whose meaning is remembered
@@ -74,18 +223,18 @@ class BenchParser:
     def __init__(self, name: str = "hipblaslt-bench") -> None:
         self.report = Report(name, "hipblaslt-bench")
         self.frames: list[pd.DataFrame] = []
-        self._records: list[Record] = []
+        self._records: list[_BenchRecord] = []
         self._steps: dict[str, _Step] = {}
         self._identities: dict[str, tuple[str, tuple[Any, ...]]] = {"": ("", (None, None, None))}
-        self._numbered: dict[str, tuple[Layout, int]] = {}  # by the header's line
-        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._numbered: dict[str, tuple[_BenchLayout, int]] = {}  # by the header's line
+        self._layouts: dict[tuple[str, ...], _BenchLayout] = {}
         self._line = self._skipped = 0
-        self._layout: Layout | None = None
+        self._layout: _BenchLayout | None = None
         self._position: int | None = None  # the latest header's bracketed number
         self._unanswered = 0  # the line of a header that has had no values yet
         self._expecting = False
         self._run = 0  # where the current problem's records start
-        self._latest: Record | None = None  # whom the --Solution lines describe
+        self._latest: _BenchRecord | None = None  # whom the --Solution lines describe
         self._crowning = False
         self._sibling: list[str] = []
         self._devices: dict[str, str] = {}
@@ -129,7 +278,7 @@ class BenchParser:
         if self._position is None or position <= self._position or not (parts := layout.divide(values)):
             return False
         (front, tail), (index, name, kernel), device = parts, identity, self._devices.get(self._target)
-        last = Record(
+        last = _BenchRecord(
             self._line + 2, layout, front, tail, position, device, self._heuristic, False, index, name, kernel
         )
         self._records.append(last)
@@ -149,7 +298,7 @@ class BenchParser:
     def finish(self, *, unterminated: bool = False) -> None:
         """Say that the output has ended, so that a header left without values is reported."""
         self._close_header()
-        if unterminated and self._records and self._records[-1].line == self._line and is_cut_short(self._records[-1]):
+        if unterminated and self._records and self._records[-1].line == self._line and _is_cut_short(self._records[-1]):
             self.report.leave_out(self._records.pop().line, "the file ends in the middle of this line")
         if self._skipped:
             self.report.note(f"{self._skipped:,} slow candidate(s) were skipped untimed, and have no row.")
@@ -158,7 +307,7 @@ class BenchParser:
     def table(self) -> pd.DataFrame:
         """The results table so far."""
         report = copy.deepcopy(self.report)
-        pending = [to_frame(self._records, report)] if self._records else []
+        pending = [_to_frame(self._records, report)] if self._records else []
         return attach(assemble([*self.frames, *pending], {}, report), [report])
 
     def _interpret(self, line: str) -> _Step:
@@ -187,7 +336,7 @@ class BenchParser:
             keys = [key_of(name) for name in names]
             if not is_header(keys):
                 return (self._open_other, text) if "rocblas_gflops" in keys else None
-            self._layouts[names] = Layout(names)
+            self._layouts[names] = _BenchLayout(names)
         return self._open, (self._layouts[names], int(position[1]) if position else None)
 
     def _remark(self, text: str) -> _Step | None:
@@ -232,10 +381,10 @@ class BenchParser:
 
     def _flush(self) -> None:
         if self._records:
-            self.frames.append(to_frame(self._records, self.report))
+            self.frames.append(_to_frame(self._records, self.report))
         self._records, self._run, self._latest = [], 0, None
 
-    def _open(self, header: tuple[Layout, int | None]) -> None:
+    def _open(self, header: tuple[_BenchLayout, int | None]) -> None:
         if self._unanswered or self._sibling:
             self._close_header()
         previous = self._position
@@ -261,7 +410,7 @@ class BenchParser:
         assert self._layout is not None
         position = self._position if self._unanswered else None
         device = self._devices.get(self._target)
-        record = Record(self._line, self._layout, front, tail, position, device, self._heuristic)
+        record = _BenchRecord(self._line, self._layout, front, tail, position, device, self._heuristic)
         # A header without a number may stand over any number of lines.
         self._unanswered, self._expecting = 0, self._position is None
         if self._crowning:
@@ -272,7 +421,7 @@ class BenchParser:
         self._records.append(record)
         self._latest = record
 
-    def _crown(self, repeat: Record) -> None:
+    def _crown(self, repeat: _BenchRecord) -> None:
         """Winner repeats an earlier record. It is a row of its own only if the log has lost that one."""
         earlier = next((record for record in reversed(self._records[self._run :]) if repeat.repeats(record)), None)
         self._latest = earlier or repeat
@@ -286,7 +435,7 @@ class BenchParser:
     def _values(self, line: str) -> None:
         """A line that is no header and no remark: values in an unusual form, or something else altogether."""
         if not self._layout and _is_bare_entry(split(line)):
-            self._open((Layout(TUNING_HEADER), None))
+            self._open((_BenchLayout(TUNING_HEADER), None))
         if self._sibling and len(cells := trimmed(split(line))) == len(self._sibling) - 1:
             if len(self.report.overhead) < MAX_LISTED:
                 values = [self._sibling[0], *(value_of(cell.strip()) for cell in cells)]

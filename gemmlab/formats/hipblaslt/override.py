@@ -78,7 +78,7 @@ def _winners(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     rates = table["gflops"][usable].groupby(pair).transform("median")
     best = rates.groupby(problem).idxmax()
     lost = problem[valid].nunique() - len(best)
-    notes = [f"{lost} problem(s) have no solution that an index alone names, and are left out."] * (lost > 0)
+    notes = [f"{lost} problem(s) have no solution that an index alone names, and are left out."] if lost else []
     return table.loc[best], notes
 
 

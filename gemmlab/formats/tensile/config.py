@@ -1,5 +1,7 @@
 """Tensile's tuning configs: read one into searches, and write it back with a narrower space."""
 
+import itertools
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,9 +12,8 @@ from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.files import PathLike, name_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, dump_yaml, line_of, load_yaml
-from gemmlab.formats.tensile import sizes as tensile_sizes
+from gemmlab.formats.tensile.names import FEATURES, ProblemType
 from gemmlab.formats.tensile.space import COMMON, FORK, blame, entries_of, read_space, write_space
-from gemmlab.formats.tensile.types import FEATURES, ProblemType
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace
@@ -26,7 +27,6 @@ _TYPE_KEYS = (
     *("TransposeA", "TransposeB", "Batched", "ComplexConjugateA", "ComplexConjugateB", "F32XdlMathOp"),
     *("UseBeta", "HighPrecisionAccumulate", "ActivationType", "ActivationHPA", *FEATURES),
 )
-_SIZE_READERS = {"Range": tensile_sizes.ranged, "Exact": tensile_sizes.exact}  # Tensile runs them in this order
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Search:
     custom_kernels: list[str]
     line: int | None
     _kind: ProblemType = field(repr=False)
-    _sizes: list[tensile_sizes.Sizes] = field(repr=False)
+    _sizes: list["Sizes"] = field(repr=False)
 
     @cached_property
     def problems(self) -> list[Problem]:
@@ -185,8 +185,8 @@ class _Reader:
         kernels = [str(name) for name in (kernels if isinstance(kernels, list) else [kernels])]
         return Search(read_space(block, self.source), kernels, line_of(block), kind, self.problem_sizes(block, kind))
 
-    def problem_sizes(self, block: dict[str, Any], kind: ProblemType) -> list[tensile_sizes.Sizes]:
-        found: dict[str, list[tensile_sizes.Sizes]] = {form: [] for form in _SIZE_READERS}
+    def problem_sizes(self, block: dict[str, Any], kind: ProblemType) -> list["Sizes"]:
+        found: dict[str, list[Sizes]] = {form: [] for form in _SIZE_READERS}
         for form, entry, line in self.size_entries(block):
             if form == "MinStride":  # it enlarges Tensile's buffers, not its problems
                 continue
@@ -198,9 +198,9 @@ class _Reader:
                     raise InputError(unknown("kind of size", form, [*found, "MinStride"]))
                 found[form].append(_SIZE_READERS[form](entry, kind))
                 self.sizes += found[form][-1].count()
-                if self.sizes > (limit := tensile_sizes.MAX_SIZES):
+                if self.sizes > MAX_SIZES:
                     raise InputError(
-                        f"with this {form} the file passes the limit of {limit:,} sizes. Take larger steps."
+                        f"with this {form} the file passes the limit of {MAX_SIZES:,} sizes. Take larger steps."
                     )
         return [sizes for listed in found.values() for sizes in listed]
 
@@ -254,3 +254,99 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+# ProblemSizes: Exact and Range
+
+MAX_SIZES = 1_000_000  # in one file
+_EXACT_KEYS = ("sizes", "stridesA", "stridesB", "stridesC", "stridesD", "count")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A product of dimensions. Each is a list of values, or the number of the dimension that it copies."""
+
+    dimensions: tuple[Sequence[int] | int, ...]
+
+    def count(self) -> int:
+        return math.prod(len(values) for values in self.dimensions if not isinstance(values, int))
+
+    def __iter__(self) -> Iterator[list[int]]:
+        """M varies fastest."""
+        lists = [[0] if isinstance(values, int) else values for values in reversed(self.dimensions)]
+        for backwards in itertools.product(*lists):
+            size = list(reversed(backwards))
+            for at, source in enumerate(self.dimensions):
+                if isinstance(source, int):
+                    size[at] = size[source]
+            yield size
+
+
+def _exact(entry: Any, kind: ProblemType) -> Sizes:
+    size = _from_mapping(entry, kind) if isinstance(entry, dict) else entry
+    count = len(kind.roles)
+    if not _whole_numbers(size) or len(size) not in (count, count + 4) or min(size[:count], default=0) < 0:
+        form = {"mnbk": "[M, N, batch, K]", "mnk": "[M, N, K] unless the problem type has Batched: True"}
+        raise InputError(
+            f"Exact takes {count} whole numbers, {form.get(kind.roles, 'one per index')}, "
+            f"and then optionally ldd, ldc, lda and ldb; got {str(entry)[:80]}."
+        )
+    return Sizes(tuple([value] for value in size))
+
+
+def _ranged(entry: Any, kind: ProblemType) -> Sizes:
+    count = len(kind.roles)
+    if not isinstance(entry, list) or not 1 <= len(entry) <= count + 4:
+        raise InputError(
+            f"Range takes a descriptor for each of {count} dimensions, such as [[64, 64, 256], 0, [1], 0]."
+        )
+    dimensions: list[Sequence[int] | int] = []
+    for at, descriptor in enumerate(entry + [0] * (count - len(entry))):
+        if not isinstance(descriptor, int):
+            dimensions.append(_range_values(descriptor, signed=at >= count))
+        elif 0 <= descriptor < at or (at < descriptor < len(entry) and isinstance(entry[descriptor], list)):
+            dimensions.append(descriptor)
+        else:
+            raise InputError(
+                f"In a Range a bare number copies another dimension, and dimension {at} cannot copy {descriptor}. "
+                f"For the size {descriptor}, write [{descriptor}]."
+            )
+    return Sizes(tuple(dimensions))
+
+
+def _range_values(descriptor: Any, signed: bool) -> Sequence[int]:
+    if not _whole_numbers(descriptor) or not 1 <= len(descriptor) <= 4 or (descriptor[0] < 0 and not signed):
+        raise InputError(
+            "A Range descriptor is [size], [first, last], [first, step, last] or [first, step, growth, last] "
+            f"in whole numbers; got {str(descriptor)[:80]}."
+        )
+    value, last = descriptor[0], descriptor[-1]
+    step = descriptor[1] if len(descriptor) > 2 else value
+    growth = descriptor[2] if len(descriptor) > 3 else 0
+    if value >= last:  # Tensile always runs the first size
+        return [value]
+    if step < 0 or growth < 0 or step == growth == 0:
+        raise InputError(f"The Range descriptor {descriptor} never reaches {last}. Give it a positive step.")
+    values = range(value, min(last + 1, value + step * (MAX_SIZES + 1)), step) if not growth else []
+    while isinstance(values, list) and value <= last and len(values) <= MAX_SIZES:
+        values.append(value)
+        value, step = value + step, step + growth
+    return values
+
+
+def _from_mapping(entry: dict[str, Any], kind: ProblemType) -> Any:
+    for name in entry:
+        if name not in _EXACT_KEYS and not str(name).startswith("pad"):
+            raise InputError(unknown("key of Exact", name, _EXACT_KEYS))
+    size = entry.get("sizes")
+    if not isinstance(size, list) or len(size) != len(kind.roles):
+        return size
+    strides = [entry.get(f"strides{matrix}") for matrix in "DCAB"]
+    return size + [each[1] if isinstance(each, list) and len(each) > 1 else -1 for each in strides]
+
+
+def _whole_numbers(values: Any) -> bool:
+    return isinstance(values, list) and all(type(value) is int for value in values)
+
+
+_SIZE_READERS = {"Range": _ranged, "Exact": _exact}  # Tensile runs them in this order

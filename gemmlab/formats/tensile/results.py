@@ -1,33 +1,37 @@
-"""Tensile's results CSV: a line for each size, and a column of GFLOPS for each solution."""
+"""Readers of what a Tensile run writes: the results CSV, the client's log and library logic."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gemmlab.formats.sheet import Sheet, each, has, joined, sheets, to_floats
-from gemmlab.formats.source import MAX_SOLUTION_COLUMNS, Source
-from gemmlab.formats.tensile.names import NAMED_FIELDS, problem_fields
-from gemmlab.gemm.table import COMPUTE_UNITS, LEADING_COLUMNS, PROBLEM_DETAIL, WINNER
+from gemmlab.formats.safe_yaml import line_of, load_yaml
+from gemmlab.formats.sheet import Sheet, each, frozen, has, is_set, joined, sheets, spread_out, to_floats
+from gemmlab.formats.source import MAX_DOCUMENT, MAX_SOLUTION_COLUMNS, Source
+from gemmlab.formats.tensile.names import NAMED_FIELDS, PARAMETERS, ProblemType, problem_fields
+from gemmlab.gemm.table import COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, WINNER
 
-SIZE_ORDER = {3: ("m", "n", "k"), 4: ("m", "n", "batch", "k")}  # Tensile's batch stands before K
+# The results CSV has a line for each size, and a column of GFLOPS for each solution.
+
+_SIZE_ORDER = {3: ("m", "n", "k"), 4: ("m", "n", "batch", "k")}  # Tensile's batch stands before K
 _SIZE = re.compile(r"size[i-z]")
 _ABOUT_THE_SIZE = re.compile(r"size[i-z]|ld[a-e]|gflops(percu)?|totalflops|winner.*|tilespercu|totalgranularity|gbpsbw")
-_STATUSES = np.array([None, "skipped", "wrong"], object)  # of a rate, of 0 and of -1
+_RATE_STATUSES = np.array([None, "skipped", "wrong"], object)  # of a rate, of 0 and of -1
 
 
-def matches(keys: list[str]) -> bool:
+def matches_csv(keys: list[str]) -> bool:
     return has(keys, "sizei", "sizej", "sizek")
 
 
-def read(source: Source) -> Iterator[pd.DataFrame]:
-    for sheet in sheets(source, matches, max_columns=MAX_SOLUTION_COLUMNS):
-        yield _frame(sheet, source)
+def read_csv(source: Source) -> Iterator[pd.DataFrame]:
+    for sheet in sheets(source, matches_csv, max_columns=MAX_SOLUTION_COLUMNS):
+        yield _csv_frame(sheet, source)
 
 
-def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
+def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     problems, units = _problems(sheet), _compute_units(sheet, source)
     places = _solution_places(sheet)
     names = np.array([sheet.names[place] for place in places], object)
@@ -44,7 +48,11 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     columns = {name: values[row] for name, values in problems.items()}
     kinds = [problem_fields(name) for name in names]
     columns |= {key: np.array([kind.get(key) for kind in kinds], object)[column] for key in NAMED_FIELDS}
-    columns |= {"solution": names[column], "gflops": rate, "status": _STATUSES[(rate <= 0).astype(int) + (rate < 0)]}
+    columns |= {
+        "solution": names[column],
+        "gflops": rate,
+        "status": _RATE_STATUSES[(rate <= 0).astype(int) + (rate < 0)],
+    }
     if "winnername" in sheet:
         columns[WINNER] = sheet.text("winnername")[row] == columns["solution"]
     if units is not None:
@@ -54,9 +62,9 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
 
 def _problems(sheet: Sheet) -> dict[str, Any]:
     sizes = [sheet.counts(key, required=True) for key in sorted(filter(_SIZE.fullmatch, map(joined, sheet.keys)))]
-    if len(sizes) not in SIZE_ORDER:  # a contraction, whose indices the file does not explain
+    if len(sizes) not in _SIZE_ORDER:  # a contraction, whose indices the file does not explain
         return {PROBLEM_DETAIL: each(lambda *size: "×".join(f"{extent:.0f}" for extent in size), *sizes)}
-    return dict(zip(SIZE_ORDER[len(sizes)], sizes, strict=True)) | {key: sheet.leading(key) for key in LEADING_COLUMNS}
+    return dict(zip(_SIZE_ORDER[len(sizes)], sizes, strict=True)) | {key: sheet.leading(key) for key in LEADING_COLUMNS}
 
 
 def _solution_places(sheet: Sheet) -> list[int]:
@@ -80,3 +88,134 @@ def _compute_units(sheet: Sheet, source: Source) -> Any:
     if not (known := (flops > 0) & (us > 0) & (rate > 0)).any():
         raise source.error("its rates are per compute unit. Give their number, as in defaults={'compute_units': 304}.")
     return np.full(len(sheet), np.round(np.median(flops[known] / us[known] / rate[known]) / 1e3))
+
+
+# The client's log has a line for each measurement, amid the output of the build.
+
+_LOG_ROW = re.compile(r'(?!.*solution skipped)(\s*[\d.]+,\d+/\d|(.*,)?"\(\d+,)', re.IGNORECASE)  # progress, or sizes
+_LOG_STATUSES = {"PASSED": None, "NO_CHECK": None, "FAILED": "wrong", "DID_NOT_SATISFY_ASSERTS": "skipped"}
+_VARIANTS = ("bias_type", "factor_dim", "activation_type")  # one size is run once for each of their values
+_LOG_COLUMNS = (
+    *("run", "problem_progress", "solution_progress", "operation", "problem_sizes", "solution", "validation"),
+    *("time_us", "gflops", "num_cus", "empty", "enqueue_time", *_VARIANTS),
+)
+
+
+def matches_log(keys: list[str]) -> bool:
+    return has(keys, "problem_sizes", "solution", "validation")
+
+
+def read_log(source: Source) -> Iterator[pd.DataFrame]:
+    for sheet in sheets(source, matches_log, is_row=_LOG_ROW.match):
+        yield _log_frame(sheet)
+
+
+def _log_frame(sheet: Sheet) -> pd.DataFrame:
+    sizes = sheet.apply(_sizes, "problem_sizes", *_VARIANTS)
+    sheet.reject(pd.isna(sizes), "is not a list of sizes", sheet.place("problem_sizes"))
+    columns = spread_out(sizes, (*_SIZE_ORDER[4], PROBLEM_DETAIL))
+    columns |= spread_out(sheet.apply(_kind, "operation", "solution"), NAMED_FIELDS)
+    columns |= {
+        "solution": sheet.text("solution"),
+        "gflops": sheet.timing("gflops"),
+        "us": sheet.timing("time_us"),
+        "status": sheet.apply(lambda word: _LOG_STATUSES.get((word or "").upper(), "failed"), "validation"),
+        COMPUTE_UNITS: sheet.leading("num_cus"),
+    }
+    others = {sheet.keys[at]: sheet.numbers(at, strict=False) for at in sheet.others(_LOG_COLUMNS).values()}
+    return sheet.frame(columns | sheet.readings(others))
+
+
+def _kind(operation: str | None, solution: str | None) -> dict[str, Any]:
+    return problem_fields(operation or "") | problem_fields(solution or "")
+
+
+def _sizes(text: str | None, *variants: str | None) -> dict[str, Any] | None:
+    if not text or not re.fullmatch(r"[\[(\s]+\d{1,15}([\]\[(),\s]+\d{1,15})+[\])\s]+", text):
+        return None
+    extents = [int(extent) for extent in re.findall(r"\d+", text)]
+    details = [f"{name}={value}" for name, value in zip(_VARIANTS, variants, strict=True) if is_set(value)]
+    if len(extents) not in _SIZE_ORDER:  # a group, or a contraction
+        return {PROBLEM_DETAIL: " ".join([text, *details])}
+    return dict(zip(_SIZE_ORDER[len(extents)], extents, strict=True)) | {PROBLEM_DETAIL: " ".join(details) or None}
+
+
+# Library logic has the solutions with all their parameters, and the one chosen for each size.
+
+# The older layout is a list in this order, and the newer a mapping with these keys.
+_SECTIONS = (
+    *("MinimumRequiredVersion", "ScheduleName", "ArchitectureName", "DeviceNames", "ProblemType", "Solutions"),
+    *("IndexOrder", "ExactLogic", "RangeLogic", "TileSelectionIndices", "PerfMetric"),
+)
+# A solution's other hundred fields are derived from these.
+_KEPT = ("MacroTile0", "MacroTile1", "MatrixInstruction", "MIWaveGroup", "LocalSplitU", *PARAMETERS)
+
+
+def recognises_logic(head: str) -> bool:
+    return bool(re.search(r"""^\[?[-\s{"']{0,40}MinimumRequiredVersion["']?:""", head, re.M)) and not is_config(head)
+
+
+def is_config(head: str) -> bool:
+    return bool(re.search(r"^(BenchmarkProblems|GlobalParameters):", head, re.M))
+
+
+def read_logic(source: Source) -> Iterator[pd.DataFrame]:
+    logic = _sections(source)
+    kind, solutions = ProblemType.of(logic["ProblemType"]), _solutions(logic)
+    common: dict[str, Any] = {"dtype": kind.dtype, "out_dtype": kind.out_dtype, "trans": kind.trans}
+    common |= {"epilogue": "+".join(kind.features) or None} | _device(logic, source)
+    scale = 1
+    if logic.get("PerfMetric") == "CUEfficiency" and not (scale := common[COMPUTE_UNITS] or 0):
+        source.report.note("its rates are per compute unit, and need defaults={'compute_units': N}.", warn=True)
+
+    rows, entries = [], logic.get("ExactLogic") or []
+    for at, entry in enumerate(entries):
+        match entry:
+            case [list(size), [int(index), int(rate) | float(rate)]] if index in solutions and _fits(size, kind):
+                rows.append(kind.extents(size) | {"gflops": rate * scale, WINNER: True} | solutions[index])
+            case _:
+                source.report.leave_out(line_of(entries, at), "not [size, [a solution's index, GFLOPS]]", str(entry))
+    if not entries:
+        source.report.note("it has no table of sizes, so each solution is a row without one.")
+        rows = list(solutions.values())
+    elif idle := len(solutions) - len({row["solution"] for row in rows}):
+        source.report.note(f"{idle:,} solution(s) are chosen for no size, and have no row.")
+    yield pd.DataFrame([common | row for row in rows], dtype=object)
+
+
+def _sections(source: Source) -> dict[str, Any]:
+    document = load_yaml(source.text(), source=source.name, lines=True, limit=MAX_DOCUMENT)
+    logic = dict(zip(_SECTIONS, document, strict=False)) if isinstance(document, list) else document
+    match logic:
+        case {"ProblemType": {"DataType": int() | str()}, "Solutions": list(solutions)} if all(
+            isinstance(solution, dict) for solution in solutions
+        ) and isinstance(logic.get("ExactLogic") or [], list):
+            return logic
+    raise source.error("library logic needs a problem type with a DataType, a list of solutions and a list of sizes.")
+
+
+def _device(logic: dict[str, Any], source: Source) -> dict[str, Any]:
+    stated = logic.get("ArchitectureName")
+    stated = stated if isinstance(stated, dict) else {"Architecture": stated, "CUCount": logic.get("CUCount")}
+    units = stated.get("CUCount") if isinstance(stated.get("CUCount"), int) else None
+    name = stated.get("Architecture")
+    return {"device": name and str(name), COMPUTE_UNITS: units or source.options.defaults.get(COMPUTE_UNITS)}
+
+
+def _solutions(logic: dict[str, Any]) -> dict[Any, dict[str, Any]]:
+    """By their index, which holds only within this file and so is not the library's `solution_index`."""
+    defaults = logic["DefaultSolution"] if isinstance(logic.get("DefaultSolution"), dict) else {}
+    names = [str(each.get("SolutionNameMin") or each.get("CustomKernelName") or "") for each in logic["Solutions"]]
+    uses, solutions = Counter(names), {}
+    for at, (name, stated) in enumerate(zip(names, logic["Solutions"], strict=True)):
+        fields = defaults | stated
+        index = fields["SolutionIndex"] if isinstance(fields.get("SolutionIndex"), int) else at
+        identity = {"solution": name if name and uses[name] == 1 else f"{name} #{index}".strip()}
+        identity[KERNEL_NAME] = frozen(fields.get("KernelNameMin"))
+        solutions[index] = identity | {key: frozen(fields[key]) for key in _KEPT if key in fields}
+    return solutions
+
+
+def _fits(size: list[Any], kind: ProblemType) -> bool:
+    whole = all(type(extent) is int and extent < 2**53 for extent in size)
+    return whole and len(size) >= len(kind.roles) > 0 and min(size[: len(kind.roles)]) >= 0

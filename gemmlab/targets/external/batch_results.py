@@ -7,7 +7,7 @@ from typing import Any
 
 from gemmlab.errors import FormatError
 from gemmlab.files import name_of, read_text
-from gemmlab.formats import dialect
+from gemmlab.formats.source import decimal_mark, delimiter_of, is_plain, respell, split
 from gemmlab.gemm.problem import Problem
 
 _MAX_BYTES = 256 << 20
@@ -87,8 +87,8 @@ class _Sheet:
 
     def _lines(self, text: str) -> list[Line]:
         raw = text.splitlines()
-        delimiter = dialect.delimiter_of(max(raw, key=len, default=""))
-        if not dialect.is_plain(text, delimiter):
-            raw = list(dialect.respell(raw, delimiter, dialect.decimal_mark(raw, delimiter), self.name))
-        lines = [(number, [cell.strip() for cell in dialect.split(line)]) for number, line in enumerate(raw, 1)]
+        delimiter = delimiter_of(max(raw, key=len, default=""))
+        if not is_plain(text, delimiter):
+            raw = list(respell(raw, delimiter, decimal_mark(raw, delimiter), self.name))
+        lines = [(number, [cell.strip() for cell in split(line)]) for number, line in enumerate(raw, 1)]
         return [(number, cells) for number, cells in lines if any(cells) and not cells[0].startswith("#")]
