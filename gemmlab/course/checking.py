@@ -1,10 +1,11 @@
 """How an exercise is marked: a checker tries the answer on many cases, and shows the first that it gets wrong."""
 
-import html
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Literal, ParamSpec
+
+from markupsafe import Markup
 
 Arguments = ParamSpec("Arguments")
 Outcome = Literal["passed", "failed", "not attempted"]
@@ -26,7 +27,7 @@ class Verdict:
 
     def _repr_html_(self) -> str:
         style = f"border-left: 4px solid {COLOURS[self.outcome]}; padding: 4px 10px; white-space: pre-wrap"
-        return f'<div style="{style}"><b>{self.outcome.capitalize()}.</b> {html.escape(self.message)}</div>'
+        return Markup('<div style="{}"><b>{}.</b> {}</div>').format(style, self.outcome.capitalize(), self.message)
 
 
 class Counterexample(Exception):

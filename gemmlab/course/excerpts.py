@@ -1,13 +1,14 @@
 """Pieces of listings that are short enough for a page: alone, as a diff, or side by side."""
 
-import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
+from markupsafe import Markup
+
 from gemmlab.errors import InputError, unknown
 from gemmlab.inspection.diff import Change, diff
-from gemmlab.inspection.reading import Reading, Row
+from gemmlab.inspection.listing import ListingIndex, ListingRow
 from gemmlab.kernels.listing import Line, Section
 
 BACKGROUNDS = {"+": "rgba(46, 160, 67, 0.2)", "-": "rgba(248, 81, 73, 0.2)"}  # translucent, for either theme
@@ -33,7 +34,7 @@ def sections(listing: Section, name: str) -> list[Section]:
     """At least one, or a refusal that lists the names."""
     if found := listing.find(name):
         return found
-    raise InputError(unknown("section", name, {row.op for row in Reading(listing).rows if row.kind == "section"}))
+    raise InputError(unknown("section", name, {row.op for row in ListingIndex(listing).rows if row.kind == "section"}))
 
 
 def own_lines(section: Section) -> Section:
@@ -46,29 +47,30 @@ def own_lines(section: Section) -> Section:
 def changes(old: Section, new: Section, *, most: int = 16, heading: str = "") -> Excerpt:
     """A diff that keeps the two ends of each run of more than `most` lines, and little of what is unchanged."""
     shown: list[Change] = []
-    for sign, group in groupby(_diff(Reading(old), Reading(new)), key=lambda change: change.sign):
+    for sign, group in groupby(_diff(ListingIndex(old), ListingIndex(new)), key=lambda change: change.sign):
         run, (head, tail) = list(group), (CONTEXT if shown else 1, CONTEXT) if sign == " " else (most - 3, 3)
         if len(run) > head + tail + 1:
-            run[head:-tail] = [Change(sign, Row("comment", 0, "", note=f"… {len(run) - head - tail} more lines"))]
+            run[head:-tail] = [
+                Change(sign, ListingRow("comment", 0, "", note=f"… {len(run) - head - tail} more lines"))
+            ]
         shown += run
     if len(shown) > MOST_LINES:
-        shown[MOST_LINES - 1 :] = [Change(" ", Row("comment", 0, "", note="… and so on"))]
-    lines = [(sign, f"{sign} {_code(row):<{COMMENT_COLUMN * bool(row.op)}}", _comment(row)) for sign, row in shown]
+        shown[MOST_LINES - 1 :] = [Change(" ", ListingRow("comment", 0, "", note="… and so on"))]
+    lines = [(sign, f"{sign} {_code(row):<{COMMENT_COLUMN if row.op else 0}}", _comment(row)) for sign, row in shown]
     text = "\n".join([heading, *(f"{code}{comment}".rstrip() for _, code, comment in lines)]).lstrip("\n")
-    body = "".join(
-        _block(code, comment, f"background: {BACKGROUNDS.get(sign, 'none')}") for sign, code, comment in lines
-    )
-    title = f'<p style="white-space: pre-wrap"><b>{html.escape(heading)}</b></p>' * bool(heading)
-    return Excerpt(text, f'{title}<pre style="{CODE}">{body}</pre>')
+    blocks = (_block(code, comment, f"background: {BACKGROUNDS.get(sign, 'none')}") for sign, code, comment in lines)
+    title = _tag("p", "white-space: pre-wrap", [Markup("<b>{}</b>").format(heading)]) if heading else ""
+    return Excerpt(text, title + _tag("pre", CODE, blocks))
 
 
-def _diff(old: Reading, new: Reading) -> list[Change]:
+def _diff(old: ListingIndex, new: ListingIndex) -> list[Change]:
     """Where lines were only added, say so: in unrolled code, a general diff can pair the wrong repeats."""
     waiting, found = [str(row) for row in reversed(old.rows)], []
     for row in new.rows:
         kept = waiting[-1:] == [str(row)]
         found.append(Change(" " if kept else "+", row))
-        del waiting[len(waiting) - kept :]
+        if kept:
+            waiting.pop()
     return diff(old, new) if waiting else found
 
 
@@ -79,43 +81,44 @@ def side_by_side(listings: Mapping[str, Section], *names: str) -> Excerpt:
     cells = [list(_cut(rows, shared)) for rows in columns]
     rule = "vertical-align: top; text-align: left; padding: 2px 6px; border: 1px solid rgba(128, 128, 128, 0.3)"
     widths = [sum(len(_code(row) + _comment(row)) for row in rows) / len(rows) + COMMENT_COLUMN / 4 for rows in columns]
-    header = "".join(
-        f'<th style="{rule}; width: {width / sum(widths):.0%}">{html.escape(name)}</th>'
-        for name, width in zip(listings, widths, strict=True)
-    )
-    body = "".join(
-        '<tr style="background: none">' + "".join(f'<td style="{rule}">{_cell(cell)}</td>' for cell in row) + "</tr>"
+    shares = zip(listings, (width / sum(widths) for width in widths), strict=True)
+    header = _tag("tr", "", (_tag("th", f"{rule}; width: {share:.0%}", [name]) for name, share in shares))
+    body = [
+        _tag("tr", "background: none", (_tag("td", rule, [_cell(cell)]) for cell in row))
         for row in zip(*cells, strict=True)
-    )
+    ]
     text = "\n".join("\n".join([name, *map(_code, rows)]) for name, rows in zip(listings, columns, strict=True))
-    return Excerpt(text, f'<table style="table-layout: fixed; width: 100%"><tr>{header}</tr>{body}</table>')
+    return Excerpt(text, _tag("table", "table-layout: fixed; width: 100%", [header, *body]))
 
 
-def _rows(listing: Section, names: Sequence[str]) -> list[Row]:
+def _rows(listing: Section, names: Sequence[str]) -> list[ListingRow]:
     chosen = (own_lines(sections(listing, name)[0]) for name in names)
-    return [row for section in chosen for row in Reading(section).rows]
+    return [row for section in chosen for row in ListingIndex(section).rows]
 
 
-def _cut(rows: list[Row], shared: set[str]) -> Iterator[list[Row]]:
+def _cut(rows: list[ListingRow], shared: set[str]) -> Iterator[list[ListingRow]]:
     starts = [at for at, row in enumerate(rows) if row.kind in ("section", "label") and row.op in shared]
     return (rows[start:stop] for start, stop in pairwise([*starts, len(rows)]))
 
 
-def _cell(rows: Iterable[Row]) -> str:
+def _cell(rows: Iterable[ListingRow]) -> Markup:
     hanging = "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; padding-left: 4ch; text-indent: -4ch"
     bold = {"section": "; font-weight: bold", "label": "; font-weight: bold"}
-    body = "".join(_block(_code(row), _comment(row), hanging + bold.get(row.kind, "")) for row in rows)
-    return f'<pre style="{CODE}">{body}</pre>'
+    return _tag("pre", CODE, (_block(_code(row), _comment(row), hanging + bold.get(row.kind, "")) for row in rows))
 
 
-def _block(code: str, comment: str, style: str) -> str:
-    dimmed = f'<i style="opacity: 0.6">{html.escape(comment)}</i>' * bool(comment)
-    return f'<span style="display: block; {style}">{html.escape(code)}{dimmed}\n</span>'
+def _block(code: str, comment: str, style: str) -> Markup:
+    dimmed = _tag("i", "opacity: 0.6", [comment]) if comment else ""
+    return _tag("span", f"display: block; {style}", [code, dimmed, "\n"])
 
 
-def _code(row: Row) -> str:
+def _tag(name: str, style: str, children: Iterable[str]) -> Markup:
+    return Markup('<{0} style="{1}">{2}</{0}>').format(name, style, Markup().join(children))
+
+
+def _code(row: ListingRow) -> str:
     return {"section": f"---- {row.op}", "label": f"{row.op}:"}.get(row.kind, f"  {row}")
 
 
-def _comment(row: Row) -> str:
+def _comment(row: ListingRow) -> str:
     return f" // {row.note}" if row.note and row.op else row.note

@@ -15,7 +15,7 @@ from gemmlab.course.excerpts import Excerpt, changes, own_lines, sections
 from gemmlab.course.racing import Call, Operands, race, speedup
 from gemmlab.errors import InputError, KernelError, UnsupportedError
 from gemmlab.gemm.problem import Problem
-from gemmlab.inspection.reading import Reading
+from gemmlab.inspection.listing import ListingIndex
 from gemmlab.kernels.cpu.plan import Isa
 from gemmlab.kernels.listing import Line, Section
 from gemmlab.targets.cpu import platform
@@ -47,7 +47,7 @@ def compile_c(source: str, problem: Problem, isa: Isa) -> str:
 
 def innermost_loop(assembly: str) -> Section:
     """The shortest stretch from a label to a branch back to it."""
-    lines = [line for line in Reading.of_text(assembly).rows if line.kind in ("label", "instruction")]
+    lines = [line for line in ListingIndex.of_text(assembly).rows if line.kind in ("label", "instruction")]
     labels = {line.op: at for at, line in enumerate(lines) if line.kind == "label"}
     ends = ((labels.get(line.operands.rpartition(" ")[2], at), at) for at, line in enumerate(lines))
     loop = min((lines[first + 1 : last + 1] for first, last in ends if first < last), key=len, default=lines)
@@ -63,7 +63,9 @@ class Rung(NamedTuple):
         """Of several main loops, the steady state. Otherwise the first section of that name, which may be absent."""
         if name != MAIN_LOOP:
             return next(map(own_lines, self.listing.find(name)), Section(name))
-        loop = max(self.listing.find(name), key=lambda loop: (Reading(loop).mix().get("multiply", 0), -len(loop.items)))
+        loop = max(
+            self.listing.find(name), key=lambda loop: (ListingIndex(loop).mix().get("multiply", 0), -len(loop.items))
+        )
         body, lines = list(loop.lines()), list(self.listing.lines())
         # The writer counts and branches just after the section.
         after = lines[next(at for at, line in enumerate(lines) if line is body[-1]) + 1 :]

@@ -18,7 +18,7 @@ TOLERANCE = 0.05
 def plot_timings(us: np.ndarray) -> Figure:
     """The timings in order, and how they are distributed."""
     top = max(min(np.quantile(us, 0.98), 2 * np.median(us)), 1.05 * np.median(us), 1.01 * us.mean())
-    note = f"Triangles are slower than the axis reaches: up to {us.max():,.0f} µs." * bool(us.max() > top)
+    note = f"Triangles are slower than the axis reaches: up to {us.max():,.0f} µs." if us.max() > top else ""
     figure = canvas.new_figure(9, 3.2, f"One kernel, timed {len(us):,} times", note)
     series, spread = canvas.panels(figure, 2, sharey=True, width_ratios=(4, 1))
     calls, slow = np.arange(len(us)), us > top

@@ -63,7 +63,8 @@ def show(source: str, first: str, last: str) -> None:
     stop = next((at for at in range(start, len(lines)) if last in lines[at]), len(lines) - 1)
     for at in range(start, stop + 1):
         if line := lines[at]:
-            print(f"{at + 1:>4}  {'  ' * (not line.endswith(':') and not line.startswith('//'))}{line}")
+            indent = "" if line.endswith(":") or line.startswith("//") else "  "
+            print(f"{at + 1:>4}  {indent}{line}")
 
 
 def insert(source: str, line: int, instruction: str) -> str:
@@ -77,7 +78,7 @@ def insert(source: str, line: int, instruction: str) -> str:
 def line_of(source: str, text: str, *, after: str = "") -> int:
     """The number of the first line that holds `text`, beyond the first that holds `after`."""
     if (start := source.find(after)) < 0 or (at := source.find(text, start)) < 0:
-        raise InputError(f"No line holds {text!r}" + f" after {after!r}" * bool(after) + ".")
+        raise InputError(f"No line holds {text!r} after {after!r}." if after else f"No line holds {text!r}.")
     return source.count("\n", 0, at) + 1
 
 
@@ -111,7 +112,7 @@ def _only_addition(broken: list[str], mended: list[str]) -> int:
         raise Counterexample(f"Your listing runs, but you changed or removed `{lost[0]}`. Only add the missing wait.")
     added = [at for _, _, _, start, stop in edits for at in range(start, stop)]
     if len(added) != 1 or not new[added[0]].startswith("s_waitcnt"):
-        first = ", ".join(f"`{new[at]}`" for at in added[:3]) + ", …" * (len(added) > 3)
+        first = ", ".join(f"`{new[at]}`" for at in added[:3]) + (", …" if len(added) > 3 else "")
         raise Counterexample(f"Your listing runs, but it adds {len(added)} lines ({first}). One s_waitcnt is enough.")
     return places[added[0]]
 

@@ -7,20 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
-from gemmlab.inspection.timeline import Span, planned
+from gemmlab.inspection.timeline import FEW_LANES, PHASE_COLOURS, Span, planned, plot_lanes
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.targets.kernel import Kernel
 
-TILE_COLOURS = ("#9ECAE1", "#FDD49E", "#A1D99B", "#D4B9DA", "#F5EE9E", "#80CDC1", "#D9D9D9")
-PHASE_COLOURS = {"save": canvas.BLUE, "wait": canvas.RED, "add": "#000000", "store": "#777777"}
-FEW_LANES = 16  # more cannot each be labelled
 TILE, DEPTH = 3, 4  # of the checker's products
 
 Piece = tuple[int, int, int]  # a tile, and its iterations from `begin` to before `end`
@@ -66,35 +61,15 @@ def _plot(panels: Mapping[str, Lanes], title: str, note: str, lane: str, unit: s
     grid = canvas.panels(figure, len(panels), columns=1, sharex=True)
     longest = max(lanes.length for lanes in panels.values())
     for axes, (name, lanes) in zip(grid, panels.items(), strict=True):
-        _draw(axes, lanes, longest)
+        plot_lanes(axes, lanes.spans, lanes.units, longest)
         summary = f"{name}: {lanes.length:,.4g} {unit}, {lanes.busy:.0%} of the time spent multiplying"
         axes.set_title(canvas.plain(summary), loc="left", fontsize=9)
-        axes.set(ylabel=lane, xlim=(0, 1.01 * longest), ylim=(lanes.units - 0.4, -0.6 - lanes.units // 50))
+        axes.set_ylabel(lane)
     grid[-1].set_xlabel(f"time ({unit})")
     phases = {span.phase for lanes in panels.values() for span in lanes.spans if span.stop - span.start > longest / 1e3}
     if keys := [Patch(color=colour, label=phase) for phase, colour in PHASE_COLOURS.items() if phase in phases]:
         figure.legend(handles=keys, loc="outside right center", fontsize=8, frameon=False)
     return figure
-
-
-def _draw(axes: Axes, lanes: Lanes, longest: float) -> None:
-    few, iterations = lanes.units <= FEW_LANES, max(span.end for span in lanes.spans)
-    half = 0.42 if few else 0.5
-    groups: dict[tuple[bool, bool], list[Span]] = {}
-    for span in lanes.spans:
-        computes = span.phase == "compute"
-        groups.setdefault((not computes, few and computes and span.end - span.begin < iterations), []).append(span)
-        if few and computes and span.stop - span.start > longest / 60:
-            axes.text((span.start + span.stop) / 2, span.worker, str(span.tile), ha="center", va="center", size=8)
-    for (overhead, cut), spans in sorted(groups.items()):
-        sides = [(span.start, span.stop, span.worker - half, span.worker + half) for span in spans]
-        boxes = [[(left, top), (right, top), (right, bottom), (left, bottom)] for left, right, top, bottom in sides]
-        colours = [PHASE_COLOURS.get(span.phase, TILE_COLOURS[span.tile % len(TILE_COLOURS)]) for span in spans]
-        edge = {"edgecolors": "white", "linewidths": float(few and not overhead), "hatch": "///" * cut}
-        axes.add_collection(PolyCollection(boxes, facecolors=colours, **edge))  # type: ignore[arg-type]
-    if few:
-        axes.set_yticks(range(lanes.units))
-    axes.grid(False, axis="y")
 
 
 def plot_sawtooth(curves: pd.DataFrame, title: str, ylabel: str, *, note: str = "") -> Figure:

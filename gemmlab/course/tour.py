@@ -18,7 +18,7 @@ from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.course.excerpts import Excerpt, side_by_side
 from gemmlab.course.vendors import size_names
 from gemmlab.gemm.problem import Problem
-from gemmlab.inspection.reading import Reading
+from gemmlab.inspection.listing import ListingIndex
 from gemmlab.library import Library
 from gemmlab.study import Study
 from gemmlab.targets.kernel import Kernel
@@ -59,7 +59,7 @@ def plot_search(study: Study) -> Figure:
 def main_loop(kernel: Kernel) -> str:
     """The instructions of the loop in which a kernel spends its time. A long list of registers shows only its ends."""
     lines = []
-    for row in Reading(kernel.listing).main_loop():
+    for row in ListingIndex(kernel.listing).main_loop():
         op, operands = str(row._replace(operands="")), _REGISTER_LIST.sub(r"{\1, …, \2}", row.operands)
         fits = len(op + operands) <= WIDEST_LINE
         code = f"{op:<15} {operands * fits}"

@@ -29,7 +29,8 @@ def size_names(table: pd.DataFrame) -> list[str]:
 def plot_race(race: pd.DataFrame, vendor: str, note: str = "") -> Figure:
     """Paired bars, with our speed over the vendor's beside each pair."""
     rates = side_by_side(race, vendor)
-    note += f" {vendor} was not timed." * bool(rates[vendor].isna().all())
+    if rates[vendor].isna().all():
+        note += f" {vendor} was not timed."
     figure = canvas.new_figure(8.5, 1.2 + 0.45 * len(rates), canvas.titled(f"Beside {vendor}", race), note.strip())
     (axes,) = canvas.panels(figure)
     places = np.arange(len(rates))

@@ -1,1 +1,1 @@
-"""What the widgets show, worked out without Jupyter: the selection, listings, timelines, gauges and ancestry."""
+"""Kernels as data for reading, with no user interface: listing rows, diffs, opcodes, timelines and resource use."""

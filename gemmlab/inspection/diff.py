@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from gemmlab.inspection.reading import Reading, Row
+from gemmlab.inspection.listing import ListingIndex, ListingRow
 
 _REGISTER = re.compile(r"(?<![\w.%])(%[A-Za-z_]+|[xyz]mm|[kvsaqdxw])(?:(\d+)\b|\[(\d+):(\d+)\])")
 _WORD = re.compile(r"[A-Za-z_.$][\w.$]*")
@@ -18,20 +18,20 @@ _WINDOW = 200
 
 class Change(NamedTuple):
     sign: str  # "-" only in the baseline, "+" only in the other, " " in both
-    row: Row
+    row: ListingRow
 
 
-class _Side:
+class _CutListing:
     """A listing cut at its headings, with the form in which each row is compared."""
 
-    def __init__(self, reading: Reading) -> None:
-        labels = {row.op: re.sub(r"_?\d+$", "", row.op) for row in reading.rows if row.kind == "label"}
+    def __init__(self, listing: ListingIndex) -> None:
+        labels = {row.op: re.sub(r"_?\d+$", "", row.op) for row in listing.rows if row.kind == "label"}
 
         @cache
         def plain(text: str) -> str:
             return _unnumbered(_WORD.sub(lambda word: labels.get(word[0], word[0]), _HOME.sub(r"\1", text)))
 
-        self.rows = [row for row in reading.rows if row.kind != "comment"]
+        self.rows = [row for row in listing.rows if row.kind != "comment"]
         self.forms = [row.op if row.kind == "section" else plain(str(row)) for row in self.rows]
         headings = [number for number, row in enumerate(self.rows) if row.kind == "section"]
         self.pieces = [range(*ends) for ends in pairwise([*headings, len(self.rows)])]
@@ -41,9 +41,9 @@ class _Side:
         return [Change(sign, self.rows[number]) for number in numbers]
 
 
-def diff(baseline: Reading, other: Reading) -> list[Change]:
+def diff(baseline: ListingIndex, other: ListingIndex) -> list[Change]:
     """Sections are paired by name and then compared line by line, so a change never runs across two of them."""
-    old, new, changes = _Side(baseline), _Side(other), []
+    old, new, changes = _CutListing(baseline), _CutListing(other), []
     for tag, i, i_end, j, j_end in _edits(old.names, new.names):
         if tag == "equal":
             for before, after in zip(old.pieces[i:i_end], new.pieces[j:j_end], strict=True):
@@ -60,20 +60,20 @@ def diff(baseline: Reading, other: Reading) -> list[Change]:
 class Comparison:
     """A diff as numbered rows, which can be searched and folded as a listing's can."""
 
-    def __init__(self, baseline: Reading, other: Reading) -> None:
+    def __init__(self, baseline: ListingIndex, other: ListingIndex) -> None:
         self._sides, self.changes = (baseline, other), diff(baseline, other)
         self.rows = [change.row for change in self.changes]
         self.signs = [change.sign for change in self.changes]
         self.homes = baseline.homes | other.homes
         self.ends: dict[int, int] = {}
         unfinished: list[int] = []
-        for number, row in enumerate([*self.rows, Row("section", 0, "")]):
+        for number, row in enumerate([*self.rows, ListingRow("section", 0, "")]):
             while unfinished and self.rows[unfinished[-1]].depth >= row.depth:
                 self.ends[unfinished.pop()] = number
             if row.kind == "section":
                 unfinished.append(number)
 
-    def find(self, question: Callable[[Reading], list[int]]) -> list[int]:
+    def find(self, question: Callable[[ListingIndex], list[int]]) -> list[int]:
         """Each side answers for its own rows, as a symbol may mean another register in the other."""
         found = {id(side.rows[number]) for side in self._sides for number in question(side)}
         return [number for number, row in enumerate(self.rows) if id(row) in found]

@@ -1,4 +1,4 @@
-"""Who does what, and when: planned from a schedule, or read from a trace. Also a worker's way through the listing."""
+"""Timelines of a kernel's workers, planned or traced; a work item's way through the listing; and their figure."""
 
 import heapq
 from collections import defaultdict
@@ -6,16 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import pandas as pd
+
+from gemmlab.analysis.figures import canvas
 from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
-from gemmlab.inspection.reading import Reading
+from gemmlab.inspection.listing import ListingIndex
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.schedule import Item, Schedule
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from matplotlib.axes import Axes
 
 MAX_ITEMS = 100_000
+FEW_LANES = 16  # more cannot each be labelled
+PHASE_COLOURS = {"save": canvas.BLUE, "wait": canvas.RED, "add": "#000000", "store": "#777777"}
+_TILE_COLOURS = ("#9ECAE1", "#FDD49E", "#A1D99B", "#D4B9DA", "#F5EE9E", "#80CDC1", "#D9D9D9")
 
 
 class Span(NamedTuple):
@@ -118,7 +124,7 @@ def _static(items: list[Item], workers: int) -> list[Span]:
     return spans
 
 
-def traced(schedule: Schedule, trace: "pd.DataFrame", processors: int) -> Timeline:
+def traced(schedule: Schedule, trace: pd.DataFrame, processors: int) -> Timeline:
     """The lanes mean what they do in the plan, so that the two can be compared."""
     trace = trace.assign(unit=trace["unit"].rank(method="dense").astype(int) - 1)
     processors = max(processors, trace["unit"].nunique())
@@ -132,7 +138,7 @@ def traced(schedule: Schedule, trace: "pd.DataFrame", processors: int) -> Timeli
     return Timeline(schedule, list(map(Span, lanes.tolist(), *columns)), len(homes), "µs", processors, homes)
 
 
-def _places(runs: "pd.DataFrame", processors: int) -> dict[int, int]:
+def _places(runs: pd.DataFrame, processors: int) -> dict[int, int]:
     """Each workgroup's lane: the first place on its processor that was free when it began."""
     lanes, free_at = {}, defaultdict[int, float](float)
     for workgroup, lane, start, stop in runs.sort_values(["start", "stop"]).itertuples():
@@ -151,20 +157,20 @@ class Visit(NamedTuple):
     story: str
 
 
-def visit(reading: Reading, timeline: Timeline, worker: int, number: int) -> Visit:
+def visit(listing: ListingIndex, timeline: Timeline, worker: int, number: int) -> Visit:
     items, s = timeline.items(worker), timeline.schedule
     item = items[number]
     own = {span.phase for span in timeline.spans if span[:1] + span[2:5] == item[:1] + item[2:5]}
     stores = not timeline.is_partial(item) or "add" in own
     skipped = {"Open loop": number > 0, "Fix-up": not timeline.is_partial(item), "Epilogue": not stores}
     skipped["Global write"] = not stores
-    loops = reading.sections("Persistent loop")
+    loops = listing.sections("Persistent loop")
     if not loops:  # whatever stands beside the work item is run
         loops = [
-            max(row for row in reading.ends if row < at < reading.ends[row]) for at in reading.sections("Work item")
+            max(row for row in listing.ends if row < at < listing.ends[row]) for at in listing.sections("Work item")
         ]
-    sections = [row for loop in loops for row in reading.children(loop) if not skipped.get(reading.rows[row].op)]
-    branches = reading.search("dynamic close:" if s.dynamic else "static close:")
+    sections = [row for loop in loops for row in listing.children(loop) if not skipped.get(listing.rows[row].op)]
+    branches = listing.search("dynamic close:" if s.dynamic else "static close:")
 
     what = f"iterations {item.begin}–{item.end - 1} of {s.iterations}" if timeline.is_partial(item) else "all of it"
     if not timeline.is_partial(item):
@@ -181,3 +187,27 @@ def visit(reading: Reading, timeline: Timeline, worker: int, number: int) -> Vis
     else:
         close = "The static close " + ("falls through: it is done." if last else "branches back.")
     return Visit(item, sections, branches, f"Worker {worker} runs tile {item.tile}, {what}, and {ending}. {close}")
+
+
+def plot_lanes(axes: "Axes", spans: Sequence[Span], lanes: int, length: float) -> None:
+    """A bar for each span, in its tile's or its phase's colour. In a few lanes, partial tiles are hatched."""
+    from matplotlib.collections import PolyCollection
+
+    few, iterations = lanes <= FEW_LANES, max((span.end for span in spans), default=0)
+    half = 0.42 if few else 0.5
+    groups = defaultdict[tuple[bool, bool], list[Span]](list)
+    for span in spans:
+        computes = span.phase == "compute"
+        groups[not computes, few and computes and span.end - span.begin < iterations].append(span)
+        if few and computes and span.stop - span.start > length / 60:
+            axes.text((span.start + span.stop) / 2, span.worker, str(span.tile), ha="center", va="center", size=8)
+    for (overhead, partial), group in sorted(groups.items()):
+        sides = [(span.start, span.stop, span.worker - half, span.worker + half) for span in group]
+        boxes = [[(left, top), (right, top), (right, bottom), (left, bottom)] for left, right, top, bottom in sides]
+        colours = [PHASE_COLOURS.get(span.phase, _TILE_COLOURS[span.tile % len(_TILE_COLOURS)]) for span in group]
+        edge, hatch = 1.0 if few and not overhead else 0.0, "///" if partial else ""
+        axes.add_collection(PolyCollection(boxes, facecolors=colours, edgecolors="white", linewidths=edge, hatch=hatch))
+    if few:
+        axes.set_yticks(range(lanes))
+    axes.set(xlim=(0, 1.01 * length), ylim=(lanes - 0.4, -0.6 - lanes // 50))
+    axes.grid(False, axis="y")

@@ -12,17 +12,14 @@ from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
 from gemmlab.inspection import resource_use, timeline
 from gemmlab.inspection.diff import Comparison
 from gemmlab.inspection.opcodes import explain
-from gemmlab.inspection.selection import Choice
-from gemmlab.inspection.specimens import Shelf, Specimen
 from gemmlab.inspection.timeline import Timeline
 from gemmlab.targets.kernel import WITHHELD, Kernel
 from gemmlab.text import counted
-from gemmlab.widgets import pictures
-from gemmlab.widgets.answers import Download
-from gemmlab.widgets.lanes import LaneChart, lanes_legend
-from gemmlab.widgets.listing import Cursor, Query
+from gemmlab.widgets.diagrams import LaneChart, lanes_legend
 from gemmlab.widgets.markup import button, field, figure_button, h, menu, meter, note, page, slot, table_button
-from gemmlab.widgets.view import LinkedView, action, job_status, pane, selection_of
+from gemmlab.widgets.state.kernels import Cursor, InspectedKernel, KernelCache, Query, writer_of
+from gemmlab.widgets.state.selection import Choice, Selection
+from gemmlab.widgets.view import Download, LinkedView, action, pane, task_status
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +27,7 @@ if TYPE_CHECKING:
 MODES = ("no loop", "even shares", "shared first", "whole first", "queue", "hybrid")
 OPCODES_IN_LAB, OPCODES_ALONE = 5, 14
 PICTURED_LINES = 24
-_TIMELINE = "_specimen", "_shown_trace", "_longest_trace"
+_TIMELINE = "_inspected", "_shown_trace", "_longest_trace"
 
 
 class AssemblyInspector(LinkedView):
@@ -40,12 +37,12 @@ class AssemblyInspector(LinkedView):
     _marks = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, source: Any) -> None:
-        selection = selection_of(source)
+        selection = Selection.of(source)
         self.mode: int | None = None  # the StreamK that `set_mode` put in place of a candidate's own
         self.diffing = self.tracing = False
-        self._shelf, self._cursor = Shelf(selection), Cursor()
-        self._specimen: Specimen | None = None
-        self._last_traced: Specimen | None = None
+        self._kernels, self._cursor = KernelCache(selection), Cursor()
+        self._inspected: InspectedKernel | None = None
+        self._last_traced: InspectedKernel | None = None
         self._own: Choice = selection.choice  # what was selected before `set_mode`
         self._looked_at: Any = None
         self._traces: list[Timeline] = []
@@ -101,9 +98,9 @@ class AssemblyInspector(LinkedView):
     @action
     def set_mode(self, mode: int | None) -> None:
         """Select the same candidate with another StreamK, and draw it on the same axis. None is its own."""
-        if mode == self._shelf.get(self._own).kernel.schedule.mode:
+        if mode == self._kernels.get(self._own).kernel.schedule.mode:
             mode = None
-        self.tracing &= self._shelf.get(self._own, mode).trace is not None
+        self.tracing &= self._kernels.get(self._own, mode).trace is not None
         self.mode = mode
         if mode is None:
             self.selection.select(self._own.solution or self._own.candidate)
@@ -112,19 +109,19 @@ class AssemblyInspector(LinkedView):
 
     def trace(self, *, wait: bool = True) -> None:
         """Run a traced build of the kernel on show, and draw that in place of the plan."""
-        specimen, worker = self._shown(), self.selection.worker
-        specimen.kernel.require_traceable()
-        self._shelf.require_sound()
-        timing = self.selection.writer().basis == "measured"  # the emulator has a clock of its own
+        inspected, tasks = self._shown(), self.data.tasks
+        inspected.kernel.require_traceable()
+        self._kernels.require_sound()
+        timing = writer_of(self.selection).basis == "measured"  # the emulator has a clock of its own
 
         def go_on() -> bool:
-            worker.pause(timing=timing)
-            return not worker.stopping.is_set()
+            tasks.pause(timing=timing)
+            return not tasks.stopping.is_set()
 
-        self.tracing, self._last_traced = True, specimen
-        worker.start("tracing", lambda: specimen.run_traced(go_on), timing=timing, progress=lambda: specimen.progress)
+        self.tracing, self._last_traced = True, inspected
+        tasks.start("tracing", lambda: inspected.run_traced(go_on), timing=timing, progress=lambda: inspected.progress)
         if wait:
-            worker.wait()
+            tasks.wait()
 
     @action
     def show_trace(self, trace: pd.DataFrame) -> None:
@@ -139,14 +136,14 @@ class AssemblyInspector(LinkedView):
     @action
     def show_item(self, worker: int, item: int = 0) -> None:
         """Highlight the sections that a worker runs for one of its work items, and its closing branch."""
-        reading, shown = self._shown().reading, self._timeline()
+        listing, shown = self._shown().listing, self._timeline()
         if item not in range(count := len(shown.items(worker))):
             raise InputError(
                 f"Worker {worker} has {count} work items, numbered from 0. There are {shown.workers} workers."
             )
         self.diffing = False
         self._redraw()
-        self._cursor.visit(timeline.visit(reading, shown, worker, item), item)
+        self._cursor.visit(timeline.visit(listing, shown, worker, item), item)
 
     def diff(self) -> list[str]:
         """The lines that differ from the baseline's, each after its "+" or "-"."""
@@ -154,7 +151,7 @@ class AssemblyInspector(LinkedView):
 
     def mix(self) -> dict[str, int]:
         """The main loop's instructions by kind."""
-        return self._shown().reading.mix()
+        return self._shown().listing.mix()
 
     def timeline(self) -> pd.DataFrame:
         """The timeline on show. `attrs["unit"]` is that of `start` and `stop`."""
@@ -165,13 +162,13 @@ class AssemblyInspector(LinkedView):
     def help(self, opcode: str) -> str:
         return explain(opcode).help
 
-    def _shown(self) -> Specimen:
-        return self._shelf.get(self.selection.choice)
+    def _shown(self) -> InspectedKernel:
+        return self._kernels.get(self.selection.choice)
 
-    def _baseline(self) -> Specimen:
+    def _baseline(self) -> InspectedKernel:
         if self.selection.baseline is None:
             raise InputError("There is no baseline to compare with. Pin a candidate first.")
-        return self._shelf.get(self.selection.baseline)
+        return self._kernels.get(self.selection.baseline)
 
     def _comparison(self) -> Comparison:
         return self._shown().against(self._baseline())
@@ -185,7 +182,7 @@ class AssemblyInspector(LinkedView):
 
     @property
     def _shown_trace(self) -> Timeline | None:
-        return self._specimen.trace if self._specimen and self.tracing else None
+        return self._inspected.trace if self._inspected and self.tracing else None
 
     @property
     def _longest_trace(self) -> float:
@@ -196,13 +193,13 @@ class AssemblyInspector(LinkedView):
             self._follow_selection()
             self.diffing &= self.selection.baseline is not None
             try:
-                specimen = self._specimen = self._shown()
-                self._objection = WITHHELD if specimen.kernel.withheld else None
-                self._cursor.show(self._comparison() if self.diffing else specimen.reading)
-                if specimen.trace and specimen.trace not in self._traces:
-                    self._traces.append(specimen.trace)
+                inspected = self._inspected = self._shown()
+                self._objection = WITHHELD if inspected.kernel.withheld else None
+                self._cursor.show(self._comparison() if self.diffing else inspected.listing)
+                if inspected.trace and inspected.trace not in self._traces:
+                    self._traces.append(inspected.trace)
             except GemmlabError as error:
-                self._specimen, self._objection = None, str(error)
+                self._inspected, self._objection = None, str(error)
                 self._cursor.show(None)
             self._rows, self._marks = self._cursor.rows_json, self._cursor.marks_json()
             super()._redraw()
@@ -250,13 +247,13 @@ class AssemblyInspector(LinkedView):
         """What the listing's page shows."""
         if not self.diffing:
             return Download(f"gemm{self.kernel.suffix}", self.kernel.source)
-        name = self.selection.writer().solution
+        name = writer_of(self.selection).solution
         old, new = name(self._baseline().kernel.candidate), name(self.kernel.candidate)
         return Download("gemm.diff", f"--- {old}\n+++ {new}\n{self._comparison().text()}")
 
     @action
     def _download_mix(self) -> Download:
-        counts = Counter(row.op for row in self._shown().reading.main_loop()).most_common()
+        counts = Counter(row.op for row in self._shown().listing.main_loop()).most_common()
         rows = [(op, explain(op).kind, count) for op, count in counts]
         return Download.of_table("main-loop", pd.DataFrame(rows, columns=["opcode", "kind", "count"]))
 
@@ -268,20 +265,20 @@ class AssemblyInspector(LinkedView):
 
     # The listing
 
-    @pane("_specimen", "mode")
+    @pane("_inspected", "mode")
     def _subtitle(self) -> Any:
-        what = self._specimen and f"{self.selection.writer().name} for {self.selection.label}"
+        what = self._inspected and f"{writer_of(self.selection).name} for {self.selection.label}"
         return what, self.mode is not None and f"; a variant with StreamK {self.mode}"
 
     @pane("_objection")
     def _refusal(self) -> Any:
         return self._objection and h("p.note.refusal", self._objection)
 
-    @pane("_specimen", "diffing", "selection.baseline", "selection.choice", "_cursor.query")
+    @pane("_inspected", "diffing", "selection.baseline", "selection.choice", "_cursor.query")
     def _tools(self) -> Any:
-        if not self._specimen and not self.diffing:
+        if not self._inspected and not self.diffing:
             return None
-        forks = self._specimen.reading.forks if self._specimen else []
+        forks = self._inspected.listing.forks if self._inspected else []
         sections = [self._cursor.rows[row].op for row in sorted(self._cursor.ends)[1:]]
         asked = {self._cursor.query.kind: self._cursor.query.text or None}
         pinned = self.selection.baseline == self.selection.choice
@@ -293,11 +290,11 @@ class AssemblyInspector(LinkedView):
             button("Diff", "show_diff", not self.diffing, on=self.diffing, tip="Compare with the baseline"),
         )
 
-    @pane("_specimen", "diffing", "_cursor.summary")
+    @pane("_inspected", "diffing", "_cursor.summary")
     def _finding(self) -> Any:
         moves = button("↑", "_next", -1, aria_label="Previous match"), button("↓", "_next", 1, aria_label="Next match")
         what = "Diff" if self.diffing else "Listing"
-        return self._specimen and (
+        return self._inspected and (
             moves if self._cursor.stops else None,
             h("span.note.cut", self._cursor.summary, tip=self._cursor.summary),
             button("Fold", "_fold_all", True, kind="end"),
@@ -307,15 +304,15 @@ class AssemblyInspector(LinkedView):
 
     # The main loop
 
-    @pane("_specimen")
+    @pane("_inspected")
     def _loop(self) -> Any:
-        if not self._specimen:
+        if not self._inspected:
             return None
-        if not (loop := self._specimen.reading.main_loop()):
+        if not (loop := self._inspected.listing.main_loop()):
             return note("This kernel has no main loop.")
         title = h("span.cut", h("b", counted(len(loop), "instruction")), h("span.note", " in a trip of the main loop"))
         downloads = h("span.end", figure_button("main-loop"), table_button("the instruction mix", "_download_mix"))
-        mix = self._specimen.reading.mix().items()
+        mix = self._inspected.listing.mix().items()
         bars = (meter(kind, count / len(loop), f"{count:,}", "inline", minor=kind != "multiply") for kind, count in mix)
         common = enumerate(Counter(row.op for row in loop).most_common(OPCODES_ALONE))
         opcodes = (
@@ -330,36 +327,37 @@ class AssemblyInspector(LinkedView):
         columns = h("div.mix", h("div", bars), h("div", opcodes))
         return h("div", h("div.status", title, downloads), columns, data_figure="main-loop")
 
-    @pane("_specimen", "selection.version")
+    @pane("_inspected", "data.version")
     def _costs(self) -> Any:
-        if not self._specimen:
+        if not self._inspected:
             return None
-        s = self.selection
-        entry = s.sweep.entry(s.number, s.solution)
-        costs = resource_use.resources(self._specimen.kernel.plan, {} if entry is None else s.sweep.record(entry))
+        entry = self.selection.entry
+        costs = resource_use.resources(
+            self._inspected.kernel.plan, {} if entry is None else self.data.index.record(entry)
+        )
         pairs = (h("span", h("span.note", name), " ", text) for name, text in costs.items())
         return h("div.costs", pairs, h("span.note", "(planned)") if entry is None else None)
 
     # The timeline
 
-    @pane("_specimen", "_shown_trace", "selection.worker.doing", "selection.worker.error", "selection.worker.share")
+    @pane("_inspected", "_shown_trace", "data.tasks.doing", "data.tasks.error", "data.tasks.share")
     def _modes(self) -> Any:
-        worker, traced = self.selection.worker, self._shown_trace is not None
-        if not self._specimen:
-            return worker.doing == "tracing" and job_status(worker, "tracing")
-        mode = self._specimen.kernel.schedule.mode
+        tasks, traced = self.data.tasks, self._shown_trace is not None
+        if not self._inspected:
+            return tasks.doing == "tracing" and task_status(tasks, "tracing")
+        mode = self._inspected.kernel.schedule.mode
         modes = (
             button(n, "set_mode", n, on=n == mode, tip=name, aria_label=f"StreamK {n}") for n, name in enumerate(MODES)
         )
         choice = h("span.note", "StreamK"), h("span.group", modes)
-        if worker.doing == "tracing":
-            return choice, job_status(worker, "tracing")
+        if tasks.doing == "tracing":
+            return choice, task_status(tasks, "tracing")
         trace = button("Trace", "_trace", on=traced, tip="Run a traced build")
         return (
             choice,
             h("span.note", MODES[mode]),
             h("span.group.end", button("Plan", "show_plan", on=not traced), trace),
-            self._last_traced is self._specimen and job_status(worker, "tracing"),
+            self._last_traced is self._inspected and task_status(tasks, "tracing"),
         )
 
     def _chart(self) -> LaneChart:
@@ -367,15 +365,15 @@ class AssemblyInspector(LinkedView):
         length = self._longest_trace if self._shown_trace else whole_tiles
         return LaneChart(self._timeline(), length, *self._room("lanes", 430, 150))
 
-    def _caption(self, specimen: Specimen) -> tuple[str, str]:
+    def _caption(self, inspected: InspectedKernel) -> tuple[str, str]:
         """How busy the processors are, and what the axis shows."""
-        writer, shown = self.selection.writer(), self._shown_trace or specimen.planned
-        processors = counted(shown.processors, specimen.kernel.plan.processors[1])
+        writer, shown = writer_of(self.selection), self._shown_trace or inspected.planned
+        processors = counted(shown.processors, inspected.kernel.plan.processors[1])
         share = f"{shown.busy:.1%}" if shown.busy < 0.1 else f"{shown.busy:.0%}"
         busy = f"{processors} {'multiplies' if shown.processors == 1 else 'multiply'} {share} of the time"
         if not self._shown_trace:
             return busy, "iterations, planned, with free fix-ups"
-        if specimen.recorded:
+        if inspected.recorded:
             return busy, "µs, from a recorded trace"
         return busy, f"µs, {'measured' if writer.basis == 'measured' else 'emulated'} on {writer.device}"
 
@@ -383,11 +381,11 @@ class AssemblyInspector(LinkedView):
     def _headline(self) -> Any:
         with suppress(GemmlabError):  # the lanes say why there is no plan
             downloads = h("span.end", figure_button("timeline"), table_button("the timeline", "_download_timeline"))
-            return self._specimen and h("div.status", h("span.cut", self._caption(self._specimen)[0]), downloads)
+            return self._inspected and h("div.status", h("span.cut", self._caption(self._inspected)[0]), downloads)
 
     @pane(*_TIMELINE, "_rooms")
     def _lanes(self) -> Any:
-        return self._specimen and self._chart().draw()
+        return self._inspected and self._chart().draw()
 
     @pane(*_TIMELINE, "_rooms", "_cursor.visited")
     def _now(self) -> Any:
@@ -413,14 +411,23 @@ class AssemblyInspector(LinkedView):
             return box, h("span.group", back, on), h("span.note.story", story, tip=story)
 
     def _figure(self) -> "Figure | None":
-        if not (specimen := self._specimen):
+        if not (inspected := self._inspected):
             return None
         try:
-            busy, axis = self._caption(specimen)
-            figure = pictures.timeline(self._shown_trace or specimen.planned, f"{axis}. {busy}.")
+            busy, axis = self._caption(inspected)
+            figure = _plot(self._shown_trace or inspected.planned, f"{axis}. {busy}.")
         except UnsupportedError:  # there are too many work items to plan
             figure = canvas.new_figure(8, 0.4, "Assembly")
         return _with_text_below(figure, self._cursor.excerpt(PICTURED_LINES))
+
+
+def _plot(shown: Timeline, caption: str) -> "Figure":
+    title = "Each worker's tiles" + ("; partial ones are hatched" if shown.workers <= timeline.FEW_LANES else "")
+    figure = canvas.new_figure(8, min(1.4 + 0.3 * shown.workers, 4), title)
+    (axes,) = canvas.panels(figure)
+    timeline.plot_lanes(axes, [span for span in shown.spans if span.phase == "compute"], shown.workers, shown.length)
+    axes.set(xlabel=canvas.plain(caption), ylabel="worker")
+    return figure
 
 
 def _with_text_below(figure: "Figure", lines: list[str]) -> "Figure":

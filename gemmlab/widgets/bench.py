@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from markupsafe import Markup
 
 from gemmlab.analysis.figures import plot_compare, plot_winners
 from gemmlab.analysis.scores import checked
@@ -16,13 +17,8 @@ from gemmlab.errors import InputError
 from gemmlab.formats.bench import read_files
 from gemmlab.formats.source import Options
 from gemmlab.gemm.table import DERIVED_COLUMNS, SOURCE_FILE, reading_columns
-from gemmlab.inspection.benchmarks import Benchmarks
-from gemmlab.inspection.sweep import Sweep
-from gemmlab.inspection.worker import Worker
 from gemmlab.text import counted, listed
-from gemmlab.widgets.answers import Download
 from gemmlab.widgets.markup import (
-    Markup,
     alert,
     button,
     field,
@@ -37,8 +33,11 @@ from gemmlab.widgets.markup import (
     table_button,
 )
 from gemmlab.widgets.pareto import ParetoExplorer
-from gemmlab.widgets.sizes import comparison_summary, comparison_table, winners_table
-from gemmlab.widgets.view import Frame, View, action, job_status, pane
+from gemmlab.widgets.state.benchmarks import Benchmarks
+from gemmlab.widgets.state.index import ResultIndex
+from gemmlab.widgets.state.tasks import TaskRunner, TaskStopped
+from gemmlab.widgets.tables import comparison_summary, comparison_table, winners_table
+from gemmlab.widgets.view import Download, Frame, View, action, pane, task_status
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,7 +47,7 @@ MAX_DOWNLOAD_CELLS = 10_000_000
 MOST_LISTED = 200
 PATIENCE_SECONDS = 1.0  # a click waits so long for its work, which then goes on in the background
 FACETS = ("dtype", "trans", "device", SOURCE_FILE)
-JOBS = READING, FILTERING, COMPARING = "reading", "filtering", "comparing"
+TASKS = READING, FILTERING, COMPARING = "reading", "filtering", "comparing"
 SAMPLE = Path(__file__).parents[1] / "samples" / "h100" / "sweep.csv"
 
 
@@ -93,7 +92,9 @@ class BenchExplorer(Frame):
             self.pareto = ParetoExplorer(table)
             self.children = (self._files, self.pareto)
         else:
-            self.pareto.selection.load(table, keep_baseline=not is_new)
+            self.pareto.data.load(table)
+            if is_new:  # a baseline outlives a filter, but not its table
+                self.pareto.selection.unpin()
         return self.pareto
 
     def _figure(self) -> "Figure | None":
@@ -103,23 +104,20 @@ class BenchExplorer(Frame):
             return None
         if isinstance(outcome, pd.DataFrame) and files._in_sight("changes"):
             return plot_compare(outcome)
-        sweep = self.pareto.selection.sweep
-        if files._in_sight("winners") and not (sweep.has_rivals and self.pareto._in_sight("detail")):
-            return plot_winners(winners_of(sweep.scores))
+        index = self.pareto.data.index
+        if files._in_sight("winners") and not (index.has_rivals and self.pareto._in_sight("detail")):
+            return plot_winners(winners_of(index.scores))
         return self.pareto._figure()
-
-
-class _Stopped(Exception):
-    """Ends a job at the user's wish."""
 
 
 class _Files(View):
     """Every change is worked out in the background, and replaces what is open only once it has succeeded."""
 
     def __init__(self, show: Callable[[pd.DataFrame, bool], ParetoExplorer]) -> None:
-        self.opened, self.worker = Benchmarks(), Worker(self._changed)
+        self.opened, self.tasks = Benchmarks(), TaskRunner()
+        self.tasks.listeners.add(self._changed)
         self.pareto: ParetoExplorer | None = None
-        self.sweep: Sweep | None = None
+        self.index: ResultIndex | None = None
         self._show, self._next_page = show, ""
         self._share: float | None = None
         self._upload: bytearray | None = None
@@ -138,7 +136,7 @@ class _Files(View):
     def finish(self, change: Callable[[Any], None], argument: Any) -> None:
         """Make a change, and wait for it however long it takes."""
         change(argument)
-        self.worker.wait()
+        self.tasks.wait()
 
     @action
     def load(self, source: Any) -> None:
@@ -158,12 +156,12 @@ class _Files(View):
         self._start(FILTERING, lambda: replace(self.opened, conditions=text))
 
     def _start(self, doing: str, change: Callable[[], Benchmarks]) -> None:
-        if self.worker.doing:
-            raise InputError(f"The explorer is busy {self.worker.doing}. Stop it, or wait for it to end.")
+        if self.tasks.doing:
+            raise InputError(f"The explorer is busy {self.tasks.doing}. Stop it, or wait for it to end.")
         self._share = self._upload = None
-        self.worker.start(doing, lambda: self._adopt(change), timing=False, progress=lambda: self._share)
-        if self._done.wait_for(lambda: not self.worker.doing, PATIENCE_SECONDS) and self.worker.error:
-            error, self.worker.error = self.worker.error, None  # it is answered where it was asked
+        self.tasks.start(doing, lambda: self._adopt(change), timing=False, progress=lambda: self._share)
+        if self._done.wait_for(lambda: not self.tasks.doing, PATIENCE_SECONDS) and self.tasks.error:
+            error, self.tasks.error = self.tasks.error, None  # it is answered where it was asked
             self._redraw()
             raise error
 
@@ -175,29 +173,25 @@ class _Files(View):
         return read_files([source], Options(), self._progressed)[0]
 
     def _progressed(self, share: float | None) -> None:
-        if self.worker.stopping.is_set():
-            raise _Stopped
+        if self.tasks.stopping.is_set():
+            raise TaskStopped
         self._share = share
-        self.worker.pause(timing=False)
+        self.tasks.pause(timing=False)
 
     def _adopt(self, change: Callable[[], Benchmarks]) -> None:
-        old = self.opened
-        try:
-            new = change()
-            self._progressed(None)
-            rows, outcome = new.rows, new.outcome
-            self._progressed(None)
-        except _Stopped:
-            return
+        old, new = self.opened, change()
+        self._progressed(None)
+        rows, outcome = new.rows, new.outcome
+        self._progressed(None)
         is_new = new.table is not old.table
         if rows is not None and (is_new or new.conditions != old.conditions):
             self.pareto = self._show(rows, is_new)
         with self._lock:
-            self.opened, self.sweep = new, self.pareto and self.pareto.selection.sweep
+            self.opened, self.index = new, self.pareto and self.pareto.data.index
             if outcome is not None and new.before is not old.before:
                 self._turn_to("Comparison")
-            elif self.sweep and is_new and outcome is None:
-                self._turn_to("Fronts" if self.sweep.has_rivals else "Winners")
+            elif self.index and is_new and outcome is None:
+                self._turn_to("Fronts" if self.index.has_rivals else "Winners")
 
     def _turn_to(self, name: str) -> None:
         self._next_page = name
@@ -219,7 +213,7 @@ class _Files(View):
     @action
     def _stop(self) -> None:
         self._upload = None
-        self.worker.stopping.set()
+        self.tasks.stopping.set()
 
     @action
     def _open_sample(self) -> None:
@@ -256,8 +250,8 @@ class _Files(View):
 
     @action
     def _download(self, name: str) -> Download:
-        assert self.sweep and self.opened.table is not None
-        scores = self.sweep.scores
+        assert self.index and self.opened.table is not None
+        scores = self.index.scores
         tables: dict[str, Callable[[], Any]] = {
             "rows": lambda: self.opened.rows,
             "winners": lambda: winners_of(scores) if len(scores.row) else self.opened.rows,
@@ -275,11 +269,11 @@ class _Files(View):
     def _uploaded(self) -> float | None:
         return None if self._upload is None else len(self._upload) / self._upload_size
 
-    @pane("worker.doing", "worker.share", "worker.error", "_uploaded")
+    @pane("tasks.doing", "tasks.share", "tasks.error", "_uploaded")
     def _status(self) -> Any:
         if self._uploaded is not None:
             return h("span.job", progress_bar(self._uploaded), h("span.note", "uploading…"), button("Stop", "_stop"))
-        return job_status(self.worker, *JOBS)
+        return task_status(self.tasks, *TASKS)
 
     @pane("opened")
     def _filters(self) -> Iterator[Any]:
@@ -297,12 +291,12 @@ class _Files(View):
 
     @pane("opened")
     def _report(self) -> Iterator[Any]:
-        if self.sweep is None or (table := self.opened.table) is None:
+        if self.index is None or (table := self.opened.table) is None:
             yield h("span.note", "No file is open.")
             return
-        rows = self.sweep.table
+        rows = self.index.table
         yield h("b", _title(table, "A table")), " "
-        counts = [counted(len(rows), "row"), counted(len(self.sweep.labels), "problem")]
+        counts = [counted(len(rows), "row"), counted(len(self.index.labels), "problem")]
         if len(rows) < len(table):
             counts[0] = f"{len(rows):,} of {counted(len(table), 'row')}"
         if "solution" in rows and (solutions := rows["solution"].nunique()):
@@ -323,14 +317,14 @@ class _Files(View):
 
     @pane("opened")
     def _winners(self) -> Any:
-        if self.sweep is None:
+        if self.index is None:
             return _welcome()
-        timed = len(self.sweep.scores.row) > 0
+        timed = len(self.index.scores.row) > 0
         title = "The fastest solution of each size" if timed else "These sizes have no valid timing"
-        basis = " and ".join(sorted(set(self.sweep.bases))) if timed else ""
+        basis = " and ".join(sorted(set(self.index.bases))) if timed else ""
         downloads = h("span.end", figure_button("winners"), table_button("the winners", "_download", "winners"))
         bar = h("div.bar", h("h4", title), h("span.note", basis), downloads)
-        return bar, h("div.scroll", winners_table(self.sweep))
+        return bar, h("div.scroll", winners_table(self.index))
 
     @pane("opened")
     def _earlier(self) -> Iterator[Any]:
@@ -355,16 +349,16 @@ class _Files(View):
 
     @pane("opened")
     def _file(self) -> Iterator[Any]:
-        if self.sweep is None or (table := self.opened.table) is None:
+        if self.index is None or (table := self.opened.table) is None:
             yield _welcome()
             return
-        facts, rows = _facts(table), self.sweep.table
+        facts, rows = _facts(table), self.index.table
         yield h("div.bar", h("h4", "What was read"), h("span.end", table_button("the rows", "_download", "rows")))
         about = {"Files": [f"{name} ({kind})" for name, kind in zip(facts["files"], facts["formats"], strict=True)]}
         about["Versions"] = [f"{name} {value}" for name, value in facts["versions"]]
         for heading, name in {"Devices": "device", "Types": "dtype", "Transposes": "trans", "Basis": "basis"}.items():
             about[heading] = [str(value) for value in rows[name].dropna().unique()] if name in rows else []
-        about["Fork parameters"] = self.sweep.parameters
+        about["Fork parameters"] = self.index.parameters
         about["Derived costs"] = [name for name in DERIVED_COLUMNS if name in rows]
         about["Other readings"] = reading_columns(rows)
         about["Notes"] = list(facts["notes"])

@@ -4,19 +4,18 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from markupsafe import Markup
 
+from gemmlab.analysis.figures import canvas
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.tensile.space import space_to_yaml
 from gemmlab.gemm.problem import Problem
-from gemmlab.inspection import editing
 from gemmlab.inspection.resource_use import Gauge, gauges
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import Census, SearchSpace
 from gemmlab.text import counted
-from gemmlab.widgets import pictures
-from gemmlab.widgets.answers import Download
+from gemmlab.widgets.diagrams import tile_diagram
 from gemmlab.widgets.markup import (
-    Markup,
     alert,
     button,
     field,
@@ -31,8 +30,10 @@ from gemmlab.widgets.markup import (
     value_text,
 )
 from gemmlab.widgets.selected import CHOICE, Trials, verdict_markup
-from gemmlab.widgets.tiles import tile_diagram
-from gemmlab.widgets.view import action, explained, job_status, pane, selection_of
+from gemmlab.widgets.state import editing
+from gemmlab.widgets.state.kernels import meanings_of, plan_of
+from gemmlab.widgets.state.selection import Selection
+from gemmlab.widgets.view import Download, action, explained, pane, task_status
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,8 +46,8 @@ class ForkEditor(Trials):
     """Of a study or a saved study's path. Every edit reaches the study at once, or is refused and changes nothing."""
 
     def __init__(self, study: Any) -> None:
-        selection = selection_of(study)
-        selection.require_study()
+        selection = Selection.of(study)
+        selection.data.require_study()
         self._offered: dict[str, list[Any]] = {}  # values that were switched off keep their chips
         self._added: dict[str, list[Any]] = {}
         self._counted: tuple[SearchSpace, list[Problem], Census] | None = None
@@ -73,14 +74,14 @@ class ForkEditor(Trials):
     @action
     def set_yaml(self, text: str) -> None:
         """Replace the lists with Tensile-style ForkParameters."""
-        self._apply(editing.from_yaml(text, self.study.space, self.selection.target))
+        self._apply(editing.from_yaml(text, self.study.space, self.data.target))
         self._draft = None
 
     @action
     def set_problems(self, problems: Iterable[Problem | str]) -> None:
         """Go on with these sizes. The measurements of one that is left out are kept, and return if it does."""
         like = self.selection.problem or self.study.problems[0]
-        self.selection.restart([editing.size_of(each, like) if isinstance(each, str) else each for each in problems])
+        self.data.restart([editing.size_of(each, like) if isinstance(each, str) else each for each in problems])
 
     @action
     def set_value(self, name: str, value: Any) -> None:
@@ -89,9 +90,9 @@ class ForkEditor(Trials):
 
     def measure(self, *, wait: bool = True) -> None:
         """Measure the selected candidate."""
-        self.selection.measure()
+        self._measure()
         if wait:
-            self.selection.worker.wait()
+            self.data.tasks.wait()
 
     @property
     def yaml(self) -> str:
@@ -102,12 +103,12 @@ class ForkEditor(Trials):
         """The live count, with each rule's rejections and the values that never survive."""
         space, problems = self.study.space, self.study.problems
         if not self._counted or self._counted[:2] != (space, problems):
-            self._counted = space, problems, editing.census(space, self.selection.target, problems)
+            self._counted = space, problems, editing.census(space, self.data.target, problems)
         return self._counted[2]
 
     def gauges(self) -> list[Gauge]:
         """The selected candidate's, each with a `name`, a `share` of what there is and a `text`."""
-        return gauges(self.selection.judged()[0])
+        return gauges(plan_of(self.selection)[0])
 
     def _values(self, gene: str) -> list[Any]:
         if gene not in (genes := editing.genes(self.study.space)):
@@ -119,13 +120,13 @@ class ForkEditor(Trials):
         return self._offered[gene]
 
     def _set(self, gene: str, values: list[Any]) -> None:
-        self._apply(editing.with_gene(self.study.space, gene, values, self.selection.target))
+        self._apply(editing.with_gene(self.study.space, gene, values, self.data.target))
 
     def _apply(self, space: SearchSpace) -> None:
         try:
             self.study.space = space
         finally:  # an edit that could not be written is made all the same
-            self.selection.refresh()
+            self.data.refresh()
 
     @action
     def _add_text(self, gene: str, text: str) -> str | None:
@@ -196,7 +197,7 @@ class ForkEditor(Trials):
             yield h("span.note", f"and {len(problems) - MOST_CHIPS:,} more")
         yield field("Add a size", "_add_sizes", placeholder="+ M×N×K", tip="Such as 512x384x1024, or 64x64x4096 f64 TN")
 
-    @pane("study.space", "selection.version")
+    @pane("study.space", "data.version")
     def _count(self) -> Any:
         census, pace = self.census, self.study.pace
         if pace is None:
@@ -208,7 +209,7 @@ class ForkEditor(Trials):
 
     @pane("study.space", "study.problems", "selection.choice", "_added")
     def _chips(self) -> Iterator[Markup]:
-        space, own = self.study.space, self.selection.candidate
+        space, own, meanings = self.study.space, self.selection.candidate, meanings_of(self.selection)
         for gene, values in editing.genes(space).items():
             on, choices, group = set(map(freeze, values)), self._choices(gene), gene not in space.parameters
             wide = any(len(value_text(value)) > 8 for value in choices)
@@ -223,7 +224,7 @@ class ForkEditor(Trials):
                 add = field(f"Add to {gene}", "_add_text", gene, placeholder=hint, spellcheck="false")
                 options = editing.merged(drawn, [own[gene]] if gene in own else [])
                 picker = menu(f"Selected {gene}", options, own.get(gene), "_vary", gene, bare=True)
-            meaning = "Alternatives whose values go together." if group else self.selection.meaning(gene)
+            meaning = "Alternatives whose values go together." if group else meanings.get(gene)
             title = h("div.title", h("b", gene), h("span.note.cut", meaning, tip=meaning), h("span.alone", picker))
             row = (h("div.bar", chips, more), add) if wide else h("div.bar", chips, more, add)
             yield h("div.fork.wide" if wide else "div.fork", title, row)
@@ -239,16 +240,16 @@ class ForkEditor(Trials):
 
     @pane("selection.choice", "selection.problem")
     def _candidate(self) -> Iterator[Any]:
-        plan, broken = self.selection.judged()
+        plan, broken = plan_of(self.selection)
         source = h("div.bar.line", h("span.note", "From the plan"), h("span.end", figure_button("tiles")))
         meters = h("div", source, (meter(*gauge) for gauge in gauges(plan)))
         yield h("div.tiles", h("div", tile_diagram(plan)), meters, data_figure="tiles")
         yield (h("p.failed", f"{rule}: {sentence}") for rule, sentence in broken.items())
 
-    @pane(*CHOICE, "selection.worker.doing", "selection.worker.error")
+    @pane(*CHOICE, "data.tasks.doing", "data.tasks.error")
     def _outcome(self) -> Any:
         line = h("div.bar", verdict_markup(self.selection), self._trial_buttons())
-        return line, job_status(self.selection.worker, "measuring")
+        return line, task_status(self.data.tasks, "measuring")
 
     @pane("study.space", "study.problems")
     def _rules(self) -> Any:
@@ -279,4 +280,12 @@ class ForkEditor(Trials):
         return self._draft and alert(self._draft[1])
 
     def _figure(self) -> "Figure":
-        return pictures.census(self.census)
+        census = self.census
+        shares = {"valid": census.valid} | {f"breaks {rule}": count for rule, count in census.rejected.items()}
+        figure = canvas.new_figure(7, 1.1 + 0.3 * len(shares), str(census))
+        (axes,) = canvas.panels(figure)
+        colours = [canvas.BLUE] + [canvas.GREY] * len(census.rejected)
+        axes.barh(range(len(shares)), [100 * count / census.size for count in shares.values()], color=colours)
+        canvas.name_rows(axes, list(shares))
+        axes.set_xlabel("% of the combinations")
+        return figure

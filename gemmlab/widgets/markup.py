@@ -2,14 +2,11 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from html import escape
 from typing import Any
 
+from markupsafe import Markup, escape
+
 from gemmlab.text import shown
-
-
-class Markup(str):
-    """Text that is already safe."""
 
 
 def join(*parts: Any) -> Markup:

@@ -13,14 +13,8 @@ from gemmlab.errors import InputError, unknown
 from gemmlab.formats.sheet import each
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS
-from gemmlab.inspection.costs import cost_caption, cost_text, is_bytes
-from gemmlab.inspection.selection import Level
-from gemmlab.inspection.sweep import RANK, Regrets
 from gemmlab.text import counted
-from gemmlab.widgets.answers import Download
-from gemmlab.widgets.charts import speed
-from gemmlab.widgets.covers import kernel_list, regret_legend, regret_map
-from gemmlab.widgets.fronts import SMALL, FrontChart
+from gemmlab.widgets.charts import SMALL, FrontChart, speed
 from gemmlab.widgets.markup import (
     button,
     clipped,
@@ -35,7 +29,11 @@ from gemmlab.widgets.markup import (
     table_button,
     value_text,
 )
-from gemmlab.widgets.view import LinkedView, action, pane, selection_of
+from gemmlab.widgets.state.data import Level
+from gemmlab.widgets.state.index import RANK, Regrets, cost_caption, cost_text, is_bytes
+from gemmlab.widgets.state.selection import Selection
+from gemmlab.widgets.tables import kernel_list, regret_legend, regret_map
+from gemmlab.widgets.view import Download, LinkedView, action, pane
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,7 +43,7 @@ MAP_KERNELS = 200
 MULTIPLE_PIXELS = 124
 TIP_PARAMETERS = 30
 PICTURED_SIZES = 6
-_CHART = "selection.version", "selection.number", "selection.vendors", "_axis", "scale", "_size"
+_CHART = "data.version", "selection.number", "data.lines.vendors", "_axis", "scale", "_size"
 
 
 class ParetoExplorer(LinkedView):
@@ -61,19 +59,19 @@ class ParetoExplorer(LinkedView):
         left = h("div.column", slot("controls", "bar.line"), slot("multiples", "multiples"), figure)
         fronts = page("Fronts", h("div.split.fill", left, slot("card", "side.alone.card")))
         cover = h("div.cover.fill", slot("chosen", "chosen"), slot("map", "fill.regrets"))
-        selection = selection_of(source, vendor=vendor, peak=peak)
+        selection = Selection.of(source, vendor=vendor, peak=peak)
         super().__init__(selection, "Pareto fronts", fronts, page("Best kernels", slot("count", "bar"), cover))
 
     @action
     def set_cost(self, cost: str) -> None:
         """Draw the fronts against a numeric column, in which less is better."""
-        self.selection.sweep.cost(cost)
+        self.data.index.cost(cost)
         self.cost, self.other = cost, None
 
     @action
     def set_other(self, problem: Problem | str | int) -> None:
         """Draw each size against this one."""
-        self.other = self.selection.sweep.labels[self.selection.sweep.number(problem)]
+        self.other = self.data.index.labels[self.data.index.number(problem)]
 
     @action
     def set_scale(self, scale: str | None) -> None:
@@ -89,22 +87,22 @@ class ParetoExplorer(LinkedView):
 
     def front(self) -> pd.DataFrame:
         """The selected problem's points: their rows, with `on_front`."""
-        front = self.selection.sweep.front(self.selection.number, self._axis)
-        return self.selection.sweep.scores.rows(front.entries).assign(on_front=front.on_front)
+        front = self.data.index.front(self.selection.number, self._axis)
+        return self.data.index.scores.rows(front.entries).assign(on_front=front.on_front)
 
     def regrets(self) -> pd.DataFrame:
         """The regret map. `attrs["kernels"]` names the chosen ones."""
         found = self._regrets
-        table = pd.DataFrame(found.regret.copy(), self.selection.sweep.labels, found.kernels)
+        table = pd.DataFrame(found.regret.copy(), self.data.index.labels, found.kernels)
         table.attrs["kernels"] = found.kernels[: found.chosen]
         return table
 
     @property
     def _axis(self) -> str | int:
-        sweep = self.selection.sweep
-        if self.other in sweep.labels:
-            return sweep.labels.index(self.other)
-        return self.cost if self.cost and (self.cost == RANK or self.cost in sweep.table) else sweep.costs[0]
+        index = self.data.index
+        if self.other in index.labels:
+            return index.labels.index(self.other)
+        return self.cost if self.cost and (self.cost == RANK or self.cost in index.table) else index.costs[0]
 
     @property
     def _size(self) -> tuple[int, int]:
@@ -112,18 +110,18 @@ class ParetoExplorer(LinkedView):
 
     @property
     def _regrets(self) -> Regrets:
-        return self.selection.sweep.regrets(self.kernels, MAP_KERNELS)
+        return self.data.index.regrets(self.kernels, MAP_KERNELS)
 
     def _winner(self, number: int) -> int | None:
         """The entry of a study's winner on one size."""
-        return self.selection.sweep.entry(number, self.selection.winner(number))
+        return self.data.index.entry(number, self.data.winner(number))
 
     def _chart(self, number: int, size: tuple[int, int]) -> FrontChart | None:
-        front = self.selection.sweep.front(number, self._axis)
+        front = self.data.index.front(number, self._axis)
         if not len(front.x):
             return None
         log = None if self.scale is None else self.scale == "log"
-        return FrontChart(front, self.selection.levels(number), size, speeds=isinstance(self._axis, int), log=log)
+        return FrontChart(front, self.data.levels(number), size, speeds=isinstance(self._axis, int), log=log)
 
     @action
     def _set_axis(self, axis: str | int) -> None:
@@ -137,14 +135,14 @@ class ParetoExplorer(LinkedView):
     def _describe_cell(self, row: int, column: int) -> str:
         regret = self._regrets.regret[row, column]
         verdict = "no valid timing" if np.isnan(regret) else f"{regret:.1%} slower than the fastest"
-        return f"{self.selection.sweep.labels[row]}: {verdict}\n{clipped(self._regrets.kernels[column], 200)}"
+        return f"{self.data.index.labels[row]}: {verdict}\n{clipped(self._regrets.kernels[column], 200)}"
 
     @action
     def _download_front(self) -> Download:
-        points, sweep = self.front(), self.selection.sweep
+        points, index = self.front(), self.data.index
         if self._axis not in points:
             name = RANK if self._axis == RANK else "other_gflops"
-            points[name] = sweep.front(self.selection.number, self._axis).x
+            points[name] = index.front(self.selection.number, self._axis).x
         return Download.of_table("front", points)
 
     @action
@@ -160,19 +158,19 @@ class ParetoExplorer(LinkedView):
     def _download_regrets(self) -> Download:
         return Download.of_table("regrets", self.regrets().reset_index(names="problem"))
 
-    @pane("selection.provenance")
+    @pane("_provenance")
     def _subtitle(self) -> Any:
-        return self.selection.provenance
+        return self._provenance
 
     @pane(*_CHART)
     def _controls(self) -> Iterator[Any]:
-        sweep, number, axis = self.selection.sweep, self.selection.number, self._axis
-        axes: dict[str | int, str] = {cost: str(cost) for cost in sweep.costs}
+        index, number, axis = self.data.index, self.selection.number, self._axis
+        axes: dict[str | int, str] = {cost: str(cost) for cost in index.costs}
         if isinstance(axis, str):
             axes[axis] = axis
-        if len(sweep.labels) > 1 and sweep.named:
-            axes |= {other: f"speed on {label}" for other, label in enumerate(sweep.labels)}
-        yield h("span.alone", menu("Size", dict(enumerate(sweep.labels)), number, "_show_problem"))
+        if len(index.labels) > 1 and index.named:
+            axes |= {other: f"speed on {label}" for other, label in enumerate(index.labels)}
+        yield h("span.alone", menu("Size", dict(enumerate(index.labels)), number, "_show_problem"))
         yield menu("Against", axes, axis, "_set_axis")
         chart = self._chart(number, SMALL)
         scale = "log" if chart and chart.x.log else self.scale or "linear"
@@ -181,8 +179,8 @@ class ParetoExplorer(LinkedView):
 
     @pane(*_CHART)
     def _multiples(self) -> Iterator[Any]:
-        sweep, number = self.selection.sweep, self.selection.number
-        if (count := len(sweep.labels)) < 2:
+        index, number = self.data.index, self.selection.number
+        if (count := len(index.labels)) < 2:
             return
         places = max(2, (self._size[0] - 40) // MULTIPLE_PIXELS)
         first = number // places * places
@@ -196,27 +194,27 @@ class ParetoExplorer(LinkedView):
             yield button("→", "_show_problem", later, disabled=later >= count, kind="turn", aria_label="Later sizes")
 
     def _multiple(self, number: int) -> Any:
-        sweep, chart = self.selection.sweep, self._chart(number, SMALL)
+        index, chart = self.data.index, self._chart(number, SMALL)
         entry = self._winner(number)
         best = "no valid timing"
-        if len(entries := sweep.entries(number)):
-            best = speed(sweep.scores.speed[entries[0] if entry is None else entry], sweep.unit(number))
-        inside = h("div", sweep.labels[number]), h("div.note", best), chart and chart.small()
-        tip = f"{sweep.labels[number]}\nsize {number + 1:,} of {len(sweep.labels):,}"
+        if len(entries := index.entries(number)):
+            best = speed(index.scores.speed[entries[0] if entry is None else entry], index.unit(number))
+        inside = h("div", index.labels[number]), h("div.note", best), chart and chart.small()
+        tip = f"{index.labels[number]}\nsize {number + 1:,} of {len(index.labels):,}"
         return button(inside, "_show_problem", number, on=number == self.selection.number, tip=tip)
 
     @pane(*_CHART)
     def _detail(self) -> Any:
-        sweep, number, axis = self.selection.sweep, self.selection.number, self._axis
+        index, number, axis = self.data.index, self.selection.number, self._axis
         if not (chart := self._chart(number, self._size)):
-            if self.selection.study and not len(sweep.rows(number)):
+            if self.data.study and not len(index.rows(number)):
                 return h("p.empty", "Nothing is measured on this size yet. Step measures a generation.")
-            if not len(sweep.entries(number)):
+            if not len(index.entries(number)):
                 return note("Nothing has a valid timing on this size.")
-            lacking = f"a timing on {sweep.labels[axis]}" if isinstance(axis, int) else f"a value of {axis}"
+            lacking = f"a timing on {index.labels[axis]}" if isinstance(axis, int) else f"a value of {axis}"
             return note(f"No solution of this size has {lacking}. Choose something else to draw it against.")
-        caption = f"{sweep.unit(axis)} on {sweep.labels[axis]}" if isinstance(axis, int) else cost_caption(axis)
-        axes = chart.axes(caption, sweep.unit(number), partial(cost_text, str(axis)), in_bytes=is_bytes(str(axis)))
+        caption = f"{index.unit(axis)} on {index.labels[axis]}" if isinstance(axis, int) else cost_caption(axis)
+        axes = chart.axes(caption, index.unit(number), partial(cost_text, str(axis)), in_bytes=is_bytes(str(axis)))
         winner = self._winner(number)
         places = chart.drawn(winner)
         points = zip(places.tolist(), self._points(chart, places), strict=True)
@@ -224,11 +222,11 @@ class ParetoExplorer(LinkedView):
 
     def _points(self, chart: FrontChart, places: np.ndarray) -> Iterator[dict[str, Any]]:
         """What a click on each point does, and its tip: the parameters in which the points differ."""
-        sweep, front, axis = self.selection.sweep, chart.front, self._axis
-        unit, entries = sweep.unit(self.selection.number), front.entries[places]
-        differing = list(sweep.differing(entries).items())[:TIP_PARAMETERS]
+        index, front, axis = self.data.index, chart.front, self._axis
+        unit, entries = index.unit(self.selection.number), front.entries[places]
+        differing = list(index.differing(entries).items())[:TIP_PARAMETERS]
         pairs = [each(partial(_pair, name), cells) for name, cells in differing]
-        for at, (place, name) in enumerate(zip(places, sweep.names[entries], strict=True)):
+        for at, (place, name) in enumerate(zip(places, index.names[entries], strict=True)):
             facts = [speed(front.y[place], unit)]
             if isinstance(axis, str):
                 facts.append(f"{axis} {cost_text(axis, front.x[place])}")
@@ -239,15 +237,15 @@ class ParetoExplorer(LinkedView):
 
     @pane(*_CHART, "selection.choice", "selection.baseline")
     def _marks(self) -> Any:
-        s, chart = self.selection, self._chart(self.selection.number, self._size)
-        return chart and chart.marks(*(s.sweep.entry(s.number, c and c.solution) for c in (s.choice, s.baseline)))
+        chart = self._chart(self.selection.number, self._size)
+        return chart and chart.marks(self.selection.entry, self.selection.baseline_entry)
 
     @pane(*_CHART, "selection.baseline")
     def _key(self) -> Iterator[Any]:
         s, chart = self.selection, self._chart(self.selection.number, self._size)
         if chart:
             yield legend(*self._legend(chart))
-        yield note(" ".join([f"{s.label}, {s.provenance}.", *self._remarks(chart)]))
+        yield note(" ".join([f"{s.label}, {self._provenance}.", *self._remarks(chart)]))
 
     def _legend(self, chart: FrontChart) -> Iterator[tuple[str, str]]:
         front = chart.front
@@ -262,15 +260,15 @@ class ParetoExplorer(LinkedView):
 
     def _remarks(self, chart: FrontChart | None) -> Iterator[str]:
         """What the chart leaves out, or might be taken to say."""
-        sweep, number = self.selection.sweep, self.selection.number
+        index, number = self.data.index, self.selection.number
         winner = self._winner(number)
-        if impossible := sweep.impossible(number):
+        if impossible := index.impossible(number):
             yield f"Left out for being above the device's peak: {counted(impossible, 'stored rate')}."
         if chart is None:
             return
-        if winner is not None and sweep.scores.speed[winner] < chart.front.y.max():
+        if winner is not None and index.scores.speed[winner] < chart.front.y.max():
             yield "The winner was chosen on paired timings, so other points may lie higher."
-        if len(entries := sweep.entries(number)) == 1:
+        if len(entries := index.entries(number)) == 1:
             yield "Only one solution has a timing here."
         elif self._axis == RANK:
             yield "This is a ranking. For a trade-off, draw it against a cost or another size."
@@ -285,14 +283,14 @@ class ParetoExplorer(LinkedView):
         for caption, gflops in chart.far_levels:
             yield f"Far above the chart: {caption}, {speed(gflops)}."
 
-    @pane("selection.version", "selection.number", "selection.choice", "selection.baseline")
+    @pane("data.version", "selection.number", "selection.choice", "selection.baseline")
     def _card(self) -> Iterator[Any]:
-        s, sweep = self.selection, self.selection.sweep
-        entry, base = (sweep.entry(s.number, c and c.solution) for c in (s.choice, s.baseline))
+        s, index = self.selection, self.data.index
+        entry, base = s.entry, s.baseline_entry
         if entry is None:
             yield note("No valid timing on this size." if s.solution else "Not measured yet.")
         else:
-            yield h("div.big", speed(sweep.scores.speed[entry], sweep.unit(s.number)))
+            yield h("div.big", speed(index.scores.speed[entry], index.unit(s.number)))
             yield note(", ".join(self._facts(entry, base)))
         if not s.solution and not s.candidate:
             return
@@ -301,16 +299,16 @@ class ParetoExplorer(LinkedView):
         pin = button("Unpin" if pinned else "Pin as baseline", "_pin", not pinned)
         yield h("div.bar", pin, h("span.end", table_button("the parameters", "_download_card")))
         # A name may hold a hundred parameters, of which a sweep varies a few.
-        varying = sweep.varying(s.number)
+        varying = index.varying(s.number)
         values = dict(sorted(s.candidate.items(), key=lambda pair: pair[0] not in varying))
         old = s.baseline.candidate if s.baseline else s.candidate
         costs, old_costs = (self._costs(at) for at in (entry, base))
         yield h("div.scroll", h("table.pairs", h("tbody", _rows(values, old)), h("tbody", _rows(costs, old_costs))))
 
     def _facts(self, entry: int, base: int | None) -> Iterator[str]:
-        sweep = self.selection.sweep
-        scores, entries = sweep.scores, sweep.entries(self.selection.number)
-        if basis := sweep.bases[self.selection.number]:
+        index = self.data.index
+        scores, entries = index.scores, index.entries(self.selection.number)
+        if basis := index.bases[self.selection.number]:
             yield basis
         if entry == self._winner(self.selection.number):
             yield "the study's winner"
@@ -322,41 +320,41 @@ class ParetoExplorer(LinkedView):
             yield f"{scores.relative[entry]:.0%} of the fastest"
         if scores.noise[entry] > 0:
             yield f"spread {scores.noise[entry]:.1%}"
-        if sweep.disturbed[entry]:
+        if index.disturbed[entry]:
             yield "disturbed by other programs"
         if base is not None and base != entry:
             yield f"{scores.speed[entry] / scores.speed[base]:.2f}× the baseline"
 
     def _costs(self, entry: int | None) -> dict[str, str]:
-        sweep = self.selection.sweep
+        index = self.data.index
         if entry is None:
             return {}
-        values = {name: sweep.cost(name)[entry] for name in (*COST_COLUMNS, *DERIVED_COLUMNS) if name in sweep.table}
+        values = {name: index.cost(name)[entry] for name in (*COST_COLUMNS, *DERIVED_COLUMNS) if name in index.table}
         return {name: cost_text(name, value) for name, value in values.items() if np.isfinite(value)}
 
     @property
     def _uncovered(self) -> str | None:
         """Why no kernels can be chosen."""
-        sweep = self.selection.sweep
-        if not len(sweep.scores.row):
+        index = self.data.index
+        if not len(index.scores.row):
             return "Nothing has a valid timing, so there are no kernels to choose from."
-        if not sweep.named:
+        if not index.named:
             return "The solutions have no names, so none can be followed from one size to the next."
         return None
 
-    @pane("selection.version", "kernels")
+    @pane("data.version", "kernels")
     def _count(self) -> Iterator[Any]:
         if why := self._uncovered:
             yield note(why)
             return
-        found, sweep = self._regrets, self.selection.sweep
+        found, index = self._regrets, self.data.index
         facts = found.cover.attrs
         count = field("Best k kernels", "set_kernels", type="number", min=1, value=self.kernels)
-        yield h("label", "The best", count, "kernels on each device" if len(set(sweep.devices)) > 1 else "kernels")
+        yield h("label", "The best", count, "kernels on each device" if len(set(index.devices)) > 1 else "kernels")
         yield h("b", f"lose {facts['regret']:.1%}", " by total time" if facts["weighted"] else " on average")
         yield h("span.end", table_button("the best kernels", "_download_kernels"))
         remarks = [facts["note"]]
-        if not sweep.has_rivals:
+        if not index.has_rivals:
             remarks.append("Most sizes have only one timed solution, so this says little about how few would do.")
         if not facts["optimal"]:
             remarks.append("They are the best found, and are not proven best.")
@@ -365,20 +363,20 @@ class ParetoExplorer(LinkedView):
         if any(remarks):
             yield h("span.note.full", " ".join(remarks))
 
-    @pane("selection.version", "selection.solution", "kernels")
+    @pane("data.version", "selection.solution", "kernels")
     def _chosen(self) -> Any:
         if self._uncovered:
             return None
-        return h("ol", kernel_list(self._regrets, self.selection.sweep.labels, self.selection.solution))
+        return h("ol", kernel_list(self._regrets, self.data.index.labels, self.selection.solution))
 
-    @pane("selection.version", "kernels", "_rooms")
+    @pane("data.version", "kernels", "_rooms")
     def _map(self) -> Any:
-        sweep = self.selection.sweep
+        index = self.data.index
         if self._uncovered:
             return None
-        room = self._room("map", 560, 320)[0] - 6 * max(map(len, sweep.labels))
-        cells = regret_map(self._regrets, sweep.labels, max(room // 14, self._regrets.chosen + 6))
-        figure = h("div", regret_legend(" and ".join(sorted(set(sweep.bases)))), cells, data_figure="regrets")
+        room = self._room("map", 560, 320)[0] - 6 * max(map(len, index.labels))
+        cells = regret_map(self._regrets, index.labels, max(room // 14, self._regrets.chosen + 6))
+        figure = h("div", regret_legend(" and ".join(sorted(set(index.bases)))), cells, data_figure="regrets")
         downloads = h("span.end", figure_button("regrets"), table_button("the regrets", "_download_regrets"))
         return h("div.bar", h("h4", "Each kernel's regret on each size"), downloads), h("div.scroll", figure)
 
@@ -388,13 +386,17 @@ class ParetoExplorer(LinkedView):
         if self._in_sight("map") and not self._in_sight("detail") and not self._uncovered:
             return plot_cover(self._regrets.cover)
         first = s.number // PICTURED_SIZES * PICTURED_SIZES
-        numbers = list(range(len(s.sweep.problems))[first : first + PICTURED_SIZES])
-        lines = {s.sweep.problems[n]: s.levels(n) for n in numbers if s.sweep.problems[n] and len(s.sweep.entries(n))}
+        numbers = list(range(len(self.data.index.problems))[first : first + PICTURED_SIZES])
+        lines = {
+            self.data.index.problems[n]: self.data.levels(n)
+            for n in numbers
+            if self.data.index.problems[n] and len(self.data.index.entries(n))
+        }
         vendor: Any = {problem: levels["vendor"][1] for problem, levels in lines.items() if "vendor" in levels}
         cost: Any = axis
         if isinstance(axis, int):
-            numbers, cost = [*numbers, axis], s.sweep.problems[axis]
-        rows = s.sweep.table[np.isin(s.sweep.scores.row_problem, numbers)]
+            numbers, cost = [*numbers, axis], self.data.index.problems[axis]
+        rows = self.data.index.table[np.isin(self.data.index.scores.row_problem, numbers)]
         if axis == RANK:
             rows, cost = rows.drop(columns=[*COST_COLUMNS, *DERIVED_COLUMNS], errors="ignore"), None
         return plot_pareto(rows, cost, panels=PICTURED_SIZES, vendor=vendor)

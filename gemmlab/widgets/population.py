@@ -1,19 +1,24 @@
-"""Drawing a search: its curves, a generation as a grid of genes, and one candidate's story."""
+"""Drawings of a search: its progress curves, a generation as a grid of genes, and one candidate's descent."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
+from gemmlab.analysis.figures import canvas
 from gemmlab.gemm.table import FAULTS
-from gemmlab.inspection.genealogy import Birth, Genealogy, Member, diversity, random_search
-from gemmlab.inspection.selection import Selection
 from gemmlab.search.space import Candidate
 from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, speed
-from gemmlab.widgets.fronts import Levels
-from gemmlab.widgets.markup import Markup, button, clipped, h, join, legend, note, value_text
+from gemmlab.widgets.markup import button, clipped, h, join, legend, note, value_text
+from gemmlab.widgets.state.data import Levels
+from gemmlab.widgets.state.lineage import Birth, Lineage, RankedCandidate, diversity, random_search
+from gemmlab.widgets.state.selection import Selection
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_ROWS = 128
 MOST_POINTS = 600
@@ -63,7 +68,7 @@ class ProgressChart:
             charts.x_axis(x, y.start, "candidates tried on this size", whole=True),
             self._restart(first_generation),
             [h(f"path.{kind}", d=charts.steps(*points)) for kind, points in lines.items()],
-            charts.levels(x, y, self.levels, vendor_right=True), self._points(),
+            charts.level_lines(x, y, self.levels, vendor_right=True), self._points(),
         )  # fmt: skip
 
     def marks(self, generation: int | None, solution: str | None) -> Markup:
@@ -95,7 +100,7 @@ class ProgressChart:
                 )  # fmt: skip
 
 
-def gene_grid(members: list[Member], genes: dict[str, str], selected: Candidate) -> Markup:
+def gene_grid(members: list[RankedCandidate], genes: dict[str, str], selected: Candidate) -> Markup:
     """`genes` has each column's abbreviation, which may be empty."""
     candidates, best = [member.birth.proposal.candidate for member in members], members[0].gflops
     shares = {gene: diversity(candidates, gene) for gene in genes}
@@ -114,7 +119,7 @@ def gene_grid(members: list[Member], genes: dict[str, str], selected: Candidate)
     return join(h("table.genes", h("thead", head), h("tbody", rows)), rest)
 
 
-def _score(member: Member, best: float) -> Markup:
+def _score(member: RankedCandidate, best: float) -> Markup:
     if member.status in FAULTS:
         return h("td.failed", f"✕ {member.status}", tip=member.note or None)
     if not member.gflops >= 0:
@@ -125,14 +130,14 @@ def _score(member: Member, best: float) -> Markup:
     return h("td.speed", speed(member.gflops), style=share)
 
 
-def story(selection: Selection, family: Genealogy) -> Iterator[Any]:
+def story(selection: Selection, lineage: Lineage) -> Iterator[Any]:
     """Where the selected candidate came from, and how it failed if it did."""
-    line, row = family.line(selection.candidate), selection.outcome()
+    line, row = lineage.line(selection.candidate), selection.data.index.outcome(selection.number, selection.solution)
     if selection.choice.source:
         yield h("p", "The selected kernel is an edited listing.")
     elif line:
-        yield h("p", _descent(selection, family, line))
-    elif family.queued(selection.candidate):
+        yield h("p", _descent(selection, lineage, line))
+    elif lineage.queued(selection.candidate):
         yield h("p", "The selected candidate is queued. The next Step measures it first.")
     else:
         yield h(
@@ -143,10 +148,10 @@ def story(selection: Selection, family: Genealogy) -> Iterator[Any]:
         yield h("p.failed", f"{row['status']}: {row.get('note', '')}")
 
 
-def _descent(selection: Selection, family: Genealogy, line: list[Birth]) -> Iterator[Any]:
+def _descent(selection: Selection, lineage: Lineage, line: list[Birth]) -> Iterator[Any]:
     def link(candidate: Candidate, text: str) -> Markup:
-        entry = selection.sweep.entry(selection.number, (birth := family.birth(candidate)) and birth.solution)
-        rate = "no timing" if entry is None else speed(selection.sweep.scores.speed[entry])
+        entry = selection.data.index.entry(selection.number, (birth := lineage.birth(candidate)) and birth.solution)
+        rate = "no timing" if entry is None else speed(selection.data.index.scores.speed[entry])
         return join(button(f"{text}: {rate}", "_select", candidate, kind="chip", on=True), " ")
 
     birth, proposal = line[0], line[0].proposal
@@ -164,3 +169,17 @@ def _descent(selection: Selection, family: Genealogy, line: list[Birth]) -> Iter
             taken = [gene for gene in proposal.candidate if birth.source(gene) == name and a.get(gene) != b.get(gene)]
             yield taken and (h("b", f"From {name}: "), ", ".join(taken), ". ")
     yield (link(forebear.proposal.candidate, f"Forebear in {forebear.generation}") for forebear in line[2:5])
+
+
+def plot_progress(axes: "Axes", curves: pd.DataFrame) -> None:
+    """The curves of `ProgressChart`, for the picture in a saved notebook."""
+    calm, disturbed = curves[~curves["disturbed"]], curves[curves["disturbed"]]
+    axes.plot(calm["candidates"], calm["gflops"], ".", markersize=4, color=canvas.GREY, label="candidate")
+    if len(disturbed):
+        axes.plot(disturbed["candidates"], disturbed["gflops"], "o", ms=4, mfc="none", c=canvas.RED, label="disturbed")
+    for name, colour, dashes in ("best", canvas.BLUE, "-"), ("median", canvas.GREEN, "--"):
+        axes.step(curves["candidates"], curves[name], dashes, where="post", color=colour, label=name)
+    axes.set(xlabel="candidates tried", ylim=(0, axes.get_ylim()[1] * 1.08))
+    axes.locator_params(nbins=5)
+    axes.locator_params(axis="x", integer=True)
+    canvas.in_unit(axes.yaxis, "GFLOPS")

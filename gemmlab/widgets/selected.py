@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+from markupsafe import Markup
 
 from gemmlab.gemm.table import FAULTS, IMPOSSIBLE
-from gemmlab.inspection import editing
 from gemmlab.inspection.resource_use import cost_texts
-from gemmlab.inspection.selection import Selection
-from gemmlab.widgets.answers import Download
+from gemmlab.search.space import Candidate
 from gemmlab.widgets.charts import speed
-from gemmlab.widgets.markup import Markup, button, clipped, h, menu, page, slot, table_button, value_text
-from gemmlab.widgets.view import LinkedView, action, pane
+from gemmlab.widgets.markup import button, clipped, h, menu, page, slot, table_button, value_text
+from gemmlab.widgets.state import editing
+from gemmlab.widgets.state.kernels import meanings_of
+from gemmlab.widgets.state.selection import Selection
+from gemmlab.widgets.view import Download, LinkedView, action, pane
 
-CHOICE = "selection.version", "selection.number", "selection.choice"
+CHOICE = "data.version", "selection.number", "selection.choice"
 NARROW_LETTERS = 21  # of a name and its value; a longer pair takes two columns
 
 
@@ -27,20 +29,30 @@ class Trials(LinkedView):
 
     @action
     def _measure(self) -> None:
-        self.selection.measure()
+        study, candidate = self.study, self.selection.candidate
+        self.selection.select(candidate)
+        self.data.start("measuring", lambda: study.measure(candidate))
+
+    def _queue(self) -> Candidate:
+        """Queue the selected candidate, or the nearest to it that the space's parameters allow, and return that."""
+        candidate = editing.fitted(self.selection.candidate, self.study.space)
+        self.study.inject(candidate)
+        self.selection.select(candidate)
+        self.data.refresh()
+        return candidate
 
     @action
     def _inject(self) -> str:
-        wanted, queued = self.selection.candidate, self.selection.inject()
+        wanted, queued = self.selection.candidate, self._queue()
         if queued == wanted:
             return "Queued. The next Step measures it first."
         return f"Queued as {value_text(queued)}, the nearest in the present space. The next Step measures it first."
 
     def _trial_buttons(self) -> Markup | None:
         s = self.selection
-        if s.choice.source or s.outcome():
+        if s.choice.source or s.data.index.outcome(s.number, s.solution):
             return None
-        busy, queued = bool(s.worker.doing), bool(s.genealogy and s.genealogy.queued(s.candidate))
+        busy, queued = bool(s.data.tasks.doing), bool(s.data.lineage and s.data.lineage.queued(s.candidate))
         return h(
             "span.group",
             button("Measure", "_measure", disabled=busy, tip="Measure this candidate now"),
@@ -50,29 +62,29 @@ class Trials(LinkedView):
 
 def verdict(selection: Selection) -> tuple[str, str]:
     """What became of the selected candidate on the selected problem: a few words, then the detail."""
-    s, sweep, row = selection, selection.sweep, selection.outcome()
-    if not row:
-        queued = s.genealogy and s.genealogy.queued(s.candidate)
+    s, index = selection, selection.data.index
+    if not (row := index.outcome(s.number, s.solution)):
+        queued = s.data.lineage and s.data.lineage.queued(s.candidate)
         return ("queued", "for the next Step") if queued else ("not measured", "")
     if row.get("status", "ok") != "ok":
         return row["status"], str(row.get("note", ""))
-    if (entry := sweep.entry(s.number, s.solution)) is None:
+    if (entry := s.entry) is None:
         return "no valid timing", IMPOSSIBLE if IMPOSSIBLE in row.get("note", "") else row.get("note", "")
-    rate, facts = sweep.scores.speed[entry], [sweep.bases[s.number]]
-    if sweep.record(entry).get("disturbed"):
+    rate, facts = index.scores.speed[entry], [index.bases[s.number]]
+    if index.record(entry).get("disturbed"):
         facts.append("disturbed")
-    if s.solution == s.winner(s.number):
+    if s.solution == s.data.winner(s.number):
         facts.append("the winner")
     else:
-        facts.append(f"{sweep.scores.relative[entry]:.0%} of the best")
-    if (base := sweep.entry(s.number, s.baseline and s.baseline.solution)) not in (None, entry):
-        facts.append(f"{rate / sweep.scores.speed[base]:.2f}× the baseline")
-    return speed(rate, sweep.unit(s.number)), ", ".join(facts)
+        facts.append(f"{index.scores.relative[entry]:.0%} of the best")
+    if (base := s.baseline_entry) not in (None, entry):
+        facts.append(f"{rate / index.scores.speed[base]:.2f}× the baseline")
+    return speed(rate, index.unit(s.number)), ", ".join(facts)
 
 
 def verdict_markup(selection: Selection) -> tuple[Markup, Markup]:
     words, detail = verdict(selection)
-    tip = f"{detail}\n{selection.provenance}".strip()
+    tip = f"{detail}\n{selection.data.provenance(selection.number)}".strip()
     return h("b.rate.failed" if words in FAULTS else "b.rate", words), h("span.note.cut", detail, tip=tip)
 
 
@@ -88,17 +100,17 @@ class Selected(Trials):
         row = {"solution": self.selection.solution} | self.selection.candidate
         return Download.of_table("parameters", pd.DataFrame([row]))
 
-    @pane("selection.sweep.labels", "selection.number")
+    @pane("data.index.labels", "selection.number")
     def _size(self) -> Any:
-        labels = dict(enumerate(self.selection.sweep.labels))
+        labels = dict(enumerate(self.data.index.labels))
         return menu("Selected size", labels, self.selection.number, "_show_problem", bare=True)
 
-    @pane(*CHOICE, "selection.baseline", "selection.following", "selection.worker.doing")
+    @pane(*CHOICE, "selection.baseline", "selection.following", "data.tasks.doing")
     def _chosen(self) -> Iterator[Any]:
         s = self.selection
         yield verdict_markup(s), self._trial_buttons()
         follow = "Select the winner, and follow it from now on"
-        following = s.following or not s.winner(s.number)
+        following = s.following or not s.data.winner(s.number)
         yield button("Winner", "_show_problem", s.number, kind="end", disabled=following, tip=follow)
         pinned = s.baseline == s.choice
         pin = button("Pin as baseline", "_pin", not pinned, on=pinned, tip="Compare other kernels with this one")
@@ -107,23 +119,24 @@ class Selected(Trials):
         )
         yield h("span.group", pin, s.baseline and unpin)
 
-    @pane(*CHOICE, "selection.baseline", "selection.standing.withheld", "study.space")
+    @pane(*CHOICE, "selection.baseline", "data.standing.withheld", "study.space")
     def _parameters(self) -> Iterator[Any]:
         s = self.selection
         name = s.solution or "A candidate that has not been measured"
         edited = s.choice.source and h(
-            "span.note", "edited, not trusted" if s.solution in s.standing.withheld else "edited"
+            "span.note", "edited, not trusted" if s.solution in s.data.standing.withheld else "edited"
         )
         download = table_button("the parameters", "_download_parameters")
         yield h("div.bar.line", h("span.solution.cut", clipped(name, 90), tip=name), edited, h("span.end", download))
-        yield h("div.values", (self._value(name, value) for name, value in s.candidate.items()))
-        if (entry := s.sweep.entry(s.number, s.solution)) is not None:
-            facts = [f"{cost} {text}" for cost, text in cost_texts(s.sweep.record(entry)).items()]
-            if spread := s.sweep.scores.noise[entry]:
+        meanings = meanings_of(s)
+        yield h("div.values", (self._value(name, value, meanings.get(name, "")) for name, value in s.candidate.items()))
+        if (entry := s.entry) is not None:
+            facts = [f"{cost} {text}" for cost, text in cost_texts(s.data.index.record(entry)).items()]
+            if spread := s.data.index.scores.noise[entry]:
                 facts.append(f"spread {spread:.1%}")
             yield h("p.note", ", ".join(facts))
 
-    def _value(self, name: str, value: Any) -> Markup:
+    def _value(self, name: str, value: Any, meaning: str) -> Markup:
         """A menu of the values that the space offers. One that differs from the baseline's has that before it."""
         space, baseline = self.study.space, self.selection.baseline
         old = baseline.candidate.get(name, value) if baseline else value
@@ -132,5 +145,5 @@ class Selected(Trials):
         box = menu(f"Selected {name}", options, value, "_vary", name, bare=True)
         letters = len(name + was + value_text(value))
         width = "whole" if letters > 2 * NARROW_LETTERS else "wide" if letters > NARROW_LETTERS else ""
-        label = h("span.cut", name, tip=f"{name}\n{self.selection.meaning(name) or ''}".strip())
+        label = h("span.cut", name, tip=f"{name}\n{meaning}".strip())
         return h(f"div.{width}", label, was and h("span.was", was), box)

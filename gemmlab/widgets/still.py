@@ -8,22 +8,21 @@ import base64
 import io
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
+from markupsafe import Markup
 from matplotlib.text import Text
 
 from gemmlab.errors import GemmlabError
-from gemmlab.widgets.markup import Markup, h
+from gemmlab.widgets.markup import h
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from gemmlab.widgets.view import View
 
 REST_SECONDS = 0.5  # without a change, before the picture is drawn again
 LONGEST_SECONDS = 30  # between two pictures of a widget that never rests, as in a long run
@@ -38,13 +37,27 @@ _stills: list["_Still"] = []
 _drawing = threading.Lock()
 
 
+class Watched(Protocol):
+    """What a picture needs to know of each view in it."""
+
+    _lock: Any
+    _state: list[Any]
+    _removed: bool
+
+    @property
+    def _quiet(self) -> bool: ...
+    @property
+    def _working(self) -> bool: ...
+    def _schedule(self, perform: Callable[[], None]) -> None: ...
+
+
 class Pictured:
     """Leaves a picture in a saved notebook, for readers who have no kernel."""
 
     def _figure(self) -> "Figure | None":
         return None
 
-    def _views(self) -> list["View"]:
+    def _views(self) -> Sequence[Watched]:
         raise NotImplementedError
 
     def _picture(self, checkpoint: Callable[[], None] = lambda: None) -> dict[str, str]:

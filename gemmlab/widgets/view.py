@@ -1,25 +1,56 @@
-"""What all views share. Python draws named panes, the browser swaps in those that changed, and clicks call methods."""
+"""The base of all views. Python draws named panes, the browser swaps in those that changed, and clicks call methods."""
 
 from collections.abc import Callable
 from functools import wraps
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import anywidget
 import ipywidgets
+import pandas as pd
 import traitlets
+from markupsafe import Markup
 
 from gemmlab.errors import GemmlabError, UnsupportedError
-from gemmlab.inspection.selection import Level, Selection
-from gemmlab.inspection.worker import Worker
+from gemmlab.formats.own_csv import write_csv
 from gemmlab.study import Study
-from gemmlab.widgets.answers import reply_for
-from gemmlab.widgets.markup import Markup, alert, button, h, join, note, progress_bar, slot
+from gemmlab.widgets.markup import alert, button, h, join, note, progress_bar, slot
+from gemmlab.widgets.state.selection import Selection
+from gemmlab.widgets.state.tasks import TaskRunner
 from gemmlab.widgets.still import Pictured
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _HERE = Path(__file__).parent
+
+
+class Question(NamedTuple):
+    """Asks before something is done. The button named `yes` calls `do`: an action's name, then its arguments."""
+
+    text: str
+    yes: str
+    do: tuple[Any, ...]
+
+
+class Download(NamedTuple):
+    """A file for the browser to save."""
+
+    name: str
+    text: str
+
+    @classmethod
+    def of_table(cls, name: str, table: pd.DataFrame) -> "Download":
+        """The table's columns, without its index, as name.csv."""
+        return cls(f"{name}.csv", write_csv(table))
+
+
+def _reply_for(answer: object) -> dict[str, Any]:
+    """An action may return a Question, a Download, or text, which is shown beside the control that was clicked."""
+    if isinstance(answer, Question):
+        return {"question": answer._asdict()}
+    if isinstance(answer, Download):
+        return {"download": answer._asdict()}
+    return {"text": answer} if isinstance(answer, str) else {}
 
 
 def pane(*needs: str) -> Callable[[Method], Method]:
@@ -51,11 +82,11 @@ def explained(error: Exception) -> str:
     return str(error) if isinstance(error, GemmlabError) else f"{type(error).__name__}: {error}"
 
 
-def job_status(worker: Worker, *jobs: str) -> Markup | None:
-    """While one of these jobs runs, its progress and a Stop button. After it, its error if it had one."""
-    if worker.doing in jobs:
-        return h("span.job", progress_bar(worker.share), h("span.note", f"{worker.doing}…"), button("Stop", "_stop"))
-    return alert(explained(worker.error)) if worker.error and worker.did in jobs else None
+def task_status(tasks: TaskRunner, *names: str) -> Markup | None:
+    """While one of these tasks runs, its progress and a Stop button. After it, its error if it had one."""
+    if tasks.doing in names:
+        return h("span.job", progress_bar(tasks.share), h("span.note", f"{tasks.doing}…"), button("Stop", "_stop"))
+    return alert(explained(tasks.error)) if tasks.error and tasks.did in names else None
 
 
 def _sources(suffix: str) -> str:
@@ -109,7 +140,7 @@ class View(Pictured, anywidget.AnyWidget):
 
     @property
     def _working(self) -> bool:
-        """Whether a job runs in the background, which `_schedule` fits other work into."""
+        """Whether a task runs in the background, which `_schedule` fits other work into."""
         return False
 
     def _redraw(self) -> None:
@@ -139,7 +170,7 @@ class View(Pictured, anywidget.AnyWidget):
         def perform() -> None:
             try:
                 method = getattr(self, name)
-                reply = reply_for(method(*arguments, *buffers)) if hasattr(method, "is_action") else {}
+                reply = _reply_for(method(*arguments, *buffers)) if hasattr(method, "is_action") else {}
             except Exception as error:
                 self.error = explained(error)
                 reply = {"error": self.error}
@@ -156,13 +187,17 @@ class LinkedView(View):
     """A view of a selection: its own, or one that it shares with others."""
 
     def __init__(self, selection: Selection, title: str, *body: Markup) -> None:
-        self.selection = selection
-        super().__init__(selection.lock, title, *body)
-        selection.listen(self._redraw)
+        self.selection, self.data = selection, selection.data
+        super().__init__(self.data.lock, title, *body)
+        selection.listeners.add(self._redraw)
 
     @property
     def study(self) -> Study:
-        return self.selection.require_study()
+        return self.data.require_study()
+
+    @property
+    def _provenance(self) -> str:
+        return self.data.provenance(self.selection.number)
 
     @action
     def _select(self, solution: Any) -> None:
@@ -178,18 +213,18 @@ class LinkedView(View):
 
     @action
     def _stop(self) -> None:
-        self.selection.worker.stopping.set()
+        self.data.tasks.stopping.set()
 
     @property
     def _quiet(self) -> bool:
-        return self.selection.quiet
+        return self.data.quiet
 
     @property
     def _working(self) -> bool:
-        return bool(self.selection.worker.doing)
+        return bool(self.data.tasks.doing)
 
     def _schedule(self, perform: Callable[[], None]) -> None:
-        self.selection.worker.when_quiet(perform)
+        self.data.tasks.when_quiet(perform)
 
 
 class Frame(Pictured, ipywidgets.Box):
@@ -201,7 +236,3 @@ class Frame(Pictured, ipywidgets.Box):
 
     def _views(self) -> list[View]:
         return list(self.children)
-
-
-def selection_of(source: Any, *, vendor: Level = None, peak: Level = None) -> Selection:
-    return source if isinstance(source, Selection) else Selection(source, vendor=vendor, peak=peak)

@@ -11,7 +11,7 @@ import gemmlab as gl
 from gemmlab import analysis
 from gemmlab.formats import write_csv, write_override
 from gemmlab.gemm.table import IMPOSSIBLE, parameter_columns
-from gemmlab.inspection.sweep import Sweep
+from gemmlab.widgets.state.index import ResultIndex
 
 
 def with_layers(table):
@@ -64,7 +64,7 @@ def answers(table):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         front = gl.pareto(table)
-    replay, sweep = gl.ReplayTarget(table), Sweep(table)
+    replay, sweep = gl.ReplayTarget(table), ResultIndex(table)
     return {
         "parameters": parameter_columns(table),
         "front": (front.attrs["cost"], front["solution"].tolist()),

@@ -6,7 +6,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.course.excerpts import changes
 from gemmlab.course.ladder import MAIN_LOOP, Ladder, Rung, check_pack, compile_c, innermost_loop
-from gemmlab.inspection.reading import Reading
+from gemmlab.inspection.listing import ListingIndex
 
 NAIVE = """
 void gemm(const float *a, const float *b, float *d) {
@@ -65,17 +65,17 @@ def test_a_rung_changes_the_one_below_even_when_it_is_climbed_again():
 def test_the_loops_are_found_in_every_instruction_set(name):
     target = gl.target(name, threads=1)
     scalar = innermost_loop(compile_c(NAIVE, PROBLEM, target.isa))
-    assert Reading(scalar).mix()["multiply"] == 1 and len(scalar.items) < 10
+    assert ListingIndex(scalar).mix()["multiply"] == 1 and len(scalar.items) < 10
     listing = target.kernel(gl.Problem(96, 12, 64), {"ThreadTile1": 6, "Unroll": 2}).listing
     loop = Rung(None, listing, {}).part(MAIN_LOOP)
-    assert Reading(loop).mix()["multiply"] == 2 * 6 * 2 and "MainLoop" in loop.items[-1].operands[-1]
+    assert ListingIndex(loop).mix()["multiply"] == 2 * 6 * 2 and "MainLoop" in loop.items[-1].operands[-1]
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_without_ziglang_the_systems_compiler_serves_for_this_machine_alone(monkeypatch):
     monkeypatch.setattr("gemmlab.course.ladder.find_zig", lambda: None)
     own = gl.target("cpu").isa
-    assert Reading(innermost_loop(compile_c(NAIVE, PROBLEM, own))).mix()["multiply"] == 1
+    assert ListingIndex(innermost_loop(compile_c(NAIVE, PROBLEM, own))).mix()["multiply"] == 1
     with pytest.raises(gl.GemmlabError, match="No C compiler for"):
         compile_c(NAIVE, PROBLEM, gl.target("avx2" if own.name == "neon" else "neon").isa)
 

@@ -6,8 +6,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.inspection.diff import diff
+from gemmlab.inspection.listing import ListingIndex
 from gemmlab.inspection.opcodes import explain
-from gemmlab.inspection.reading import Reading
 from gemmlab.kernels.cpu.plan import NEON
 from gemmlab.kernels.cpu.runtime import ASLEEP, BUSY, FINISHED, JOB, UNCLAIMED, write_runtime
 from gemmlab.kernels.schedule import FLAG_BYTES
@@ -47,7 +47,7 @@ def test_a_kernel_reads_flags_by_acquire_and_writes_them_by_release(mode, opcode
     listing = TARGET.kernel(gl.Problem(96, 40, 512), candidate).listing
     assert [op for op, _ in flag_accesses(listing)] == opcodes
     # The slot is written before the release that publishes it, and read after the acquire that sees that.
-    reading = Reading(listing)
+    reading = ListingIndex(listing)
     (fix_up,) = reading.sections("Fix-up")
     assert max(reading.sections("Epilogue")) < fix_up
     acquires = [row for row in range(fix_up, reading.ends[fix_up]) if reading.rows[row].op in ("ldar", "ldaxr")]
@@ -81,7 +81,7 @@ def test_the_pool_orders_every_access_to_its_flags():
 def test_the_main_loop_has_no_address_arithmetic(dtype, trans, candidate, multiplies, loads):
     """The leading dimensions are odd, and too large for any immediate offset. docs/targets.md quotes these counts."""
     problem = gl.Problem(960, 960, 1024, dtype=dtype, trans=trans, lda=20011, ldb=30011)
-    assert Reading(TARGET.kernel(problem, candidate).listing).mix() == {"multiply": multiplies, "move data": loads}
+    assert ListingIndex(TARGET.kernel(problem, candidate).listing).mix() == {"multiply": multiplies, "move data": loads}
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
@@ -89,7 +89,7 @@ def test_nor_has_that_of_a_start_with_all_its_prefetches(any_host, dtype):
     """But for PrefetchNextA's pointer: no load goes through it, and a prefetch cannot move its own."""
     problem = gl.Problem(1920, 1920, 1536, dtype=dtype)
     for start in gl.target("neon", threads=1).starts(problem)[:5]:
-        loop = Reading(TARGET.kernel(problem, start).listing).main_loop()
+        loop = ListingIndex(TARGET.kernel(problem, start).listing).main_loop()
         changed = [row.operands.split(",")[0] for row in loop if explain(row.op).kind == "integer"]
         assert changed == (["ahead_k"] if start["PrefetchNextA"] else [])
 
@@ -105,7 +105,7 @@ def test_the_inspector_knows_every_opcode_and_x18_is_never_named():
 
 def test_the_inspector_sees_through_the_widths_of_a_register():
     lines = "ldr q3, [x5]", "ldr s3, [x15]", "fmla v30.4s, v0.4s, v3.s[1]", "cbz w5, Done", "ldr d30, [x0]"
-    reading = Reading.of_text("\n".join(lines))
+    reading = ListingIndex.of_text("\n".join(lines))
     assert [reading.uses(name) for name in ("v3", "d30", "x5")] == [[1, 2, 3], [3, 5], [1, 4]]
-    before, after = (Reading.of_text(text) for text in ("ldr d1, [a, x5]", "ldr d2, [a, x6]"))
+    before, after = (ListingIndex.of_text(text) for text in ("ldr d1, [a, x5]", "ldr d2, [a, x6]"))
     assert {sign for sign, _ in diff(before, after)} == {" "}

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gemmlab as gl
-from gemmlab.inspection import editing
-from gemmlab.inspection.filters import filtered
-from gemmlab.inspection.genealogy import diversity, random_search
 from gemmlab.inspection.resource_use import gauges
 from gemmlab.inspection.timeline import planned
 from gemmlab.kernels.schedule import Schedule
+from gemmlab.widgets.state import editing
+from gemmlab.widgets.state.benchmarks import filtered
+from gemmlab.widgets.state.lineage import diversity, random_search
 
 
 @given(st.integers(1, 20), st.integers(1, 9), st.integers(0, 5), st.integers(1, 7), st.integers(1, 3))

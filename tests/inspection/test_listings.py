@@ -6,13 +6,15 @@ from hypothesis import strategies as st
 
 import gemmlab as gl
 from gemmlab.inspection.diff import diff
+from gemmlab.inspection.listing import ListingIndex
 from gemmlab.inspection.opcodes import explain
-from gemmlab.inspection.reading import Reading
 from gemmlab.kernels.cdna.registers import named_in
 
 
 def changed(before, after):
-    return [f"{sign}{row}" for sign, row in diff(Reading.of_text(before), Reading.of_text(after)) if sign != " "]
+    return [
+        f"{sign}{row}" for sign, row in diff(ListingIndex.of_text(before), ListingIndex.of_text(after)) if sign != " "
+    ]
 
 
 @pytest.mark.parametrize("name", ["avx2", "avx512", "sm_80", "sm_90a", "gfx90a", "gfx942", "gfx950"])
@@ -45,7 +47,7 @@ def test_diff_sees_other_operands(after):
 )
 def test_a_diff_holds_both_listings(before, after, repeats):
     old, new = (
-        Reading.of_text("\n".join(line for line in lines for _ in range(1 if "/" in line else repeats)))
+        ListingIndex.of_text("\n".join(line for line in lines for _ in range(1 if "/" in line else repeats)))
         for lines in (before, after)
     )
     changes = diff(old, new)
@@ -54,14 +56,16 @@ def test_a_diff_holds_both_listings(before, after, repeats):
 
 
 def test_uses_see_through_widths_and_ranges():
-    reading = Reading.of_text("mov zmm1, a\nmov xmm1, a\nmov zmm10, a\nmov v[2:5], a\nmov v5, a\nmov v6, a\n@!%p bra X")
+    reading = ListingIndex.of_text(
+        "mov zmm1, a\nmov xmm1, a\nmov zmm10, a\nmov v[2:5], a\nmov v5, a\nmov v6, a\n@!%p bra X"
+    )
     assert [reading.uses(name) for name in ("zmm1", "v5", "v[4:6]", "%p")] == [[1, 2], [4, 5], [4, 5, 6], [7]]
 
 
 def test_the_mix_counts_one_trip_of_the_main_loop():
     candidate = {"ThreadTile0": 2, "ThreadTile1": 5, "Unroll": 4}
     kernel = gl.target("avx2").kernel(gl.Problem(100, 52, 64), candidate)
-    assert Reading(kernel.listing).mix()["multiply"] == 2 * 5 * 4
+    assert ListingIndex(kernel.listing).mix()["multiply"] == 2 * 5 * 4
 
 
 @pytest.mark.parametrize(
@@ -96,13 +100,13 @@ def test_the_mix_counts_one_trip_of_the_main_loop():
     ids=["x86 widths", "x86 symbols", "AVX-512", "AMD ranges", "AMD symbols", "Arm", "PTX"],
 )
 def test_uses_in_each_instruction_set(text, uses):
-    reading = Reading.of_text(text)
+    reading = ListingIndex.of_text(text)
     assert {name: reading.uses(name) for name in uses} == uses
 
 
 def test_an_amd_registers_uses_are_those_that_the_writer_itself_tracks():
     listing = gl.target("gfx942").kernel(gl.Problem(301, 203, 517, dtype="f16"), {"StreamK": 3}).listing
-    reading = Reading(listing)
+    reading = ListingIndex(listing)
     symbols = {name: int(number) for name, number in re.findall(r"\.set ([vs]gpr\w+), (\d+)", listing.text())}
     named = [
         {cell for operand in row.operands.split(", ") for cell in named_in(operand, symbols)} for row in reading.rows

@@ -5,8 +5,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.inspection import resource_use, timeline
-from gemmlab.inspection.specimens import Specimen
 from gemmlab.kernels.schedule import Schedule
+from gemmlab.widgets.state.kernels import InspectedKernel
 
 
 @pytest.mark.parametrize("name", ["avx2", "neon", "gfx942", "sm_90a"])
@@ -33,22 +33,22 @@ def test_a_trace_that_goes_to_plan_has_the_plans_lanes_and_busy_share(tiles, bus
 
 def test_an_emulated_trace_is_busy_on_no_more_compute_units_than_its_plan():
     kernel = gl.target("gfx942").kernel(gl.Problem(128, 128, 256, dtype="f16"), {})
-    specimen = Specimen(kernel, edited=False)
-    specimen.run_traced()
-    assert specimen.planned.busy == 4 / 304 and 2 / 304 < specimen.trace.busy < 4 / 304
-    assert specimen.planned.workers == specimen.trace.workers == 304
+    inspected = InspectedKernel(kernel, edited=False)
+    inspected.run_traced()
+    assert inspected.planned.busy == 4 / 304 and 2 / 304 < inspected.trace.busy < 4 / 304
+    assert inspected.planned.workers == inspected.trace.workers == 304
 
 
 @pytest.mark.parametrize("name", ["gfx90a", "cpu"])
 def test_a_trace_tells_its_progress_and_ends_when_it_is_told_to(name):
-    specimen, shares = Specimen(gl.target(name).kernel(gl.Problem(64, 64, 256), {}), edited=False), []
+    inspected, shares = InspectedKernel(gl.target(name).kernel(gl.Problem(64, 64, 256), {}), edited=False), []
 
     def go_on():
-        shares.append(specimen.progress)
-        return specimen.progress < 0.4
+        shares.append(inspected.progress)
+        return inspected.progress < 0.4
 
-    specimen.run_traced(go_on)
-    assert specimen.trace is None and specimen.progress is None
+    inspected.run_traced(go_on)
+    assert inspected.trace is None and inspected.progress is None
     assert 0.4 <= shares[-1] < 0.6 and all(a <= b for a, b in pairwise(shares))
-    specimen.run_traced()
-    assert specimen.trace.spans
+    inspected.run_traced()
+    assert inspected.trace.spans

@@ -129,7 +129,7 @@ def test_the_recorded_h100_sweep_and_its_traces(shown):
 def amd_lab():
     lab = Lab(gl.Study([gl.Problem(128, 128, 256, dtype="f16")], target="gfx942"))
     lab.study.measure({"StreamK": 0})
-    lab.selection.refresh()
+    lab.selection.data.refresh()
     lab.selection.select(lab.study.results["solution"].item())
     return lab
 
@@ -198,7 +198,7 @@ def test_everything_on_show_can_be_downloaded(amd_lab, click, shown):
 
 
 def test_a_trace_shows_its_progress_lets_clicks_through_and_can_be_stopped(amd_lab, click, shown, monkeypatch):
-    inspector, worker = amd_lab.assembly, amd_lab.selection.worker
+    inspector, worker = amd_lab.assembly, amd_lab.selection.data.tasks
     under_way, clicked = threading.Event(), threading.Event()
 
     def pause(timing):

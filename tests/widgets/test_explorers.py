@@ -43,7 +43,7 @@ def words(markup):
 def places(view):
     """Where each solution's point is."""
     found = re.findall(
-        r'<circle cx="([^"]*)" cy="([^"]*)"[^>]*&quot;_select&quot;, &quot;(.*?)&quot;', pane(view, "detail")
+        r'<circle cx="([^"]*)" cy="([^"]*)"[^>]*&#34;_select&#34;, &#34;(.*?)&#34;', pane(view, "detail")
     )
     return {name: (float(x), float(y)) for x, y, name in found}
 
@@ -57,7 +57,7 @@ def draws_every_cost(path, shown):
     assert ALERT not in shown(explorer), path
     pareto = explorer.pareto
     width, height = pareto._size
-    for cost in pareto.selection.sweep.costs:
+    for cost in pareto.selection.data.index.costs:
         pareto.set_cost(cost)
         for scale in ("linear", "log"):
             pareto.set_scale(scale)
@@ -113,7 +113,7 @@ def test_disturbed_points_are_marked_and_an_impossible_rate_is_left_out():
     explorer = ParetoExplorer(table)
     assert set(places(explorer)) == {"a", "b"} and explorer.selection.solution == "a"
     assert places(explorer)["b"][1] - places(explorer)["a"][1] > 50
-    assert re.findall(r'disturbed" data-do="\[&quot;_select&quot;, &quot;(\w)', pane(explorer, "detail")) == ["b"]
+    assert re.findall(r'disturbed" data-do="\[&#34;_select&#34;, &#34;(\w)', pane(explorer, "detail")) == ["b"]
     assert "disturbed" in explorer._figure().axes[0].get_legend_handles_labels()[1]
     assert "1 disturbed" in words(pane(explorer, "key")) and "peak: 1 stored rate" in words(pane(explorer, "key"))
 
@@ -189,7 +189,7 @@ def test_real_sizes_keep_their_speedups_under_a_filter(corpus):
 def test_a_facet_may_have_commas_in_it(click):
     explorer = BenchExplorer(pd.concat([sweep(device="card, avx2, 1 thread"), sweep(device="card, avx2, 2 threads")]))
     click(explorer._files, "_narrow", "device", "card, avx2, 2 threads")
-    explorer._files.worker.wait()
+    explorer._files.tasks.wait()
     assert set(explorer.table["device"]) == {"card, avx2, 2 threads"}
 
 
@@ -232,7 +232,7 @@ def test_reading_shows_progress_and_stop_keeps_what_was_open(click, shown, monke
     assert endless.began.wait(30)
     assert "<progress" in shown(explorer) and "busy reading" in click(explorer._files, "filter", "m = 64")["error"]
     click(explorer._files, "_stop")
-    explorer._files.worker.wait()
+    explorer._files.tasks.wait()
     assert len(explorer.table) == 9 and "<progress" not in shown(explorer) and ALERT not in shown(explorer)
 
 
@@ -251,7 +251,7 @@ def test_a_refused_file_or_filter_changes_nothing(tmp_path):
     for refused in (lambda: explorer.load(tmp_path / "absent"), lambda: explorer.filter("m > 999")):
         with pytest.raises(gl.GemmlabError):
             refused()
-    assert len(explorer.table) == len(explorer.pareto.selection.sweep.table) == 6
+    assert len(explorer.table) == len(explorer.pareto.selection.data.index.table) == 6
 
 
 def test_the_picture_is_of_the_page_in_sight(click):

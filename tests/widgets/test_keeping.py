@@ -96,7 +96,7 @@ def test_no_sequence_of_actions_loses_a_measurement(seed, study, tmp_path, click
         study, now = user.lab.study, rows(user.lab.study)
         assert now >= kept, done
         assert study.path == path or name == "save", done
-        assert set(user.lab.selection.sweep.problems) == set(study.problems), done
+        assert set(user.lab.selection.data.index.problems) == set(study.problems), done
         assert 'class="error"' not in "".join(value for view in user.lab.children for value in panes(view)), done
         if study.path:
             assert rows(gl.Study.open(study.path)) == now, done
@@ -117,7 +117,7 @@ def test_a_removed_size_returns_with_its_measurements(study, click):
     front, revision = lab.pareto.front(), study.revision
     assert "already" in click(lab.forks, "_add_sizes", "96x32x32")["text"] and study.revision == revision
     click(lab.forks, "_remove_size", repr(first))
-    assert lab.selection.sweep.problems == [second] and lab.selection.problem == second
+    assert lab.selection.data.index.problems == [second] and lab.selection.problem == second
     click(lab.forks, "_add_sizes", "32x32x32")
     assert lab.selection.problem == first and len(lab.pareto.front()) > 0
     lab.selection.select(problem=second)
@@ -131,6 +131,16 @@ def test_reset_asks_first(study, click, shown):
     assert study.first_generation == 0
     click(lab.stepper, *question["do"])
     assert study.first_generation == 1 and study.measured > 0 and "earlier search" in shown(lab.stepper)
+
+
+def test_reset_gives_a_second_handle_on_the_same_study(study):
+    lab = Lab(study)
+    lab.stepper.step()
+    lab.stepper.reset()
+    assert lab.study is not study and lab.selection.earlier == [study]
+    lab.stepper.step()
+    assert study.generations == 2 and study.results.equals(lab.study.results)
+    assert Lab(study).stepper.data.tasks is lab.stepper.data.tasks
 
 
 def test_saving_asks_before_it_overwrites(study, tmp_path, click, shown):
@@ -163,7 +173,7 @@ def test_a_deleted_file_is_noticed_and_written_again(study, tmp_path, click, sho
     study.run(5).save(path := tmp_path / "run.gemmlab")
     lab = Lab(study)
     path.unlink()
-    lab.selection.refresh()
+    lab.selection.data.refresh()
     assert "Not saved in" in shown(lab.stepper)
     click(lab.stepper, "_save", str(path))
     assert rows(gl.Study.open(path)) == rows(study)

@@ -8,8 +8,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.formats.safe_yaml import load_yaml
-from gemmlab.inspection.genealogy import Birth
 from gemmlab.widgets import AssemblyInspector, ForkEditor, GenerationStepper, Lab, ParetoExplorer
+from gemmlab.widgets.state.lineage import Birth
 
 SIZE = gl.Problem(1024, 1024, 1024, dtype="f16")
 
@@ -182,15 +182,6 @@ def test_a_tables_kernel_is_written_for_the_part_that_it_names():
     for inspector in own, from_table:
         inspector.set_mode(3)
     assert from_table.kernel.source == own.kernel.source and from_table.kernel.plan.units == 228
-
-
-def test_a_baseline_ends_with_its_table(study):
-    selection = ParetoExplorer(study.run(8).results).selection
-    selection.pin()
-    selection.load(study.results.head(4), keep_baseline=True)
-    assert selection.baseline
-    selection.load(study.results.assign(solution="another"))
-    assert selection.baseline is None
 
 
 def test_a_file_of_results_opens_or_names_the_view_for_it(study, tmp_path):

@@ -147,10 +147,10 @@ def test_a_problem_without_arithmetic(shown):
 def test_it_follows_runs_here_and_in_a_file(study, tmp_path):
     writer = gl.Study(study.problems, target=study.target, space=study.space, path=tmp_path / "saved")
     here, there, seen = ParetoExplorer(writer), ParetoExplorer(tmp_path / "saved"), []
-    writer.run(12, watch=lambda: seen.append(len(here.selection.sweep.table)))
+    writer.run(12, watch=lambda: seen.append(len(here.selection.data.index.table)))
     assert 0 < seen[1] < 24
     deadline = time.monotonic() + 30
-    while {len(view.selection.sweep.table) for view in (here, there)} != {24} and time.monotonic() < deadline:
+    while {len(view.selection.data.index.table) for view in (here, there)} != {24} and time.monotonic() < deadline:
         time.sleep(0.05)
     assert len(here.front()) == len(there.front()) > 0
 
@@ -166,8 +166,8 @@ def test_fronts_and_regrets_agree_with_the_analyses(study):
     explorer = ParetoExplorer(study.run(40), vendor={"32x32x32": 90}, peak=150)
     front, expected = explorer.front(), study.pareto("registers").query("m == 32")
     assert list(front[front["on_front"]]["solution"]) == list(expected["solution"])
-    assert explorer.selection.levels(0) == {"vendor": ("vendor library", 90), "peak": ("peak", 150)}
-    assert list(explorer.selection.levels(1)) == ["peak"]
+    assert explorer.selection.data.levels(0) == {"vendor": ("vendor library", 90), "peak": ("peak", 150)}
+    assert list(explorer.selection.data.levels(1)) == ["peak"]
     explorer.set_other("96x32x32")
     front, expected = explorer.front(), study.pareto("96x32x32").query("m == 32")
     assert set(front[front["on_front"]]["solution"]) == set(expected["solution"])

@@ -1,4 +1,4 @@
-"""A results table, indexed for looking things up between two clicks."""
+"""An index of a results table, for looking things up between two clicks, and its costs as text."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.cover import cover_of
+from gemmlab.analysis.figures.canvas import short_number
 from gemmlab.analysis.pareto import default_cost, undominated
 from gemmlab.analysis.problems import labels, select
 from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
@@ -16,9 +17,16 @@ from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import (
     COST_COLUMNS,
+    DEPTH_U,
     DERIVED_COLUMNS,
+    EDGE_WASTE,
     FIRST_CHOICE,
+    LDS_BYTES,
     SOLUTION_INDEX,
+    SPLIT_K_BYTES,
+    TILE_AREA,
+    TILES,
+    WORKGROUPS,
     disturbed_rows,
     impossible_rows,
     parameter_columns,
@@ -26,6 +34,7 @@ from gemmlab.gemm.table import (
     reading_columns,
     records_of,
 )
+from gemmlab.inspection.resource_use import size
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
 from gemmlab.targets.external.replay import cell_value
@@ -59,7 +68,7 @@ def _values(column: pd.Series) -> list[Any]:
     return column.tolist() if column.dtype in (np.int32, np.int64) else list(map(cell_value, column.tolist()))
 
 
-class Sweep:
+class ResultIndex:
     """Problems are numbered in order of appearance. An entry is one solution that solved one problem."""
 
     def __init__(self, table: pd.DataFrame, expected: Sequence[Problem] = ()) -> None:
@@ -160,6 +169,14 @@ class Sweep:
         """A problem's rows, failures included."""
         return self.table[self.scores.row_problem == number]
 
+    def outcome(self, number: int, solution: str | None) -> dict[str, Any]:
+        """A solution's row on a problem: its failure if it had one. Empty if it has no row."""
+        if not solution or "solution" not in self.table:
+            return {}
+        own = np.flatnonzero(self.scores.row_problem == number)
+        records = records_of(self.table.iloc[own[(self.table["solution"].iloc[own] == solution).to_numpy(bool)]])
+        return next((row for row in records if row.get("status", "ok") != "ok"), records[-1] if records else {})
+
     def record(self, entry: int) -> dict[str, Any]:
         return {
             name: cell for name, cell in self.table.iloc[self.scores.row[entry]].items() if pd.isna(cell) is not True
@@ -237,3 +254,31 @@ class Sweep:
         serving = np.full(len(self.problems), -1)
         serving[: len(served)] = np.append(column, -1)[served]
         return Regrets(names.tolist(), len(chosen), regret, serving, cover)
+
+
+_CAPTIONS = {
+    RANK: "rank by speed",
+    LDS_BYTES: "LDS for one tile each of A and B (derived; less is better)",
+    TILE_AREA: "elements in the macro tile (derived; less is better)",
+    DEPTH_U: "DepthU (derived; less is better)",
+    EDGE_WASTE: "share of the tiles outside the result (derived; less is better)",
+    TILES: "tiles (derived; less is better)",
+    WORKGROUPS: "workgroups (derived; less is better)",
+    SPLIT_K_BYTES: "split-K workspace (derived; less is better)",
+}
+
+
+def cost_caption(name: str) -> str:
+    return _CAPTIONS.get(name, f"{name} (less is better)")
+
+
+def is_bytes(name: str) -> bool:
+    return name.endswith("bytes")
+
+
+def cost_text(name: str, value: float) -> str:
+    if name == EDGE_WASTE:
+        return f"{100 * value:.3g}%"
+    if is_bytes(name) and value >= 0:
+        return size(value)
+    return f"{value:,.0f}" if value % 1 == 0 and abs(value) < 1e5 else short_number(value)

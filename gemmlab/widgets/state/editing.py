@@ -14,7 +14,6 @@ from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, Census, SearchSpace, genes
 from gemmlab.study.backend import on_target
 from gemmlab.targets.base import Target
-from gemmlab.targets.codegen import CodegenTarget
 
 EXACT_UP_TO = 10_000  # combinations
 SAMPLE = 1500
@@ -64,7 +63,7 @@ def from_yaml(text: str, space: SearchSpace, target: Target | None) -> SearchSpa
 def _check(target: Target | None, name: str, value: Any) -> None:
     if target and (known := target.parameters()) is not None and name not in known:
         raise InputError(unknown("fork parameter", name, known))
-    if isinstance(target, CodegenTarget) and (objection := target.forks[name].objection(value)):
+    if target and target.writes_kernels and (objection := target.forks[name].objection(value)):
         raise InputError(f"{objection}.")
 
 

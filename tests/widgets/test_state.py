@@ -1,6 +1,6 @@
 import gemmlab as gl
-from gemmlab.inspection.selection import Selection
 from gemmlab.targets.base import Measurement
+from gemmlab.widgets.state.selection import Selection
 
 
 def test_the_fastest_vendor_is_timed_once_on_each_problem(monkeypatch):
@@ -15,8 +15,8 @@ def test_the_fastest_vendor_is_timed_once_on_each_problem(monkeypatch):
 
     target = gl.CustomTarget(lambda problem, candidate: 1.0)
     monkeypatch.setattr(target, "versus_vendor", versus_vendor)
-    selection = Selection(gl.tune(problems, target=target, space=gl.SearchSpace({"Tile": [1]}), backend="random"))
-    selection.time_vendor()
-    selection.time_vendor()
+    selection = Selection.of(gl.tune(problems, target=target, space=gl.SearchSpace({"Tile": [1]}), backend="random"))
+    selection.data.lines.time_vendor(selection.data.study, selection.data.tasks)
+    selection.data.lines.time_vendor(selection.data.study, selection.data.tasks)
     assert asked == problems
-    assert [selection.levels(number).get("vendor") for number in (0, 1)] == [None, ("quick", 3.0)]
+    assert [selection.data.levels(number).get("vendor") for number in (0, 1)] == [None, ("quick", 3.0)]

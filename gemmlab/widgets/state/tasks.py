@@ -1,4 +1,4 @@
-"""Work in the background, with everything else fitted in between its measurements."""
+"""Background tasks, with redraws and clicks fitted in between their measurements."""
 
 import threading
 import time
@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
+from gemmlab.caching import no_collection
 from gemmlab.errors import StudyError
 
 REDRAW_SECONDS = 0.5  # at least, between two redraws of a running study
@@ -14,23 +15,39 @@ SETTLE_SECONDS = 0.1  # for the browser to paint before the next timing begins
 Progress = Callable[[], float | None]
 
 
-class Worker:
-    """Runs one job at a time on a thread. `changed` and the listeners are called when there is news to show."""
+class Listeners:
+    """Methods to call when something changes, each for as long as its object lives."""
 
-    def __init__(self, changed: Callable[[], None] | None = None) -> None:
-        self.doing = self.did = ""  # the job now, and the latest
+    def __init__(self) -> None:
+        self._methods: list[weakref.WeakMethod[Callable[[], None]]] = []
+
+    def add(self, method: Callable[[], None]) -> None:
+        self._methods.append(weakref.WeakMethod(method))
+
+    @no_collection()
+    def call(self) -> None:
+        for reference in self._methods:
+            if method := reference():
+                method()
+
+
+class TaskStopped(Exception):
+    """Ends a task at the user's wish."""
+
+
+class TaskRunner:
+    """Runs one task at a time on a thread. The listeners are called when there is news to show."""
+
+    def __init__(self) -> None:
+        self.doing = self.did = ""  # the task now, and the latest
         self.error: Exception | None = None
         self.stopping = threading.Event()
-        self._changed, self._thread, self._timing = changed, threading.Thread(), False
+        self.listeners = Listeners()
+        self._thread, self._timing = threading.Thread(), False
         self._waiting: deque[Callable[[], None]] = deque()
         self._turn = threading.Lock()
         self._next_redraw = 0.0
         self._progress: Progress | None = None
-        self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
-
-    def listen(self, method: Callable[[], None]) -> None:
-        """Call a method too, for as long as its object lives."""
-        self._listeners.append(weakref.WeakMethod(method))
 
     @property
     def timing(self) -> bool:
@@ -38,27 +55,27 @@ class Worker:
 
     @property
     def share(self) -> float | None:
-        """How much of the job is done, from 0 to 1, if it can tell."""
+        """How much of the task is done, from 0 to 1, if it can tell."""
         return self._progress() if self.doing and self._progress else None
 
-    def start(self, doing: str, job: Callable[[], object], *, timing: bool, progress: Progress | None = None) -> None:
-        """With `timing`, the job times something on this machine, which nothing else may disturb."""
+    def start(self, doing: str, task: Callable[[], object], *, timing: bool, progress: Progress | None = None) -> None:
+        """With `timing`, the task times something on this machine, which nothing else may disturb."""
         with self._turn:
             if self.doing:
                 raise StudyError(f"The study is busy {self.doing}. Stop it, or wait for it to end.")
             self.doing, self.did, self.error, self._timing = doing, doing, None, timing
             self._progress = progress
             self.stopping.clear()
-        self._thread = threading.Thread(target=self._run, args=(job,), name="gemmlab worker", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(task,), name="gemmlab worker", daemon=True)
         self._thread.start()
 
     def turn_to(self, doing: str) -> None:
-        """Called by a job as it begins a part whose progress it cannot tell."""
+        """Called by a task as it begins a part whose progress it cannot tell."""
         self.doing, self._progress, self._next_redraw = doing, None, 0.0
         self.pause(timing=self._timing)
 
     def wait(self) -> None:
-        """Wait for the job, and raise what it raised. Ctrl-C stops it."""
+        """Wait for the task, and raise what it raised. Ctrl-C stops it."""
         try:
             if self._thread.is_alive():
                 self._thread.join()
@@ -68,13 +85,13 @@ class Worker:
         if self.error:
             raise self.error
 
-    def when_quiet(self, task: Callable[[], None]) -> None:
-        """Do a task now, or between two candidates if they are being timed."""
+    def when_quiet(self, call: Callable[[], None]) -> None:
+        """Make a call now, or between two candidates if they are being timed."""
         with self._turn:
             if self.doing and self._timing:
-                self._waiting.append(task)
+                self._waiting.append(call)
                 return
-        task()
+        call()
 
     def pause(self, *, timing: bool) -> None:
         """Called between two candidates: the only moment at which a running study is redrawn."""
@@ -89,15 +106,15 @@ class Worker:
     def _catch_up(self) -> None:
         while self._waiting:
             self._waiting.popleft()()
-        for method in (self._changed, *(listener() for listener in self._listeners)):
-            if method:
-                method()
+        self.listeners.call()
 
-    def _run(self, job: Callable[[], object]) -> None:
+    def _run(self, task: Callable[[], object]) -> None:
         try:
             self._next_redraw = 0.0
             self.pause(timing=self._timing)
-            job()
+            task()
+        except TaskStopped:
+            pass
         except Exception as error:  # shown by the views, and raised by `wait`
             self.error = error
         with self._turn:

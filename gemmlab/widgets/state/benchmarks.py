@@ -1,8 +1,9 @@
-"""Narrowing a results table by text that people type."""
+"""The benchmark tables that a BenchExplorer has open, and the filter on them."""
 
 import operator
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,36 @@ import pandas as pd
 from gemmlab.analysis.compare import compare
 from gemmlab.analysis.problems import match
 from gemmlab.analysis.scores import IDENTITY, Flags, any_in, floats, score
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
-from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE, parameter_columns
+from gemmlab.gemm.table import COMPUTE_UNITS, COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE, parameter_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmarks:
+    table: pd.DataFrame | None = None
+    before: pd.DataFrame | None = None
+    conditions: str = ""
+    across_devices: bool = False
+
+    @cached_property
+    def rows(self) -> pd.DataFrame | None:
+        """The rows that pass the filter."""
+        if self.table is None or not self.conditions.strip():
+            return self.table
+        return filtered(self.table, self.conditions)
+
+    @cached_property
+    def outcome(self) -> pd.DataFrame | InputError | None:
+        """The comparison, or why the two tables have none. None without two tables."""
+        if self.before is None or self.table is None:
+            return None
+        ignored = ("device", COMPUTE_UNITS) if self.across_devices else ()
+        try:
+            return filtered_comparison(self.before, self.table, self.conditions, ignored)
+        except InputError as refusal:
+            return refusal
+
 
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "==": operator.eq,

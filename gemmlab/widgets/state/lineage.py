@@ -1,4 +1,4 @@
-"""A search as a family history: who came from whom, how varied each generation is, and how the best has grown."""
+"""The lineage of a search's candidates, the diversity of each generation, and the progress curves."""
 
 import math
 from collections import Counter
@@ -36,7 +36,7 @@ class Birth(NamedTuple):
         return [value for value in values.values() if value != proposal.candidate[gene]]
 
 
-class Member(NamedTuple):
+class RankedCandidate(NamedTuple):
     """A candidate of a generation, with its result on one problem."""
 
     birth: Birth
@@ -46,7 +46,7 @@ class Member(NamedTuple):
     disturbed: bool = False
 
 
-class Genealogy:
+class Lineage:
     """Finished generations are read only once."""
 
     def __init__(self, study: Study) -> None:
@@ -83,7 +83,7 @@ class Genealogy:
         birth = self.birth(candidate)
         if birth and birth.proposal.origin == "injected":
             return birth.solution is None
-        return candidate in self.study._record.state.injected and not self.study.solution(candidate)
+        return candidate in self.study.injected and not self.study.solution(candidate)
 
     def birth(self, candidate: Candidate) -> Birth | None:
         return self._births.get(key(candidate))
@@ -98,12 +98,12 @@ class Genealogy:
         return births
 
 
-def ranked(births: Sequence[Birth], rows: pd.DataFrame) -> list[Member]:
+def ranked(births: Sequence[Birth], rows: pd.DataFrame) -> list[RankedCandidate]:
     """Fittest first, by the timings that the search saw among one problem's rows."""
     rows = rows[rows["solution"].isin([birth.solution for birth in births]) & ~rows["confirmation"]]
     rows = rows.assign(gflops=rows["gflops"].mask(impossible_rows(rows)), disturbed=disturbed_rows(rows))
     results = {name: rest for name, *rest in rows[["solution", "status", "gflops", "note", "disturbed"]].to_numpy()}
-    members = [Member(birth, *results.get(birth.solution, ())) for birth in births]
+    members = [RankedCandidate(birth, *results.get(birth.solution, ())) for birth in births]
     return sorted(members, key=lambda member: -member.gflops if member.gflops >= 0 else 1)
 
 
