@@ -1,17 +1,29 @@
-"""This machine, as Linux or macOS describes it: its CPU, caches, memory, and the cores that we may use.
+"""The operating system: what Linux or macOS says of this machine, and every call that differs between systems.
 
 All that gemmlab knows of the machine comes through `host()`, so a test that sets `_host` replaces it everywhere.
+Modules that only Unix has are imported where they are used, so that files can be read on any system.
 """
 
+import ctypes
 import math
+import mmap
 import os
 import platform
 import re
+import secrets
+import signal
+import struct
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from gemmlab.errors import UnsupportedError
 
 # The extensions that each instruction set's kernels need, the widest first.
 NEEDS = {
@@ -20,6 +32,8 @@ NEEDS = {
     "neon": frozenset({"neon"}),
 }
 
+# No fault in a program raises these. They come from a user, a batch system, or a limit on memory, time or files.
+_SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGXCPU", "SIGXFSZ")
 _ROOT = Path("/")
 _AARCH64 = ("aarch64", "arm64")
 _FALLBACK_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
@@ -180,3 +194,148 @@ def _sysctl() -> dict[str, str]:
 
 def _pairs(text: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
+
+
+# The user's session
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def has_display() -> bool:
+    """Without one, Python would open a text browser over whatever the terminal shows."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+
+
+# Threads and their clocks
+
+CAN_PIN = hasattr(os, "sched_setaffinity")
+
+
+def pin_thread(core: int) -> None:
+    """The calling thread, and those that it starts from now on."""
+    os.sched_setaffinity(0, {core})
+
+
+def cores_of(threads: Iterable[threading.Thread]) -> set[int]:
+    """The cores on which these threads may run. Empty on a system that cannot pin them."""
+    cores: set[int] = set()
+    for thread in threads if CAN_PIN else ():
+        with suppress(ProcessLookupError):
+            cores |= os.sched_getaffinity(thread.native_id or 0)
+    return cores
+
+
+def cpu_clocks(threads: Iterable[threading.Thread]) -> list[int]:
+    """Each running thread's CPU-time clock. macOS has no such clock for another thread."""
+    if not hasattr(time, "pthread_getcpuclockid"):
+        return []
+    return [time.pthread_getcpuclockid(thread.ident) for thread in threads if thread.ident]
+
+
+def cpu_seconds(clocks: Iterable[int]) -> list[float]:
+    """The calling thread's CPU time, and then that on each of these `cpu_clocks`."""
+    return list(map(time.clock_gettime, (time.CLOCK_THREAD_CPUTIME_ID, *clocks)))
+
+
+def sleeps() -> int:
+    """How often this process's threads have given up their cores of their own accord."""
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+
+
+def new_semaphore() -> int:
+    """The address of a POSIX semaphore at zero, which is never freed."""
+    if sys.platform == "darwin":
+        return _named_semaphore()
+    libc, memory = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+    address = ctypes.addressof(memory) + -ctypes.addressof(memory) % 64  # a cache line of its own
+    libc.sem_init(ctypes.c_void_p(address), 0, 0)
+    return address
+
+
+def _named_semaphore() -> int:
+    """macOS has no other kind. The name, of at most 31 letters there, is removed at once."""
+    libc, name = ctypes.CDLL(None, use_errno=True), f"/gemmlab-{secrets.token_hex(8)}".encode()
+    # Apple silicon passes variadic arguments on the stack, so ctypes must be told of the fixed ones alone.
+    libc.sem_open.argtypes, libc.sem_open.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_ssize_t
+    semaphore = libc.sem_open(name, os.O_CREAT | os.O_EXCL, ctypes.c_uint(0o600), ctypes.c_uint(0))
+    if semaphore in (0, -1):
+        raise UnsupportedError(f"No semaphore for the threads: {os.strerror(ctypes.get_errno())}. Use threads=1.")
+    libc.sem_unlink(name)
+    return semaphore
+
+
+def huge_pages(size: int) -> mmap.mmap:
+    """Private memory, in huge pages where the system grants them."""
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
+# Child processes
+
+
+def start_group(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a program in a process group of its own, so that Ctrl-C is for the caller to handle."""
+    return subprocess.Popen(command, start_new_session=True, **options)
+
+
+def kill_group(child: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+
+
+def killed_from_outside(status: int) -> str | None:
+    """The name of the signal behind a child's exit status, unless the program may have brought it on itself."""
+    return next((each.name for each in signal.Signals if each == -status and each.name in _SIGNALS_FROM_OUTSIDE), None)
+
+
+def signal_meaning(status: int) -> str | None:
+    """For the negative exit status of a child that a signal ended."""
+    return signal.strsignal(-status)
+
+
+def seconds_queued(pid: int) -> float:
+    """How long a process has waited for a core, in all. Only Linux says."""
+    fields = _read(f"proc/{pid}/schedstat").split()
+    return int(fields[1]) / 1e9 if len(fields) > 1 else 0.0
+
+
+def forbid_core_dumps() -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def raw_terminal() -> tuple[int, int]:
+    """The descriptors of a pseudo-terminal that changes no byte: the end to read, and the end for a child to write."""
+    import tty
+
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    return ours, theirs
+
+
+# File locks. Both kinds raise BlockingIOError or PermissionError if another process holds the lock.
+
+HAS_DESCRIPTOR_LOCKS = sys.platform == "linux"
+
+
+def lock_file(descriptor: int) -> None:
+    """Lock a whole file for this process, until it closes any descriptor of that file."""
+    import fcntl
+
+    fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def set_byte_lock(descriptor: int, offset: int, *, locked: bool) -> None:
+    """With HAS_DESCRIPTOR_LOCKS. The lock belongs to the descriptor, so the process's other locks leave it alone."""
+    import fcntl
+
+    kind = fcntl.F_WRLCK if locked else fcntl.F_UNLCK
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0))  # struct flock

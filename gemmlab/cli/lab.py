@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gemmlab import host
 from gemmlab.cli.common import note
 from gemmlab.errors import FormatError
 from gemmlab.files import replace_files
@@ -29,7 +30,7 @@ def lab(folder: Path, port: int, no_browser: bool) -> None:
     environment = dict(os.environ)
     # So that `!gemmlab` in a cell finds this installation, even if its environment was never activated.
     environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    os.execve(sys.executable, server_command(folder, port, browser=not no_browser and _has_screen()), environment)
+    os.execve(sys.executable, server_command(folder, port, browser=not no_browser and host.has_display()), environment)
 
 
 def shipped_notebooks() -> Path:
@@ -59,11 +60,6 @@ def server_command(folder: Path, port: int, *, browser: bool) -> list[str]:
         options.append(f"--LabApp.default_url=/lab/tree/{TOUR}")
     if not browser:
         options.append("--no-browser")
-    if os.geteuid() == 0:
+    if host.is_root():
         options.append("--allow-root")
     return [sys.executable, "-m", "jupyterlab", *options]
-
-
-def _has_screen() -> bool:
-    """Without one, Python would open a text browser over the server's log."""
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

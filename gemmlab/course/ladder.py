@@ -18,8 +18,7 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.inspection.listing import ListingIndex
 from gemmlab.kernels.cpu.plan import Isa
 from gemmlab.kernels.listing import Line, Section
-from gemmlab.targets.cpu import platform
-from gemmlab.targets.cpu.assemble import SharedObject, assemble
+from gemmlab.targets.cpu.assemble import SharedObject, assemble, baseline
 from gemmlab.targets.cpu.target import create
 from gemmlab.targets.toolchain import find_zig
 
@@ -34,7 +33,7 @@ MACHINE_FLAGS = {"x86_64": "-mfma -masm=intel"}
 def compile_c(source: str, problem: Problem, isa: Isa) -> str:
     """The assembly for some C, in which M, N and K are the problem's sizes."""
     machine, zig = isa.machine, find_zig()
-    if not zig and not (isa.triple == platform.baseline().triple and shutil.which("cc")):
+    if not zig and not (isa.triple == baseline().triple and shutil.which("cc")):
         raise UnsupportedError(f"No C compiler for {isa.triple} was found. Install one with `pip install ziglang`.")
     compiler = [zig, "clang", f"--target={isa.triple}"] if zig else ["cc", KEEP_FMA]
     flags = f"{C_FLAGS} {MACHINE_FLAGS.get(machine, '')} -DM={problem.m} -DN={problem.n} -DK={problem.k}".split()

@@ -1,19 +1,18 @@
-"""One writer for each study file. The system lifts the locks when a process dies, so they never go stale."""
+"""File locks that allow one writer for each study file.
 
-import fcntl
+The system lifts them when a process dies, so they never go stale.
+"""
+
 import os
-import struct
-import sys
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gemmlab import host
 from gemmlab.errors import StudyError
 
-# One byte that SQLite never locks: its own lie at 1 GiB. The fields are those of Linux's `struct flock`.
-_BYTE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 1 << 31, 1, 0)
-_UNLOCK = struct.pack("hhqqi4x", fcntl.F_UNLCK, os.SEEK_SET, 1 << 31, 1, 0)
+_BYTE = 1 << 31  # one that SQLite never locks: its own lie at 1 GiB
 
 _writers: dict[Hashable, int] = {}  # the thread of this process that writes each file, by path and by inode
 # Closing any descriptor of a file lifts all of SQLite's locks on it in this process, so reading holds this too.
@@ -45,13 +44,13 @@ def file_locked(path: Path) -> Iterator[None]:
     """Lock the study's file itself, under any of its names. Only Linux has a lock that can stand beside SQLite's."""
     found = path.stat()
     with _registered((found.st_dev, found.st_ino), path):
-        if sys.platform != "linux":
+        if not host.HAS_DESCRIPTOR_LOCKS:
             yield
             return
         descriptor = os.open(path, os.O_RDWR)
         try:
             try:
-                fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _BYTE)
+                host.set_byte_lock(descriptor, _BYTE, locked=True)
             except (BlockingIOError, PermissionError):
                 raise _in_use(path) from None
             except OSError:  # this disk has no such locks, and the lock on the name must do
@@ -60,7 +59,7 @@ def file_locked(path: Path) -> Iterator[None]:
         finally:
             with guard:
                 with suppress(OSError):  # a forked child shares the lock, and would keep it after the close
-                    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _UNLOCK)
+                    host.set_byte_lock(descriptor, _BYTE, locked=False)
                 os.close(descriptor)
 
 
@@ -84,7 +83,7 @@ def _acquire(lock: Path, path: Path) -> int:
         except OSError as error:
             raise StudyError(f"Cannot write {path}: {error.strerror}. Choose a folder that you can write.") from error
         try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            host.lock_file(descriptor)
         except OSError as error:
             os.close(descriptor)
             if isinstance(error, BlockingIOError | PermissionError):

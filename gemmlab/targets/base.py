@@ -1,4 +1,4 @@
-"""What a target is: the place where candidates get their scores."""
+"""The interface of a target, which scores candidates: a device, a model, a recorded table or a user's function."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -22,6 +22,7 @@ class Job:
     candidate: Candidate
     best_us: float | None = None  # the time to beat; a clearly slower candidate is cut short
     source: str | None = None  # a user's edit of this candidate's listing, run in its place
+    operands: Mapping[str, Any] | None = None  # a workload's `files`, `input_data` and `tolerance` for the problem
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Measurement:
     estimate_us: float | None = None  # `us`, corrected for interruptions and drift. It ranks, and is never shown.
     stalled: float | None = None  # the share of the timing for which other programs had the cores
     disturbed: bool = False  # whether the timing stayed interrupted or unsteady, though it was tried again
+    readings: Mapping[str, Any] = field(default_factory=dict)  # further columns, for a job with its own operands
 
 
 class Target(ABC):
@@ -71,6 +73,10 @@ class Target(ABC):
         """Time the finalists of one problem again, alternating between them where the target can."""
         return list(self.measure(jobs))
 
+    def measure_on_operands(self, job: Job) -> Measurement:
+        """Check a kernel as `measure` does, then check and time it on the job's own operands."""
+        raise UnsupportedError(f"Target {self.name!r} cannot run a kernel on a workload's data.")
+
     def build(self, jobs: Sequence[Job]) -> list[Measurement]:
         """Write and assemble without running: each result is untimed or failed."""
         raise UnsupportedError(f"Target {self.name!r} builds no kernels.")
@@ -80,7 +86,7 @@ class Target(ABC):
         return {}
 
     def recipe(self) -> dict[str, Any] | None:
-        """JSON arguments with which `gl.target` makes this target again, or None if it holds a user's objects."""
+        """The target spec: JSON arguments with which `gl.target` makes it again. None if it holds a user's objects."""
         return None
 
     def describe(self) -> dict[str, Any] | None:
@@ -130,7 +136,7 @@ class Target(ABC):
     def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
         """A rate that no honest timing can exceed, or None if none is known. It runs nothing.
 
-        It holds on any machine that this target's recipe suits. The timing's `device` label may give a tighter one.
+        It holds on any machine that this target's spec suits. The timing's `device` label may give a tighter one.
         """
         return None
 
@@ -155,7 +161,7 @@ class Target(ABC):
         return None
 
     def fallbacks(self, recipe: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
-        """The recipes to try, best first, for a library that was tuned with `recipe`, perhaps on another machine."""
+        """The target specs to try, best first, for a library that was tuned with this one, perhaps elsewhere."""
         return [dict(recipe), {name: value for name, value in recipe.items() if name != "ordinal"}]
 
     def inherited_options(self, other: "Target") -> dict[str, Any]:

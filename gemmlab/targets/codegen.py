@@ -169,7 +169,7 @@ class CodegenTarget(Target):
         return kernel_folders(exported, prefix)
 
     def __reduce__(self) -> Any:
-        """A copy is made from the recipe, so it shares no caches, locks or measuring process."""
+        """A copy is made from the target spec, so it shares no caches, locks or measuring process."""
         if recipe := self.recipe():
             return partial(registry.target, **recipe), ()
         return super().__reduce__()

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import selectors
-import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from gemmlab import host
 from gemmlab.checks import checked_rate
 from gemmlab.errors import MachineError, UnsupportedError
 from gemmlab.gemm.problem import Problem
@@ -24,10 +24,11 @@ from gemmlab.kernels.forks import complete
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.codegen import CodegenTarget
 from gemmlab.targets.timing import Harness, Sample, drift_of, with_drift
-from gemmlab.targets.toolchain import STOPPED_FROM_OUTSIDE, temporary_files
+from gemmlab.targets.toolchain import temporary_files
 
 SET_UP_SECONDS = 300.0  # for starting, building and making operands
 HANG_SECONDS = 5.0  # on top of what the arithmetic can explain
+LOADING_SECONDS = 30.0  # for reading a job's operand files
 HOPELESS = 40  # times the best so far
 OUTPACED = 1.2
 MOST_EXTENSIONS = 10  # of a time limit, for a process that other programs kept waiting
@@ -38,19 +39,18 @@ class Lost(Exception):
 
 
 class Process:
-    def __init__(self, recipe: Mapping[str, Any]) -> None:
+    def __init__(self, spec: Mapping[str, Any]) -> None:
         # The worker must import this very copy of gemmlab, and nothing from the current folder (-P).
         paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
         with temporary_files():
             self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gemmlab.targets.worker", json.dumps(recipe)],
+            self._child = host.start_group(
+                [sys.executable, "-P", "-m", "gemmlab.targets.worker", json.dumps(spec)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
-                start_new_session=True,  # Ctrl-C is for the caller to handle
             )
         except OSError as error:
             self._errors.close()
@@ -84,37 +84,27 @@ class Process:
             self._child.stdin.flush()
         with selectors.DefaultSelector() as selector:
             selector.register(self._child.stdout, selectors.EVENT_READ)
-            left, queued = seconds, self._seconds_queued()
+            left, queued = seconds, host.seconds_queued(self._child.pid)
             for _ in range(MOST_EXTENSIONS):
                 if selector.select(left):
                     break
                 # Time spent waiting for a core is the machine's doing, and does not count towards a hang.
-                before, queued = queued, self._seconds_queued()
+                before, queued = queued, host.seconds_queued(self._child.pid)
                 left = queued - before
             else:
                 raise Lost("timeout", f"no result within {seconds:.3g} s")
         if reply := self._child.stdout.readline():
             return reply
-        if -(code := self._child.wait()) in STOPPED_FROM_OUTSIDE:
-            raise killed(-code)
+        if signal := host.killed_from_outside(code := self._child.wait()):
+            raise MachineError(
+                f"The measuring process was killed from outside ({signal}), "
+                "as the system does when memory or another limit runs out."
+            )
         if code < 0:
-            raise Lost("failed", f"crashed: {signal.strsignal(-code)}")
+            raise Lost("failed", f"crashed: {host.signal_meaning(code)}")
         self._errors.seek(0)
         last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
         raise Lost("failed", ": ".join([f"the measuring process ended with status {code}", *last_words]))
-
-    def _seconds_queued(self) -> float:
-        """How long the process has waited for a core, in all. Only Linux says."""
-        with suppress(OSError, IndexError):
-            return int(Path(f"/proc/{self._child.pid}/schedstat").read_text().split()[1]) / 1e9
-        return 0.0
-
-
-def killed(number: int) -> MachineError:
-    return MachineError(
-        f"The measuring process was killed from outside ({signal.Signals(number).name}), "
-        "as the system does when memory or another limit runs out."
-    )
 
 
 def _end(child: "subprocess.Popen[bytes]", errors: IO[bytes], parent: int) -> None:
@@ -170,7 +160,7 @@ class IsolatedTarget(CodegenTarget):
             return []
         reference = self._references.get(jobs[0].problem)
         timed = [*jobs, reference] if reference else jobs
-        results = self._run("race", timed)
+        results = self._run("interleave", timed)
         if len(results) == len(timed):
             if not reference or not reference.best_us:
                 return results
@@ -178,8 +168,8 @@ class IsolatedTarget(CodegenTarget):
             now = results.pop()
             drift = drift_of([Sample(now.us)] if now.us and not now.disturbed else [], reference.best_us)
             return [with_drift(result, drift) for result in results]
-        # One of them spoiled the race. Find which, and run the others again.
-        alone = [self._run("race", [job])[0] for job in jobs]
+        # One of them spoiled the interleaved timing. Find which, and run the others again.
+        alone = [self._run("interleave", [job])[0] for job in jobs]
         sound = [job for job, result in zip(jobs, alone, strict=True) if result.status == "ok"]
         again = iter(self.confirm(sound)) if len(sound) < len(jobs) else None
         return [next(again) if again and result.status == "ok" else result for result in alone]
@@ -187,6 +177,14 @@ class IsolatedTarget(CodegenTarget):
     def versus_vendor(self, job: Job) -> dict[str, Measurement]:
         ours, *theirs = self._run("versus", [job])
         return {"gemmlab": ours} | {result.note: result for result in theirs}
+
+    def measure_on_operands(self, job: Job) -> Measurement:
+        with self._turn:
+            self.close()  # the idle threads of earlier jobs must not share the cores with the timing
+            try:
+                return self._run("measure_on_operands", [job])[0]
+            finally:
+                self.close()  # its harness no longer holds the operands that it checks other kernels on
 
     def close(self) -> None:
         with self._turn:
@@ -230,6 +228,5 @@ class IsolatedTarget(CodegenTarget):
         p = job.problem
         work = p.flops + 64 * p.batch * (p.m * p.k + p.k * p.n + p.m * p.n)  # moving and checking an element costs too
         explained = 3 * work / self.slowest_gflops / 1e9
-        return self.timeout or HANG_SECONDS + min(
-            explained, HOPELESS * (job.best_us or float("inf")) / 1e6 + explained / 20
-        )
+        grace = HANG_SECONDS + LOADING_SECONDS if job.operands else HANG_SECONDS
+        return self.timeout or grace + min(explained, HOPELESS * (job.best_us or math.inf) / 1e6 + explained / 20)

@@ -105,7 +105,7 @@ class Harness(ABC):
         _until_undisturbed(attempt, [samples], self.search.seconds)
         return with_drift(self.summary(samples), drift())
 
-    def race(self, timers: Sequence[Timer], *, settle: bool = False) -> list[list[Sample]]:
+    def interleave(self, timers: Sequence[Timer], *, settle: bool = False) -> list[list[Sample]]:
         """Samples of each, taken in turn so that drift hits all alike. Each round starts with a different one."""
         samples: list[list[Sample]] = [[] for _ in timers]
 
@@ -157,7 +157,7 @@ def with_drift(result: Measurement, drift: float) -> Measurement:
 
 
 def steady_rounds(samples: Sequence[Sequence[Sample]]) -> list[int] | None:
-    """The half of a race's rounds in which the device's speed varied least, or None where all the rounds are needed.
+    """The half of the interleaved rounds in which the device's speed varied least, or None where all are needed.
 
     A shared core switches between a fast and a slow state. Over all the rounds, one finalist's median may fall in
     the first and its rival's in the second. These rounds are from one state.

@@ -1,10 +1,10 @@
-"""Running an assembler and a linker. ziglang's LLVM has them for every CPU and for AMD's GPUs."""
+"""Running assemblers and linkers, and reading their object files. ziglang's LLVM serves CPUs and AMD's GPUs."""
 
 import importlib.util
 import os
 import re
 import shutil
-import signal
+import struct
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,17 +12,14 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from gemmlab import host
 from gemmlab.errors import KernelError, MachineError
 
-# No fault in a program raises these. They come from a user, a batch system, or a limit on memory, time or files.
-STOPPED_FROM_OUTSIDE = frozenset(
-    number
-    for number in signal.Signals
-    if number.name in ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGXCPU", "SIGXFSZ")
-)
 ROOM_BYTES = 1 << 20  # more than building a kernel takes
 NOT_STARTED = 127  # the exit status where a tool's own libraries cannot be loaded
 _SHORTAGE = re.compile(r"out of memory|cannot allocate memory|no space left|quota exceeded|bad_alloc", re.IGNORECASE)
+EXECUTABLE = 0x4
+MACH_O, SEGMENT, PURE_INSTRUCTIONS = b"\xcf\xfa\xed\xfe", 0x19, 0x80000000
 
 
 @cache
@@ -78,9 +75,31 @@ def run(
         return said
     # Tools report a full disk in many ways, or just crash. So we try a write of our own, which raises OSError.
     Path(folder, "room").write_bytes(bytes(ROOM_BYTES))
-    if -done.returncode in STOPPED_FROM_OUTSIDE:
-        raise MachineError(f"{tool} was killed from outside ({signal.Signals(-done.returncode).name}).")
+    if signal := host.killed_from_outside(done.returncode):
+        raise MachineError(f"{tool} was killed from outside ({signal}).")
     complaint = said.splitlines()[:6]
     if done.returncode == NOT_STARTED or (complaint and _SHORTAGE.search(complaint[0])):
         raise MachineError(f"{tool} cannot work on this machine: {' '.join(complaint[:1])}")
     raise KernelError("\n".join([refusal, *complaint]))
+
+
+def code_bytes(binary: bytes) -> int:
+    """The size of the executable sections of a 64-bit file."""
+    return sum(_mach_o_code(binary)) if binary.startswith(MACH_O) else _elf_code(binary)
+
+
+def _elf_code(elf: bytes) -> int:
+    (table,), (stride, count) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<HH", elf, 0x3A)
+    sections = (struct.unpack_from("<8xQ16xQ", elf, table + index * stride) for index in range(count))
+    return sum(size for flags, size in sections if flags & EXECUTABLE)
+
+
+def _mach_o_code(binary: bytes) -> Iterator[int]:
+    """Load commands follow a header of 32 bytes. A segment's has 72, and then 80 for each of its sections."""
+    (commands,), start = struct.unpack_from("<I", binary, 16), 32
+    for _ in range(commands):
+        kind, length = struct.unpack_from("<II", binary, start)
+        if kind == SEGMENT:
+            sections = struct.iter_unpack("<40xQ16xI12x", binary[start + 72 : start + length])
+            yield from (size for size, flags in sections if flags & PURE_INSTRUCTIONS)
+        start += length

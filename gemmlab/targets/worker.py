@@ -1,4 +1,4 @@
-"""The measuring process: `python -m gemmlab.targets.worker RECIPE`. It answers each line of JSON with another.
+"""The measuring process: `python -m gemmlab.targets.worker TARGET_SPEC`. It answers each line of JSON with another.
 
 Candidates run here so that one that crashes or hangs costs a row, not the user's notebook.
 """
@@ -6,16 +6,16 @@ Candidates run here so that one that crashes or hangs costs a row, not the user'
 import json
 import os
 import queue
-import resource
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, replace
 from typing import Any, cast
 
+from gemmlab import host
 from gemmlab.errors import GemmlabError, MachineError
 from gemmlab.gemm.problem import Problem
-from gemmlab.host import permitted_cores
+from gemmlab.targets import operand_files
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.isolated import IsolatedTarget
 from gemmlab.targets.kernel import Kernel
@@ -24,6 +24,7 @@ from gemmlab.targets.timing import Harness, Reference, steady_rounds
 
 KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
 KEPT_KERNELS = 512
+LISTENER = "listener"  # the thread that reads the requests
 FINAL_FACTORS = (0.5, -1.5)  # a finalist must also be right with this alpha and beta
 
 
@@ -31,7 +32,7 @@ class Worker:
     def __init__(self, device: IsolatedTarget) -> None:
         self.target, self.harnesses = device, dict[Problem, Harness]()
         self.kernels: dict[Any, Future[Kernel]] = {}
-        self._assemblers = ThreadPoolExecutor(permitted_cores())
+        self._assemblers = ThreadPoolExecutor(host.permitted_cores())
         device.enter_worker()
 
     def prepare(self, jobs: list[Job]) -> list[Measurement]:
@@ -64,7 +65,7 @@ class Worker:
             best_us = best_us or known_us
         return [replace(harness.time(timer, best_us, reference), costs=kernel.resources)]
 
-    def race(self, jobs: list[Job], *, vendors: bool = False) -> list[Measurement]:
+    def interleave(self, jobs: list[Job], *, vendors: bool = False) -> list[Measurement]:
         """Stops at the first that is wrong, and then returns only that one."""
         harness, kernels, timers = self.harnesses[jobs[0].problem], [self._build(job).result() for job in jobs], []
         for kernel in kernels:
@@ -74,14 +75,29 @@ class Worker:
                 return [Measurement("wrong", costs=kernel.resources, note=fault)]
             timers.append(harness.timer(kernel))
         peers = harness.vendors() if vendors else {}
-        samples = harness.race([*timers, *peers.values()], settle=vendors)
+        samples = harness.interleave([*timers, *peers.values()], settle=vendors)
         rounds = steady_rounds(samples) if len(kernels) > 2 else None
         results = [harness.summary(times, rounds) for times in samples]
         ours = [replace(result, costs=kernel.resources) for result, kernel in zip(results, kernels, strict=False)]
         return ours + [replace(result, note=name) for name, result in zip(peers, results[len(ours) :], strict=True)]
 
     def versus(self, jobs: list[Job]) -> list[Measurement]:
-        return self.race(jobs, vendors=True)
+        return self.interleave(jobs, vendors=True)
+
+    def measure_on_operands(self, jobs: list[Job]) -> list[Measurement]:
+        """The job's operands replace the harness's own, so the harness serves no other job."""
+        (job,) = jobs
+        harness, kernel = self.harnesses.pop(job.problem), self._build(job).result()
+        if fault := harness.check(kernel, 1.0, job.problem.beta or 0.0):
+            return [Measurement("wrong", note=fault)]
+        error, tolerance = operand_files.check(kernel, harness, **job.operands or {})
+        if error > tolerance:
+            note = f"the error is {error:.3g}, and {tolerance:.3g} is allowed"
+            return [Measurement("wrong", note=note, readings={"error": error})]
+        result = harness.summary(harness.interleave([harness.timer(kernel)])[0])
+        cores = host.cores_of(thread for thread in threading.enumerate() if thread.name != LISTENER)
+        readings = {"error": error, "cores": " ".join(map(str, sorted(cores))) or None}
+        return [replace(result, costs=kernel.resources, readings=readings)]
 
     def _build(self, job: Job) -> Future[Kernel]:
         key = (self.target.identity(job.problem, job.candidate), job.source)
@@ -110,11 +126,11 @@ def _listen(requests: "queue.SimpleQueue[str]") -> None:
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    host.forbid_core_dumps()
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests,), name=LISTENER, daemon=True).start()
     worker = Worker(cast(IsolatedTarget, target(**json.loads(sys.argv[1]))))
     while True:
         request = json.loads(requests.get())

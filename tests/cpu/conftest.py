@@ -18,7 +18,7 @@ from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, POOL_FLAGS, homes, write_
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.targets.arrays import stored_array
-from gemmlab.targets.cpu import platform
+from gemmlab.targets.cpu.assemble import ISAS, baseline
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import Launch
 from gemmlab.targets.toolchain import find_zig
@@ -31,7 +31,7 @@ class Emulator:
     """Makes targets whose kernels run under qemu."""
 
     def __init__(self, name, folder):
-        self.name, self.isa, self.folder = name, platform.ISAS[name], folder
+        self.name, self.isa, self.folder = name, ISAS[name], folder
         self.qemu = shutil.which(f"qemu-{self.isa.machine}")
         if name not in QEMU_CPUS:
             pytest.skip(f"qemu does not emulate {name}")
@@ -136,11 +136,11 @@ def emulator(tmp_path_factory):
     return cache(lambda name: Emulator(name, tmp_path_factory.mktemp(name)))
 
 
-@pytest.fixture(params=platform.ISAS, scope="session")
+@pytest.fixture(params=ISAS, scope="session")
 def isa(request, emulator):
     """Makes targets for one instruction set. With GEMMLAB_EMULATE=1, even this machine's runs under qemu."""
     name = request.param
-    if platform.ISAS[name].machine != platform.baseline().machine or os.environ.get("GEMMLAB_EMULATE"):
+    if ISAS[name].machine != baseline().machine or os.environ.get("GEMMLAB_EMULATE"):
         return emulator(name)
     try:
         gl.target(name).require_device()

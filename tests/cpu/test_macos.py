@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
+from gemmlab import host
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.plan import LINUX
 from gemmlab.kernels.cpu.runtime import write_runtime
-from gemmlab.targets.cpu import launch, platform
-from gemmlab.targets.cpu.assemble import assemble
+from gemmlab.targets.cpu import launch
+from gemmlab.targets.cpu.assemble import assemble, host_system
 from gemmlab.targets.toolchain import find_zig
 
 SYMBOLS, LOAD_DYLIB, SEGMENT, SIGNATURE = 0x2, 0xC, 0x19, 0x1D
@@ -84,8 +85,8 @@ def test_what_a_system_lacks_is_refused(use_host, system, message):
         gl.target("cpu", cores=[0]).require_device()
 
 
-@pytest.mark.skipif(platform.system() != LINUX, reason="elsewhere, every pool has a named semaphore")
+@pytest.mark.skipif(host_system() != LINUX, reason="elsewhere, every pool has a named semaphore")
 def test_a_named_semaphore_counts():
-    libc, semaphore = launch.runtime().libc, ctypes.c_void_p(launch._named_semaphore())
+    libc, semaphore = launch.runtime().libc, ctypes.c_void_p(host._named_semaphore())
     calls = libc.sem_trywait, libc.sem_post, libc.sem_wait, libc.sem_trywait, libc.sem_close
     assert [call(semaphore) for call in calls] == [-1, 0, 0, -1, 0]

@@ -6,7 +6,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.targets.base import Job
-from gemmlab.targets.cpu import platform
+from gemmlab.targets.cpu.assemble import baseline
 
 PROBLEM = gl.Problem(48, 20, 64)
 # What differs between machines: the text before which the kernel has finished, and some ways to spoil it.
@@ -20,7 +20,7 @@ SPELLINGS = {
         "store": "ldr x0, {}\n str wzr, [x0, {}]",
     },
 }  # fmt: skip
-SPELT = SPELLINGS[platform.baseline().machine]
+SPELT = SPELLINGS[baseline().machine]
 
 
 def before_return(source, text):

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import gemmlab as gl
 from gemmlab.errors import InputError, StudyError, UnsupportedError
-from gemmlab.targets.cluster import Cluster
+from gemmlab.targets.executors import Cluster
 
 distributed = pytest.importorskip("distributed")
 
@@ -97,7 +97,7 @@ def test_a_candidate_that_kills_every_worker_is_a_failed_row(make, client, probl
     def lethal(problem, candidate):
         return os.kill(os.getpid(), signal.SIGKILL) if candidate["Tile"] == 2 else 1.0
 
-    monkeypatch.setattr("gemmlab.targets.cluster.ATTEMPTS", 2)
+    monkeypatch.setattr("gemmlab.targets.executors.ATTEMPTS", 2)
     study = make(lethal, problems[0], space=gl.SearchSpace({"Tile": [1, 2, 3]}), backend="exhaustive", client=client)
     assert study.step()[["status", "note"]].values.tolist() == [
         ["ok", ""],

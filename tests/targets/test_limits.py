@@ -10,7 +10,7 @@ import gemmlab as gl
 from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.targets.arrays import numpy_type
 from gemmlab.targets.base import Job
-from gemmlab.targets.cdna import assemble as amd_assembler
+from gemmlab.targets.cdna import kernel as amd_assembler
 from gemmlab.targets.cpu import assemble as cpu_assembler
 from gemmlab.targets.cpu import export
 from gemmlab.targets.cuda import compile as compiler

@@ -34,8 +34,8 @@ def assert_resumes(study):
 def test_a_full_temporary_folder_is_named(study, monkeypatch):
     start = isolated.Process.__init__
 
-    def with_little_room(process, recipe):
-        start(process, recipe)
+    def with_little_room(process, spec):
+        start(process, spec)
         resource.prlimit(process._child.pid, resource.RLIMIT_FSIZE, (1024, 1024))
 
     words = r"temporary folder .*File too large.*TMPDIR.*blamed no candidate"

@@ -9,7 +9,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.targets import timing
 from gemmlab.targets.base import Job
-from gemmlab.targets.cpu.stopwatch import stalled_share
+from gemmlab.targets.cpu.harness import stalled_share
 from gemmlab.targets.timing import Harness, Pace, Reference, Sample, steady_rounds
 from gemmlab.targets.worker import Worker
 

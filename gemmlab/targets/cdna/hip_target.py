@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from gemmlab.checks import checked_counts
-from gemmlab.errors import UnsupportedError
+from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.gemm.device import gpu_ceiling, recognise
 from gemmlab.gemm.problem import Problem
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job
 from gemmlab.targets.cdna import hip
-from gemmlab.targets.cdna.assemble import assemble
 from gemmlab.targets.cdna.harness import HipHarness, bytes_needed
-from gemmlab.targets.cdna.kernel import CdnaKernel
-from gemmlab.targets.cdna.parts import PARTS, Part
+from gemmlab.targets.cdna.kernel import CdnaKernel, assemble
+from gemmlab.targets.cdna.model import PARTS, Part
 from gemmlab.targets.cdna.target import CdnaTarget
 from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
@@ -26,7 +25,9 @@ from gemmlab.targets.isolated import IsolatedTarget, require_memory
 CHECK_SECONDS = 2e-7  # allowed for each element of D, which the host checks
 
 
-def create(*, ordinal: int = 0, timeout: float | None = None) -> "HipTarget":
+def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> "HipTarget":
+    if part is not None:
+        raise InputError(f"Target {name!r} is the GPU in this machine, so it takes no part=. Name an architecture.")
     (ordinal,) = checked_counts("ordinal", [ordinal], least=0)
     card = hip.card(ordinal)
     if card.arch not in PARTS:
@@ -40,7 +41,7 @@ def _warn_once() -> None:
     warnings.warn(
         "Target 'hip' has been tested against a stand-in runtime only, and has not been run on hardware. "
         "Every kernel's result is checked before it is timed.",
-        stacklevel=5,
+        stacklevel=4,
     )
 
 

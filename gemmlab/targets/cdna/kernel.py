@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.kernels.cdna import writer
 from gemmlab.kernels.cdna.ops import ARGUMENT_BYTES, NUMBERS, OFFSETS, POINTERS
 from gemmlab.kernels.cdna.plan import CdnaPlan
@@ -18,16 +18,27 @@ from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.targets.arguments import ARGUMENT_MEANINGS
 from gemmlab.targets.arrays import host_view, numpy_type, randomise, require_apart, stored_view
 from gemmlab.targets.cdna import emulator, names
-from gemmlab.targets.cdna.assemble import CODE_OBJECT, SOURCE, assemble
 from gemmlab.targets.kernel import Kernel, logical_shape, stored_elements, stored_strides
-from gemmlab.targets.object_files import code_bytes
+from gemmlab.targets.toolchain import build, code_bytes, find_zig
 
 if TYPE_CHECKING:
     import pandas as pd
 
+SOURCE, OBJECT, CODE_OBJECT = "kernel.s", "kernel.o", "kernel.co"
 TICKS_PER_US = 100  # of s_memrealtime
 MOST_INSTRUCTIONS = 2_000_000  # that a call may expect to emulate, over all waves
 MOST_BYTES = 256 << 20
+
+
+def assemble(source: str, arch: str) -> bytes:
+    """A code object that ROCm loads."""
+    if not (zig := find_zig()):
+        raise MachineError("No assembler for AMD GPUs was found. Install one with `pip install ziglang`.")
+    commands = (
+        [zig, "clang", "-target", "amdgcn-amd-amdhsa", f"-mcpu={arch}", "-c", SOURCE, "-o", OBJECT],
+        [zig, "ld.lld", "-shared", "--no-undefined", OBJECT, "-o", CODE_OBJECT],
+    )
+    return build(commands, SOURCE, source, CODE_OBJECT)
 
 
 class CdnaKernel(Kernel):

@@ -9,6 +9,7 @@ from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, MachineError, unknown
 from gemmlab.formats.tensile.names import fork_parameters
+from gemmlab.gemm.device import recognise
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import shapes
 from gemmlab.kernels.cdna.plan import FORKS, RULES, CdnaPlan
@@ -18,7 +19,7 @@ from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.cdna import harness, heuristics, model, names
 from gemmlab.targets.cdna.export import with_tensile_config
 from gemmlab.targets.cdna.kernel import CdnaKernel
-from gemmlab.targets.cdna.parts import PARTS, Part
+from gemmlab.targets.cdna.model import PARTS, Part
 from gemmlab.targets.codegen import CodegenTarget
 from gemmlab.targets.export import Export, ExportedKernel
 
@@ -26,19 +27,18 @@ STARTS = 24
 STARTS_PER_TILE = 2
 
 
-def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> CodegenTarget:
-    if name == "hip":
-        from gemmlab.targets.cdna import hip_target
-
-        if part is not None:
-            raise InputError("Target 'hip' is the GPU in this machine, so it takes no part=. Name an architecture.")
-        return hip_target.create(ordinal=ordinal, timeout=timeout)
+def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> "CdnaTarget":
     if ordinal or timeout is not None:
         raise InputError(f"Target {name!r} is modelled, so it takes no ordinal= or timeout=. Use 'hip' for a GPU.")
     own = {known: each for known, each in PARTS.items() if each.arch == name and known != name}
     if part is not None and (not isinstance(part, str) or part.upper() not in own):
         raise InputError(unknown(f"{name} part", part, own))
     return CdnaTarget(PARTS[name] if part is None else own[part.upper()])
+
+
+def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
+    part = recognise(device)
+    return {"part": part.name if part and part.architecture == name else None}
 
 
 class CdnaTarget(CodegenTarget):

@@ -1,4 +1,4 @@
-"""From assembly text to a loaded shared object, with ziglang's LLVM or else the system's `cc`."""
+"""The CPU toolchain: this machine's platform, and assembling and loading with ziglang's LLVM or else `cc`."""
 
 import _ctypes
 import ctypes
@@ -7,12 +7,25 @@ import tempfile
 import weakref
 from typing import Any
 
+from gemmlab import host
 from gemmlab.errors import KernelError, MachineError
-from gemmlab.targets.cpu import platform
+from gemmlab.kernels.cpu.plan import AVX2, AVX512, LINUX, MACOS, NEON, Isa, System
 from gemmlab.targets.toolchain import build, find_zig, temporary_files
 
+ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON)}
 SOURCE, OBJECT, SHARED = "kernel.S", "kernel.o", "kernel.so"
 OLDEST_MACOS = "11.0"  # the first for Apple silicon
+
+
+def host_system() -> System | None:
+    """None where no kernel runs."""
+    return {"linux": LINUX, "darwin": MACOS}.get(host.host().system)
+
+
+def baseline() -> Isa:
+    """An instruction set of this machine's family, for code that uses no vectors."""
+    isa = NEON if host.is_aarch64() else AVX2
+    return isa._replace(system=host_system() or LINUX)
 
 
 def _commands(triple: str) -> list[list[str]]:
@@ -25,14 +38,14 @@ def _commands(triple: str) -> list[list[str]]:
             link = ["build-lib", "-dynamic", "-target", f"{triple}.{OLDEST_MACOS}", "-lc", "-fno-compiler-rt"]
             link += ["-fno-ubsan-rt", "--cache-dir", ".", "--global-cache-dir", ".", OBJECT, f"-femit-bin={SHARED}"]
         return [[zig, "clang", f"--target={triple}", "-c", SOURCE, "-o", OBJECT], [zig, *link]]
-    if triple == platform.baseline().triple and (cc := shutil.which("cc")):
+    if triple == baseline().triple and (cc := shutil.which("cc")):
         return [[cc, "-shared", *([] if macos else ["-nostdlib"]), SOURCE, "-o", SHARED]]
     raise MachineError(f"No assembler for {triple} was found. Install one with `pip install ziglang`.")
 
 
 def assemble(source: str, *, triple: str | None = None) -> bytes:
     """An ELF shared object, or for macOS a Mach-O dylib. It is for this machine unless `triple` names another."""
-    return build(_commands(triple or platform.baseline().triple), SOURCE, source, SHARED)
+    return build(_commands(triple or baseline().triple), SOURCE, source, SHARED)
 
 
 class SharedObject:

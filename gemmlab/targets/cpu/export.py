@@ -18,8 +18,7 @@ from gemmlab.kernels.cpu.plan import Isa
 from gemmlab.kernels.cpu.runtime import BUSY, LAUNCH_FIELDS, POOL_FLAGS, POOL_FUNCTIONS, homes, write_pool
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.targets.codegen import CodegenTarget
-from gemmlab.targets.cpu import platform
-from gemmlab.targets.cpu.assemble import OLDEST_MACOS
+from gemmlab.targets.cpu.assemble import OLDEST_MACOS, baseline
 from gemmlab.targets.export import Export, ExportedKernel, remark, stem_of
 from gemmlab.targets.kernel import Kernel, stored_strides
 from gemmlab.targets.toolchain import find_zig, run, temporary_folder
@@ -174,7 +173,7 @@ def shared_library(files: Mapping[str, str], prefix: str, triple: str) -> bytes:
         if zig := find_zig():
             list(tools.map(partial(_run, folder), (_compile(zig, unit, triple) for unit in units)))
             _run(folder, _link(zig, units, product, triple))
-        elif triple == platform.baseline().triple and (cc := shutil.which("cc")):
+        elif triple == baseline().triple and (cc := shutil.which("cc")):
             _run(folder, [cc, "-O3", "-shared", "-fPIC", "-pthread", _name_flag(prefix, triple), *units, "-o", product])
         else:
             raise MachineError(f"No compiler for {triple} was found. Install one with `pip install ziglang`.")

@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from gemmlab import host
 from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
 from gemmlab.targets.arrays import aligned, numpy_type, randomise, stored_view
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import runtime
-from gemmlab.targets.cpu.stopwatch import timed
 from gemmlab.targets.kernel import stored_elements
-from gemmlab.targets.timing import Harness, Pace, Timer
+from gemmlab.targets.timing import Harness, Pace, Sample, Timer
 
 GUARD_BYTES = 4096
 NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned ones would flatter unpacked kernels
@@ -21,6 +21,7 @@ BATCH_SECONDS = 0.0005
 IDLE_SECONDS = 0.01  # longer than a tick of the scheduler, which is when other threads' time is counted
 LONGEST_SPIN_SECONDS = 0.5  # OpenBLAS's idle threads keep their cores for 2²⁸ ticks of the clock after a call
 REFERENCE_ELEMENTS = 1 << 21  # of an operand in float64 at one time
+MOST_STALLED = 0.99  # so that a time without its stall is never zero
 
 
 def bytes_needed(problem: Problem) -> int:
@@ -138,3 +139,30 @@ def wait_until_idle() -> None:
         time.sleep(IDLE_SECONDS)
         if time.process_time() - used < IDLE_SECONDS / 10:
             return
+
+
+def timed(call: Callable[[], object], calls: int, threads: int, pool_clocks: Sequence[int]) -> Sample:
+    """The call keeps `threads` threads at work: this one, and some of those whose CPU-time clocks are given."""
+    sleeps, before = host.sleeps(), host.cpu_seconds(pool_clocks)
+    began = time.perf_counter()
+    for _ in range(calls):
+        call()
+    seconds = time.perf_counter() - began
+    used = [now - start for now, start in zip(host.cpu_seconds(pool_clocks), before, strict=True)]
+    stalled = stalled_share(seconds, used, threads, slept=host.sleeps() > sleeps) if _cpu_time_is_fine() else 0.0
+    return Sample(seconds / calls * 1e6, stalled)
+
+
+def stalled_share(seconds: float, used: Sequence[float], threads: int, *, slept: bool) -> float:
+    """A thread that never slept was waiting for a core whenever it was not using CPU time.
+
+    One that ran out of work sleeps, which is the kernel's own doing. Then only the busiest thread can be judged.
+    """
+    judged = sorted(used, reverse=True)[: 1 if slept else threads]
+    return min(max(1 - sum(judged) / len(judged) / seconds, 0.0), MOST_STALLED)
+
+
+@cache
+def _cpu_time_is_fine() -> bool:
+    """Some sandboxes count CPU time in ticks that are longer than a batch. There the spread must do."""
+    return len({time.thread_time_ns() for _ in range(100)}) > 50

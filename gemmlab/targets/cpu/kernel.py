@@ -18,7 +18,7 @@ from gemmlab.targets.arrays import host_view, require_apart, stored_array, store
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
 from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
-from gemmlab.targets.object_files import code_bytes
+from gemmlab.targets.toolchain import code_bytes
 
 if TYPE_CHECKING:
     import pandas as pd

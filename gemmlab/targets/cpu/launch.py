@@ -1,26 +1,22 @@
 """Launching: the block of arguments, the memory that a kernel borrows, and the pool of threads that serve it."""
 
 import ctypes
-import mmap
 import os
-import secrets
 import threading
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from gemmlab.errors import MachineError, UnsupportedError
-from gemmlab.kernels.cpu.plan import MACOS, Plan
+from gemmlab import host
+from gemmlab.errors import MachineError
+from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.forks import round_up
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.targets.arrays import aligned
-from gemmlab.targets.cpu import platform
-from gemmlab.targets.cpu.assemble import SharedObject, address_of, assemble
+from gemmlab.targets.cpu.assemble import SharedObject, address_of, assemble, baseline
 
 HUGE_PAGE = 2 << 20
 METH_FASTCALL = 0x80
@@ -38,7 +34,7 @@ class Runtime:
     """The emitted dispatcher. Calls into it release the GIL."""
 
     def __init__(self) -> None:
-        self._code = SharedObject(assemble(write_runtime(platform.baseline()).text()))
+        self._code = SharedObject(assemble(write_runtime(baseline()).text()))
         self.libc = ctypes.CDLL(None, use_errno=True)
         self.run = self._function("gemmlab_run", None, _WORD)
         self._run_arrays = _MethodDef(b"run_arrays", self._code.address("gemmlab_run_arrays"), METH_FASTCALL)
@@ -78,37 +74,21 @@ class Pool(Block):
 
     def __init__(self, threads: int, cores: Sequence[int]) -> None:
         super().__init__(POOL_FLAGS)
-        self.set(semaphore=_named_semaphore() if platform.system() == MACOS else self._unnamed_semaphore())
+        self.set(semaphore=host.new_semaphore())
         # A thread that outlives the interpreter's shutdown still reads this, so it is never freed.
         ctypes.pythonapi.Py_IncRef(_OBJECT(self))
-        self.clocks: list[int] = []  # each thread's CPU time. macOS has no such clock for another thread.
-        for number in range(1, threads):
-            thread = threading.Thread(target=self._serve, args=(number, cores), name="gemmlab", daemon=True)
+        helpers = [
+            threading.Thread(target=self._serve, args=(number, cores), name="gemmlab", daemon=True)
+            for number in range(1, threads)
+        ]
+        for thread in helpers:
             thread.start()
-            if thread.ident and hasattr(time, "pthread_getcpuclockid"):
-                self.clocks.append(time.pthread_getcpuclockid(thread.ident))
-
-    def _unnamed_semaphore(self) -> int:
-        self._semaphore = aligned(FLAG_BYTES)
-        runtime().libc.sem_init(_WORD(self._semaphore.ctypes.data), 0, 0)
-        return self._semaphore.ctypes.data
+        self.clocks = host.cpu_clocks(helpers)
 
     def _serve(self, thread: int, cores: Sequence[int]) -> None:
         if cores:
-            os.sched_setaffinity(0, {cores[thread % len(cores)]})
+            host.pin_thread(cores[thread % len(cores)])
         runtime().serve(self.address, thread)
-
-
-def _named_semaphore() -> int:
-    """macOS has no other kind. The name, of at most 31 letters there, is removed at once."""
-    libc, name = runtime().libc, f"/gemmlab-{secrets.token_hex(8)}".encode()
-    # Apple silicon passes variadic arguments on the stack, so ctypes must be told of the fixed ones alone.
-    libc.sem_open.argtypes, libc.sem_open.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_ssize_t
-    semaphore = libc.sem_open(name, os.O_CREAT | os.O_EXCL, ctypes.c_uint(0o600), ctypes.c_uint(0))
-    if semaphore in (0, -1):
-        raise UnsupportedError(f"No semaphore for the threads: {os.strerror(ctypes.get_errno())}. Use threads=1.")
-    libc.sem_unlink(name)
-    return semaphore
 
 
 pool = cache(Pool)
@@ -125,12 +105,10 @@ class _Arena(threading.local):
         if size > len(self.memory):
             size = round_up(max(size, 2 * len(self.memory)), HUGE_PAGE)
             try:
-                pages = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+                # Within a huge page, addresses are contiguous in the L2 cache too, so a block never evicts itself.
+                pages = host.huge_pages(size + HUGE_PAGE)
             except OSError as error:
                 raise MachineError(f"No memory for {size:,} bytes of packing space: {error}.") from None
-            # Within a huge page, addresses are contiguous in the L2 cache too, so a block never evicts itself.
-            with suppress(AttributeError, OSError):
-                pages.madvise(mmap.MADV_HUGEPAGE)
             whole = np.frombuffer(pages, np.uint8)
             self.memory = whole[-whole.ctypes.data % HUGE_PAGE :][:size]
         return self.memory

@@ -1,6 +1,5 @@
 """The host's CPU, or one of its instruction sets by name."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ from gemmlab.host import cpu_name, permitted_cores, widest_isa
 from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, Isa, Plan
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Target
-from gemmlab.targets.cpu import heuristics, platform
+from gemmlab.targets.cpu import heuristics
+from gemmlab.targets.cpu.assemble import ISAS, baseline, host_system
 from gemmlab.targets.cpu.export import build_advice, c_library
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
 from gemmlab.targets.cpu.kernel import CpuKernel
@@ -48,8 +48,14 @@ def create(
         raise InputError(f"threads is limited to {MAX_THREADS}, got {threads}.")
     if system is not None and (not isinstance(system, str) or system not in SYSTEMS):
         raise InputError(unknown("system", system, SYSTEMS))
-    isa = platform.ISAS[name]._replace(system=SYSTEMS[system] if system else platform.baseline().system)
+    isa = ISAS[name]._replace(system=SYSTEMS[system] if system else baseline().system)
     return CpuTarget(isa, threads, cores, timeout)
+
+
+def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
+    if device in ("", cpu_name()):
+        return {"threads": threads}
+    return {"threads": threads, "system": "macos" if device.startswith("Apple") else "linux"}
 
 
 class CpuTarget(IsolatedTarget):
@@ -63,7 +69,7 @@ class CpuTarget(IsolatedTarget):
 
     @property
     def device(self) -> str:
-        return f"{cpu_name()}, {self.isa.name}, {self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{cpu_name()}, {self.isa.name}, {self.threads} {'thread' if self.threads == 1 else 'threads'}"
 
     @property
     def triple(self) -> str:
@@ -72,7 +78,7 @@ class CpuTarget(IsolatedTarget):
 
     def recipe(self) -> dict[str, Any]:
         options: dict[str, Any] = {"threads": self.threads, "cores": list(self.cores), "timeout": self.timeout}
-        options["system"] = self.isa.system.name if self.isa.system != platform.baseline().system else None
+        options["system"] = self.isa.system.name if self.isa.system != baseline().system else None
         return {"name": self.name} | {name: value for name, value in options.items() if value}
 
     def describe(self) -> dict[str, Any]:
@@ -114,7 +120,7 @@ class CpuTarget(IsolatedTarget):
                 f"This CPU ({cpu_name()}) lacks {', '.join(missing)}, so {self.name} kernels can be read here "
                 "but not run. gl.target('cpu') picks an instruction set that it has."
             )
-        if not (system := platform.system()):
+        if not (system := host_system()):
             raise UnsupportedError("CPU kernels run on Linux and macOS (on Windows, use WSL). Here they can be read.")
         if self.isa.system != system:
             raise UnsupportedError(
@@ -147,7 +153,7 @@ class CpuTarget(IsolatedTarget):
 
     def enter_worker(self) -> None:
         if self.cores:
-            os.sched_setaffinity(0, self.cores[:1])
+            host.pin_thread(self.cores[0])
 
     def harness(self, problem: Problem) -> CpuHarness:
         return CpuHarness(problem, self.threads)

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from gemmlab.errors import KernelError, MachineError, UnsupportedError
 from gemmlab.targets.cuda import driver
-from gemmlab.targets.object_files import code_bytes
-from gemmlab.targets.toolchain import run, temporary_folder
+from gemmlab.targets.toolchain import code_bytes, run, temporary_folder
 
 TOO_OLD = re.compile(r"Unsupported \.(version|target).*|Value 'sm_\w+' is not defined for option.*")  # in ptxas's words
 

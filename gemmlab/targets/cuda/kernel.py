@@ -2,7 +2,7 @@
 
 import json
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -33,11 +33,21 @@ from gemmlab.targets.kernel import Kernel, Shortcut, stored_elements
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gemmlab.targets.cuda.target import CudaTarget
-
 SOURCE, CUBIN = "kernel.ptx", "kernel.cubin"
 DEFAULT_STREAM = 0
 TRACE_WARM_UPS = 3
+
+
+class Maker(Protocol):
+    """What a kernel needs of the target that made it."""
+
+    family: Any
+    ordinal: int
+
+    def compile_for(self) -> tuple[str, int | None]: ...
+    def solution(self, candidate: Candidate) -> str: ...
+    def require_card(self, ordinal: int) -> None: ...
+    def require_device(self) -> None: ...
 
 
 class CudaKernel(Kernel):
@@ -45,7 +55,7 @@ class CudaKernel(Kernel):
     plan: GpuPlan
 
     def __init__(
-        self, target: "CudaTarget", problem: Problem, candidate: Candidate, plan: GpuPlan, source: str | None
+        self, target: Maker, problem: Problem, candidate: Candidate, plan: GpuPlan, source: str | None
     ) -> None:
         super().__init__(problem, candidate, plan, source)
         self._target, self._launchers = target, dict[int, Launcher]()

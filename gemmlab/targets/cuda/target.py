@@ -1,5 +1,6 @@
 """NVIDIA GPUs: the one in this machine, or an architecture by name."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -47,6 +48,35 @@ FAMILIES = {
         ampere.FORKS, ampere.RULES, ampere.AmperePlan.of, ampere.write, heuristics.ampere,
     ),
 }  # fmt: skip
+# NVIDIA's GPUs by a pattern in their names: multiprocessors, and KiB of shared memory for one workgroup.
+# The first that matches decides.
+KNOWN_GPUS = {
+    r"H[12]00.* 1g\.": (16, 227),
+    r"H[12]00.* 2g\.": (32, 227),
+    r"H[12]00.* 3g\.": (60, 227),
+    r"H[12]00.* 4g\.": (64, 227),
+    r"H[18]00 PCIe": (114, 227),
+    r"G?H[128]00": (132, 227),
+    r"H20\b": (78, 227),
+    r"G?B200": (148, 227),
+    r"A(100|30).* 1g\.": (14, 163),
+    r"A(100|30).* 2g\.": (28, 163),
+    r"A100.* 3g\.": (42, 163),
+    r"A(100|30).* 4g\.": (56, 163),
+    r"A100.* 7g\.": (98, 163),
+    r"A[18]00\b": (108, 163),
+    r"A30\b": (56, 163),
+    r"A10\b": (72, 99),
+    r"A10G": (80, 99),
+    r"(A40|RTX A6000|RTX 3090 Ti)\b": (84, 99),
+    r"L4\b": (58, 99),
+    r"(L40S?|RTX 6000 Ada)\b": (142, 99),
+    r"RTX 3090$": (82, 99),
+    r"RTX (4080|4090 Laptop GPU)$": (76, 99),
+    r"RTX 4090 D$": (114, 99),
+    r"RTX 4090$": (128, 99),
+    r"RTX 5090$": (170, 99),
+}
 
 
 def create(
@@ -71,6 +101,17 @@ def create(
         for field, value in given.items()
     ]
     return CudaTarget(Gpu(name, *sizes), ordinal, card, timeout)
+
+
+def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
+    """The named GPU's sizes, or else those that kernels are written for where there is no GPU to ask."""
+    if (card := driver.find_card(0)) and card.name == device:
+        return {}
+    for pattern, (multiprocessors, kib) in KNOWN_GPUS.items():
+        if re.search(rf"\b{pattern}", device):
+            return {"multiprocessors": multiprocessors, "shared_bytes": kib << 10}
+    nominal = FAMILIES[name].nominal
+    return {"multiprocessors": nominal.multiprocessors, "shared_bytes": nominal.shared_bytes}
 
 
 def _named(card: driver.Card) -> str:

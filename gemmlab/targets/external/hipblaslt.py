@@ -1,31 +1,36 @@
-"""Launch the user's hipblaslt-bench, and read its output as it arrives."""
+"""Running the user's hipblaslt-bench: reading its commands without a shell, and its output as it arrives."""
 
 import os
 import re
 import selectors
 import shlex
 import shutil
-import signal
 import subprocess
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from math import inf
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pandas as pd
 
+from gemmlab import host
 from gemmlab.checks import checked_rate
-from gemmlab.errors import FormatError, KernelError, UnsupportedError
+from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
 from gemmlab.files import PathLike, read_text
 from gemmlab.formats.assemble import stack
 from gemmlab.formats.hipblaslt.bench import BenchParser
 from gemmlab.formats.report import Report, attach, warn_of
 from gemmlab.gemm.table import FIRST_CHOICE
-from gemmlab.targets.external.hipblaslt_commands import MAX_BYTES, NAME, plan
 
 _STDERR_BYTES = 4000  # the end of stderr that a failure shows
+NAME = "hipblaslt-bench"
+MAX_BYTES = 256 << 20  # of a file of commands, or of one line of output
+_CALL = re.compile(r"\s*(?:(\d+)\s+)?((?:\w+=\S*\s+)*)(?:\S*hipblaslt-bench(?!\S)|(?=--?[a-z]))(.*)")
+_SETTING = re.compile(r"(HIPBLASLT_\w+|TENSILE_\w+|\w+_VISIBLE_DEVICES)=")  # a file must not set LD_PRELOAD
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#.*""")
 
 
 class BenchWarning(UserWarning):
@@ -82,7 +87,7 @@ def run_bench(
 
 
 def _first(failures: Sequence[str]) -> list[str]:
-    return [*failures[:5], *[f"… and {len(failures) - 5:,} more."] * (len(failures) > 5)]
+    return [*failures[:5], f"… and {len(failures) - 5:,} more."] if len(failures) > 5 else list(failures)
 
 
 def _locate(program: PathLike) -> str:
@@ -139,15 +144,12 @@ class _Rows:
 class _Process:
     """One command in a process group of its own. It needs no event loop, so it also runs inside a notebook's."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        import tty
-
+    def __init__(self, argv: list[str], env: Mapping[str, str]) -> None:
         # A program holds back output that goes to a pipe, which would look idle and be lost when it is ended.
-        self._output, terminal = os.openpty()
+        self._output, terminal = host.raw_terminal()
         try:
-            tty.setraw(terminal)
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": terminal, "stderr": subprocess.PIPE}
-            self._child = subprocess.Popen(argv, env=env, start_new_session=True, **streams)
+            self._child = host.start_group(argv, env=env, **streams)
         except (OSError, ValueError, TypeError) as error:
             os.close(self._output)
             raise UnsupportedError(f"Cannot start {argv[0]}: {error}.") from None
@@ -214,8 +216,7 @@ class _Process:
         return bool(self._ended)
 
     def _kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._child.pid, signal.SIGKILL)
+        host.kill_group(self._child)
         with suppress(subprocess.TimeoutExpired):  # a process inside a hung driver cannot die
             self._child.wait(5)
 
@@ -228,8 +229,72 @@ class _Process:
     def failure(self, *, found: bool) -> str:
         """What went wrong, with the end of stderr. Empty if nothing did."""
         code = self._child.returncode or 0
-        died = f"died of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        died = f"died of signal {-code} ({host.signal_meaning(code)})" if code < 0 else f"exited with status {code}"
         if not (what := self._ended or (died if code else "" if found else "printed no results")):
             return ""
         stderr = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", self._stderr.decode(errors="replace"))
-        return "\n    ".join([f"{what}.{' Its stderr:' * bool(stderr.strip())}", *stderr.strip().splitlines()])
+        lines = stderr.strip().splitlines()
+        return "\n    ".join([f"{what}. Its stderr:", *lines]) if lines else f"{what}."
+
+
+class Command(NamedTuple):
+    arguments: tuple[str, ...]
+    settings: tuple[tuple[str, str], ...] = ()
+
+
+def _words(arguments: Any) -> tuple[str, ...]:
+    """Arguments split as a shell would split them. Whatever else a shell would do is refused, not passed on."""
+    if not isinstance(arguments, str):
+        if not isinstance(arguments, Sequence):
+            raise InputError(f"arguments is text or a list, got {arguments!r}. Pass a file as yaml= or commands=.")
+        return tuple(map(str, arguments))
+    text = _QUOTED.sub(lambda part: "" if part[0].startswith("#") else part[0], arguments)
+    if syntax := re.search(r"[|&;<>`$\0]", _QUOTED.sub("", text)):
+        raise InputError(f"{syntax[0]!r} needs a shell, and none is used. Remove it, or put it in quotes.")
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"Cannot split {arguments.strip()[:60]!r} into arguments: {error}.") from None
+    return tuple(words[1:] if words and os.path.basename(words[0]) == NAME else words)
+
+
+def plan(arguments: Any, yaml: PathLike | None, commands: PathLike | None, report: Report) -> Counter[Command]:
+    """Each distinct command, and how often it was asked for: a log of calls repeats a line for every call."""
+    shared = _words(arguments)
+    if yaml and commands:
+        raise InputError("Pass either a YAML list of problems or a file of commands, not both.")
+    if yaml:
+        read_text(yaml, limit=MAX_BYTES)
+        return Counter([Command(("--yaml", os.path.expanduser(yaml), *shared))])
+    if not commands:
+        if not shared:
+            raise InputError("Nothing to run. Pass arguments such as '-m 512 -n 512 -k 512', a YAML list or commands.")
+        return Counter([Command(shared)])
+    planned, known = Counter[Command](), dict[str, Command]()
+    for number, line in _joined(read_text(commands, limit=MAX_BYTES)):
+        if call := _CALL.fullmatch(line):
+            try:
+                known[line] = known.get(line) or Command((*_words(call[3]), *shared), _settings(call[2]))
+            except InputError as error:
+                raise FormatError(f"{report.file}, line {number}: {error}") from None
+            planned[known[line]] += int(call[1] or 1)  # `uniq -c` puts the count first
+        elif line.strip() and not line.lstrip().startswith("#"):
+            report.leave_out(number, f"not a {NAME} command, so it was not run", line)
+    if not planned:
+        raise FormatError(f"{report.file} has no line that starts with {NAME} or with one of its options.")
+    return planned
+
+
+def _joined(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines, each joined to the next if it ends in a backslash."""
+    number = 1
+    for line in re.split(r"(?<!\\)\n", text):
+        yield number, line.replace("\\\n", "")
+        number += 1 + line.count("\n")
+
+
+def _settings(text: str) -> tuple[tuple[str, str], ...]:
+    for word in _words(text):
+        if not _SETTING.match(word):
+            raise InputError(f"A file of commands may not set {word.partition('=')[0]}. Set it in the environment.")
+    return tuple((name, value) for name, _, value in (word.partition("=") for word in _words(text)))

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from gemmlab.errors import KernelError
-from gemmlab.targets.cdna import assemble, emulator, hip, hip_target, kernel
+from gemmlab.targets.cdna import emulator, hip, hip_target, kernel
+from gemmlab.targets.cdna.kernel import assemble
 
 MACHINES = {"gfx90a": 0x3F, "gfx942": 0x4C, "gfx950": 0x4F}  # in the ELF header's flags
 LAUNCH_MS = 0.5
@@ -55,7 +56,7 @@ class StandIn:
         return function
 
     def _assemble(self, source, arch):
-        self.sources[binary := assemble.assemble(source, arch)] = source
+        self.sources[binary := assemble(source, arch)] = source
         return binary
 
     def _new(self, handle, value):

@@ -6,13 +6,55 @@ s_waitcnt, of its workgroup's at a barrier, and of others' by reading a flag, wh
 Invalidating the caches turns what is known into what is `acquired`, and only that may be read by a plain load.
 """
 
+from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gemmlab.targets.cdna.emulator.faults import Fault
 from gemmlab.targets.cdna.emulator.memory import Buffer
-from gemmlab.targets.cdna.emulator.wave import Clock, Wave
+from gemmlab.targets.cdna.emulator.syntax import Fault
+
+Clock = dict[tuple[int, bool], int]
+
+
+class Outstanding(NamedTuple):
+    """A memory operation that s_waitcnt has not yet covered."""
+
+    registers: int  # that it will write
+    line: int
+    ready: int  # the time
+    then: Callable[[], None] | None = None
+
+
+class Observer:
+    """A wave as memory sees it: its outstanding operations, and what it knows of other waves'."""
+
+    def __init__(self, number: int, group_number: int) -> None:
+        self.number, self.group_number, self.time = number, group_number, 0
+        self.loading = 0  # the registers of everything outstanding
+        self.queues: dict[str, deque[Outstanding]] = {"vmem": deque(), "lds": deque(), "smem": deque()}
+        self.retired = dict.fromkeys(self.queues, 0)
+        self.known: Clock = {}
+        self.acquired: Clock = {}
+
+    def upcoming(self, queue: str) -> int:
+        """The number, counted from 1, that this wave's next operation of a kind will have."""
+        return self.retired[queue] + len(self.queues[queue]) + 1
+
+    def issue(self, queue: str, registers: int, line: int, delay: int, then: Callable[[], None] | None = None) -> None:
+        self.queues[queue].append(Outstanding(registers, line, self.time + delay, then))
+        self.loading |= registers
+
+    def wait(self, queue: str, left: int) -> None:
+        operations = self.queues[queue]
+        while len(operations) > left:
+            done = operations.popleft()
+            self.loading &= ~done.registers
+            self.time = max(self.time, done.ready)
+            self.retired[queue] += 1
+            if done.then:
+                done.then()
 
 
 class Store(NamedTuple):
@@ -30,7 +72,7 @@ def merge(into: Clock, other: Clock) -> None:
             into[key] = count
 
 
-def knowledge(wave: Wave) -> Clock:
+def knowledge(wave: Observer) -> Clock:
     wave.known[wave.number, False] = wave.retired["vmem"]
     return wave.known
 
@@ -44,7 +86,7 @@ class Coherence:
         self.messages: dict[tuple[Buffer, int], tuple[Clock, int]] = {}  # each flag's clock and time
         self.changes = 0  # of flags; a spinning wave sleeps until there is another
 
-    def load(self, wave: Wave, buffer: Buffer, cells: np.ndarray, *, coherent: bool, flag: bool) -> None:
+    def load(self, wave: Observer, buffer: Buffer, cells: np.ndarray, *, coherent: bool, flag: bool) -> None:
         writers = self._writers(buffer, cells)
         if 0 in writers and not buffer.initialised:
             raise Fault("uninitialised", f"This reads a part of {buffer.name} that nothing has written yet.")
@@ -52,7 +94,7 @@ class Coherence:
             if store.flag and flag and coherent:
                 continue
             key, source = (store.wave, store.cached), f"what line {store.line} stored in {buffer.name}"
-            if store.group == wave.group.number:
+            if store.group == wave.group_number:
                 self._require_order(wave, store, buffer)
             elif store.flag and flag and wave.acquired.get(key, 0) < store.number:
                 raise Fault("acquire", f"A cache may answer this poll for ever. Give the load `{self.coherent}`.")
@@ -65,7 +107,7 @@ class Coherence:
                     f"`{self.invalidate}`.",
                 )
 
-    def store(self, wave: Wave, buffer: Buffer, cells: np.ndarray, line: int, *, cached: bool, flag: bool) -> None:
+    def store(self, wave: Observer, buffer: Buffer, cells: np.ndarray, line: int, *, cached: bool, flag: bool) -> None:
         if not buffer.writable:
             raise Fault("range", f"This writes to {buffer.name}, which is an input.")
         for store in self._foreign(wave, self._writers(buffer, cells)):
@@ -74,7 +116,7 @@ class Coherence:
         if buffer not in self.writers:
             self.writers[buffer] = np.zeros(buffer.cells.size, np.int32)
         self.writers[buffer][cells] = len(self.stores)
-        self.stores.append(Store(wave.number, wave.group.number, wave.upcoming("vmem"), line, cached, flag))
+        self.stores.append(Store(wave.number, wave.group_number, wave.upcoming("vmem"), line, cached, flag))
 
     def scalar_load(self, buffer: Buffer, cells: np.ndarray) -> None:
         if written := max(self._writers(buffer, cells)):
@@ -84,7 +126,7 @@ class Coherence:
                 "Use a vector load.",
             )
 
-    def publish(self, wave: Wave, buffer: Buffer, cell: int, *, keep: bool) -> None:
+    def publish(self, wave: Observer, buffer: Buffer, cell: int, *, keep: bool) -> None:
         """An atomic `keep`s what earlier writers of the flag had published; a store replaces it."""
         clock = dict(knowledge(wave))
         if keep:
@@ -97,22 +139,23 @@ class Coherence:
     def _writers(self, buffer: Buffer, cells: np.ndarray) -> set[int]:
         return set(self.writers[buffer].take(cells).ravel().tolist()) if buffer in self.writers else {0}
 
-    def _foreign(self, wave: Wave, writers: set[int]) -> list[Store]:
+    def _foreign(self, wave: Observer, writers: set[int]) -> list[Store]:
         return [self.stores[index] for index in sorted(writers) if index and self.stores[index].wave != wave.number]
 
-    def _require_order(self, wave: Wave, store: Store, buffer: Buffer) -> None:
+    def _require_order(self, wave: Observer, store: Store, buffer: Buffer) -> None:
         if wave.known.get((store.wave, False), 0) < store.number:
-            between = "`s_barrier`" if store.group == wave.group.number else "a flag"
+            between = "`s_barrier`" if store.group == wave.group_number else "a flag"
             raise Fault(
                 "race",
                 f"A wave of workgroup {store.group} stores to the same place in {buffer.name} at line {store.line}. "
                 f"Between the two it needs `s_waitcnt vmcnt(0)` and then {between}.",
             )
 
-    def _remedy(self, wave: Wave, store: Store) -> str:
+    def _remedy(self, wave: Observer, store: Store) -> str:
         if wave.known.get((store.wave, False), 0) >= store.number:
             return "the flag's writer needs `buffer_wbl2 sc1` and `s_waitcnt vmcnt(0)` after the stores are complete"
         return (
             "every storing wave needs `s_waitcnt vmcnt(0)` and `s_barrier` before the flag is written"
-            f"{' with `sc1`' * self.chiplets}, and this wave must have seen the flag, or met one that has at a barrier"
+            f"{' with `sc1`' if self.chiplets else ''}, and this wave must have seen the flag, "
+            "or met one that has at a barrier"
         )

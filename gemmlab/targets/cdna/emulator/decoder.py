@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.targets.cdna.emulator.faults import Fault
-from gemmlab.targets.cdna.emulator.syntax import FILES, SPECIAL, Label, Operand, Register, Statement
+from gemmlab.targets.cdna.emulator.syntax import FILES, SPECIAL, Fault, Label, Operand, Register, Statement
 from gemmlab.targets.cdna.emulator.wave import WORD, Wave, unpack
 
 Action = Callable[[Wave], Any]

@@ -3,12 +3,9 @@
 A step casts shadows: for some wait states after it, some registers must not be used in some role.
 """
 
-from typing import NamedTuple
-
 from gemmlab.targets.cdna.emulator.decoder import Step, special
-from gemmlab.targets.cdna.emulator.faults import Fault
-from gemmlab.targets.cdna.emulator.syntax import FILES, register_name
-from gemmlab.targets.cdna.emulator.wave import Wave
+from gemmlab.targets.cdna.emulator.syntax import FILES, Fault, register_name
+from gemmlab.targets.cdna.emulator.wave import Shadow, Wave
 
 VECTORS = (1 << FILES["s"]) - 1
 EXEC_BITS = special("exec").bits
@@ -32,14 +29,6 @@ AFTER_VALU = (
     ("lane read", VECTORS, (0, 1)),
     ("lane read", EXEC_BITS, (0, 4)),
 )
-
-
-class Shadow(NamedTuple):
-    ends: int  # in the wave's count of wait states
-    role: str
-    registers: int
-    states: int
-    cast_by: Step
 
 
 def annotate(step: Step, arch: str) -> None:
@@ -70,19 +59,20 @@ def annotate(step: Step, arch: str) -> None:
 def check(wave: Wave, step: Step) -> None:
     now, roles = wave.issued, step.roles
     wave.shadows = live = [shadow for shadow in wave.shadows if shadow[0] > now]
-    for ends, role, registers, states, first in live:
+    for ends, role, registers, states, line, opcode in live:
         if clash := roles.get(role, 0) & registers:
-            if role == "addend" and roles[role] == registers and step.opcode == first.opcode:
+            if role == "addend" and roles[role] == registers and step.opcode == opcode:
                 continue  # the matrix core forwards a whole D to the next C
             raise Fault(
                 "wait states",
-                f"{register_name(clash)} needs {states} wait states after line {first.line} ({first.opcode}), and has "
+                f"{register_name(clash)} needs {states} wait states after line {line} ({opcode}), and has "
                 f"{states - ends + now}. Put `s_nop {min(ends - now, 16) - 1}` or other work between them.",
             )
 
 
 def cast(wave: Wave, step: Step) -> None:
-    wave.shadows += [Shadow(wave.issued + states, role, bits, states, step) for role, bits, states in step.shadows]
+    for role, bits, states in step.shadows:
+        wave.shadows.append(Shadow(wave.issued + states, role, bits, states, step.line, step.opcode))
 
 
 def check_clause(wave: Wave, step: Step) -> None:

@@ -1,4 +1,4 @@
-"""The local data share: its instructions, races between a workgroup's waves, and bank conflicts."""
+"""The instructions of the local data share (LDS), and their bank conflicts."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -6,49 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from gemmlab.targets.cdna.emulator.decoder import Action, Decode, Decoder
-from gemmlab.targets.cdna.emulator.faults import Fault
-from gemmlab.targets.cdna.emulator.memory import cells_of, from_cells, to_cells
-from gemmlab.targets.cdna.emulator.wave import GARBAGE, LANES, Wave
+from gemmlab.targets.cdna.emulator.memory import READ, WRITE, from_cells, to_cells
+from gemmlab.targets.cdna.emulator.wave import LANES, Wave
 
 LATENCY = 64
 BANKS = {"gfx90a": 32, "gfx942": 32, "gfx950": 64}
-READ, WRITE = 0, 1
-
-
-class Lds:
-    """An access is safe from another wave's once that wave has waited for it and both have passed a barrier."""
-
-    def __init__(self, size: int, waves: int) -> None:
-        self.size, self.cells = size, np.full(size // 2, GARBAGE & 0xFFFF, np.uint16)
-        self.latest = np.zeros((2, waves, size // 2), np.int32)  # the number of each wave's last read and write
-        self.settled = np.zeros((waves, 1), np.int32)  # how many accesses each wave had waited for at the barrier
-        self.lines: list[list[int]] = [[0] for _ in range(waves)]
-
-    def access(self, wave: Wave, addresses: np.ndarray, size: int, kind: int, line: int) -> np.ndarray:
-        if addresses.size and (last := int(addresses.max()) + size) > self.size:
-            raise Fault(
-                "range", f"This reaches LDS byte {last - 1:,}, and .amdhsa_group_segment_fixed_size is {self.size:,}."
-            )
-        cells, lines = cells_of(addresses, size), self.lines[wave.index]
-        number = wave.upcoming("lds")
-        if len(self.lines) > 1:
-            for other in (WRITE, READ)[: 1 + kind]:
-                unsettled = self.latest[other].take(cells.ravel(), axis=1) > self.settled
-                unsettled[wave.index] = False
-                if unsettled.any():
-                    raise self._race(other, cells.ravel(), unsettled)
-            self.latest[kind, wave.index][cells] = number
-            lines += [line] * (number + 1 - len(lines))
-        return cells
-
-    def _race(self, kind: int, cells: np.ndarray, unsettled: np.ndarray) -> Fault:
-        index, at = np.argwhere(unsettled)[0]
-        line = self.lines[index][self.latest[kind, index, cells[at]]]
-        return Fault(
-            "race",
-            f"Wave {index} may still be {('reading', 'writing')[kind]} LDS byte {2 * cells[at]:,} at line {line}. "
-            "Between the two it needs `s_waitcnt lgkmcnt(0)` and then `s_barrier`.",
-        )
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +29,7 @@ def _part(d: Decoder, rows: slice, size: int, offset: int) -> Callable[[Wave, np
 
     def run(wave: Wave, bases: np.ndarray) -> None:
         lanes, lds = slice(None) if wave.lanes is None else wave.lanes, wave.group.lds
-        cells = lds.access(wave, bases[lanes] + offset, size, kind, line)
+        cells = lds.access(wave.index, wave.upcoming("lds"), bases[lanes] + offset, size, kind, line)
         if kind == WRITE:
             lds.cells[cells] = to_cells(wave.v[rows, lanes], size, high=high)
         else:

@@ -1,15 +1,17 @@
-"""Global memory: the caller's arrays, mapped at far-apart addresses. It is handled in cells of two bytes."""
+"""Memory, in cells of two bytes: the caller's arrays, mapped at far-apart addresses, and a workgroup's LDS."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gemmlab.errors import InputError
-from gemmlab.targets.cdna.emulator.faults import Fault
+from gemmlab.targets.cdna.emulator.syntax import Fault
 
 SPACING = 1 << 36
 # Each array begins just below a multiple of 4 GiB, so that an address sum that drops its carry goes astray.
 START = (1 << 32) - 256
+GARBAGE = 0x7FC07FC0  # a NaN as f32, f16 and bf16, and far out of range as an offset
+READ, WRITE = 0, 1
 _RUNS = {size: np.arange(size // 2) for size in (2, 4, 8, 12, 16, 32, 64)}
 
 
@@ -60,3 +62,39 @@ def to_cells(rows: np.ndarray, size: int, *, high: bool = False) -> np.ndarray:
 
 def from_cells(cells: np.ndarray) -> np.ndarray:
     return (cells if cells.shape[1] == 1 else cells.view(np.uint32)).T
+
+
+class Lds:
+    """An access is safe from another wave's once that wave has waited for it and both have passed a barrier."""
+
+    def __init__(self, size: int, waves: int) -> None:
+        self.size, self.cells = size, np.full(size // 2, GARBAGE & 0xFFFF, np.uint16)
+        self.latest = np.zeros((2, waves, size // 2), np.int32)  # the number of each wave's last read and write
+        self.settled = np.zeros((waves, 1), np.int32)  # how many accesses each wave had waited for at the barrier
+        self.lines: list[list[int]] = [[0] for _ in range(waves)]
+
+    def access(self, wave: int, number: int, addresses: np.ndarray, size: int, kind: int, line: int) -> np.ndarray:
+        """The cells of a wave's access. `wave` counts within the workgroup, and `number` among its accesses."""
+        if addresses.size and (last := int(addresses.max()) + size) > self.size:
+            raise Fault(
+                "range", f"This reaches LDS byte {last - 1:,}, and .amdhsa_group_segment_fixed_size is {self.size:,}."
+            )
+        cells, lines = cells_of(addresses, size), self.lines[wave]
+        if len(self.lines) > 1:
+            for other in (WRITE, READ)[: 1 + kind]:
+                unsettled = self.latest[other].take(cells.ravel(), axis=1) > self.settled
+                unsettled[wave] = False
+                if unsettled.any():
+                    raise self._race(other, cells.ravel(), unsettled)
+            self.latest[kind, wave][cells] = number
+            lines += [line] * (number + 1 - len(lines))
+        return cells
+
+    def _race(self, kind: int, cells: np.ndarray, unsettled: np.ndarray) -> Fault:
+        index, at = np.argwhere(unsettled)[0]
+        line = self.lines[index][self.latest[kind, index, cells[at]]]
+        return Fault(
+            "race",
+            f"Wave {index} may still be {('reading', 'writing')[kind]} LDS byte {2 * cells[at]:,} at line {line}. "
+            "Between the two it needs `s_waitcnt lgkmcnt(0)` and then `s_barrier`.",
+        )

@@ -4,9 +4,7 @@ import operator
 from collections.abc import Callable
 
 from gemmlab.targets.cdna.emulator.decoder import Action, Decode, Decoder, special
-from gemmlab.targets.cdna.emulator.expressions import signed
-from gemmlab.targets.cdna.emulator.faults import Fault
-from gemmlab.targets.cdna.emulator.syntax import INSTRUCTION_BYTES, SCC, Label
+from gemmlab.targets.cdna.emulator.syntax import INSTRUCTION_BYTES, SCC, Fault, Label, signed
 from gemmlab.targets.cdna.emulator.wave import ALL_LANES, Wave
 
 CODE_ADDRESS = 0x7E00_0000_0000

@@ -7,10 +7,9 @@ import numpy as np
 
 from gemmlab.targets.cdna.emulator.coherence import merge
 from gemmlab.targets.cdna.emulator.decoder import Action, Decode, Decoder
-from gemmlab.targets.cdna.emulator.faults import Fault
 from gemmlab.targets.cdna.emulator.memory import Buffer, from_cells, to_cells
 from gemmlab.targets.cdna.emulator.scalar import SMEM_CYCLES
-from gemmlab.targets.cdna.emulator.syntax import Operand, Register
+from gemmlab.targets.cdna.emulator.syntax import Fault, Operand, Register
 from gemmlab.targets.cdna.emulator.wave import LANES, WORD, Wave
 
 LATENCY = (400, 800)  # cycles, drawn for each operation

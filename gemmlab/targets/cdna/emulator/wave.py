@@ -1,34 +1,27 @@
 """The state of a wave and of its workgroup."""
 
 import random
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmlab.targets.cdna.emulator.coherence import Coherence, Observer
+from gemmlab.targets.cdna.emulator.memory import GARBAGE, Lds, Memory
 from gemmlab.targets.cdna.emulator.syntax import EXEC, SCC
-
-if TYPE_CHECKING:
-    from gemmlab.targets.cdna.emulator.coherence import Coherence
-    from gemmlab.targets.cdna.emulator.hazards import Shadow
-    from gemmlab.targets.cdna.emulator.lds import Lds
-    from gemmlab.targets.cdna.emulator.memory import Memory
 
 LANES = 64
 ALL_LANES = (1 << LANES) - 1
 WORD = 0xFFFFFFFF
-GARBAGE = 0x7FC07FC0  # a NaN as f32, f16 and bf16, and far out of range as an offset
-Clock = dict[tuple[int, bool], int]  # see coherence.py
 
 
 @dataclass
 class Launch:
     """What all the workgroups share."""
 
-    memory: "Memory"
-    coherence: "Coherence"
+    memory: Memory
+    coherence: Coherence
     chance: random.Random
     units: int
     megahertz: int
@@ -40,22 +33,25 @@ class Launch:
 @dataclass
 class Workgroup:
     number: int
-    lds: "Lds"
+    lds: Lds
     waves: list["Wave"] = field(default_factory=list)  # those that have not ended
 
 
-class Outstanding(NamedTuple):
-    """A memory operation that s_waitcnt has not yet covered."""
+class Shadow(NamedTuple):
+    """The wait states after an instruction in which its registers may not be used in some role. See hazards.py."""
 
-    registers: int  # that it will write
-    line: int
-    ready: int  # the time
-    then: Callable[[], None] | None = None
+    ends: int  # in the wave's count of wait states
+    role: str
+    registers: int
+    states: int
+    line: int  # of the instruction that cast it
+    opcode: str
 
 
-class Wave:
+class Wave(Observer):
     def __init__(self, launch: Launch, group: Workgroup, index: int, number: int, registers: dict[str, int]) -> None:
-        self.launch, self.group, self.index, self.number = launch, group, index, number
+        super().__init__(number, group.number)
+        self.launch, self.group, self.index = launch, group, index
         self.neighbours = range(number - index, number - index + len(group.lds.lines))  # the workgroup, by number
         self.vgprs = registers["v"]
         self.v = np.empty((512, LANES), np.uint32)
@@ -64,15 +60,10 @@ class Wave:
         self.s = [GARBAGE] * (SCC + 1)
         self.lanes: np.ndarray | None = None  # EXEC, or None while every lane is on
         self.unwritten = -1  # a set of registers
-        self.pc = self.time = self.issued = 0  # `issued` counts wait states
+        self.pc = self.issued = 0  # `issued` counts wait states
         self.state = "ready"  # or "barrier", "spinning", "ended"
         self.shadows: list[Shadow] = []
         self.clause = ("", 0, 0, 0)  # the run of loads: its unit, when it ended, what it read and wrote
-        self.loading = 0  # the registers of everything outstanding
-        self.queues: dict[str, deque[Outstanding]] = {"vmem": deque(), "lds": deque(), "smem": deque()}
-        self.retired = dict.fromkeys(self.queues, 0)
-        self.known: Clock = {}
-        self.acquired: Clock = {}
         self.polls: dict[int, Any] = {}  # this wave's state when it last polled at each place
 
     def set_scalar(self, first: int, length: int, value: int) -> None:
@@ -91,24 +82,6 @@ class Wave:
             self.v[rows] = values
         else:
             np.copyto(self.v[rows], values, where=self.lanes)
-
-    def upcoming(self, queue: str) -> int:
-        """The number, counted from 1, that this wave's next operation of a kind will have."""
-        return self.retired[queue] + len(self.queues[queue]) + 1
-
-    def issue(self, queue: str, registers: int, line: int, delay: int, then: Callable[[], None] | None = None) -> None:
-        self.queues[queue].append(Outstanding(registers, line, self.time + delay, then))
-        self.loading |= registers
-
-    def wait(self, queue: str, left: int) -> None:
-        operations = self.queues[queue]
-        while len(operations) > left:
-            done = operations.popleft()
-            self.loading &= ~done.registers
-            self.time = max(self.time, done.ready)
-            self.retired[queue] += 1
-            if done.then:
-                done.then()
 
 
 def unpack(mask: int) -> np.ndarray:

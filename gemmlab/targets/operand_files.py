@@ -1,23 +1,17 @@
-"""The process that checks and times one kernel on a workload's own data. It reads a job and prints a row, as JSON."""
+"""A workload's own operands: reading their .npy files, and checking a kernel on them."""
 
 import itertools
-import json
 import math
-import os
-import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from gemmlab.errors import FormatError, MachineError
+from gemmlab.errors import FormatError
 from gemmlab.gemm.problem import Problem
 from gemmlab.targets.arrays import randomise
-from gemmlab.targets.cpu.harness import CpuHarness
-from gemmlab.targets.cpu.kernel import CpuKernel
-from gemmlab.targets.cpu.target import CpuTarget, create
 from gemmlab.targets.kernel import logical_shape
 
 _BLOCK = 1024  # rows and columns of the reference that are held at once
@@ -52,15 +46,14 @@ def error_of(d: np.ndarray, expected: Callable[[int, slice, slice], np.ndarray])
     return float(worst / largest) if largest else math.inf if worst else 0.0
 
 
-def measure(target: CpuTarget, problem: Problem, job: Mapping[str, Any]) -> dict[str, Any]:
-    """Check the kernel as a study would, then on the workload's data, and time it on those."""
-    kernel, harness, beta = target.kernel(problem, job["candidate"]), target.harness(problem), problem.beta or 0.0
-    assert isinstance(kernel, CpuKernel) and isinstance(harness, CpuHarness)
-    if fault := harness.check(kernel, 1.0, beta):
-        return {"status": "wrong", "note": fault}
-    files, a, b, d, random = job["files"], harness.a, harness.b, harness.d, np.random.default_rng(0)
+def check(
+    kernel: Any, harness: Any, *, files: Mapping[str, str], input_data: str, tolerance: float | None
+) -> tuple[float, float]:
+    """Put the operands in a CPU harness's arrays and run the kernel. Returns its error, and the error allowed."""
+    problem, beta = harness.problem, harness.problem.beta or 0.0
+    a, b, d, random = harness.a, harness.b, harness.d, np.random.default_rng(0)
     for name, array in {"a": a, "b": b, "c": d}.items():
-        if name not in files and job["input_data"] == "random":
+        if name not in files and input_data == "random":
             randomise(array, random)
         else:
             array[...] = load(problem, name, files[name]) if name in files else 0
@@ -75,33 +68,5 @@ def measure(target: CpuTarget, problem: Problem, job: Mapping[str, Any]) -> dict
 
     # The rounding errors of k additions add up like a random walk.
     usual = 16 * math.sqrt(problem.k + 1) * float(np.finfo(d.dtype).eps)
-    error, tolerance = error_of(d, reference), usual if job["tolerance"] is None else job["tolerance"]
-    if error > tolerance:
-        return {"status": "wrong", "error": error, "note": f"the error is {error:.3g}, and {tolerance:.3g} is allowed"}
-    timing = harness.summary(harness.race([harness.timer(kernel)])[0])
-    figures = {"gflops": timing.gflops, "us": timing.us, "spread": timing.spread, "disturbed": timing.disturbed}
-    return {"status": "ok", **figures, **kernel.resources, "error": error, "cores": _cores()}
-
-
-def _cores() -> str | None:
-    """The cores on which the operating system lets any thread of this process run."""
-    cores: set[int] = set()
-    for thread in os.listdir("/proc/self/task") if os.path.isdir("/proc/self/task") else ():
-        with suppress(ProcessLookupError):
-            cores |= os.sched_getaffinity(int(thread))
-    return " ".join(map(str, sorted(cores))) or None
-
-
-def main() -> None:
-    job = json.load(sys.stdin)
-    target = create(**job["target"])
-    target.enter_worker()
-    try:
-        result = measure(target, Problem(**job["problem"]), job)
-    except (MachineError, MemoryError) as error:
-        result = {"machine": str(error) or "This machine is out of memory."}
-    print(json.dumps(result))
-
-
-if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):  # the idle threads of NumPy's BLAS would spin during the timing
+        return error_of(d, reference), usual if tolerance is None else tolerance

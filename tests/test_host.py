@@ -1,0 +1,50 @@
+"""Only host.py knows what differs between operating systems."""
+
+import ast
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gemmlab import host
+
+PACKAGE = Path(host.__file__).parent
+UNIX_MODULES = {"fcntl", "resource", "tty", "termios", "pwd", "mmap", "signal"}
+SYSTEM_NAMES = {"sys.platform", "os.name", "platform.system", "os.geteuid", "os.killpg", "os.openpty"}
+SYSTEM_NAMES |= {"os.sched_getaffinity", "os.sched_setaffinity", "time.clock_gettime", "time.pthread_getcpuclockid"}
+
+
+def system_names(path):
+    names = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            names.add(f"{node.value.id}.{node.attr}")
+    return names & (UNIX_MODULES | SYSTEM_NAMES)
+
+
+def test_no_other_module_depends_on_the_system():
+    found = {str(path.relative_to(PACKAGE)): names for path in PACKAGE.rglob("*.py") if (names := system_names(path))}
+    assert found.pop("host.py") >= {"fcntl", "resource", "tty", "sys.platform"}
+    assert found == {}
+
+
+@pytest.mark.parametrize(
+    ("status", "name"), [(-signal.SIGKILL, "SIGKILL"), (-signal.SIGSEGV, None), (signal.SIGKILL, None), (0, None)]
+)
+def test_a_kill_from_outside_is_told_from_a_crash_and_from_an_exit(status, name):
+    assert host.killed_from_outside(status) == name
+
+
+def test_a_locked_file_refuses_another_process(tmp_path):
+    script = "import os, sys; from gemmlab import host; host.lock_file(os.open(sys.argv[1], os.O_RDWR))"
+    command = [sys.executable, "-c", script, tmp_path / "lock"]
+    with open(tmp_path / "lock", "w") as file:
+        host.lock_file(file.fileno())
+        assert b"BlockingIOError" in subprocess.run(command, capture_output=True, check=False).stderr
+    subprocess.run(command, check=True)
