@@ -3,14 +3,19 @@
 import codecs
 import gzip
 import io
+import math
 import os
 import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
+
+from charset_normalizer import from_bytes
 
 from gemmlab.errors import FormatError, InputError
 
@@ -19,15 +24,13 @@ PathLike = str | os.PathLike[str]
 # The most repetitive logs shrink about 300 times. Only one short line, over and over, shrinks more.
 MAX_RATIO = 500
 _SMALL = 4 << 20  # unpacked bytes that are read at any ratio
-_HEAD = 4096
+_FIRST_LINE = 256
+_AHEAD = 4096
 _SHORT = 1024
 
-_MARKS = {  # longest first, since UTF-32's mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_PIECE = 1 << 20  # bytes that are read at a time
+_ENCODINGS = ["utf_8", "cp1252"]  # Windows programs write the second
+_WIDE_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a spreadsheet workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "a spreadsheet workbook. Save the sheet as CSV",
@@ -35,14 +38,6 @@ _NOT_TEXT = {
     b"\xfd7zXZ": "compressed with xz. Unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
 }
-
-
-# A byte that is not UTF-8 was almost always written by a Windows program in its own code page.
-def _as_windows(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("gemmlab-windows", _as_windows)
 
 
 def name_of(source: Any) -> str:
@@ -81,13 +76,15 @@ def open_text(
                 source = stack.enter_context(open(path_of(source), "rb"))
             elif not hasattr(source, "read"):
                 raise InputError(f"Expected a path or an open file, got {type(source).__name__}.")
-            stream = _Bytes(source, count=count)
+            stream = _Bytes(_pieces(source, count))
             if stream.head.startswith(b"\x1f\x8b"):
                 # Unpacking is much faster than parsing, so a bomb is refused before its first line is read.
-                stream = _Bytes(_Unpacked(stream, name), ahead=2 * _SMALL)
-            encoding = _encoding(stream.head, name)
-            errors = "gemmlab-windows" if encoding == "utf-8-sig" else "replace"
-            yield io.TextIOWrapper(io.BufferedReader(stream, 1 << 20), encoding, errors, newline)
+                stream = _Bytes(_unpacked(stream, name))
+            for mark, what in _NOT_TEXT.items():
+                if stream.head.startswith(mark):
+                    raise FormatError(f"{name} is {what}.")
+            decoded = _Bytes(_decoded(stream))
+            yield io.TextIOWrapper(io.BufferedReader(decoded, _PIECE), "utf-8-sig", newline=newline)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FormatError(f"{name} is a damaged or unfinished gzip file ({error}). Copy it again.") from None
     except UnicodeDecodeError:
@@ -171,61 +168,72 @@ def write_folder(folder: PathLike, files: Mapping[str, bytes], *, overwrite: boo
     return list(contents)
 
 
-def _encoding(head: bytes, name: str) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    for mark, what in _NOT_TEXT.items():
-        if head.startswith(mark):
-            raise FormatError(f"{name} is {what}.")
-    # Without a mark, UTF-16 shows as a zero in every other byte.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 3 and min(even, odd) < len(head) / 20:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+def _pieces(file: Any, count: Callable[[int], None] | None) -> Iterator[bytes]:
+    """Any readable object as bytes."""
+    while data := file.read(_PIECE):
+        piece = data.encode(errors="replace") if isinstance(data, str) else data
+        if count:
+            count(len(piece))
+        yield piece
+
+
+def _unpacked(packed: "_Bytes", name: str) -> Iterator[bytes]:
+    """A gzip stream that ends as soon as it has grown beyond all proportion."""
+    file = gzip.GzipFile(fileobj=_ShortReader(packed, _SHORT))
+    # Unpacking is much faster than parsing, so a long first piece refuses a bomb before its first line is read.
+    size = 2 * _SMALL
+    while piece := file.read(size):
+        if file.tell() > max(_SMALL, MAX_RATIO * packed.taken):
+            raise FormatError(
+                f"{name} unpacks to more than {MAX_RATIO} times its size, which is the limit for gzip. "
+                "If it really holds results, unpack it first."
+            )
+        yield piece
+        size = _PIECE
+
+
+def _decoded(stream: "_Bytes") -> Iterator[bytes]:
+    """A file as UTF-8. Its first piece that is not plain ASCII, however far down, tells the encoding of the rest."""
+    # Further down, zeros are what a crash leaves in a log.
+    wide = b"\0" in stream.head[:_FIRST_LINE]
+    file = io.BufferedReader(stream)
+    pieces = iter(partial(file.read, _PIECE), b"")
+    for piece in pieces:
+        if piece.isascii() and not wide:
+            yield piece
+        else:
+            ahead = piece + file.read(_AHEAD)
+            encoding = _encoding(ahead, _WIDE_ENCODINGS if wide else _ENCODINGS)
+            yield from map(str.encode, codecs.iterdecode(chain([ahead], pieces), encoding, "replace"))
+
+
+def _encoding(sample: bytes, encodings: list[str]) -> str:
+    while len(sample) > _PIECE and not sample[-1:].isascii():  # it must not end within a character
+        sample = sample[:-4]
+    # Logs and tables are no prose, so no share of symbols rules an encoding out.
+    matches = from_bytes(sample, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+    # Nearly any bytes fit the code page, and a tick or a cross in UTF-8 even reads better in it, so it comes last.
+    return min((match.encoding for match in matches), key=lambda name: name == "cp1252", default="utf_8")
 
 
 class _Bytes(io.RawIOBase):
-    """Any readable object as bytes, with its first few on view."""
+    """Pieces of bytes as a stream, with the first on view."""
 
-    def __init__(self, file: Any, ahead: int = _HEAD, count: Callable[[int], None] | None = None) -> None:
-        self._file, self._count = file, count
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+        self.head = next(pieces, b"")
+        self._pending = memoryview(self.head)
         self.taken = 0  # bytes that were passed on
-        self._pending = self._take(ahead)
-        self.head = self._pending[:_HEAD]
-
-    def _take(self, size: int) -> bytes:
-        data = self._file.read(size)
-        return data.encode(errors="replace") if isinstance(data, str) else data
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._pending or self._take(len(buffer))
+        data = self._pending or memoryview(next(self._pieces, b""))
         size = min(len(buffer), len(data))
         buffer[:size], self._pending = data[:size], data[size:]
         self.taken += size
-        if self._count:
-            self._count(size)
         return size
-
-
-class _Unpacked:
-    """A gzip stream that ends as soon as it has grown beyond all proportion."""
-
-    def __init__(self, packed: _Bytes, name: str) -> None:
-        self._packed, self._name = packed, name
-        self._file = gzip.GzipFile(fileobj=_ShortReader(packed, _SHORT))
-
-    def read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        if self._file.tell() > max(_SMALL, MAX_RATIO * self._packed.taken):
-            raise FormatError(
-                f"{self._name} unpacks to more than {MAX_RATIO} times its size, which is the limit for gzip. "
-                "If it really holds results, unpack it first."
-            )
-        return data
 
 
 class _ShortReader(io.BufferedReader):

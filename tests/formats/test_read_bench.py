@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gemmlab as gl
+from gemmlab.files import read_text
 from gemmlab.formats import write_csv
 from gemmlab.formats.detect import FORMATS
 from gemmlab.gemm.table import parameter_columns, problem_key, problems_of
@@ -61,6 +62,18 @@ def test_a_file_saved_again_gives_the_same_table(read, sample, how):
     assert problems_of(tables[0]) == problems_of(tables[1])
     if how not in ("capitals", "small letters"):
         pd.testing.assert_frame_equal(*tables)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("above", [0, (1 << 20) - 1, 3 << 20])
+def test_letters_are_decoded_however_far_down_they_begin(encoding, above):
+    text = ("1,2,3,4\n" * 400_000)[:above] + "µs 128×64\n" * 150_000
+    assert read_text(io.BytesIO(text.encode(encoding)), limit=1 << 30) == text
+
+
+@pytest.mark.parametrize("text", ["m,n,k,us,ok\n1,2,3,4,✓\n1,2,3,4,✗\n", "1,2,3,4\n" * 50 + "\0" * 4096])
+def test_utf_8_is_not_mistaken_for_another_encoding(text):
+    assert read_text(io.BytesIO(text.encode()), limit=1 << 20) == text
 
 
 def test_an_ambiguous_number_is_refused_with_the_way_out(read):
