@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gemmlab as gl
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.kernels.cdna.arch import ARCHS, shapes
 from gemmlab.targets.cdna import harness
 
@@ -112,10 +113,9 @@ def check_one_order(kernel: Any) -> Outcome:
 
 def emulation_seconds(size: int, dtype: str) -> float:
     """Writing included, for the target's first guess."""
-    from gemmlab.targets.arrays import numpy_type
 
     problem, target = gl.Problem(size, size, size, dtype=dtype), TARGETS["gfx942"]
-    ones, began = np.ones((size, size), numpy_type(dtype)), time.perf_counter()
+    ones, began = np.ones((size, size), DTYPES[dtype].numpy), time.perf_counter()
     assert (target.kernel(problem, target.starts(problem)[0])(ones, ones) == size).all()
     return time.perf_counter() - began
 

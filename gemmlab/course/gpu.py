@@ -14,6 +14,7 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.course.vendors import size_names
 from gemmlab.errors import UnsupportedError
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import parameter_columns, problem_of, records_of
 from gemmlab.study import tune
@@ -23,7 +24,7 @@ from gemmlab.targets.registry import target
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ELEMENT_BYTES = 2
+ELEMENT_BYTES = DTYPES["bf16"].bytes
 RECORDED = "RECORDED on an H100, not measured on this machine."
 LIVE = "LIVE: measured on this machine just now."
 TRIALS = 40

@@ -11,13 +11,14 @@ from threadpoolctl import threadpool_limits
 
 from gemmlab.errors import KernelError, UnsupportedError
 from gemmlab.gemm.problem import Problem
+from gemmlab.targets import reference
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.kernel import Kernel
 
 Call = Callable[[], object]
 BATCH_SECONDS = 0.001  # long enough to hide the clock, and short enough to fit between interruptions
 LONG_SECONDS = 0.02  # a call this long warms itself up
-REFERENCE_DEPTH = 512  # of K in float64 at one time
+PARTIAL_SUMS = 2  # the size that each rounding is charged for, with operands between −0.5 and 0.5
 
 
 class Operands:
@@ -32,21 +33,16 @@ class Operands:
         random = np.random.default_rng(0)
         self.problem = problem
         self.a, self.b, self.d = (_random_matrix(random, *problem.stored(matrix)) for matrix in "abd")
-        self._product = np.zeros(self.d.shape)
         with threadpool_limits(1):
-            for k in range(0, problem.k, REFERENCE_DEPTH):
-                part = slice(k, k + REFERENCE_DEPTH)
-                self._product += self.a[:, part].astype(np.float64) @ self.b[part].astype(np.float64)
+            self._product = reference.product(self.a, self.b)
 
     def checked(self, call: Call) -> Call:
         self.d.fill(np.nan)
         with threadpool_limits(1):
             call()
-        tolerance = np.finfo(np.float32).eps * (self.problem.k + 8)
-        if (wrong := ~(np.abs(self.d - self._product) <= tolerance)).any():
-            i, j = np.argwhere(wrong)[0]
-            example = f"D[{i}, {j}] is {self.d[i, j]:.6g}, not {self._product[i, j]:.6g}"
-            raise KernelError(f"{wrong.sum():,} of {wrong.size:,} elements are wrong: {example}. It is not timed.")
+        bound = reference.error_bound(self.problem, self._product, PARTIAL_SUMS)
+        if wrong := reference.mismatch(self.d, self._product, bound):
+            raise KernelError(f"{wrong}. It is not timed.")
         return call
 
     def bind(self, kernel: Kernel) -> Call:

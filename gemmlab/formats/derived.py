@@ -13,6 +13,7 @@ from gemmlab.formats.dtypes import bytes_of, operand_bytes
 from gemmlab.formats.sheet import joined, key_of
 from gemmlab.formats.tensile.names import fork_parameters, kernel_types
 from gemmlab.gemm import table as names
+from gemmlab.gemm.operands import epilogue_features
 
 
 class Tiling(NamedTuple):
@@ -84,7 +85,7 @@ def _respelt(table: pd.DataFrame) -> pd.DataFrame:
 
 def _tiling(record: Mapping[str, Any]) -> Tiling:
     tiling = _tensile_tiling(record) or _cutlass_tiling(record) or Tiling()
-    features = str(record.get("epilogue")).split("+")
+    features = epilogue_features(str(record.get("epilogue")))
     if "sparse" in features:  # one operand is stored compressed
         tiling = tiling._replace(lds_bytes=nan)
     if "grouped" in features:  # the sizes are those of one member at best

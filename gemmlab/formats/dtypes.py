@@ -4,6 +4,8 @@ import math
 import re
 from functools import lru_cache
 
+from gemmlab.gemm.operands import input_types
+
 _SPELLINGS = {
     "f64": "d double float64 fp64",
     "f32": "s float float32 fp32 single",
@@ -46,14 +48,14 @@ def bytes_of(dtype: str | None) -> float:
 @lru_cache(maxsize=256)
 def operand_bytes(dtype: str | None) -> tuple[float, float]:
     """The size of an element of A, and of B."""
-    a, _, b = str(dtype).partition("/")
-    return bytes_of(a), bytes_of(b or a)
+    a, b = input_types(str(dtype))
+    return bytes_of(a), bytes_of(b)
 
 
 def amd_types(dtype: str, out_dtype: str | None, compute: str | None) -> dict[str, str]:
     """The five types as hipBLASLt spells them."""
-    a, _, b = dtype.replace("xf32", "f32").partition("/")
+    a, b = input_types(dtype.replace("xf32", "f32"))
     out = out_dtype or a
     compute = compute or {"f64": "f64", "cf64": "f64", "i8": "i32", "xf32": "xf32"}.get(dtype, "f32")
-    types = {"a_type": a, "b_type": b or a, "c_type": out, "d_type": out, "compute_type": compute}
+    types = {"a_type": a, "b_type": b, "c_type": out, "d_type": out, "compute_type": compute}
     return {key: f"{name[1:]}_c" if name.startswith("cf") else f"{name}_r" for key, name in types.items()}

@@ -12,6 +12,7 @@ from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.safe_yaml import dump_yaml
 from gemmlab.formats.tensile.names import FEATURES, LETTERS
+from gemmlab.gemm.operands import epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
 
@@ -96,7 +97,7 @@ def _prepared(
     """Each problem that the tool can run, with its features in the tool's words. Whatever is lost gets a warning."""
     prepared, notes = [], _guesses(problems)
     for problem in _listed(problems):
-        features = problem.epilogue.split("+") if problem.epilogue else []
+        features = epilogue_features(problem.epilogue)
         obstacles = [name for name in features if name in OPERATION_FEATURES]
         obstacles += [dtype for dtype in (problem.dtype, problem.out_dtype) if dtype and not has_type(dtype)]
         if obstacles:

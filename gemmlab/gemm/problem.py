@@ -10,11 +10,9 @@ import numpy as np
 
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError
+from gemmlab.gemm.dtypes import type_name
 
-ELEMENT_BYTES = {"f64": 8, "f32": 4, "f16": 2, "bf16": 2}
-ARRAY_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 LEADING = ("lda", "ldb", "ldc", "ldd")
-_SHORT_NAMES = {long: short for short, long in ARRAY_TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -96,14 +94,6 @@ class Problem:
         batch = f" batch {self.batch}" if self.batch != 1 else ""
         extras = "".join(f" {name}={value}" for name, value in list(self.to_dict().items())[6:])
         return f"{self.m}×{self.n}×{self.k}{batch} {self.dtype} {self.trans}{extras}"
-
-
-def type_name(dtype: Any) -> str:
-    """Our name for a type given as text or as a NumPy, CuPy or PyTorch type. Other names pass through."""
-    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.").strip().lower()
-    if dtype is None or not name:
-        raise InputError(f"A data type is a name such as 'f32', got {dtype!r}.")
-    return _SHORT_NAMES.get(name, name)
 
 
 def element_strides(array: Any) -> tuple[float, ...]:

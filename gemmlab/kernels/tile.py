@@ -67,7 +67,7 @@ def trace_shape(schedule: Schedule) -> tuple[int, int, int]:
         items = 1
     else:
         items = schedule.tickets if schedule.mode >= 4 else ceil_div(schedule.tiles, schedule.grid) + 2
-    peers = min(schedule.grid, schedule.iterations) * schedule.shares_cut_tiles
+    peers = min(schedule.grid, schedule.iterations) if schedule.shares_cut_tiles else 0
     return schedule.workers, 1 + 4 * items + 2 * peers, len(FIELDS)
 
 

@@ -13,7 +13,9 @@ import numpy as np
 
 from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.files import PathLike
-from gemmlab.gemm.problem import Problem, element_strides, product_shape, type_name
+from gemmlab.gemm.dtypes import type_name
+from gemmlab.gemm.operands import Matrix
+from gemmlab.gemm.problem import Problem, element_strides, product_shape
 from gemmlab.library import file, resolution
 from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of, frame, layout, name_of
 from gemmlab.library.export import write_export
@@ -22,7 +24,7 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets import registry
 from gemmlab.targets.base import Target
 from gemmlab.targets.export import ExportedKernel
-from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
+from gemmlab.targets.kernel import Kernel, Shortcut
 from gemmlab.text import counted
 
 if TYPE_CHECKING:
@@ -250,7 +252,7 @@ class Library:
         if _address(d) != _address(result):
             result[...] = d.swapaxes(1, 2).reshape(shape)
         elif shape and all(
-            _address(view) == _address(array) and lies_as_stored(view, problem, matrix)
+            _address(view) == _address(array) and Matrix.of(problem, matrix).fits(view)
             for view, array, matrix in ((a, w, "a"), (b, x, "b"), (d, result, "d"))
         ):
             self._remember((x.shape, w.shape), kernel.shortcut(x, w, result))

@@ -11,7 +11,7 @@ from typing import Any
 
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.tensile.names import PARAMETERS
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.problem import Problem
 from gemmlab.search import registry
 from gemmlab.search.backend import Backend, Context, Outcome
 from gemmlab.search.genes import plain
@@ -29,7 +29,7 @@ def coordinates(task: Task, devices: Sequence[str]) -> list[float]:
     problem = task.problem
     sizes = [math.log2(max(size, 1)) for size in (problem.m, problem.n, problem.k, problem.batch)]
     # The code of a type must not depend on the study, so that one study can start another.
-    types = list(ELEMENT_BYTES)
+    types = ["f64", "f32", "f16", "bf16"]  # stored studies hold these codes, so a new type is not added here
     dtype = types.index(problem.dtype) if problem.dtype in types else 4 + zlib.crc32(problem.dtype.encode()) % 8
     device = [float(task.device == other) for other in devices[1:]]
     return [*sizes, float(dtype), *(float(letter != "N") for letter in problem.trans), *device]

@@ -8,6 +8,7 @@ from typing import Any
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.formats.tensile.config import Config, Search
 from gemmlab.formats.tensile.names import PARAMETERS
+from gemmlab.gemm.operands import epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace, genes, key
@@ -75,12 +76,12 @@ def left_out(config: Config, target: Target) -> dict[str, list[str]]:
 
 def epilogues(problems: Iterable[Problem]) -> list[str]:
     """The features that `accepted` leaves out."""
-    features = dict.fromkeys(feature for problem in problems for feature in (problem.epilogue or "").split("+"))
+    features = dict.fromkeys(feature for problem in problems for feature in epilogue_features(problem.epilogue))
     return [feature for feature in features if feature and feature not in OPERATION_FEATURES]
 
 
 def _plain(problem: Problem) -> Problem:
-    marks = [feature for feature in (problem.epilogue or "").split("+") if feature in OPERATION_FEATURES]
+    marks = [feature for feature in epilogue_features(problem.epilogue) if feature in OPERATION_FEATURES]
     return replace(problem, epilogue="+".join(marks) or None)
 
 

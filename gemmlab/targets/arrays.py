@@ -5,16 +5,8 @@ from typing import Any
 import numpy as np
 
 from gemmlab.errors import InputError
-from gemmlab.gemm.problem import ARRAY_TYPES, Problem
-from gemmlab.targets.kernel import lies_as_stored, logical_shape, stored_elements, stored_strides
-
-
-def numpy_type(dtype: str) -> np.dtype:
-    if dtype == "bf16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(ARRAY_TYPES[dtype])
+from gemmlab.gemm.operands import Matrix
+from gemmlab.gemm.problem import Problem
 
 
 def aligned(size: int, alignment: int = 64) -> np.ndarray:
@@ -32,13 +24,14 @@ def host_view(name: str, array: Any) -> np.ndarray:
 
 def stored_view(memory: np.ndarray, problem: Problem, matrix: str) -> np.ndarray:
     """The logical op(A), op(B) or D, batch first, in flat memory."""
-    strides = [stride * memory.itemsize for stride in stored_strides(problem, matrix)]
-    return np.ndarray(logical_shape(problem, matrix), memory.dtype, memory, strides=strides)
+    layout = Matrix.of(problem, matrix)
+    return np.ndarray(layout.shape, memory.dtype, memory, strides=[step * memory.itemsize for step in layout.strides])
 
 
 def stored_array(problem: Problem, matrix: str, random: np.random.Generator | None = None) -> np.ndarray:
     """A new matrix: uninitialised, or uniform between −1 and 1."""
-    array = stored_view(np.empty(stored_elements(problem, matrix), numpy_type(problem.dtype)), problem, matrix)
+    layout = Matrix.of(problem, matrix)
+    array = stored_view(np.empty(layout.elements, layout.dtype.numpy), problem, matrix)
     if random:
         randomise(array, random)
     return array
@@ -54,7 +47,7 @@ def randomise(array: np.ndarray, random: np.random.Generator) -> None:
 
 def stored_copy(array: np.ndarray, problem: Problem, matrix: str, *, fill: bool = True) -> np.ndarray:
     """The array itself if the kernel can use it where it lies, and otherwise a copy."""
-    if lies_as_stored(array, problem, matrix):
+    if Matrix.of(problem, matrix).fits(array):
         return array
     copy = stored_array(problem, matrix)
     if fill:

@@ -8,7 +8,8 @@ from functools import lru_cache, partial
 from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, MachineError, UnsupportedError
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
 from gemmlab.kernels.forks import Rule, complete
 from gemmlab.search.space import Candidate, SearchSpace
@@ -97,7 +98,7 @@ class CodegenTarget(Target):
             strides = {f"ld{matrix}": problem.stored(matrix)[2] for matrix in "abd"}
             name = max(strides, key=strides.__getitem__)
             return (
-                f"its stride {name} of {strides[name] * ELEMENT_BYTES[problem.dtype]:,} bytes is too large. Even the "
+                f"its stride {name} of {strides[name] * DTYPES[problem.dtype].bytes:,} bytes is too large. Even the "
                 f"smallest tile {arithmetic}. Copy the matrix into a compact array, or cut the problem into parts."
             )
         return None

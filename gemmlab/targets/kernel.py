@@ -10,7 +10,9 @@ import numpy as np
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError, UnsupportedError
-from gemmlab.gemm.problem import ARRAY_TYPES, Problem, element_strides, type_name
+from gemmlab.gemm.dtypes import accumulator_of, type_name
+from gemmlab.gemm.operands import matrices
+from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.schedule import Schedule
 from gemmlab.search.space import Candidate
@@ -30,7 +32,7 @@ class Kernel(ABC):
     def __init__(self, problem: Problem, candidate: Candidate, plan: Any, source: str | None = None) -> None:
         self.problem, self.candidate, self.plan = problem, candidate, plan
         self.schedule: Schedule = plan.schedule
-        self._edited = source
+        self._edited, self._matrices = source, matrices(problem)
 
     @abstractmethod
     def write(self, *, traced: bool = False) -> Listing: ...
@@ -120,13 +122,13 @@ class Kernel(ABC):
                 raise InputError(f"{name} must be a finite number, got {factor!r}.")
         if beta and out is None:
             raise InputError(f"beta is {beta}, so the product is added to C: pass C as out=.")
-        arrays = {"a": (a, (p.m, p.k)), "b": (b, (p.k, p.n))} | ({} if out is None else {"out": (out, (p.m, p.n))})
-        for name, (array, matrix) in arrays.items():
+        arrays = {"a": a, "b": b} if out is None else {"a": a, "b": b, "out": out}
+        for (name, array), matrix in zip(arrays.items(), self._matrices, strict=False):
             if not hasattr(array, "dtype") or not hasattr(array, "shape"):
                 raise InputError(f"{name} must be an array, got {type(array).__name__}.")
-            if type_name(array.dtype) != p.dtype:
-                raise InputError(f"{name} has dtype {array.dtype}, and this kernel takes {ARRAY_TYPES[p.dtype]}.")
-            shapes = [matrix] * (p.batch == 1) + [(p.batch, *matrix)]
+            if type_name(array.dtype) != matrix.type_name:
+                raise InputError(f"{name} has dtype {array.dtype}, and this kernel takes {matrix.dtype.numpy}.")
+            shapes = [matrix.shape[1:], matrix.shape] if p.batch == 1 else [matrix.shape]
             if tuple(array.shape) not in shapes:
                 raise InputError(f"{name} has shape {tuple(array.shape)}, and the kernel for {p} takes {shapes[0]}.")
 
@@ -145,29 +147,7 @@ def _scaled(out: Any, beta: float) -> Any:
         values[...] = 0
     elif beta != 1 and hasattr(values, "mul_"):
         values.mul_(beta)
-    elif beta != 1:  # in f32 at least, as the kernels do
-        factor = np.float64(beta) if type_name(values.dtype) == "f64" else np.float32(beta)
+    elif beta != 1:  # in the accumulator's type, as the kernels do
+        factor = accumulator_of(type_name(values.dtype)).numpy.type(beta)
         np.multiply(values, factor, out=values, dtype=factor.dtype, casting="unsafe")
     return out
-
-
-def stored_strides(problem: Problem, matrix: str) -> tuple[int, int, int]:
-    """The strides in elements, batch first, of the logical op(A), op(B) or D as the kernel addresses it."""
-    _, columns, leading = problem.stored(matrix)
-    transposed = (problem.trans + "N")["abd".index(matrix)] != "N"
-    return (columns * leading, leading, 1) if transposed else (columns * leading, 1, leading)
-
-
-def logical_shape(problem: Problem, matrix: str) -> tuple[int, int, int]:
-    m, n, k = problem.m, problem.n, problem.k
-    return (problem.batch, *{"a": (m, k), "b": (k, n), "d": (m, n)}[matrix])
-
-
-def stored_elements(problem: Problem, matrix: str) -> int:
-    return problem.batch * stored_strides(problem, matrix)[0]
-
-
-def lies_as_stored(array: Any, problem: Problem, matrix: str) -> bool:
-    """Whether the kernel can use this array where it lies. The stride of an axis of one element is never used."""
-    axes = zip(array.shape[::-1], element_strides(array)[::-1], stored_strides(problem, matrix)[::-1], strict=False)
-    return all(size <= 1 or stride == wanted for size, stride, wanted in axes)

@@ -10,16 +10,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gemmlab.errors import FormatError
+from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.targets.arrays import randomise
-from gemmlab.targets.kernel import logical_shape
 
 _BLOCK = 1024  # rows and columns of the reference that are held at once
 
 
 def load(problem: Problem, array: str, path: str) -> np.ndarray:
     """A .npy file, mapped and not yet read, as a batch of the logical op(A), op(B), C or D."""
-    shape = logical_shape(problem, array if array in ("a", "b") else "d")
+    shape = Matrix.of(problem, array if array in ("a", "b") else "d").shape
     try:
         values = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:

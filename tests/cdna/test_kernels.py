@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import gemmlab as gl
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.cdna import writer
-from gemmlab.targets.arrays import numpy_type, stored_view
+from gemmlab.targets.arrays import stored_view
 from gemmlab.targets.cdna import harness
-from gemmlab.targets.kernel import stored_elements
 
 pytest.importorskip("ziglang")
 SWEEP = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cdna.py"))
@@ -45,7 +46,7 @@ def test_tiny_matrices_are_not_overrun(size, trans):
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
 def test_a_call_rounds_once_and_keeps_nan_and_infinity(dtype):
-    random, kind = np.random.default_rng(0), numpy_type(dtype)
+    random, kind = np.random.default_rng(0), DTYPES[dtype].numpy
     a, b = random.integers(-30, 30, (37, 50)).astype(kind), random.integers(-30, 30, (50, 21)).astype(kind)
     a[3, 4], b[7, 2] = np.nan, np.inf
     with np.errstate(invalid="ignore"):
@@ -135,7 +136,7 @@ def test_a_matrix_may_lie_past_4_gib():
     problem = gl.Problem(32, 16, 136, 2, "f16", lda=(1 << 24) + 8)
     kernel = gl.target("gfx942").kernel(problem, SMALL | {"StreamK": 3, "StreamKGrid": 3})
     try:  # only the pages that are touched take memory
-        pages = mmap.mmap(-1, 2 * stored_elements(problem, "a"), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
+        pages = mmap.mmap(-1, 2 * Matrix.of(problem, "a").elements, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
     except OSError:
         pytest.skip("cannot map 9 GiB")
     a, d = np.frombuffer(pages, np.float16), np.zeros(2 * 32 * 16, np.float16)
@@ -147,7 +148,7 @@ def test_a_matrix_may_lie_past_4_gib():
 
 def test_verification_sees_a_wrong_result():
     kernel = kernel_for(32, 16, 64)
-    assert "results are wrong" in harness.fault(edited(kernel, re.sub(r"  v_mfma.*", "", kernel.source, count=1)))
+    assert "elements are wrong" in harness.fault(edited(kernel, re.sub(r"  v_mfma.*", "", kernel.source, count=1)))
 
 
 @pytest.mark.parametrize("dtype", ["f16", "f32"])

@@ -39,7 +39,7 @@ def test_the_solution_mends_a_listing_that_the_emulator_refuses(solution, functi
         (adding("s_waitcnt lgkmcnt(0)", "ds_read", "loop"), "loop", "also accepts it later"),
         (adding("s_waitcnt 0", "v_mfma", "loop"), "loop", "Name the one"),
         (waiting_everywhere, "loop", "One s_waitcnt is enough"),
-        (without_the_multiply, "loop", "results are wrong"),
+        (without_the_multiply, "loop", "elements are wrong"),
         (lambda source: lesson.specimen("example"), "loop", "[waitcnt]"),
         (adding("s_waitcnt vmcnt(0)", "sgprFlag", "fix-up"), "fix-up", "[release]"),  # after the barrier
         (adding("wait please", "s_barrier", "fix-up"), "fix-up", "[syntax]"),

@@ -9,9 +9,10 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, KernelError, UnsupportedError
-from gemmlab.targets.arrays import numpy_type, stored_view
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.operands import Matrix
+from gemmlab.targets.arrays import stored_view
 from gemmlab.targets.cpu import assemble
-from gemmlab.targets.kernel import stored_elements
 
 SIZES = [1, 2, 3, 7, 16, 17, 31, 33, 64, 67, 101, 131]
 SMALL = {"MacroTile0": [0, 16, 40], "MacroTile1": [0, 8, 30], "DepthU": [1, 5, 16, 32, 64], "StreamKGrid": [0, 2, 5]}
@@ -33,8 +34,8 @@ def draw(isa, seed):
 
 def before_a_cliff(problem, matrix):
     """A matrix whose last element is the last readable one, among NaNs."""
-    dtype, (rows, _, leading) = numpy_type(problem.dtype), problem.stored(matrix)
-    count = max(stored_elements(problem, matrix) - (leading - rows), 0)
+    dtype, (rows, _, leading) = DTYPES[problem.dtype].numpy, problem.stored(matrix)
+    count = max(Matrix.of(problem, matrix).elements - (leading - rows), 0)
     size = -(-count * dtype.itemsize // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), dtype)
     pages[:] = np.nan
@@ -156,7 +157,7 @@ def test_the_systems_assembler_serves_without_zig(monkeypatch):
     monkeypatch.setattr(assemble, "find_zig", lambda: None)
     for seed in range(0, 24, 5):
         kernel = draw(partial(gl.target, "cpu"), seed)
-        p, dtype = kernel.problem, numpy_type(kernel.problem.dtype)
+        p, dtype = kernel.problem, DTYPES[kernel.problem.dtype].numpy
         assert (kernel(np.ones((p.batch, p.m, p.k), dtype), np.ones((p.batch, p.k, p.n), dtype)) == p.k).all()
     monkeypatch.setattr(assemble.shutil, "which", lambda name: None)
     with pytest.raises(UnsupportedError, match="pip install ziglang"):

@@ -9,6 +9,7 @@ import pytest
 import gemmlab as gl
 from gemmlab import samples
 from gemmlab.errors import InputError, KernelError, MachineError, UnsupportedError
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.kernels.scalars import reciprocal
 from gemmlab.targets.cuda import compile as compiler
 from gemmlab.targets.cuda import driver, harness, memory
@@ -211,7 +212,10 @@ def test_a_reciprocal_divides_exactly():
 
 
 def test_views_overlap_by_their_bounds():
-    forwards, backwards = View(1000, (1, 4, 4), (0, 1, 4)), View(1062, (1, 4, 4), (0, -1, -4))
+    forwards, backwards = (
+        View(1000, (1, 4, 4), (0, 1, 4), DTYPES["f16"]),
+        View(1062, (1, 4, 4), (0, -1, -4), DTYPES["f16"]),
+    )
     assert forwards.bounds() == (1000, 1032) and backwards.bounds() == (1032, 1064)
     assert not forwards.overlaps(backwards) and forwards.overlaps(backwards._replace(address=1060))
 

@@ -8,7 +8,7 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, MachineError, UnsupportedError
-from gemmlab.targets.arrays import numpy_type
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.targets.base import Job
 from gemmlab.targets.cdna import kernel as amd_assembler
 from gemmlab.targets.cpu import assemble as cpu_assembler
@@ -21,7 +21,7 @@ FAMILIES = [("avx2", "f32"), ("neon", "f64"), ("gfx942", "bf16"), ("sm_90a", "f1
 @pytest.mark.parametrize(("name", "dtype"), FAMILIES)
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_with_alpha_0_a_and_b_are_not_read(name, dtype, batch):
-    kernel, kind = gl.target(name).kernel(gl.Problem(16, 8, 24, *batch, dtype=dtype), {}), numpy_type(dtype)
+    kernel, kind = gl.target(name).kernel(gl.Problem(16, 8, 24, *batch, dtype=dtype), {}), DTYPES[dtype].numpy
     a, b = np.full((*batch, 16, 24), np.nan, kind), np.full((*batch, 24, 8), np.inf, kind)
     c = np.random.default_rng(0).uniform(-1, 1, (*batch, 16, 8)).astype(kind)
     c[..., 0, 0] = -0.0

@@ -12,6 +12,7 @@ from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.hipblaslt.columns import TUNING_HEADER
 from gemmlab.formats.problem_lists import ACTIVATIONS
 from gemmlab.formats.report import builds_in
+from gemmlab.gemm.operands import epilogue_features
 from gemmlab.gemm.table import (
     COMPUTE_TYPE,
     COMPUTE_UNITS,
@@ -97,7 +98,7 @@ def _version(table: pd.DataFrame, given: str | None) -> str:
 
 def _entry(row: dict[str, Any]) -> dict[str, Any]:
     problem = problem_of(row)
-    features = (problem.epilogue or "").split("+")
+    features = epilogue_features(problem.epilogue)
     entry: dict[str, Any] = {"transA": problem.trans[0], "transB": problem.trans[1], "batch_count": problem.batch}
     entry |= {"m": problem.m, "n": problem.n, "k": problem.k, "alpha": 1, "beta": f"{problem.beta or 0:g}"}
     for matrix in "abcd":

@@ -29,6 +29,7 @@ _HALF = {
     "gfx942": {(16, 16): 16, (32, 8): 32},
     "gfx950": {(16, 16): 16, (32, 8): 32, (16, 32): 16, (32, 16): 32},
 }
+MFMA_SHAPES = {"bf16": _HALF, "f16": _HALF, "f32": dict.fromkeys(ARCHS, _SINGLE)}  # by input type
 
 
 class Mfma(NamedTuple):
@@ -51,7 +52,7 @@ class Mfma(NamedTuple):
 
 
 def shapes(arch: str, dtype: str) -> dict[tuple[int, int], int]:
-    return _SINGLE if dtype == "f32" else _HALF[arch]
+    return MFMA_SHAPES[dtype][arch]
 
 
 def deepest(arch: str, dtype: str) -> dict[int, int]:

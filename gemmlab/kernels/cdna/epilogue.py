@@ -64,7 +64,7 @@ class Epilogue:
     def _store_tile(self, label: str, *, beta: bool, edge: bool) -> None:
         plan, shape = self.plan, self.plan.mfma
         width = gcd(RUN, plan.a.size) if edge else RUN  # so that no store straddles the last row
-        name = f"Store {'an edge' if edge else 'a whole'} tile{', adding C' * beta}"
+        name = f"Store {'an edge' if edge else 'a whole'} tile{', adding C' if beta else ''}"
         with self.code.section(name, forks=("MatrixInstruction",)):
             self.code.place(label)
             for block in range(plan.b.blocks):

@@ -11,12 +11,9 @@ from gemmlab.kernels.cdna.registers import Pool, Registers
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES, QUEUE_FLAG
+from gemmlab.kernels.signature import BUFFERS
 from gemmlab.kernels.tile import ROW_BYTES, WorkItem
 
-POINTERS = ("a", "b", "d", "workspace", "flags", "trace")  # the arguments, followed by these of four bytes:
-NUMBERS = {"alpha": "f32", "beta": "f32", "dynamic": "u32"}
-OFFSETS = dict(zip((*POINTERS, *NUMBERS), (0, 8, 16, 24, 32, 40, 48, 52, 56), strict=True))
-ARGUMENT_BYTES = 64
 CONSTANTS = {"BufferOOB": 0x80000000, "Srd127_96": 0x00020000}  # an offset that masks a lane; a raw buffer's format
 SGPRS = 94  # with more, a SIMD holds fewer waves
 
@@ -44,7 +41,7 @@ class Cdna(Scalars):
         self.wave = self.variable("wave")
         self.serial = self.vgprs.check_out("Serial")
         self.masked = self.vgprs.check_out("BufferOOB")
-        self.pointers = {name: self.sgprs.check_out(f"Address{name.title()}", 2) for name in POINTERS}
+        self.pointers = {name: self.sgprs.check_out(f"Address{name.title()}", 2) for name in BUFFERS}
         self.descriptors = {name: self.sgprs.check_out(f"Srd{name}", 4) for name in ("A", "B", "D", "WS")}
         self.s, self.v = self.sgprs.check_out("Tmp", 2), self.vgprs.check_out("Tmp", 4)
 

@@ -69,13 +69,13 @@ def insert_waits(code: Section, plan: CdnaPlan, symbols: Mapping[str, int]) -> N
         end = blocks[start]
         leaving = _walk(entering[start], range(start, end), effects, inserted)
         last = lines[end - 1]
-        onward = [end] * (last.op != "s_branch" and end in blocks)
+        onward = [end] if last.op != "s_branch" and end in blocks else []
         for successor in onward + ([labels[last.operands[0]]] if is_branch(last) else []):
             joined = leaving.join(entering.get(successor, leaving))
             if joined != entering.get(successor):
                 entering[successor] = joined
                 waiting.add(successor)
-    rewrite(code, lambda index, line: inserted.get(index, []) + [line] * (line.op != SETTLE))
+    rewrite(code, lambda index, line: inserted.get(index, []) + ([] if line.op == SETTLE else [line]))
 
 
 def _walk(debts: Debts, block: range, effects: list[Effects | None], inserted: dict[int, list[Line]]) -> Debts:
@@ -146,7 +146,7 @@ def _by_opcode(line: Line, plan: CdnaPlan, operands: list[tuple[str, ...]]) -> E
         if "store" not in op:
             return Effects(needs, "vmcnt", first, uses)
         wide = _for(1 + later, "a VALU to overwrite", first) if op.endswith("x4") else ()
-        return Effects(needs, "vmcnt", (PUBLISHED,) * ("SrdWS" in line.operands[2]), uses, wide)
+        return Effects(needs, "vmcnt", (PUBLISHED,) if "SrdWS" in line.operands[2] else (), uses, wide)
     if op.startswith(("s_load", "s_memrealtime")):
         return Effects(every, "scalar", first)
     return Effects((LDS, PUBLISHED) if op == "s_barrier" else every)  # a barrier itself waits for no counter
@@ -183,14 +183,19 @@ LONGEST_INSTRUCTION = 8
 LONG_BRANCH = 28
 
 
+def _most_bytes(line: Line) -> int:
+    if is_branch(line):
+        return LONG_BRANCH
+    return LONGEST_INSTRUCTION if line.kind == "instruction" else 0
+
+
 def lengthen_branches(code: Listing, pair: Registers, reach: int) -> None:
     """A short branch has 16 bits of words, and a large tile body puts the loop's start out of its range.
 
     Distances are overestimates, in which every branch is long already, so one pass is enough.
     """
     lines = list(code.lines())
-    sizes = (LONG_BRANCH if is_branch(line) else LONGEST_INSTRUCTION * (line.kind == "instruction") for line in lines)
-    addresses = list(accumulate(sizes, initial=0))
+    addresses = list(accumulate(map(_most_bytes, lines), initial=0))
     labels = {line.op: address for line, address in zip(lines, addresses, strict=False) if line.kind == "label"}
 
     def lengthened(index: int, line: Line) -> list[Line]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, Self
 
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma, shapes
 from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.plan import KernelPlan, Use
@@ -144,7 +145,7 @@ class CdnaPlan(KernelPlan):
 
     @classmethod
     def of(cls, arch: str, units: int, problem: Problem, values: Mapping[str, Any]) -> Self:
-        p, depth, element = replace(problem, beta=None), values["DepthU"], ELEMENT_BYTES[problem.dtype]
+        p, depth, element = replace(problem, beta=None), values["DepthU"], DTYPES[problem.dtype].bytes
         numbers = values["MatrixInstruction"] or (16, 16, 4 if p.dtype == "f32" else 16, 1, 1, *DEFAULT_TILES)
         m, n, k, _, _, blocks_m, blocks_n, waves_m, waves_n = numbers
         instruction = mfma(arch, p.dtype, m, k) or Mfma("", 16, 4, 0)
@@ -204,7 +205,7 @@ class CdnaPlan(KernelPlan):
             "GlobalReadOffset": loads,
             "G2L": loads * ceil_div(side.width * side.element, 4),  # on the way from global memory to LDS
             "Valu": fragments,
-            "Pack": fragments * (side.element == 2 and not side.along_k),  # upper halves, which are read singly
+            "Pack": fragments if side.element == 2 and not side.along_k else 0,  # upper halves, read singly
         }
 
     @property

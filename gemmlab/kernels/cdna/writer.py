@@ -2,12 +2,13 @@
 
 from gemmlab.kernels.cdna.epilogue import BATCH, Epilogue
 from gemmlab.kernels.cdna.main_loop import MainLoop
-from gemmlab.kernels.cdna.ops import ARGUMENT_BYTES, CONSTANTS, NUMBERS, OFFSETS, POINTERS, Cdna
+from gemmlab.kernels.cdna.ops import CONSTANTS, Cdna
 from gemmlab.kernels.cdna.passes import SHORT_RANGE, insert_waits, lengthen_branches
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.registers import Registers
 from gemmlab.kernels.listing import Listing, Section
 from gemmlab.kernels.persistent import PersistentLoop
+from gemmlab.kernels.signature import ARGUMENT_BYTES, BUFFERS, OFFSETS, SCALARS
 from gemmlab.kernels.tile import TileBody, WorkItem
 
 KERNEL = "gemm"
@@ -106,7 +107,7 @@ def _enter(ops: Cdna) -> None:
         code.label(KERNEL)
         for name, pointer in ops.pointers.items():
             code("s_load_dwordx2", pointer, ops.argument_address, OFFSETS[name])
-        for name in NUMBERS:
+        for name in SCALARS:
             code("s_load_dword", ops.variable(name), ops.argument_address, OFFSETS[name])
         code("v_lshrrev_b32", ops.v[0], 6, ops.serial)
         code("v_mov_b32", ops.masked, "BufferOOB")
@@ -130,7 +131,7 @@ def _describe(ops: Cdna) -> None:
     plan, sgprs = ops.plan, ops.sgprs.used
     pointer, number = ".size: 8, .value_kind: global_buffer, .address_space: global", ".size: 4, .value_kind: by_value"
     arguments = [
-        f".name: {name}, .offset: {at}, {pointer if name in POINTERS else number}" for name, at in OFFSETS.items()
+        f".name: {name}, .offset: {at}, {pointer if name in BUFFERS else number}" for name, at in OFFSETS.items()
     ]
     descriptor = f"""\
 .rodata

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.problem import Problem
 from gemmlab.host import NEEDS, host
 from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.plan import KernelPlan, Use
@@ -28,6 +29,7 @@ SYSTEMS = {system.name: system for system in (LINUX, MACOS)}
 
 
 LINE = 64  # bytes in a cache line
+VECTOR_TYPES = ("f32", "f64")  # those for which every instruction set has vector operations
 # The data caches of Sapphire Rapids, Zen 3 and Neoverse V1, by level.
 TYPICAL_CACHES = {
     "avx512": {1: 48 << 10, 2: 2 << 20},
@@ -156,7 +158,7 @@ class Plan(KernelPlan):
     @classmethod
     def of(cls, isa: Isa, problem: Problem, values: Mapping[str, Any], threads: int) -> Self:
         m, n, k = problem.m, problem.n, problem.k
-        dot, lanes = values["VectorAxis"] == "K", isa.vector_bytes // ELEMENT_BYTES[problem.dtype]
+        dot, lanes = values["VectorAxis"] == "K", isa.vector_bytes // DTYPES[problem.dtype].bytes
         rows, step = (1, lanes) if dot else (lanes, 1)
         mr, nr = min(values["ThreadTile0"], ceil_div(m, rows)) * rows, min(values["ThreadTile1"], n)
         tile_m = min(round_up(values["MacroTile0"] or m, mr), m)
@@ -180,7 +182,7 @@ class Plan(KernelPlan):
 
     @property
     def element(self) -> int:
-        return ELEMENT_BYTES[self.problem.dtype]
+        return DTYPES[self.problem.dtype].bytes
 
     @property
     def lanes(self) -> int:

@@ -124,7 +124,7 @@ class BlockedTile(TileBody):
 
     def _batch_stride(self, matrix: str) -> int:
         _, columns, leading = self.plan.problem.stored(matrix)
-        return columns * leading * self.plan.element * (self.plan.problem.batch > 1)
+        return columns * leading * self.plan.element if self.plan.problem.batch > 1 else 0
 
     def _clamp(self, to: str, total: int, index: str, size: int, note: str) -> None:
         self.ops.compute(to, index, "*", size)

@@ -12,7 +12,6 @@ from gemmlab.kernels.ptx.epilogue import locate
 from gemmlab.kernels.ptx.ops import MAILBOX_BYTES, Ptx, at, braces
 from gemmlab.kernels.ptx.plan import (
     CHUNK,
-    ELEMENT,
     GPU_RULES,
     SOURCE_SWAP,
     Gpu,
@@ -76,7 +75,7 @@ class AmperePlan(GpuPlan):
 
     def pitch(self, operand: Operand) -> int:
         """An odd number of 16-byte chunks, so that the eight lines of an ldmatrix fall in different banks."""
-        return (self.lines(operand)[1] // CHUNK | 1) * CHUNK * ELEMENT
+        return (self.lines(operand)[1] // CHUNK | 1) * CHUNK * operand.element
 
     def part_bytes(self, operand: Operand) -> int:
         return self.lines(operand)[0] * self.pitch(operand)
@@ -122,7 +121,7 @@ class Loader:
         ops.divide(self.line, self.start, "%thread", length // CHUNK, f"this thread's chunk of {name.upper()}")
         ops.compute(self.start, self.start, "*", CHUNK)
         self.to = ops.let(f"{name}_to", "mad.lo.s32", self.line, plan.pitch(operand), "%shared")
-        self.code("mad.lo.s32", self.to, self.start, ELEMENT, self.to)
+        self.code("mad.lo.s32", self.to, self.start, operand.element, self.to)
         ops.compute(self.to, self.to, "+", offset)
 
     def aim(self, item: WorkItem) -> None:
@@ -134,8 +133,10 @@ class Loader:
             ops.let("line_index", "add.s32", first_line, self.line),
             ops.let("start", "add.s32", first, self.start),
         )
-        terms = [(line, operand.leading * ELEMENT), (start, ELEMENT), (item.batch, operand.batch_stride * ELEMENT)]
-        self.source = ops.pointer(f"{name}_from", ops.parameter(name), *terms[: 2 + (self.plan.problem.batch > 1)])
+        terms = [(line, operand.leading * operand.element), (start, operand.element)]
+        if self.plan.problem.batch > 1:
+            terms.append((item.batch, operand.batch_stride * operand.element))
+        self.source = ops.pointer(f"{name}_from", ops.parameter(name), *terms)
         self.lines_left = ops.let(f"{name}_lines_left", "sub.s32", last_line, line)
         self.left = ops.let(f"{name}_left", "sub.s32", last, start)
 
@@ -143,7 +144,7 @@ class Loader:
         ops, code, plan, operand = self.ops, self.code, self.plan, self.operand
         size = ops.let("size", "min.s32", self.left, CHUNK)
         code("max.s32", size, size, 0)
-        ops.compute(size, size, "*", ELEMENT, "the bytes of the chunk that exist")
+        ops.compute(size, size, "*", operand.element, "the bytes of the chunk that exist")
         to, source = ops.let("to", "add.s32", self.to, stage), ops.let("from", "mov.b64", self.source, kind="b64")
         for first in range(0, self.lines, self.band):
             count = min(self.band, self.lines - first)
@@ -157,8 +158,9 @@ class Loader:
                 exists,
                 when=busy,
             )
-            code("add.s64", source, source, self.band * operand.leading * ELEMENT)
-        code("add.s64", self.source, self.source, plan.depth * ELEMENT * (1 if operand.along_k else operand.leading))
+            code("add.s64", source, source, self.band * operand.leading * operand.element)
+        k_stride = operand.element * (1 if operand.along_k else operand.leading)
+        code("add.s64", self.source, self.source, plan.depth * k_stride)
         along_k = self.left if operand.along_k else self.lines_left
         ops.compute(along_k, along_k, "-", plan.depth)
 
@@ -170,7 +172,7 @@ def write(plan: AmperePlan, *, traced: bool = False) -> Listing:
         f"shared by {plan.layout.warps} warp(s). There are {plan.stages} stages of {plan.stage_bytes} bytes."
     )
     ops = Ptx(Listing("gemm", note, terminator=";"), plan)
-    with ops.entry({"a": "u64", "b": "u64"}):
+    with ops.entry():
         PersistentLoop(ops, plan.schedule, WarpTiles(ops, plan), traced=traced).write()
     return ops.code
 
@@ -203,7 +205,7 @@ class WarpTiles(Sums):
         ops, (line, start) = self.ops, (free, k) if operand.along_k else (k, free)
         line = ops.let("line_index", "add.s32", line, ops.let("in_matrix", "and.b32", "%lane", 7))
         address = ops.let(f"{side}_base", "mad.lo.s32", line, self.plan.pitch(operand), "%shared")
-        self.code("mad.lo.s32", address, start, ELEMENT, address)
+        self.code("mad.lo.s32", address, start, operand.element, address)
         ops.compute(address, address, "+", offset)
 
     def compute(self, item: WorkItem) -> None:
@@ -260,7 +262,8 @@ class WarpTiles(Sums):
         plan = self.plan
         for side, operand, registers in ("rows", plan.rows, self.left), ("columns", plan.columns, self.right):
             base = self.ops.let("read_address", "add.s32", f"%{side}_base", "%read_stage")
-            free_step, k_step = (plan.pitch(operand), ELEMENT) if operand.along_k else (ELEMENT, plan.pitch(operand))
+            pitch = plan.pitch(operand)
+            free_step, k_step = (pitch, operand.element) if operand.along_k else (operand.element, pitch)
             for first in range(0, len(registers[0]), 4):
                 matrices = registers[step % 2][first : first + 4]
                 op = f"ldmatrix.sync.aligned.m8n8.x{len(matrices)}{'' if operand.along_k else '.trans'}.shared.b16"

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.ptx.ops import Ptx, at, braces
-from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan, Operand
+from gemmlab.kernels.ptx.plan import GpuPlan, Operand
 from gemmlab.kernels.tile import WorkItem
 
 ONE, ZERO = "0f3F800000", "0f00000000"
@@ -30,9 +31,10 @@ class Patch(NamedTuple):
 
 class Epilogue:
     def __init__(self, ops: Ptx, plan: GpuPlan) -> None:
-        self.ops, self.code, self.plan, self.type = ops, ops.code, plan, plan.problem.dtype
-        _, columns, leading = plan.problem.stored("d")
-        self.strides = {"m": ELEMENT, "n": leading * ELEMENT, "batch": columns * leading * ELEMENT}
+        self.ops, self.code, self.plan = ops, ops.code, plan
+        d = Matrix.of(plan.problem, "d")
+        self.type, leading = d.type_name, d.strides[2]
+        self.strides = {axis: step * d.dtype.bytes for axis, step in zip(("batch", "m", "n"), d.strides, strict=True)}
         # With M on the columns, a thread's two neighbours are neighbours in memory too.
         self.pairs = plan.swap and leading % 2 == 0 and plan.problem.m % 2 == 0
         self.sectors = leading % 4 == 0 and plan.problem.m % 4 == 0
@@ -105,11 +107,13 @@ class Epilogue:
             inside = self._inside("inside", plan.operand("a"), m, down, patch.exists)
             inside = self._inside("inside", plan.operand("b"), n, across, inside)
             line = ops.let("line", "add.s64", corner, across * self.strides["n"], kind="b64")
-            code("st.global.v2.b32", at(line, down * ELEMENT), braces(pairs), when=inside)
+            code("st.global.v2.b32", at(line, down * self.strides["m"]), braces(pairs), when=inside)
 
     def _corner(self, item: WorkItem, m: str, n: str) -> str:
-        batch = [(item.batch, self.strides["batch"])] * (self.plan.problem.batch > 1)
-        return self.ops.pointer("corner", self.ops.parameter("d"), (m, ELEMENT), (n, self.strides["n"]), *batch)
+        terms = [(m, self.strides["m"]), (n, self.strides["n"])]
+        if self.plan.problem.batch > 1:
+            terms.append((item.batch, self.strides["batch"]))
+        return self.ops.pointer("corner", self.ops.parameter("d"), *terms)
 
     def narrow(self, name: str, sums: Sequence[str]) -> str:
         """Round one or two sums to D's type."""

@@ -1,7 +1,7 @@
 """PTX's scalar operations. Registers are virtual, so each has a name, and ptxas decides where it lives."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
 
@@ -9,15 +9,10 @@ from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import WARP, GpuPlan
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES
+from gemmlab.kernels.signature import ARGUMENTS, BUFFERS
 from gemmlab.kernels.tile import ROW_BYTES
 
-# Every kernel's last parameters. Those that say where A and B are come before them.
-PARAMETERS = dict.fromkeys(("d", "workspace", "flags", "trace"), "u64") | {
-    "alpha": "f32",
-    "beta": "f32",
-    "dynamic": "u32",
-}
-TENSOR_MAP = "map"
+MAP_BYTES, MAP_ALIGNMENT = 128, 64  # of a tensor map
 OPCODES = {
     "+": "add.s32", "-": "sub.s32", "*": "mul.lo.s32", "/": "div.u32", "%": "rem.u32", "&": "and.b32", "min": "min.s32",
 }  # fmt: skip
@@ -32,6 +27,10 @@ def at(base: str, offset: int = 0) -> str:
 
 def braces(registers: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, registers)) + "}"
+
+
+def _parameter_type(name: str) -> str:
+    return "u64" if name in BUFFERS else ARGUMENTS[name].type
 
 
 class Ptx(Scalars):
@@ -61,11 +60,12 @@ class Ptx(Scalars):
 
     def test(self, name: str, a: Value, comparison: str, b: Value, also: str = "", note: str = "") -> str:
         """A predicate: the comparison holds, and so does `also`."""
-        op, rest = f"setp.{TESTS[comparison]}{'.and' * bool(also)}.s32", [also] * bool(also)
-        return self.let(name, op, a, b, *rest, kind="pred", note=note)
+        if also:
+            return self.let(name, f"setp.{TESTS[comparison]}.and.s32", a, b, also, kind="pred", note=note)
+        return self.let(name, f"setp.{TESTS[comparison]}.s32", a, b, kind="pred", note=note)
 
     def parameter(self, name: str) -> str:
-        kind = PARAMETERS.get(name, "u64")
+        kind = _parameter_type(name)
         return self.let(name, f"ld.param.{kind}", f"[arg_{name}]", kind="f32" if kind == "f32" else f"b{kind[1:]}")
 
     def pointer(self, name: str, base: str, *terms: tuple[str, int], note: str = "") -> str:
@@ -79,7 +79,7 @@ class Ptx(Scalars):
         return base
 
     @contextmanager
-    def entry(self, inputs: Mapping[str, str], *directives: str) -> Iterator[None]:
+    def entry(self, *directives: str) -> Iterator[None]:
         """The kernel's frame. Inside it, `thread`, `warp`, `lane`, `worker` and `shared` are set."""
         code, plan = self.code, self.plan
         with code.section(
@@ -90,10 +90,8 @@ class Ptx(Scalars):
                 code.directive(text)
             code.directive(".extern .shared .align 1024 .b8 shared_memory[];")
             code.directive(".visible .entry gemm(")
-            declared = [
-                f".align 64 .b8 arg_{name}[128]" if kind == TENSOR_MAP else f".{kind} arg_{name}"
-                for name, kind in {**inputs, **PARAMETERS}.items()
-            ]
+            declared = [f".align {MAP_ALIGNMENT} .b8 arg_{name}[{MAP_BYTES}]" for name in plan.maps]
+            declared += [f".{_parameter_type(name)} arg_{name}" for name in plan.arguments]
             for text in declared:
                 code.directive(f"    .param {text}{')' if text is declared[-1] else ','}")
             for text in f".maxntid {plan.threads}", f".minnctapersm {plan.occupancy}", *directives, "{":
@@ -176,7 +174,7 @@ class Ptx(Scalars):
     # Flags. Each workgroup of a cluster has its own set.
 
     def _flag(self, flag: Value) -> str:
-        own = [("%rank", self.plan.schedule.flags * FLAG_BYTES)] * (self.plan.ranks > 1)
+        own = [("%rank", self.plan.schedule.flags * FLAG_BYTES)] if self.plan.ranks > 1 else []
         flags = self.pointer("flag_address", self.parameter("flags"), *own)
         if isinstance(flag, int):
             return at(flags, flag * FLAG_BYTES)

@@ -4,12 +4,16 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from gemmlab.caching import cached_property
+from gemmlab.gemm.operands import matrices
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, round_up
 from gemmlab.kernels.plan import KernelPlan, Use
 from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_RULES, Schedule
+from gemmlab.kernels.signature import ARGUMENTS
 
-ELEMENT = 2  # bytes in f16 and bf16
+# The inputs of the matrix instructions, which PTX names as we do. CHUNK and the fragments' layouts are for 16 bits.
+MMA_TYPES = ("bf16", "f16")
 CHUNK = 8  # elements in 16 bytes, the unit of every copy to shared memory
 WARP = 32
 RESERVED_SHARED = 1024  # what the system takes for each workgroup
@@ -35,6 +39,15 @@ class Operand(NamedTuple):
     along_k: bool  # whether K is contiguous
     leading: int
     batch_stride: int
+    element: int  # bytes
+
+
+class TensorMap(NamedTuple):
+    """What the copy engine is told of a matrix. Its coordinates are the contiguous axis, the other, and the batch."""
+
+    matrix: str
+    box: tuple[int, int]
+    swizzled: bool = True
 
 
 class Layout(NamedTuple):
@@ -96,12 +109,31 @@ class GpuPlan(KernelPlan):
     def registers(self) -> int:
         """The fewest with which a thread's main loop does not spill."""
 
+    @cached_property
+    def _elements(self) -> dict[str, int]:
+        return {matrix.name: matrix.dtype.bytes for matrix in matrices(self.problem)}
+
+    def element(self, matrix: str) -> int:
+        """The bytes in an element of "a", "b" or "d"."""
+        return self._elements[matrix]
+
+    @property
+    def maps(self) -> dict[str, TensorMap]:
+        """The kernel's first parameters, by name."""
+        return {}
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The rest of its parameters, from the signature."""
+        return tuple(ARGUMENTS)
+
     def operand(self, name: str) -> Operand:
         p = self.problem
         _, columns, leading = p.stored(name)
+        storage = leading, columns * leading, self.element(name)
         if name == "a":
-            return Operand("a", "m", p.m, self.tile_m, p.trans[0] != "N", leading, columns * leading)
-        return Operand("b", "n", p.n, self.tile_n, p.trans[1] == "N", leading, columns * leading)
+            return Operand("a", "m", p.m, self.tile_m, p.trans[0] != "N", *storage)
+        return Operand("b", "n", p.n, self.tile_n, p.trans[1] == "N", *storage)
 
     @property
     def rows(self) -> Operand:
@@ -192,6 +224,11 @@ def _co_residency(plan: GpuPlan) -> str | None:
     return at_most(plan.schedule.workers, plan.resident, "workers resident at once") if plan.waits else None
 
 
+def _displacement(plan: GpuPlan) -> str | None:
+    reach = plan.tile_n * plan.problem.stored("d")[2] * plan.element("d")
+    return None if plan.swap else at_most(reach, 2**31 - 1, "bytes")
+
+
 GPU_RULES: tuple[Rule[GpuPlan], ...] = (
     Rule(
         "shared memory",
@@ -202,9 +239,7 @@ GPU_RULES: tuple[Rule[GpuPlan], ...] = (
     Rule(
         "displacement",
         "D's columns are reached by displacements of 32 bits, unless SourceSwap puts them on the rows.",
-        lambda plan: (
-            None if plan.swap else at_most(plan.tile_n * plan.problem.stored("d")[2] * ELEMENT, 2**31 - 1, "bytes")
-        ),
+        _displacement,
     ),
     *SCHEDULE_RULES,
 )

@@ -30,7 +30,7 @@ class Sums(TileBody):
 
     def _slot(self, slot: str, offset: tuple[str, int]) -> str:
         ops, plan = self.ops, self.plan
-        own = [("%rank", plan.slot_bytes)] * (plan.ranks > 1)
+        own = [("%rank", plan.slot_bytes)] if plan.ranks > 1 else []
         return ops.pointer(
             "slot_address", ops.parameter("workspace"), (slot, plan.ranks * plan.slot_bytes), *own, offset
         )

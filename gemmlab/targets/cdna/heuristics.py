@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import deepest
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.search.space import Candidate
@@ -34,7 +35,7 @@ def instructions(arch: str, dtype: str) -> list[tuple[int, ...]]:
 
 def suggest(arch: str, units: int, problem: Problem) -> Iterator[Candidate]:
     pipeline = {"PrefetchGlobalRead": 2, "1LDSBuffer": 1, "WorkGroupMapping": 8}
-    depths = [line // ELEMENT_BYTES[problem.dtype] for line in (64, 128)]
+    depths = [line // DTYPES[problem.dtype].bytes for line in (64, 128)]
     for numbers, depth in product(instructions(arch, problem.dtype), depths):
         size, *_, blocks_m, blocks_n, down, across = numbers
         tiles = (

@@ -1,7 +1,6 @@
 """A CDNA kernel: its code object, its launch description, and calls, which run on the emulator."""
 
 import json
-import struct
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,21 +9,29 @@ import numpy as np
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.kernels.cdna import writer
-from gemmlab.kernels.cdna.ops import ARGUMENT_BYTES, NUMBERS, OFFSETS, POINTERS
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.writer import KERNEL
 from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.signature import (
+    ARGUMENT_BYTES,
+    ARGUMENTS,
+    INPUTS,
+    OFFSETS,
+    describe_buffers,
+    describe_problem,
+    describe_scalars,
+)
 from gemmlab.kernels.tile import read_trace, trace_shape
-from gemmlab.targets.arguments import ARGUMENT_MEANINGS
-from gemmlab.targets.arrays import host_view, numpy_type, randomise, require_apart, stored_view
+from gemmlab.targets.arrays import host_view, randomise, require_apart, stored_view
 from gemmlab.targets.cdna import emulator, names
-from gemmlab.targets.kernel import Kernel, logical_shape, stored_elements, stored_strides
+from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.toolchain import build, code_bytes, find_zig
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SOURCE, OBJECT, CODE_OBJECT = "kernel.s", "kernel.o", "kernel.co"
+VERSION = 1  # of launch.json
 TICKS_PER_US = 100  # of s_memrealtime
 MOST_INSTRUCTIONS = 2_000_000  # that a call may expect to emulate, over all waves
 MOST_BYTES = 256 << 20
@@ -96,8 +103,7 @@ class CdnaKernel(Kernel):
 
     def buffers(self) -> dict[str, np.ndarray]:
         """Flat memory for A, B and D. It is NaN, so that whatever is wrongly read or left unwritten shows."""
-        kind = numpy_type(self.problem.dtype)
-        return {matrix: np.full(max(stored_elements(self.problem, matrix), 1), np.nan, kind) for matrix in "abd"}
+        return {each.name: np.full(max(each.elements, 1), np.nan, each.dtype.numpy) for each in self._matrices}
 
     def require_traceable(self) -> None:
         super().require_traceable()
@@ -116,7 +122,7 @@ class CdnaKernel(Kernel):
     def execute(self, source: str, buffers: Mapping[str, np.ndarray], numbers: Mapping[str, float]) -> None:
         """Launch once on flat arrays, by argument name. D and the trace are changed in place."""
         plan, memory = self.plan, emulator.Memory()
-        addresses = {name: memory.add(name, array, writable=name not in ("a", "b")) for name, array in buffers.items()}
+        addresses = {name: memory.add(name, array, writable=name not in INPUTS) for name, array in buffers.items()}
         if plan.workspace_bytes:
             addresses["workspace"] = memory.add(
                 "workspace", np.empty(plan.workspace_bytes, np.uint8), initialised=False
@@ -149,26 +155,16 @@ def expected_instructions(plan: CdnaPlan) -> int:
     return plan.waves * (s.tiles * (s.iterations * iteration + tail) + items * (200 + 10 * plan.agprs) + 80 * s.workers)
 
 
-VERSION = 1
-_FORMATS = {"pointer": "<Q", "f32": "<f", "u32": "<I"}
-
-
 def describe(plan: CdnaPlan, solution: str) -> dict[str, Any]:
-    """A pointer to 0 bytes is never followed, and may be null."""
-    p = plan.problem
-    sizes = {matrix: stored_elements(p, matrix) * plan.a.element for matrix in "abd"}
-    sizes |= {"workspace": plan.workspace_bytes, "flags": plan.flag_bytes, "trace": 0}
-    values = {"alpha": 1.0, "beta": 0.0, "dynamic": int(plan.schedule.mode == 5 and plan.schedule.dynamic)}
-    arguments = {n: {"size": 8, "type": "pointer", "bytes": sizes[n], "zeroed": n == "flags"} for n in POINTERS}
-    arguments |= {name: {"size": 4, "type": kind, "value": values[name]} for name, kind in NUMBERS.items()}
-    for matrix in "abd":  # of op(A), op(B) and D, batch first, in elements
-        arguments[matrix] |= {"shape": list(logical_shape(p, matrix)), "strides": list(stored_strides(p, matrix))}
+    """All that it takes to launch a code object. The emulator and HIP both launch from this description."""
+    fields = describe_buffers(plan.problem, plan.workspace_bytes, plan.flag_bytes)
+    fields |= describe_scalars(dynamic=plan.schedule.mode == 5 and plan.schedule.dynamic)
     return {
         "version": VERSION,
         "arch": plan.arch.name,
         "kernel": KERNEL,
         "solution": solution,
-        "problem": p.to_dict() | {f"ld{matrix}": p.stored(matrix)[2] for matrix in "abd"},
+        "problem": describe_problem(plan.problem),
         "grid": [plan.schedule.workers, 1, 1],  # in workgroups
         "workgroup_size": [plan.threads, 1, 1],
         "lds_bytes": plan.lds_bytes,  # the code object asks for them itself
@@ -176,8 +172,8 @@ def describe(plan: CdnaPlan, solution: str) -> dict[str, Any]:
         "flag_bytes": plan.flag_bytes,
         "kernarg_bytes": ARGUMENT_BYTES,
         "arguments": [
-            {"name": name, "offset": OFFSETS[name], **fields, "meaning": ARGUMENT_MEANINGS[name]}
-            for name, fields in arguments.items()
+            {"name": name, "offset": OFFSETS[name], "size": argument.size, "type": argument.type, **fields[name]}
+            for name, argument in ARGUMENTS.items()
         ],
     }
 
@@ -187,5 +183,6 @@ def pack(description: Mapping[str, Any], given: Mapping[str, float]) -> bytes:
     block = bytearray(description["kernarg_bytes"])
     for argument in description["arguments"]:
         value = given.get(argument["name"], argument.get("value", 0))
-        struct.pack_into(_FORMATS[argument["type"]], block, argument["offset"], value)
+        start = argument["offset"]
+        block[start : start + argument["size"]] = ARGUMENTS[argument["name"]].pack(value)
     return bytes(block)

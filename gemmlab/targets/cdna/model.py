@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, Self
 from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.gemm.device import Device
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.problem import Problem
+from gemmlab.kernels.cdna.arch import MFMA_SHAPES
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
 
@@ -121,7 +123,7 @@ def terms(
     `occupancy` is a written kernel's workgroups to a compute unit. Without it, it is estimated from the tile.
     """
     part = _part(part, problem)
-    tile, element, values = Tile.of(values), ELEMENT_BYTES[problem.dtype], dict(values)
+    tile, element, values = Tile.of(values), DTYPES[problem.dtype].bytes, dict(values)
     (rows, columns), waves = tile.extents, math.prod(tile.waves)
     counts = (ceil_div(problem.m, rows), ceil_div(problem.n, columns), problem.batch)
     settings = TUNED | values
@@ -169,8 +171,8 @@ def gflops(part: Part | str, problem: Problem, values: Mapping[str, Any]) -> flo
 
 
 def _part(part: Part | str, problem: Problem) -> Part:
-    if problem.dtype not in ("f16", "bf16", "f32") or 0 in (problem.m, problem.n, problem.batch):
-        raise UnsupportedError(f"The model takes f16, bf16 and f32 problems with a result, not {problem}.")
+    if problem.dtype not in MFMA_SHAPES or 0 in (problem.m, problem.n, problem.batch):
+        raise UnsupportedError(f"The model takes {', '.join(MFMA_SHAPES)} problems with a result, not {problem}.")
     if not isinstance(part, Part) and part not in PARTS:
         raise InputError(unknown("part", part, PARTS))
     return part if isinstance(part, Part) else PARTS[part]
@@ -213,7 +215,7 @@ def _operands(problem: Problem, tile: Tile) -> list[tuple[str, int, int, bool]]:
 
 
 def _fetch_cycles(problem: Problem, tile: Tile, values: Mapping[str, Any], constants: Constants) -> float:
-    element, cycles = ELEMENT_BYTES[problem.dtype], 0.0
+    element, cycles = DTYPES[problem.dtype].bytes, 0.0
     for name, size, extent, along_k in _operands(problem, tile):
         run, runs = (tile.depth * element, extent) if along_k else (extent * element, tile.depth)
         touched = run + LINE_BYTES - math.gcd(run, problem.stored(name.lower())[2] * element, LINE_BYTES)
@@ -226,7 +228,7 @@ def _fetch_cycles(problem: Problem, tile: Tile, values: Mapping[str, Any], const
 
 def _lds_cycles(part: Part, problem: Problem, tile: Tile, values: Mapping[str, Any]) -> float:
     """A tile is written once, and read by every wave that shares it."""
-    element, moved = ELEMENT_BYTES[problem.dtype], 0.0
+    element, moved = DTYPES[problem.dtype].bytes, 0.0
     for (name, _, extent, along_k), readers in zip(_operands(problem, tile), tile.waves[::-1], strict=True):
         ways, pad = 1.0, values.get(f"LdsPad{name}", -1)
         if along_k and pad >= 0:  # neighbouring lanes read a row apart, and so may meet in one bank
@@ -242,4 +244,4 @@ def _memory_bytes(problem: Problem, tile: Tile, s: Schedule, in_flight: int, val
     band = s.mapping if "WorkGroupMapping" in values else math.sqrt(together * rows / columns)
     across = min(max(band, together / s.tiles_m), s.tiles_n, together)
     panels = min(together / across * rows, problem.m) + min(across * columns, problem.n)
-    return s.tiles / together * panels * problem.k * ELEMENT_BYTES[problem.dtype]
+    return s.tiles / together * panels * problem.k * DTYPES[problem.dtype].bytes

@@ -11,7 +11,7 @@ from gemmlab.errors import GemmlabError, InputError, MachineError, unknown
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.gemm.device import recognise
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cdna.arch import shapes
+from gemmlab.kernels.cdna.arch import MFMA_SHAPES, shapes
 from gemmlab.kernels.cdna.plan import FORKS, RULES, CdnaPlan
 from gemmlab.kernels.forks import complete
 from gemmlab.search.space import Candidate
@@ -44,7 +44,7 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 class CdnaTarget(CodegenTarget):
     basis = "modelled"
     noisy = True  # the model is not, but a finalist may yet fail on the emulator
-    dtypes = ("bf16", "f16", "f32")
+    dtypes = tuple(MFMA_SHAPES)
     forks, rules = FORKS, RULES
 
     def __init__(self, part: Part) -> None:

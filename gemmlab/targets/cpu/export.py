@@ -12,6 +12,7 @@ from textwrap import wrap
 from typing import Any
 
 from gemmlab.errors import InputError, MachineError
+from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
 from gemmlab.kernels.cpu.plan import Isa
@@ -20,7 +21,7 @@ from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.targets.codegen import CodegenTarget
 from gemmlab.targets.cpu.assemble import OLDEST_MACOS, baseline
 from gemmlab.targets.export import Export, ExportedKernel, remark, stem_of
-from gemmlab.targets.kernel import Kernel, stored_strides
+from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.toolchain import find_zig, run, temporary_folder
 from gemmlab.text import counted
 from gemmlab.version import __version__
@@ -157,7 +158,7 @@ def _table(kernels: Mapping[str, Kernel]) -> str:
 def _shape(p: Problem, element: int) -> list[int]:
     """The fields of the dispatcher's `struct shape`."""
     leading = [ld if columns > 1 else 0 for _, columns, ld in map(p.stored, "abd")]
-    strides = [stored_strides(p, matrix)[0] if p.batch > 1 else 0 for matrix in "abd"]
+    strides = [Matrix.of(p, matrix).strides[0] if p.batch > 1 else 0 for matrix in "abd"]
     return [element, *(int(letter != "N") for letter in p.trans), p.m, p.n, p.k, *leading, p.batch, *strides]
 
 

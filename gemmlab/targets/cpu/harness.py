@@ -8,11 +8,13 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from gemmlab import host
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
-from gemmlab.targets.arrays import aligned, numpy_type, randomise, stored_view
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.operands import Matrix, matrices
+from gemmlab.gemm.problem import Problem
+from gemmlab.targets import reference
+from gemmlab.targets.arrays import aligned, randomise, stored_view
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import runtime
-from gemmlab.targets.kernel import stored_elements
 from gemmlab.targets.timing import Harness, Pace, Sample, Timer
 
 GUARD_BYTES = 4096
@@ -20,13 +22,13 @@ NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned one
 BATCH_SECONDS = 0.0005
 IDLE_SECONDS = 0.01  # longer than a tick of the scheduler, which is when other threads' time is counted
 LONGEST_SPIN_SECONDS = 0.5  # OpenBLAS's idle threads keep their cores for 2²⁸ ticks of the clock after a call
-REFERENCE_ELEMENTS = 1 << 21  # of an operand in float64 at one time
+PARTIAL_SUMS = 4  # each of k additions rounds a sum of about √k, and as a random walk they come to k sums of this size
 MOST_STALLED = 0.99  # so that a time without its stall is never zero
 
 
 def bytes_needed(problem: Problem) -> int:
     """The operands, and in float64 the product and a scratch copy of it."""
-    operands = sum(stored_elements(problem, matrix) for matrix in "abd") * ELEMENT_BYTES[problem.dtype]
+    operands = sum(matrix.nbytes for matrix in matrices(problem))
     return operands + 3 * 8 * problem.m * problem.n * problem.batch
 
 
@@ -36,7 +38,7 @@ class CpuHarness(Harness):
 
     def __init__(self, problem: Problem, threads: int) -> None:
         super().__init__(problem)
-        self.threads, self.nbytes, self.type = threads, bytes_needed(problem), numpy_type(problem.dtype)
+        self.threads, self.nbytes, self.type = threads, bytes_needed(problem), DTYPES[problem.dtype].numpy
         self._blas, self._seconds = ThreadpoolController(), 0.0
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
         (a_memory, self.a), (b_memory, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
@@ -47,34 +49,26 @@ class CpuHarness(Harness):
         # C is made of a row and a column, so that it need not be kept.
         self._c = [random.uniform(-1, 1, shape).astype(self.type) for shape in ((problem.m, 1), (1, problem.n))]
         with self._blas.limit(limits=1):
-            self._product = self._reference()
+            self._product = reference.product(self.a, self.b)
         self._checksums = self._sum_inputs()
 
     def _sum_inputs(self) -> list[int]:
         return [int(words.sum(dtype=np.uint32)) for words in self._inputs]
 
     def _guarded(self, matrix: str) -> tuple[np.ndarray, np.ndarray]:
-        size = stored_elements(self.problem, matrix) * self.type.itemsize
+        size = Matrix.of(self.problem, matrix).nbytes
         memory = aligned(size + 2 * GUARD_BYTES + NUMPY_OFFSET, 4096).view(self.type)
         memory.fill(np.nan)
         return memory, stored_view(memory[(GUARD_BYTES + NUMPY_OFFSET) // self.type.itemsize :], self.problem, matrix)
-
-    def _reference(self) -> np.ndarray:
-        p = self.problem
-        product, step = np.zeros((p.batch, p.n, p.m)), max(REFERENCE_ELEMENTS // (p.batch * max(p.m, p.n)), 256)
-        for k in range(0, p.k, step):
-            product += self.b[:, k : k + step].mT.astype(np.float64) @ self.a[:, :, k : k + step].mT.astype(np.float64)
-        return product.mT
 
     def check(self, kernel: CpuKernel, alpha: float, beta: float) -> str | None:
         launch = kernel.new_launch()
         launch.point_at(self.a, self.b, self.d)
         launch.scale(alpha, beta)
         self._d_memory.fill(np.nan)
-        expected = self._product if alpha == 1 else alpha * self._product
         if beta:
             np.add(self._c[0], self._c[1], out=self.d)
-            expected = expected + beta * self.d.astype(np.float64)
+        expected = reference.scaled(self._product, alpha, beta, self.d)
         began = time.perf_counter()
         launch.run()
         self._seconds = time.perf_counter() - began
@@ -82,20 +76,8 @@ class CpuHarness(Harness):
             return "it left a flag set, which would spoil the next launch"
         if self._sum_inputs() != self._checksums:
             return "it wrote to A or B"
-        return self._fault(expected, scale=max(abs(alpha), abs(beta), 1))
-
-    def _fault(self, expected: np.ndarray, scale: float) -> str | None:
-        # Each of k additions rounds a sum of about √k, and the errors add up like a random walk.
-        tolerance = 2 * np.finfo(self.type).eps * (self.problem.k + 8) * scale
-        error = np.subtract(self.d, expected)
-        if not np.abs(error, out=error).max() <= tolerance:
-            bad = np.argwhere(~(error <= tolerance))
-            first = tuple(map(int, bad[0]))
-            found = f"D{list(first[self.problem.batch == 1 :])} is {self.d[first]:.6g}, not {expected[first]:.6g}"
-            return f"{len(bad):,} of {error.size:,} elements are wrong: {found}"
-        if stray := self._d_memory.size - np.count_nonzero(np.isnan(self._d_memory)) - self.d.size:
-            return f"it wrote {stray:,} elements outside D"
-        return None
+        bound = reference.error_bound(self.problem, expected, PARTIAL_SUMS * max(abs(alpha), abs(beta), 1))
+        return reference.mismatch(self.d, expected, bound) or reference.stray_writes(self._d_memory, self.d)
 
     def timer(self, kernel: CpuKernel) -> Timer:
         launch = kernel.new_launch()

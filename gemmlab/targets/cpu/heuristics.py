@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cpu.plan import FORKS, Isa
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.search.space import Candidate
@@ -104,7 +105,7 @@ def _cuts(problem: Problem, workers: int, threads: int) -> list[Candidate]:
 def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     """Ways to get A and B into the registers, each with the tiles that waste the least."""
     m, n, k = share.get("MacroTile0") or problem.m, share.get("MacroTile1") or problem.n, problem.k
-    element, (a_along_k, b_along_k) = ELEMENT_BYTES[problem.dtype], (problem.trans[0] != "N", problem.trans[1] == "N")
+    element, (a_along_k, b_along_k) = DTYPES[problem.dtype].bytes, (problem.trans[0] != "N", problem.trans[1] == "N")
     lanes, l2_bytes = isa.vector_bytes // element, isa.caches[2]
     room = l2_bytes * 2 // 3 // element
     shapes = TILES[isa.name]

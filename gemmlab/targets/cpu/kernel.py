@@ -9,6 +9,7 @@ import numpy as np
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import MachineError
+from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.cpu import writer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.listing import Listing
@@ -17,7 +18,7 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, require_apart, stored_array, stored_copy
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
-from gemmlab.targets.kernel import Kernel, Shortcut, lies_as_stored
+from gemmlab.targets.kernel import Kernel, Shortcut
 from gemmlab.targets.toolchain import code_bytes
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class CpuKernel(Kernel):
         launch.scale(alpha, beta)
         launch.set(dynamic=dynamic)
         launch.run()
-        if not lies_as_stored(out, problem, "d"):
+        if not Matrix.of(problem, "d").fits(out):
             out[...] = d.reshape(out.shape)
         return result
 

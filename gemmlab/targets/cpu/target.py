@@ -8,9 +8,10 @@ from gemmlab import host
 from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.gemm.device import CLOCK_HEADROOM, Device
-from gemmlab.gemm.problem import ELEMENT_BYTES, Problem
+from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.problem import Problem
 from gemmlab.host import cpu_name, permitted_cores, widest_isa
-from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, Isa, Plan
+from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, VECTOR_TYPES, Isa, Plan
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Target
 from gemmlab.targets.cpu import heuristics
@@ -59,7 +60,7 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 
 
 class CpuTarget(IsolatedTarget):
-    forks, rules, dtypes = FORKS, RULES, ("f32", "f64")
+    forks, rules, dtypes = FORKS, RULES, VECTOR_TYPES
     drifts = True
     slowest_gflops = 1.0
 
@@ -107,7 +108,7 @@ class CpuTarget(IsolatedTarget):
         gigahertz = TOP_GIGAHERTZ[self.isa.machine]
         if device == self.device and (top := host.host().top_gigahertz):
             gigahertz = min(gigahertz, CLOCK_HEADROOM * top)
-        lanes = self.isa.vector_bytes // ELEMENT_BYTES[problem.dtype]
+        lanes = self.isa.vector_bytes // DTYPES[problem.dtype].bytes
         return self.threads * MOST_FMA_PORTS[self.name] * 2 * lanes * gigahertz
 
     def require(self, problem: Problem) -> None:

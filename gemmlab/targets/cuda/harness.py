@@ -11,19 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.gemm.problem import ARRAY_TYPES, Problem
+from gemmlab.gemm.operands import Matrix, matrices
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import ceil_div, round_up
-from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.targets.base import Measurement
 from gemmlab.targets.cuda import model
 from gemmlab.targets.cuda.driver import Card, api, call, new_stream
 from gemmlab.targets.cuda.kernel import CudaKernel
 from gemmlab.targets.cuda.memory import Buffer, View, count_poison, project, randomise, scratch_for
-from gemmlab.targets.kernel import stored_elements
+from gemmlab.targets.reference import error_bound, projection_factor, typical_result
 from gemmlab.targets.timing import Harness, Pace, Reference, Timer
 
+GUARD_BYTES = 1 << 14
+ROTATION = 8  # about this many times the L2 cache pass before an operand is used again
+MAX_SETS = 128  # so problems under a few megabytes are timed from the cache, which is where they would be
+BATCH_US = 1000
+LONGEST_REST_SECONDS = 0.05  # a timing that is longer than this meets the power limit whatever came before it
 SEGMENT = 256
-ROUNDING = {"bf16": 2.0**-8, "f16": 2.0**-11}
 POISON = 0xFF  # as every byte, it is a NaN in both types
 
 
@@ -43,12 +47,12 @@ class Checker:
         through_b = Buffer(8 * p.batch * segments * p.k)
         self._weigh(through_b, b)
         by_segment = through_b.address, segments * p.k, p.k
-        project(ordinal, self._sums.address, a, p.dtype, by_segment, segments, p.k, 0, stream)
+        project(ordinal, self._sums.address, a, by_segment, segments, p.k, 0, stream)
         self._product = self._fetch(np.empty(self.shape))
 
     def _weigh(self, sums: Buffer, matrix: View) -> None:
-        weights, dtype = (self._weights.address, 0, SEGMENT), self.problem.dtype
-        project(self.ordinal, sums.address, matrix, dtype, weights, self.shape[1], SEGMENT, SEGMENT, self.stream)
+        weights = self._weights.address, 0, SEGMENT
+        project(self.ordinal, sums.address, matrix, weights, self.shape[1], SEGMENT, SEGMENT, self.stream)
 
     def _fetch(self, array: np.ndarray) -> np.ndarray:
         call("cuMemcpyDtoHAsync", array.ctypes.data, self._sums.address, array.nbytes, self.stream)
@@ -62,9 +66,10 @@ class Checker:
     def fault(self, d: View, alpha: float, added: np.ndarray | float = 0.0, beta: float = 0.0) -> str | None:
         """`added` is the projection of C."""
         p, found = self.problem, self.projection(d)
-        # An element's size, for operands uniform between -1 and 1. Tensor cores truncate, which adds a bias per step.
-        typical, rounding = abs(alpha) * math.sqrt(p.k) / 3 + abs(beta), ROUNDING[p.dtype] + p.k * 2.0**-26
-        tolerance = (3 * math.sqrt(min(p.n, SEGMENT)) + 8) * rounding * typical
+        typical = typical_result(p, alpha, beta)
+        # Tensor cores truncate, which adds a bias at each step of 16 products.
+        bound = error_bound(p, result=typical, sums=typical, roundings=p.k / 4)
+        tolerance = projection_factor(min(p.n, SEGMENT)) * bound
         bad = ~(np.abs(found - alpha * self._product - beta * added) <= tolerance)
         if not bad.any():
             return None
@@ -75,22 +80,15 @@ class Checker:
 
     def strays(self, memory: int, size: int) -> int:
         """How many elements besides D's were written in the poisoned memory around it."""
+        d = Matrix.of(self.problem, "d")
+        elements = size // d.dtype.bytes
         call("cuMemsetD8Async", self._sums.address, 0, 8, self.stream)
-        count_poison(self.ordinal, self._sums.address, memory, size // ELEMENT, self.stream)
-        p = self.problem
-        return size // ELEMENT - int(self._fetch(np.empty(1, np.int64))[0]) - p.batch * p.m * p.n
-
-
-GUARD_BYTES = 1 << 14
-ROTATION = 8  # about this many times the L2 cache pass before an operand is used again
-MAX_SETS = 128  # so problems under a few megabytes are timed from the cache, which is where they would be
-BATCH_US = 1000
-LONGEST_REST_SECONDS = 0.05  # a timing that is longer than this meets the power limit whatever came before it
-Operands = tuple[View, View, View]
+        count_poison(self.ordinal, self._sums.address, memory, elements, self.stream)
+        return elements - int(self._fetch(np.empty(1, np.int64))[0]) - math.prod(d.shape)
 
 
 def bytes_needed(problem: Problem) -> int:
-    return ELEMENT * sum(stored_elements(problem, matrix) for matrix in "abd")
+    return sum(matrix.nbytes for matrix in matrices(problem))
 
 
 class CudaHarness(Harness):
@@ -103,13 +101,13 @@ class CudaHarness(Harness):
         super().__init__(problem)
         self.ordinal, self.stream, self._us = card.ordinal, new_stream(), 0.0
         self._events = [call("cuEventCreate", 0) for _ in range(2)]
-        sizes = [round_up(stored_elements(problem, matrix) * ELEMENT, 1024) + GUARD_BYTES for matrix in "abd"]
+        sizes = [round_up(matrix.nbytes, 1024) + GUARD_BYTES for matrix in matrices(problem)]
         sets = min(max(round(ROTATION * card.l2_bytes / bytes_needed(problem)), 1), MAX_SETS)
         self._memory = Buffer(GUARD_BYTES + sets * sum(sizes))
         self.nbytes, self._d_bytes = self._memory.size, GUARD_BYTES + sizes[2]
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
         call("cuMemsetD8Async", self._memory.address, POISON, self._memory.size, self.stream)
-        self.sets: list[Operands] = []
+        self.sets: list[tuple[View, View, View]] = []
         for start in range(self._memory.address + GUARD_BYTES, self._memory.address + self.nbytes, sum(sizes)):
             a, b, d = (View.stored(start + sum(sizes[:i]), problem, matrix) for i, matrix in enumerate("abd"))
             self.sets.append((a, b, d))
@@ -118,7 +116,7 @@ class CudaHarness(Harness):
         self._checker = Checker(problem, *self.sets[0][:2], self.ordinal, self.stream)
 
     def _randomise(self, view: View) -> None:
-        randomise(self.ordinal, view, self.problem.dtype, secrets.randbits(63), self.stream)
+        randomise(self.ordinal, view, secrets.randbits(63), self.stream)
 
     def check(self, kernel: CudaKernel, alpha: float, beta: float) -> str | None:
         launcher, (a, b, d) = kernel.launcher(self.ordinal), self.sets[0]
@@ -191,10 +189,11 @@ class CudaHarness(Harness):
 
         if not torch.cuda.is_available():
             return {}
-        dtype, beta = getattr(torch, ARRAY_TYPES[self.problem.dtype]), self.problem.beta or 0.0
+        beta = self.problem.beta or 0.0
 
         def tensor(view: View) -> Any:
-            strides = tuple(ELEMENT * stride for stride in view.strides)
+            dtype = getattr(torch, view.dtype.numpy.name)
+            strides = tuple(view.dtype.bytes * stride for stride in view.strides)
             interface = {"shape": view.shape, "typestr": "<f2", "data": (view.address, False), "strides": strides}
             foreign = SimpleNamespace(__cuda_array_interface__=interface | {"version": 2})
             return torch.as_tensor(foreign, device=f"cuda:{self.ordinal}").view(dtype).mT.squeeze(0)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import ceil_div, round_up
-from gemmlab.kernels.ptx.plan import ELEMENT, Gpu, whole_clusters
+from gemmlab.kernels.ptx.plan import Gpu, whole_clusters
 from gemmlab.search.space import Candidate
 
 ROW_SIDES = ((64, 1), (128, 2), (192, 3), (256, 2), (384, 3))  # rows and consumers
@@ -75,10 +76,11 @@ def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candi
     feed = base | {"NonTemporalA": int(once[0]), "NonTemporalB": int(once[1])}
     feed |= {"L2Promotion": 256 if streams and min(m, n) <= 128 else 128, "DependentLaunch": 2}
     feed |= {"Epilogue": "deferred"} if base.get("StreamK") else {}
-    slab = (base["MacroTile0"] + base["MacroTile1"]) * 64 * ELEMENT
+    element = DTYPES[problem.dtype].bytes
+    slab = (base["MacroTile0"] + base["MacroTile1"]) * 64 * element
     # Deeper stages read longer runs of each row, which suits the memory, as long as the ring keeps enough of them.
     depth = 128 if gpu.shared_bytes // (2 * slab) >= (3 if streams else 4) and k >= 512 else 64
-    iteration = (m + n) * problem.batch * base.get("GlobalSplitU", 1) * depth * ELEMENT
+    iteration = (m + n) * problem.batch * base.get("GlobalSplitU", 1) * depth * element
     ahead = min((1, 2, 4), key=lambda count: abs(count * iteration - HANDOVER_BYTES)) if streams else 2
     # Turns hide stores behind arithmetic. They only cost time where the consumers wait for loads, or K is shallow.
     lead = 0 if streams else min(k // depth // 4, 3)

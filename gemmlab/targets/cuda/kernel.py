@@ -1,6 +1,7 @@
 """An NVIDIA kernel that can be called on PyTorch, CuPy and NumPy arrays."""
 
 import json
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
+from gemmlab.gemm.operands import Matrix, matrices
 from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.listing import Listing
-from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
+from gemmlab.kernels.ptx.plan import GpuPlan
 from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, overlap, require_apart, stored_view
@@ -28,7 +30,7 @@ from gemmlab.targets.cuda.memory import (
     randomise,
     temporary,
 )
-from gemmlab.targets.kernel import Kernel, Shortcut, stored_elements
+from gemmlab.targets.kernel import Kernel, Shortcut
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,16 +40,16 @@ DEFAULT_STREAM = 0
 TRACE_WARM_UPS = 3
 
 
-class Maker(Protocol):
-    """What a kernel needs of the target that made it."""
+class KernelOwner(Protocol):
+    """What a kernel asks of its target."""
 
-    family: Any
     ordinal: int
 
     def compile_for(self) -> tuple[str, int | None]: ...
+
     def solution(self, candidate: Candidate) -> str: ...
+
     def require_card(self, ordinal: int) -> None: ...
-    def require_device(self) -> None: ...
 
 
 class CudaKernel(Kernel):
@@ -55,13 +57,19 @@ class CudaKernel(Kernel):
     plan: GpuPlan
 
     def __init__(
-        self, target: Maker, problem: Problem, candidate: Candidate, plan: GpuPlan, source: str | None
+        self,
+        target: KernelOwner,
+        write: Callable[..., Listing],
+        problem: Problem,
+        candidate: Candidate,
+        plan: GpuPlan,
+        source: str | None,
     ) -> None:
         super().__init__(problem, candidate, plan, source)
-        self._target, self._launchers = target, dict[int, Launcher]()
+        self._target, self._write, self._launchers = target, write, dict[int, Launcher]()
 
     def write(self, *, traced: bool = False) -> Listing:
-        return self._target.family.write(self.plan, traced=traced)
+        return self._write(self.plan, traced=traced)
 
     @cached_property
     def cubin(self) -> Cubin | None:
@@ -124,7 +132,7 @@ class CudaKernel(Kernel):
         with driver.current(launcher.ordinal), ExitStack() as temporaries:
             addresses = []
             for matrix, array in zip("abd", (a, b, d), strict=True):
-                memory = np.zeros(stored_elements(stored, matrix), a.dtype)
+                memory = np.zeros(Matrix.of(stored, matrix).elements, array.dtype)
                 addresses.append(temporaries.enter_context(temporary(memory.nbytes, DEFAULT_STREAM)))
                 if matrix != "d" or beta:
                     stored_view(memory, stored, matrix)[...] = array
@@ -141,7 +149,7 @@ class CudaKernel(Kernel):
         launch, context, cu = self.launcher(ordinal).launch, driver.context(ordinal), driver.api()
         kind, shape, dynamic = type(x), tuple(result.shape), self.schedule.dynamic
         layouts = [_layout(array) for array in (w, x, result)]
-        a_bytes, b_bytes, d_bytes = (stored_elements(stored, matrix) * ELEMENT for matrix in "abd")
+        a_bytes, b_bytes, d_bytes = (matrix.nbytes for matrix in matrices(stored))
 
         def multiply(x: Any, w: Any, out: Any) -> Any:
             if not isinstance(x, kind) or [_layout(w), _layout(x)] != layouts[:2]:
@@ -163,15 +171,15 @@ class CudaKernel(Kernel):
 
     def _trace(self, dynamic: bool) -> "pd.DataFrame":
         ordinal, stored = self._target.ordinal, self.plan.problem
-        self._target.require_device()
+        self._target.require_card(ordinal)
         source, rows = self.write(traced=True).text(), np.zeros(trace_shape(self.schedule), np.int64)
         cubin = compile_ptx(source, *self._target.compile_for())
         with driver.current(ordinal), ExitStack() as temporaries:
             launcher = Launcher(driver.load_module(source, cubin and cubin.binary), self.plan, ordinal)
-            sizes = [*(stored_elements(stored, matrix) * ELEMENT for matrix in "abd"), rows.nbytes]
+            sizes = [*(matrix.nbytes for matrix in matrices(stored)), rows.nbytes]
             a, b, d, trace = (temporaries.enter_context(temporary(size, DEFAULT_STREAM)) for size in sizes)
             for seed, (matrix, address) in enumerate({"a": a, "b": b}.items()):
-                randomise(ordinal, View.stored(address, stored, matrix), stored.dtype, seed, DEFAULT_STREAM)
+                randomise(ordinal, View.stored(address, stored, matrix), seed, DEFAULT_STREAM)
             for _ in range(TRACE_WARM_UPS + 1):
                 driver.call("cuMemsetD8Async", trace, 0, rows.nbytes, DEFAULT_STREAM)
                 launcher.launch(a, b, d, DEFAULT_STREAM, 1.0, 0.0, dynamic, trace)

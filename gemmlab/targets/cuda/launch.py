@@ -1,7 +1,6 @@
 """The launch of an NVIDIA kernel: its description in launch.json, and the launcher, which reads the same figures."""
 
 import ctypes
-import struct
 from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from gemmlab.errors import UnsupportedError
-from gemmlab.kernels.ptx.hopper.plan import HopperPlan, TensorMap
-from gemmlab.kernels.ptx.ops import PARAMETERS
-from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan
-from gemmlab.targets.arguments import ARGUMENT_MEANINGS
+from gemmlab.gemm.operands import Matrix
+from gemmlab.kernels.ptx.hopper.plan import HopperPlan
+from gemmlab.kernels.ptx.ops import MAP_ALIGNMENT, MAP_BYTES
+from gemmlab.kernels.ptx.plan import GpuPlan, TensorMap
+from gemmlab.kernels.signature import ARGUMENTS, describe_buffers, describe_problem, describe_scalars
 from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cuda.driver import api, call, card
 from gemmlab.targets.cuda.memory import (
@@ -22,12 +22,10 @@ from gemmlab.targets.cuda.memory import (
     scratch_for,
     temporary,
 )
-from gemmlab.targets.kernel import logical_shape, stored_elements, stored_strides
 
-VERSION = 1
+VERSION = 1  # of launch.json
+KEPT_ARGUMENTS = 256
 KERNEL = "gemm"
-MAP_BYTES, MAP_ALIGNMENT = 128, 64
-FORMATS = {"u64": "<Q", "u32": "<I", "f32": "<f"}
 
 
 def geometry(plan: GpuPlan) -> dict[str, Any]:
@@ -44,12 +42,13 @@ def geometry(plan: GpuPlan) -> dict[str, Any]:
 def tensor_map(plan: HopperPlan, tensor: TensorMap) -> dict[str, Any]:
     """The arguments of cuTensorMapEncodeTiled, in order and under its names. The address is a matrix's."""
     rows, columns, leading = plan.problem.stored(tensor.matrix)
+    element = plan.element(tensor.matrix)
     return {
-        "tensorDataType": "CU_TENSOR_MAP_DATA_TYPE_UINT16",  # copies do not care what the bits mean
+        "tensorDataType": f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * element}",  # copies do not care what the bits mean
         "tensorRank": 3,
         "globalAddress": tensor.matrix,
         "globalDim": [rows, columns, plan.problem.batch],
-        "globalStrides": [leading * ELEMENT, leading * columns * ELEMENT],
+        "globalStrides": [leading * element, leading * columns * element],
         "boxDim": [*tensor.box, 1],
         "elementStrides": [1, 1, 1],
         "interleave": "CU_TENSOR_MAP_INTERLEAVE_NONE",
@@ -60,58 +59,35 @@ def tensor_map(plan: HopperPlan, tensor: TensorMap) -> dict[str, Any]:
 
 
 def describe(plan: GpuPlan, solution: str) -> dict[str, Any]:
-    """A buffer of 0 bytes is never touched, and may be null."""
-    p = plan.problem
-    buffers: dict[str, dict[str, Any]] = {
-        matrix: {
-            "bytes": stored_elements(p, matrix) * ELEMENT,
-            "shape": list(logical_shape(p, matrix)),  # of op(A), op(B) or D, batch first, in elements
-            "strides": list(stored_strides(p, matrix)),
-        }
-        for matrix in "abd"
-    }
-    buffers |= {
-        "workspace": {"bytes": plan.workspace_bytes},
-        "flags": {"bytes": plan.flag_bytes},
-        "trace": {"bytes": 0},
-    }
+    buffers = describe_buffers(plan.problem, plan.workspace_bytes, plan.flag_bytes)
     return {
         "version": VERSION,
         "arch": plan.gpu.arch,
         "kernel": KERNEL,
         "solution": solution,
-        "problem": p.to_dict() | {f"ld{matrix}": p.stored(matrix)[2] for matrix in "abd"},
+        "problem": describe_problem(plan.problem),
         "multiprocessors": plan.gpu.multiprocessors,  # with fewer, workgroups that wait for each other may hang
         **geometry(plan),
         "workspace_bytes": plan.workspace_bytes,
         "flag_bytes": plan.flag_bytes,
-        "buffers": {
-            name: fields | {"alignment": ALIGNMENT, "zeroed": name == "flags", "meaning": ARGUMENT_MEANINGS[name]}
-            for name, fields in buffers.items()
-        },
+        "buffers": {name: fields | {"alignment": ALIGNMENT} for name, fields in buffers.items()},
         "arguments": _arguments(plan),
     }
 
 
 def _arguments(plan: GpuPlan) -> list[dict[str, Any]]:
-    values = {"alpha": 1.0, "beta": 0.0, "dynamic": int(plan.schedule.dynamic)}
-
-    def scalar(name: str, kind: str) -> dict[str, Any]:
-        what = {"type": "pointer", "buffer": name} if kind == "u64" else {"type": kind, "value": values[name]}
-        return {"name": name, "size": struct.calcsize(FORMATS[kind]), **what, "meaning": ARGUMENT_MEANINGS[name]}
-
+    described, scalars = list[dict[str, Any]](), describe_scalars(dynamic=plan.schedule.dynamic)
     if isinstance(plan, HopperPlan):
         fixed = {"size": MAP_BYTES, "type": "tensor_map", "alignment": MAP_ALIGNMENT}
-        inputs = [
+        described = [
             {"name": name, **fixed, "encode": tensor_map(plan, tensor), "meaning": f"tiles of {tensor.matrix.upper()}"}
             for name, tensor in plan.maps.items()
         ]
-    else:
-        inputs = [scalar(name, "u64") for name in "ab"]
-    return inputs + [scalar(name, kind) for name, kind in PARAMETERS.items()]
-
-
-KEPT_ARGUMENTS = 256
+    for name in plan.arguments:
+        argument = ARGUMENTS[name]
+        fields = scalars.get(name, {"buffer": name, "meaning": argument.meaning})
+        described.append({"name": name, "size": argument.size, "type": argument.type, **fields})
+    return described
 
 
 class Launcher:
@@ -155,7 +131,7 @@ class Launcher:
         with ExitStack() as temporaries:
             for matrix, view in zip("abd", (a, b, d), strict=True):
                 if not view.suits(problem, matrix):
-                    size = stored_elements(problem, matrix) * ELEMENT
+                    size = Matrix.of(problem, matrix).nbytes
                     given, view = view, View.stored(temporaries.enter_context(temporary(size, stream)), problem, matrix)
                     if matrix != "d" or beta:
                         copy_matrix(self.ordinal, view, given, stream)
@@ -189,14 +165,12 @@ class Launcher:
             config.attrs, config.numAttrs = [early], 1
         return config
 
-    def _pack(self, a: int, b: int, *rest: Any) -> tuple[int, Any]:
+    def _pack(self, *arguments: Any) -> tuple[int, Any]:
         """The address of a table of pointers to the parameters, and the memory that holds both."""
-        if isinstance(self.plan, HopperPlan):
-            addresses = {"a": a, "b": b, "d": rest[0]}
-            values = [_encode(self.plan, tensor, addresses[tensor.matrix]) for tensor in self.plan.maps.values()]
-        else:
-            values = [struct.pack("<Q", address) for address in (a, b)]
-        values += [struct.pack(FORMATS[kind], value) for kind, value in zip(PARAMETERS.values(), rest, strict=True)]
+        plan, given, values = self.plan, dict(zip(ARGUMENTS, arguments, strict=True)), []
+        if isinstance(plan, HopperPlan):
+            values = [_encode(plan, tensor, given[tensor.matrix]) for tensor in plan.maps.values()]
+        values += [ARGUMENTS[name].pack(given[name]) for name in plan.arguments]
         memory = aligned(len(values) * MAP_BYTES, MAP_BYTES)
         memory.data[:] = b"".join(value.ljust(MAP_BYTES, b"\0") for value in values)
         table = memory.ctypes.data + MAP_BYTES * np.arange(len(values), dtype=np.int64)

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gemmlab.errors import InputError
+from gemmlab.gemm.dtypes import DTYPES, DType, type_name
+from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.forks import ceil_div
-from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.targets.cuda.driver import api, call, load_module, new_stream, outside_capture
-from gemmlab.targets.kernel import logical_shape, stored_strides
 
 _libc = ctypes.CDLL(None)
 _lock = threading.Lock()
@@ -96,30 +96,33 @@ ALIGNMENT = 16
 
 
 class View(NamedTuple):
-    """A stack of matrices of 16-bit elements. Shape and strides are (batch, rows, columns), in elements."""
+    """A stack of matrices. Shape and strides are (batch, rows, columns), in elements."""
 
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    dtype: DType
 
     @classmethod
     def of(cls, array: Any) -> Self:
         shape, strides = (1, *array.shape)[-3:], (0, *map(int, element_strides(array)))[-3:]
-        return cls(address_of(array), shape, strides)
+        return cls(address_of(array), shape, strides, DTYPES[type_name(array.dtype)])
 
     @classmethod
     def stored(cls, address: int, problem: Problem, matrix: str) -> Self:
-        return cls(address, logical_shape(problem, matrix), stored_strides(problem, matrix))
+        layout = Matrix.of(problem, matrix)
+        return cls(address, layout.shape, layout.strides, layout.dtype)
 
     def suits(self, problem: Problem, matrix: str) -> bool:
         """Whether the kernel can use it where it lies."""
-        axes = zip(self.shape, self.strides, stored_strides(problem, matrix), strict=True)
+        axes = zip(self.shape, self.strides, Matrix.of(problem, matrix).strides, strict=True)
         return self.address % ALIGNMENT == 0 and all(size <= 1 or stride == wanted for size, stride, wanted in axes)
 
     def bounds(self) -> tuple[int, int]:
-        reaches = [(size - 1) * stride * ELEMENT for size, stride in zip(self.shape, self.strides, strict=True)]
+        element = self.dtype.bytes
+        reaches = [(size - 1) * stride * element for size, stride in zip(self.shape, self.strides, strict=True)]
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return self.address + low, self.address + (high + ELEMENT if 0 not in self.shape else low)
+        return self.address + low, self.address + (high + element if 0 not in self.shape else low)
 
     def overlaps(self, other: "View") -> bool:
         """By their bounds, so interleaved slices of one array count as overlapping."""
@@ -162,6 +165,7 @@ def new_like(array: Any, shape: tuple[int, ...]) -> Any:
 # The kernels of utilities.ptx. These calls only queue work.
 
 THREADS = 256
+UTILITY_TYPES = {"f16": 0, "bf16": 1}  # the codes that they take
 
 
 def utilities_source() -> str:
@@ -195,15 +199,16 @@ def copy_matrix(ordinal: int, to: View, source: View, stream: int) -> None:
     _launch(ordinal, "copy", stream, *_in_order(to, source))
 
 
-def randomise(ordinal: int, to: View, dtype: str, seed: int, stream: int) -> None:
-    _launch(ordinal, "randomise", stream, *_in_order(to), (seed, dtype == "bf16"))
+def randomise(ordinal: int, to: View, seed: int, stream: int) -> None:
+    _launch(ordinal, "randomise", stream, *_in_order(to), (seed, UTILITY_TYPES[to.dtype.name]))
 
 
 def project(
-    ordinal: int, sums: int, x: View, dtype: str, y: Sequence[int], segments: int, length: int, step: int, stream: int
+    ordinal: int, sums: int, x: View, y: Sequence[int], segments: int, length: int, step: int, stream: int
 ) -> None:
     batch, rows, columns = x.shape
-    shape, settings = (batch * segments * rows, segments, rows), (length, step, columns, dtype == "bf16", sums)
+    shape = batch * segments * rows, segments, rows
+    settings = length, step, columns, UTILITY_TYPES[x.dtype.name], sums
     _launch(ordinal, "project", stream, shape, (x.address, *x.strides), y, settings)
 
 

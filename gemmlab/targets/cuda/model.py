@@ -4,11 +4,13 @@ A kernel takes as long as its busiest multiprocessor or the memory, whichever is
 The sm_90a constants are fitted to timings on Hopper. Those of sm_80 are an A100's nominal rates, uncalibrated.
 """
 
+import math
 from typing import NamedTuple
 
+from gemmlab.gemm.operands import matrices
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.ptx.hopper.plan import HopperPlan
-from gemmlab.kernels.ptx.plan import ELEMENT, GpuPlan, whole_clusters
+from gemmlab.kernels.ptx.plan import GpuPlan, whole_clusters
 
 
 class Rates(NamedTuple):
@@ -42,7 +44,7 @@ def terms(plan: GpuPlan) -> dict[str, float]:
         whole_clusters(plan.gpu, hopper.cluster) * hopper.cluster // plan.ranks if hopper else plan.gpu.multiprocessors
     )
     iterations, items, parts = _busiest(plan, units)
-    memory = p.batch * (p.m * p.k + p.k * p.n + p.m * p.n) * ELEMENT / rates.memory_bytes
+    memory = sum(math.prod(matrix.shape) * matrix.dtype.bytes for matrix in matrices(p)) / rates.memory_bytes
     slot = plan.slot_bytes / rates.slot_bytes
     store = slot * (0.4 if hopper and hopper.staged else 0.6) / (1 if plan.fix_up == "last" else parts)
     slots_moved = {"last": parts + (plan.schedule.mode in (0, 4)), "shared": 2, "cluster": 1}[plan.fix_up]
@@ -77,8 +79,8 @@ def _iteration_us(plan: GpuPlan, rates: Rates) -> float:
         read, fetched = layout.warps * (16 * layout.blocks + 8 * layout.width), rows.extent + columns.extent
     idle_quarters = max(1, 4 / layout.warps / plan.occupancy)
     arithmetic = 2 * rows.extent * columns.extent * plan.depth / rates.flops * idle_quarters
-    reading = plan.depth * ELEMENT * read / rates.shared_bytes
-    fetching = plan.depth * ELEMENT * fetched / rates.operand_bytes
+    reading = plan.depth * plan.element("a") * read / rates.shared_bytes
+    fetching = plan.depth * plan.element("a") * fetched / rates.operand_bytes
     stalling = LATENCY_US / (plan.stages - 1) / plan.occupancy
     return _slowest(max(arithmetic, reading), fetching, stalling) + TRAFFIC_SHARE * fetching
 

@@ -16,7 +16,7 @@ from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx import ampere
 from gemmlab.kernels.ptx.hopper import plan as hopper
 from gemmlab.kernels.ptx.hopper import writer as hopper_writer
-from gemmlab.kernels.ptx.plan import Gpu, GpuPlan
+from gemmlab.kernels.ptx.plan import MMA_TYPES, Gpu, GpuPlan
 from gemmlab.search.space import Candidate
 from gemmlab.targets.cuda import driver, heuristics, model
 from gemmlab.targets.cuda.harness import CudaHarness, bytes_needed
@@ -119,7 +119,7 @@ def _named(card: driver.Card) -> str:
 
 
 class CudaTarget(IsolatedTarget):
-    dtypes = ("bf16", "f16")
+    dtypes = MMA_TYPES
     batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
     slowest_gflops = 1000.0
@@ -149,7 +149,7 @@ class CudaTarget(IsolatedTarget):
         return self.family.plan(self.gpu, problem, values)
 
     def new_kernel(self, problem: Problem, values: Candidate, plan: GpuPlan, source: str | None) -> CudaKernel:
-        return CudaKernel(self, problem, values, plan, source)
+        return CudaKernel(self, self.family.write, problem, values, plan, source)
 
     def compile_for(self) -> tuple[str, int | None]:
         """The architecture of the machine code, and the GPU whose driver can compile it."""

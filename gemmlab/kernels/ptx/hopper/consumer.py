@@ -13,7 +13,7 @@ from gemmlab.kernels.ptx.hopper.plan import (
 from gemmlab.kernels.ptx.hopper.producer import EMPTY, FULL, inbox_ring, stage_ring, ticket_ring
 from gemmlab.kernels.ptx.hopper.staging import DeferredStaging, Staging
 from gemmlab.kernels.ptx.ops import SUMMING_BARRIER, Ptx, at, braces
-from gemmlab.kernels.ptx.plan import ELEMENT, Operand
+from gemmlab.kernels.ptx.plan import Operand
 from gemmlab.kernels.ptx.sums import Sums
 from gemmlab.kernels.tile import WorkItem
 
@@ -124,7 +124,8 @@ class Consumer(Sums):
 
     def _offset(self, operand: Operand, k: int) -> int:
         slab, k = divmod(k, SPAN)
-        return slab * self.plan.stage_bytes * SPAN // self.plan.depth + k * (ELEMENT if operand.along_k else SPAN_BYTES)
+        k_stride = operand.element if operand.along_k else SPAN_BYTES
+        return slab * self.plan.stage_bytes * SPAN // self.plan.depth + k * k_stride
 
     def _descriptor(self, side: str, offset: int) -> str:
         low = self.ops.let("low", "add.s32", f"%{side}_stage", offset // 16) if offset else f"%{side}_stage"

@@ -10,7 +10,6 @@ from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_
 from gemmlab.kernels.ptx.ops import MAILBOX_BYTES
 from gemmlab.kernels.ptx.plan import (
     CHUNK,
-    ELEMENT,
     GPU_RULES,
     SOURCE_SWAP,
     WARP,
@@ -18,15 +17,17 @@ from gemmlab.kernels.ptx.plan import (
     GpuPlan,
     Layout,
     Operand,
+    TensorMap,
     padded,
     register_limit,
     whole_clusters,
 )
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
+from gemmlab.kernels.signature import ARGUMENTS, INPUTS
 
 WARPGROUP = 4 * WARP
-SPAN = 64  # elements in the 128 bytes that the swizzle permutes, and rows in a wgmma
-SPAN_BYTES = SPAN * ELEMENT
+SPAN_BYTES = 128  # what the swizzle permutes
+SPAN = 64  # 16-bit elements in those bytes, and rows in a wgmma
 BLOCK_BYTES = SPAN * SPAN_BYTES
 SWIZZLE_BYTES = 8 * SPAN_BYTES  # the pattern repeats every eight rows, so boxes begin at multiples of this
 FRAGMENT_BYTES = 16 * WARP
@@ -87,14 +88,6 @@ FORKS = declare(
 )  # fmt: skip
 
 
-class TensorMap(NamedTuple):
-    """What the copy engine is told of a matrix. Its coordinates are the contiguous axis, the other, and the batch."""
-
-    matrix: str
-    box: tuple[int, int]
-    swizzled: bool = True
-
-
 class Places(NamedTuple):
     """Where in shared memory a consumer may lay out boxes of D."""
 
@@ -133,7 +126,7 @@ class HopperPlan(GpuPlan):
             Layout(4 * consumers, 4, 16, SPAN * blocks, 0, blocks, SPAN, columns // 8),
             fix_up, schedule, consumers, lead=0, cluster_m=cluster_m, cluster_n=cluster_n,
             staged=staged, held_boxes=0,
-            non_temporal="a" * values["NonTemporalA"] + "b" * values["NonTemporalB"],
+            non_temporal="".join(name for name in "ab" if values[f"NonTemporal{name.upper()}"]),
             dependent=values["DependentLaunch"],
             early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
             promotion=values["L2Promotion"],
@@ -258,6 +251,11 @@ class HopperPlan(GpuPlan):
         if self.staged and (rest := self.columns.extent % SPAN):
             maps["map_d_rest"] = TensorMap("d", (rest, SPAN), False) if self.swap else TensorMap("d", (SPAN, rest))
         return maps
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """A and B are reached through their tensor maps alone."""
+        return tuple(name for name in ARGUMENTS if name not in INPUTS)
 
 
 def _rows(plan: HopperPlan) -> str | None:

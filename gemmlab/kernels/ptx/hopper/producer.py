@@ -26,11 +26,12 @@ class Ring:
         for index in range(self.size):
             for barrier, count, note in (FULL, 1, "full: the producer"), (EMPTY, readers, "empty: each reading warp"):
                 address = at("%shared", self.offset + 16 * index + barrier)
-                self.code("mbarrier.init.shared.b64", address, count, note=note * (index == 0))
+                self.code("mbarrier.init.shared.b64", address, count, note=note if index == 0 else "")
 
     def enter(self, *, producer: bool) -> None:
         self.ops.move(self.index, 0)
-        self.ops.move(self.phase, int(producer), "a new barrier counts as past phase 1: all are empty" * producer)
+        note = "a new barrier counts as past phase 1: all are empty" if producer else ""
+        self.ops.move(self.phase, int(producer), note)
 
     def wait(self, barrier: int, note: str, scope: str = "") -> str:
         """Returns the address of the current buffer's barriers."""
@@ -160,9 +161,9 @@ class Producer(TileBody):
 
     def _prefetch(self, operand: Operand, item: WorkItem) -> None:
         once = operand.name in self.plan.non_temporal
-        op = "cp.async.bulk.prefetch.tensor.3d.L2.global" + ".L2::cache_hint" * once
+        hint, policy = (".L2::cache_hint", ["%read_once"]) if once else ("", [])
         for _, source in self._boxes(operand, item):
-            self.code(op, source, *["%read_once"] * once, note=operand.name.upper())
+            self.code(f"cp.async.bulk.prefetch.tensor.3d.L2.global{hint}", source, *policy, note=operand.name.upper())
 
     def _prefetch_early(self, item: WorkItem) -> None:
         ops, s = self.ops, self.plan.schedule

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from gemmlab.kernels.ptx.epilogue import Epilogue, Fragment
 from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, WARPGROUP, HopperPlan, Places
 from gemmlab.kernels.ptx.ops import SUMMING_BARRIER, Ptx, at, braces
-from gemmlab.kernels.ptx.plan import ELEMENT
 from gemmlab.kernels.tile import WorkItem
 
 ACROSS = SPAN // 8  # fragments in a box
@@ -85,7 +84,12 @@ class Staging:
         line = ops.let("box_line", "mad.lo.s32", lines, 8, low)
         if plan.swap and (rest := plan.columns.extent % SPAN):
             plain = ops.let(
-                "plain_address", "mad.lo.s32", line, rest * ELEMENT, boxes, note="a narrow box has no swizzle"
+                "plain_address",
+                "mad.lo.s32",
+                line,
+                rest * self.plan.element("d"),
+                boxes,
+                note="a narrow box has no swizzle",
             )
             code("mad.lo.s32", plain, chunk, 16, plain)
         address = ops.let("box_address", "mad.lo.s32", line, SPAN_BYTES, boxes)

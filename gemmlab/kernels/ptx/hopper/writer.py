@@ -5,7 +5,7 @@ from gemmlab.kernels.persistent import PersistentLoop
 from gemmlab.kernels.ptx.hopper.consumer import Consumer, ConsumerOps, Exchanger, open_inbox
 from gemmlab.kernels.ptx.hopper.plan import REGISTER_SPLITS, HopperPlan
 from gemmlab.kernels.ptx.hopper.producer import Producer, ProducerOps, stage_ring, ticket_ring
-from gemmlab.kernels.ptx.ops import TENSOR_MAP, Ptx
+from gemmlab.kernels.ptx.ops import Ptx
 
 
 def write(plan: HopperPlan, *, traced: bool = False) -> Listing:
@@ -17,8 +17,8 @@ def write(plan: HopperPlan, *, traced: bool = False) -> Listing:
     )
     code = Listing("gemm", note, terminator=";")
     ops = ConsumerOps(code, plan)
-    cluster = [".explicitcluster", f".reqnctapercluster {plan.cluster}"] * (plan.cluster > 1)
-    with ops.entry(dict.fromkeys(plan.maps, TENSOR_MAP), *cluster):
+    cluster = [".explicitcluster", f".reqnctapercluster {plan.cluster}"] if plan.cluster > 1 else []
+    with ops.entry(*cluster):
         _set_up(ops, plan)
         producer = code.new_label("Producer")
         ops.branch(producer, "%warp", ">=", plan.layout.warps)

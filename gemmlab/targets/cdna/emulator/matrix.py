@@ -1,16 +1,15 @@
 """MFMA: D = A·B + C on an M×M×K block that is spread over a wave's registers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.targets.cdna.emulator.decoder import Action, Decode, Decoder
 from gemmlab.targets.cdna.emulator.syntax import Register
 from gemmlab.targets.cdna.emulator.vector import flushed
 from gemmlab.targets.cdna.emulator.wave import LANES, Wave
-
-ELEMENTS: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 class Shape(NamedTuple):
@@ -41,7 +40,7 @@ def _multiply(d: Decoder) -> Action:
     m, k, dtype, cycles = SHAPES[d.opcode]
     d.only_on(*cycles)
     to, a, b, c = d.expect(4)
-    element, groups, d_length = np.dtype(ELEMENTS[dtype]), LANES // m, m * m // LANES
+    element, groups, d_length = DTYPES[dtype].numpy, LANES // m, m * m // LANES
     d.step.unit, d.step.cycles = "mfma", cycles[d.arch]
     a_rows, b_rows = (d.rows(operand, k // groups * element.itemsize // 4, role="factor") for operand in (a, b))
     d_rows = d.rows(to, d_length, write=True)

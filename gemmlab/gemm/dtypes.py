@@ -1,0 +1,46 @@
+"""Element types. A problem may name others, such as those in a benchmark file, but no kernel is written for them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from gemmlab.errors import InputError
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    bits: int
+    numpy: np.dtype  # PyTorch and CuPy call it by the same name
+    roundoff: float  # the largest relative error of rounding to the nearest
+    accumulator: str  # the type in which products are summed, and of alpha and beta
+
+    @property
+    def bytes(self) -> int:
+        return self.bits // 8
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("f64", 64, np.dtype(np.float64), 2.0**-53, "f64"),
+        DType("f32", 32, np.dtype(np.float32), 2.0**-24, "f32"),
+        DType("f16", 16, np.dtype(np.float16), 2.0**-11, "f32"),
+        DType("bf16", 16, np.dtype(ml_dtypes.bfloat16), 2.0**-8, "f32"),
+    )
+}
+_BY_NUMPY_NAME = {dtype.numpy.name: dtype.name for dtype in DTYPES.values()}
+
+
+def accumulator_of(name: str) -> DType:
+    return DTYPES[DTYPES[name].accumulator]
+
+
+def type_name(dtype: Any) -> str:
+    """Our name for a type given as text or as a NumPy, CuPy or PyTorch type. Other names pass through."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.").strip().lower()
+    if dtype is None or not name:
+        raise InputError(f"A data type is a name such as 'f32', got {dtype!r}.")
+    return _BY_NUMPY_NAME.get(name, name)

@@ -1,0 +1,62 @@
+"""A problem's operands, each with its own type, shape and strides, and the features of its epilogue."""
+
+from typing import Any, NamedTuple, Self
+
+from gemmlab.gemm.dtypes import DTYPES, DType
+from gemmlab.gemm.problem import Problem, element_strides
+
+MATRICES = ("a", "b", "d")  # C is what D holds before the launch
+
+
+class Matrix(NamedTuple):
+    """op(A), op(B) or D as a kernel addresses it. Shape and strides are (batch, rows, columns), in elements."""
+
+    name: str
+    type_name: str
+    shape: tuple[int, int, int]
+    strides: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, problem: Problem, name: str) -> Self:
+        p, (of_a, of_b) = problem, input_types(problem.dtype)
+        kind, shape, letter = {
+            "a": (of_a, (p.batch, p.m, p.k), p.trans[0]),
+            "b": (of_b, (p.batch, p.k, p.n), p.trans[1]),
+            "d": (p.out_dtype or of_a, (p.batch, p.m, p.n), "N"),
+        }[name]
+        _, columns, leading = p.stored(name)
+        strides = (columns * leading, 1, leading) if letter == "N" else (columns * leading, leading, 1)
+        return cls(name, kind, shape, strides)
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.type_name]
+
+    @property
+    def elements(self) -> int:
+        """In memory, with the padding between columns."""
+        return self.shape[0] * self.strides[0]
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * self.dtype.bytes
+
+    def fits(self, array: Any) -> bool:
+        """Whether a kernel can use this array where it lies. The stride of an axis of one element is never used."""
+        axes = zip(array.shape[::-1], element_strides(array)[::-1], self.strides[::-1], strict=False)
+        return all(size <= 1 or stride == wanted for size, stride, wanted in axes)
+
+
+def matrices(problem: Problem) -> list[Matrix]:
+    return [Matrix.of(problem, name) for name in MATRICES]
+
+
+def input_types(dtype: str) -> tuple[str, str]:
+    """The types of A and B. Where they differ, a problem's `dtype` has both, as in `f8/bf8`."""
+    a, _, b = dtype.partition("/")
+    return a, b or a
+
+
+def epilogue_features(epilogue: str | None) -> list[str]:
+    """The parts of an epilogue such as `bias+relu`."""
+    return epilogue.split("+") if epilogue else []

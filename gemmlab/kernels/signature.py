@@ -1,0 +1,74 @@
+"""A kernel's arguments, declared once. Writers, launchers and launch descriptions read them from here.
+
+Sizes and strides are not among them: they are compiled in.
+"""
+
+import struct
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from gemmlab.gemm.operands import matrices
+from gemmlab.gemm.problem import Problem
+
+POINTER = "pointer"
+_FORMATS = {POINTER: "<Q", "f32": "<f", "u32": "<I"}
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str  # as a GPU kernel takes it. On a CPU each has a word of 64 bits, and a factor has the problem's type.
+    meaning: str
+    default: float = 0
+
+    @property
+    def size(self) -> int:
+        return struct.calcsize(_FORMATS[self.type])
+
+    def pack(self, value: float) -> bytes:
+        return struct.pack(_FORMATS[self.type], value)
+
+
+# In the order of a GPU kernel's parameters. The widest come first, so that none needs padding.
+ARGUMENTS = {
+    argument.name: argument
+    for argument in (
+        Argument("a", POINTER, "A, column-major"),
+        Argument("b", POINTER, "B, column-major"),
+        Argument("d", POINTER, "C before the launch, if beta is not 0, and D after it"),
+        Argument("workspace", POINTER, "partial sums; any contents"),
+        Argument("flags", POINTER, "zero before the first launch, and each launch leaves them zero"),
+        Argument("trace", POINTER, "for traced builds only"),
+        Argument("alpha", "f32", "multiplies op(A) op(B), which are read even where it is 0", 1.0),
+        Argument("beta", "f32", "multiplies C", 0.0),
+        Argument("dynamic", "u32", "StreamK 5 only: 0 static, 1 dynamic"),
+    )
+}
+INPUTS = ("a", "b")  # the buffers that a kernel only reads
+BUFFERS = tuple(name for name, argument in ARGUMENTS.items() if argument.type == POINTER)
+SCALARS = tuple(name for name in ARGUMENTS if name not in BUFFERS)
+
+# Where the arguments are passed as one block of memory.
+*_starts, _end = accumulate((argument.size for argument in ARGUMENTS.values()), initial=0)
+OFFSETS = dict(zip(ARGUMENTS, _starts, strict=True))
+ARGUMENT_BYTES = _end + -_end % 8
+
+
+def describe_buffers(problem: Problem, workspace_bytes: int, flag_bytes: int) -> dict[str, dict[str, Any]]:
+    """What a caller allocates. A buffer of 0 bytes is never touched, and may be null."""
+    layouts: dict[str, dict[str, Any]] = {
+        matrix.name: {"bytes": matrix.nbytes, "shape": list(matrix.shape), "strides": list(matrix.strides)}
+        for matrix in matrices(problem)
+    }
+    layouts |= {"workspace": {"bytes": workspace_bytes}, "flags": {"bytes": flag_bytes}, "trace": {"bytes": 0}}
+    return {name: layouts[name] | {"zeroed": name == "flags", "meaning": ARGUMENTS[name].meaning} for name in BUFFERS}
+
+
+def describe_scalars(*, dynamic: bool) -> dict[str, dict[str, Any]]:
+    """What a caller passes for a plain product."""
+    values = {name: ARGUMENTS[name].default for name in SCALARS} | {"dynamic": int(dynamic)}
+    return {name: {"value": value, "meaning": ARGUMENTS[name].meaning} for name, value in values.items()}
+
+
+def describe_problem(problem: Problem) -> dict[str, Any]:
+    """Its fields, with every leading dimension that is compiled in."""
+    return problem.to_dict() | {f"ld{matrix.name}": problem.stored(matrix.name)[2] for matrix in matrices(problem)}

@@ -1,0 +1,80 @@
+"""The float64 reference product, and the bound on how far a correct kernel's result may be from it."""
+
+import math
+
+import numpy as np
+
+from gemmlab.gemm.dtypes import accumulator_of
+from gemmlab.gemm.operands import Matrix
+from gemmlab.gemm.problem import Problem
+
+Magnitude = float | np.ndarray  # one for all elements, or one for each
+ELEMENTS_AT_ONCE = 1 << 21  # of an operand in float64
+SCALINGS = 4  # roundings besides those of the k additions: alpha, beta and the sum of the two parts
+UNDERFLOW = 2.0**-24  # the spacing of f16's subnormals, where a result's error stops shrinking with it
+
+
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a·b in float64, column-major. It goes along K in pieces, so that no operand is ever whole in float64."""
+    *batch, m, k = a.shape
+    total = np.zeros((*batch, b.shape[-1], m))
+    step = max(ELEMENTS_AT_ONCE // (math.prod(batch) * max(m, b.shape[-1], 1)), 256)
+    for start in range(0, k, step):
+        part = slice(start, start + step)
+        total += b[..., part, :].mT.astype(np.float64) @ a[..., part].mT.astype(np.float64)
+    return total.mT
+
+
+def scaled(ab: np.ndarray, alpha: float, beta: float, c: np.ndarray) -> np.ndarray:
+    """alpha·ab + beta·c. Where beta is 0, c is not read."""
+    result = ab if alpha == 1 else alpha * ab
+    return result + beta * c.astype(np.float64) if beta else result
+
+
+def error_bound(problem: Problem, result: Magnitude, sums: Magnitude, roundings: float | None = None) -> Magnitude:
+    """The error allowed in an element: its partial sums are rounded many times, and then it is narrowed to D's type.
+
+    `sums` is the size that each rounding is charged for. With |alpha|·|A|·|B| + |beta·C| the bound holds for any data.
+    A check on random data charges less, since its errors have either sign and add up like a random walk.
+    """
+    accumulator, output = accumulator_of(problem.dtype), Matrix.of(problem, "d").dtype
+    summing = (problem.k + SCALINGS if roundings is None else roundings) * accumulator.roundoff * sums
+    return summing if output == accumulator else summing + output.roundoff * abs(result)
+
+
+def typical_result(problem: Problem, alpha: float, beta: float) -> float:
+    """An element's size, for operands uniform between −1 and 1."""
+    return abs(alpha) * math.sqrt(problem.k) / 3 + abs(beta)
+
+
+def flushed_subnormals(problem: Problem, arch: str, alpha: float) -> float:
+    """A term to add to the bound: gfx90a flushes subnormal f16 inputs, which are below 2⁻¹⁴."""
+    return abs(alpha) * 2.0**-12 if (arch, problem.dtype) == ("gfx90a", "f16") else 0.0
+
+
+def projection_factor(length: int) -> float:
+    """A factor for the bound, where a randomly weighted sum of this many elements is checked in their place."""
+    return 3 * math.sqrt(length) + 8
+
+
+def default_tolerance(problem: Problem) -> float:
+    """For a workload's own data, as a share of the largest expected value. The errors add up like a random walk."""
+    return float(error_bound(problem, result=1.0, sums=1.0, roundings=32 * math.sqrt(problem.k + 1)))
+
+
+def mismatch(found: np.ndarray, expected: np.ndarray, bound: Magnitude) -> str | None:
+    """How D differs from the reference, if it does by more than the bound. NaN always does."""
+    error = np.subtract(found, expected, dtype=np.float64)
+    right = np.abs(error, out=error) <= bound
+    if right.all():
+        return None
+    first = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
+    index = list(first[1:] if found.ndim == 3 and len(found) == 1 else first)
+    example = f"D{index} is {float(found[first]):.6g}, not {expected[first]:.6g}"
+    return f"{right.size - np.count_nonzero(right):,} of {right.size:,} elements are wrong: {example}"
+
+
+def stray_writes(memory: np.ndarray, d: np.ndarray) -> str | None:
+    """`memory` was all NaN, and holds D, which is not."""
+    strays = memory.size - np.count_nonzero(np.isnan(memory)) - d.size
+    return f"it wrote {strays:,} elements outside D" if strays else None
