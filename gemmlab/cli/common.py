@@ -11,6 +11,7 @@ import click
 
 from gemmlab.errors import FormatError, InputError
 from gemmlab.gemm.problem import Problem
+from gemmlab.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +65,7 @@ def grid(rows: Sequence[Mapping[str, str]], left: Sequence[str]) -> str:
 
 def _printable(text: str) -> str:
     """What came from a file must not reach the terminal as control codes."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
+    return "\n".join(map(printable, text.split("\n")))
 
 
 # Options

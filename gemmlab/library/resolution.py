@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -71,11 +71,11 @@ def changed_target(recorded: Target, name: str | None, options: Mapping[str, Any
     return target
 
 
-def with_untrusted_edits(data: LibraryData, target: Target) -> LibraryData:
-    """As a file would give them back: each edit is withheld, and knows the listing that it was made from."""
+def with_untrusted_edits(data: LibraryData, target: Target, only: Container[Problem] | None = None) -> LibraryData:
+    """As a file gives them back: each edit, or `only` those, is withheld and knows the listing that it came from."""
 
     def withheld(problem: Problem, entry: LibraryEntry) -> LibraryEntry:
-        if not entry.edit or entry.edit.withheld:
+        if not entry.edit or entry.edit.withheld or (only is not None and problem not in only):
             return entry
         return replace(entry, edit=Edit(entry.edit.source, _listing_digest(target, problem, entry.winner), True))
 

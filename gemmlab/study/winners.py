@@ -22,11 +22,7 @@ MOST_RIVALS = 64  # that win nowhere, and are kept because a cut may want them
 
 def library_of(record: Record, target: Target, device: str, withheld: Collection[Problem], calls: Any) -> Library:
     """On the `withheld` problems, the winner is an edit that the user has not agreed to run."""
-    data = _gather(record, device, defaults_of(target))
-    untrusted = with_untrusted_edits(
-        replace(data, entries={problem: data.entries[problem] for problem in withheld}), target
-    )
-    data = replace(data, entries={**data.entries, **untrusted.entries})
+    data = with_untrusted_edits(_gather(record, device, defaults_of(target)), target, only=withheld)
     data = data if calls is None else with_calls(data, calls)
     if target.recipe():  # on a cluster, only a worker can name the device of the user's own target
         warn_of_changes(data, target, stacklevel=3)
