@@ -125,11 +125,12 @@ def test_another_thread_reads_and_stops_a_run(make, score):
 
 def test_reading_all_the_while_does_not_disturb_a_run(make):
     study, sizes = make(), []
-    runner = threading.Thread(target=study.run, args=(48,))
+    runner, settings = threading.Thread(target=study.run, args=(48,)), study.settings
     runner.start()
     while runner.is_alive():
         sizes.append(len(study.results))
-        assert len(study.best()) <= 2 and study.settings and str(study)
+        assert set(study.best()["m"]) <= {64, 128} and study.settings == settings
+        assert "of guided on 2 problems, measured on custom" in str(study)
         time.sleep(0.001)
     assert sizes == sorted(sizes)
     assert_frame_equal(study.results, make().run(budget=48).results)
