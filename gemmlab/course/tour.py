@@ -62,9 +62,10 @@ def main_loop(kernel: Kernel) -> str:
     for row in ListingIndex(kernel.listing).main_loop():
         op, operands = str(row._replace(operands="")), _REGISTER_LIST.sub(r"{\1, …, \2}", row.operands)
         fits = len(op + operands) <= WIDEST_LINE
-        code = f"{op:<15} {operands * fits}"
+        code = f"{op:<15} {operands if fits else ''}"
         lines.append(f"{code:<56} // {row.note}" if row.note else code.rstrip())
-        lines += [] if fits else [f"{'':<15} {operands}"]
+        if not fits:
+            lines.append(f"{'':<15} {operands}")
     return "\n".join(lines)
 
 

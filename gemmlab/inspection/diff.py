@@ -49,7 +49,8 @@ def diff(baseline: ListingIndex, other: ListingIndex) -> list[Change]:
             for before, after in zip(old.pieces[i:i_end], new.pieces[j:j_end], strict=True):
                 edits = _edits(old.forms[before.start : before.stop], new.forms[after.start : after.stop])
                 for kind, a, a_end, b, b_end in edits:
-                    changes += [] if kind == "equal" else old.changes("-", before[a:a_end])
+                    if kind != "equal":
+                        changes += old.changes("-", before[a:a_end])
                     changes += new.changes(" " if kind == "equal" else "+", after[b:b_end])
         else:
             changes += [change for piece in old.pieces[i:i_end] for change in old.changes("-", piece)]

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import traitlets
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
@@ -20,9 +22,6 @@ from gemmlab.widgets.markup import button, field, figure_button, h, menu, meter,
 from gemmlab.widgets.state.kernels import Cursor, InspectedKernel, KernelCache, Query, writer_of
 from gemmlab.widgets.state.selection import Choice, Selection
 from gemmlab.widgets.view import Download, LinkedView, action, pane, task_status
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MODES = ("no loop", "even shares", "shared first", "whole first", "queue", "hybrid")
 OPCODES_IN_LAB, OPCODES_ALONE = 5, 14
@@ -410,7 +409,7 @@ class AssemblyInspector(LinkedView):
             story = visited.story if visited else "Click a bar, or step a worker, to see what it runs."
             return box, h("span.group", back, on), h("span.note.story", story, tip=story)
 
-    def _figure(self) -> "Figure | None":
+    def _figure(self) -> Figure | None:
         if not (inspected := self._inspected):
             return None
         try:
@@ -421,7 +420,7 @@ class AssemblyInspector(LinkedView):
         return _with_text_below(figure, self._cursor.excerpt(PICTURED_LINES))
 
 
-def _plot(shown: Timeline, caption: str) -> "Figure":
+def _plot(shown: Timeline, caption: str) -> Figure:
     title = "Each worker's tiles" + ("; partial ones are hatched" if shown.workers <= timeline.FEW_LANES else "")
     figure = canvas.new_figure(8, min(1.4 + 0.3 * shown.workers, 4), title)
     (axes,) = canvas.panels(figure)
@@ -430,9 +429,7 @@ def _plot(shown: Timeline, caption: str) -> "Figure":
     return figure
 
 
-def _with_text_below(figure: "Figure", lines: list[str]) -> "Figure":
-    from matplotlib.layout_engine import ConstrainedLayoutEngine
-
+def _with_text_below(figure: Figure, lines: list[str]) -> Figure:
     inches = 0.148 * len(lines) + 0.1
     figure.set_figheight(height := figure.get_figheight() + inches)
     figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, inches / height, 1, 1 - inches / height)))

@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import plot_compare, plot_winners
 from gemmlab.analysis.scores import checked
@@ -38,9 +39,6 @@ from gemmlab.widgets.state.index import ResultIndex
 from gemmlab.widgets.state.tasks import TaskRunner, TaskStopped
 from gemmlab.widgets.tables import comparison_summary, comparison_table, winners_table
 from gemmlab.widgets.view import Download, Frame, View, action, pane, task_status
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MAX_UPLOAD = 256 << 20
 MAX_DOWNLOAD_CELLS = 10_000_000
@@ -97,7 +95,7 @@ class BenchExplorer(Frame):
                 self.pareto.selection.unpin()
         return self.pareto
 
-    def _figure(self) -> "Figure | None":
+    def _figure(self) -> Figure | None:
         """The page that is in sight. Until a browser has said which, a comparison comes first."""
         files, outcome = self._files, self._files.opened.outcome
         if self.pareto is None:

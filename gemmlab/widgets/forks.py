@@ -1,10 +1,11 @@
 """ForkEditor: a study's space and sizes, and what the selected candidate makes of the machine."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.errors import InputError, unknown
@@ -34,9 +35,6 @@ from gemmlab.widgets.state import editing
 from gemmlab.widgets.state.kernels import meanings_of, plan_of
 from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.view import Download, action, explained, pane, task_status
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_CHIPS = 100  # in a row, besides those that were typed; the YAML holds them all
 BUDGET = 200  # the search whose time is quoted
@@ -279,7 +277,7 @@ class ForkEditor(Trials):
     def _yaml_error(self) -> Any:
         return self._draft and alert(self._draft[1])
 
-    def _figure(self) -> "Figure":
+    def _figure(self) -> Figure:
         census = self.census
         shares = {"valid": census.valid} | {f"breaks {rule}": count for rule, count in census.rejected.items()}
         figure = canvas.new_figure(7, 1.1 + 0.3 * len(shares), str(census))

@@ -2,7 +2,10 @@
 
 import textwrap
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.errors import GemmlabError
@@ -20,10 +23,6 @@ from gemmlab.widgets.state.data import Level
 from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.stepper import GenerationStepper
 from gemmlab.widgets.view import Frame
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 LINES, LETTERS = 34, 78  # of the text beside the charts in the picture
 
@@ -51,7 +50,7 @@ class Lab(Frame):
         except GemmlabError:  # the scores are not of kernels, or this candidate has none
             return ""
 
-    def _figure(self) -> "Figure":
+    def _figure(self) -> Figure:
         """The Lab as it stands: the search on the left, and the selected kernel on the right."""
         selection = self.selection
         study, (words, detail) = self.study, verdict(selection)
@@ -83,7 +82,7 @@ class Lab(Frame):
         return figure
 
 
-def _plot_front(axes: "Axes", selection: Selection, against: str | int) -> None:
+def _plot_front(axes: Axes, selection: Selection, against: str | int) -> None:
     index = selection.data.index
     front = index.front(selection.number, against)
     best, own = front.on_front, front.entries == selection.entry

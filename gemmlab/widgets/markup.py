@@ -1,12 +1,13 @@
-"""HTML and SVG in which all text is escaped unless it was built here, and the controls that every view uses."""
+"""Builders of HTML and SVG that escape all text, and the controls that every view uses."""
 
 import json
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from markupsafe import Markup, escape
 
-from gemmlab.text import shown
+from gemmlab.text import clipped, shown
 
 
 def join(*parts: Any) -> Markup:
@@ -23,11 +24,24 @@ def _text(part: Any) -> str:
 
 def h(tag: str, /, *children: Any, do: tuple[Any, ...] | None = None, tip: str | None = None, **attrs: Any) -> Markup:
     """An element. The tag may carry classes, as in "div.row". `do` is an action's name and its first arguments."""
+    name, classes = _parsed(tag)
+    opening = f"<{name}{_attributes(attrs)}{classes}{_attributes({'data_do': do and json.dumps(do), 'data_tip': tip})}>"
+    return Markup(opening if name == "input" else f"{opening}{_text(children)}</{name}>")
+
+
+@lru_cache(maxsize=1024)
+def _parsed(tag: str) -> tuple[str, str]:
+    """The element's name and its class attribute. A chart has thousands of elements, and few kinds of them."""
     name, *classes = tag.split(".")
-    attrs |= {"class": " ".join(filter(None, classes)) or None, "data_do": do and json.dumps(do), "data_tip": tip}
-    given = ((key.replace("_", "-"), value) for key, value in attrs.items() if value is not None and value is not False)
-    text = "".join(f' {key}="{round(v, 3) if isinstance(v, float) else escape(str(v))}"' for key, v in given)
-    return Markup(f"<{name}{text}>" + ("" if name == "input" else f"{_text(children)}</{name}>"))
+    return name, _attributes({"class": " ".join(filter(None, classes)) or None})
+
+
+def _attributes(attrs: dict[str, Any]) -> str:
+    text = ""
+    for key, value in attrs.items():
+        if value is not None and value is not False:
+            text += f' {key.replace("_", "-")}="{round(value, 3) if isinstance(value, float) else escape(str(value))}"'
+    return text
 
 
 def slot(name: str, classes: str = "") -> Markup:
@@ -107,8 +121,3 @@ def value_text(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {value_text(each)}" for name, each in value.items())
     return ",".join(map(value_text, value)) if isinstance(value, list | tuple) else shown(value)
-
-
-def clipped(text: str, limit: int) -> str:
-    """Kernel names differ at their ends, so a long one loses its middle."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit - limit // 2 - 1) :]}"

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import plot_cover, plot_pareto
 from gemmlab.analysis.scores import whole
@@ -13,11 +14,10 @@ from gemmlab.errors import InputError, unknown
 from gemmlab.formats.sheet import each
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS
-from gemmlab.text import counted
+from gemmlab.text import clipped, counted
 from gemmlab.widgets.charts import SMALL, FrontChart, speed
 from gemmlab.widgets.markup import (
     button,
-    clipped,
     field,
     figure_button,
     h,
@@ -34,9 +34,6 @@ from gemmlab.widgets.state.index import RANK, Regrets, cost_caption, cost_text, 
 from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.tables import kernel_list, regret_legend, regret_map
 from gemmlab.widgets.view import Download, LinkedView, action, pane
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SCALES = ("linear", "log")
 MAP_KERNELS = 200
@@ -144,11 +141,6 @@ class ParetoExplorer(LinkedView):
             name = RANK if self._axis == RANK else "other_gflops"
             points[name] = index.front(self.selection.number, self._axis).x
         return Download.of_table("front", points)
-
-    @action
-    def _download_card(self) -> Download:
-        values = self.selection.candidate
-        return Download.of_table("parameters", pd.DataFrame([{"solution": self.selection.solution} | values]))
 
     @action
     def _download_kernels(self) -> Download:
@@ -297,7 +289,7 @@ class ParetoExplorer(LinkedView):
         yield h("p.solution", clipped(s.solution or "", 130), tip=s.solution)
         pinned = s.baseline == s.choice
         pin = button("Unpin" if pinned else "Pin as baseline", "_pin", not pinned)
-        yield h("div.bar", pin, h("span.end", table_button("the parameters", "_download_card")))
+        yield h("div.bar", pin, h("span.end", table_button("the parameters", "_download_parameters")))
         # A name may hold a hundred parameters, of which a sweep varies a few.
         varying = index.varying(s.number)
         values = dict(sorted(s.candidate.items(), key=lambda pair: pair[0] not in varying))
@@ -380,7 +372,7 @@ class ParetoExplorer(LinkedView):
         downloads = h("span.end", figure_button("regrets"), table_button("the regrets", "_download_regrets"))
         return h("div.bar", h("h4", "Each kernel's regret on each size"), downloads), h("div.scroll", figure)
 
-    def _figure(self) -> "Figure | None":
+    def _figure(self) -> Figure | None:
         """The page that is in sight. Of many sizes, the selected one and its neighbours."""
         s, axis = self.selection, self._axis
         if self._in_sight("map") and not self._in_sight("detail") and not self._uncovered:

@@ -1,24 +1,23 @@
 """Drawings of a search: its progress curves, a generation as a grid of genes, and one candidate's descent."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from matplotlib.axes import Axes
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.gemm.table import FAULTS
 from gemmlab.search.space import Candidate
+from gemmlab.text import clipped
 from gemmlab.widgets import charts
 from gemmlab.widgets.charts import Scale, speed
-from gemmlab.widgets.markup import button, clipped, h, join, legend, note, value_text
+from gemmlab.widgets.markup import button, h, join, legend, note, value_text
 from gemmlab.widgets.state.data import Levels
 from gemmlab.widgets.state.lineage import Birth, Lineage, RankedCandidate, diversity, random_search
 from gemmlab.widgets.state.selection import Selection
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_ROWS = 128
 MOST_POINTS = 600
@@ -171,7 +170,7 @@ def _descent(selection: Selection, lineage: Lineage, line: list[Birth]) -> Itera
     yield (link(forebear.proposal.candidate, f"Forebear in {forebear.generation}") for forebear in line[2:5])
 
 
-def plot_progress(axes: "Axes", curves: pd.DataFrame) -> None:
+def plot_progress(axes: Axes, curves: pd.DataFrame) -> None:
     """The curves of `ProgressChart`, for the picture in a saved notebook."""
     calm, disturbed = curves[~curves["disturbed"]], curves[curves["disturbed"]]
     axes.plot(calm["candidates"], calm["gflops"], ".", markersize=4, color=canvas.GREY, label="candidate")

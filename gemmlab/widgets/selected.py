@@ -1,20 +1,20 @@
-"""The selected candidate: what became of it, what can be done with it, and the Lab's account of both."""
+"""The selected candidate's result, its Measure and Inject buttons, and the Lab's page of its parameters."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
 from markupsafe import Markup
 
 from gemmlab.gemm.table import FAULTS, IMPOSSIBLE
 from gemmlab.inspection.resource_use import cost_texts
 from gemmlab.search.space import Candidate
+from gemmlab.text import clipped
 from gemmlab.widgets.charts import speed
-from gemmlab.widgets.markup import button, clipped, h, menu, page, slot, table_button, value_text
+from gemmlab.widgets.markup import button, h, menu, page, slot, table_button, value_text
 from gemmlab.widgets.state import editing
 from gemmlab.widgets.state.kernels import meanings_of
 from gemmlab.widgets.state.selection import Selection
-from gemmlab.widgets.view import Download, LinkedView, action, pane
+from gemmlab.widgets.view import LinkedView, action, pane
 
 CHOICE = "data.version", "selection.number", "selection.choice"
 NARROW_LETTERS = 21  # of a name and its value; a longer pair takes two columns
@@ -94,11 +94,6 @@ class Selected(Trials):
     def __init__(self, selection: Selection) -> None:
         line = h("div.bar.line", slot("size"), slot("chosen", "bar.line"))
         super().__init__(selection, "", line, page("Parameters", slot("parameters"), kind="detail.parameters"))
-
-    @action
-    def _download_parameters(self) -> Download:
-        row = {"solution": self.selection.solution} | self.selection.candidate
-        return Download.of_table("parameters", pd.DataFrame([row]))
 
     @pane("data.index.labels", "selection.number")
     def _size(self) -> Any:

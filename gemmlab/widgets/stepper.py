@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.scores import whole
@@ -37,12 +38,9 @@ from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.state.tasks import Progress
 from gemmlab.widgets.view import Download, LinkedView, Question, action, explained, pane
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 SUGGESTED_PATH = "study.gemmlab"
 _ENDS = {"stop": "stopped", "finished": "the search is over"}
-_JOB = "data.tasks.doing", "data.standing"
+_TASK = "data.tasks.doing", "data.standing"
 
 
 class Controls(LinkedView):
@@ -84,11 +82,11 @@ class Controls(LinkedView):
         self.data.tasks.wait()
 
     def _search(self, doing: str, search: Callable[[], object], progress: Progress, wait: bool) -> None:
-        def job() -> None:
+        def task() -> None:
             search()
             self.data.lines.time_vendor(self.study, self.data.tasks)
 
-        self.data.start(doing, job, progress)
+        self.data.start(doing, task, progress)
         if wait:
             self.wait()
 
@@ -155,7 +153,7 @@ class Controls(LinkedView):
     def _stopping(self) -> bool:
         return self.data.tasks.stopping.is_set()
 
-    @pane(*_JOB, "more")
+    @pane(*_TASK, "more")
     def _buttons(self) -> Any:
         working = bool(self.data.tasks.doing)
         busy = working or self.data.standing.running
@@ -166,7 +164,7 @@ class Controls(LinkedView):
             button("Stop", "stop", disabled=not working),
         )
 
-    @pane(*_JOB, "data.version", "_stopping")
+    @pane(*_TASK, "data.version", "_stopping")
     def _status(self) -> Any:
         study, tasks, standing = self.study, self.data.tasks, self.data.standing
         if tasks.doing:
@@ -413,7 +411,7 @@ class GenerationStepper(Controls, Trials):
                 controls.append(h("label", label, box))
         return h("div.bar", controls) if controls else note("This backend has no operators.")
 
-    def _figure(self) -> "Figure":
+    def _figure(self) -> Figure:
         figure = canvas.new_figure(8, 3, f"{self.selection.label}, {self._provenance}")
         plot_progress(canvas.panels(figure)[0], self.progress())
         canvas.legend(figure)

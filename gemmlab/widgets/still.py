@@ -11,18 +11,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 from markupsafe import Markup
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from gemmlab.errors import GemmlabError
 from gemmlab.widgets.markup import h
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 REST_SECONDS = 0.5  # without a change, before the picture is drawn again
 LONGEST_SECONDS = 30  # between two pictures of a widget that never rests, as in a long run
@@ -54,7 +52,7 @@ class Watched(Protocol):
 class Pictured:
     """Leaves a picture in a saved notebook, for readers who have no kernel."""
 
-    def _figure(self) -> "Figure | None":
+    def _figure(self) -> Figure | None:
         return None
 
     def _views(self) -> Sequence[Watched]:

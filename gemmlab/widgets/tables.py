@@ -17,8 +17,8 @@ from matplotlib.image import imsave
 from gemmlab.analysis.compare import REGRESSIONS, VERDICTS
 from gemmlab.analysis.problems import basis_of, call_counts, distinctive, labels
 from gemmlab.analysis.scores import floats
-from gemmlab.text import counted
-from gemmlab.widgets.markup import button, clipped, h, legend, meter, note
+from gemmlab.text import clipped, counted
+from gemmlab.widgets.markup import button, h, legend, meter, note
 from gemmlab.widgets.state.index import Regrets, ResultIndex
 
 MOST_ROWS = 300

@@ -212,6 +212,11 @@ class LinkedView(View):
         self.selection.pin() if pinned else self.selection.unpin()
 
     @action
+    def _download_parameters(self) -> Download:
+        row = {"solution": self.selection.solution} | self.selection.candidate
+        return Download.of_table("parameters", pd.DataFrame([row]))
+
+    @action
     def _stop(self) -> None:
         self.data.tasks.stopping.set()
 

@@ -143,7 +143,7 @@ def test_the_best_kernels_are_listed_with_their_sizes_and_can_be_downloaded(clic
     assert downloaded(click(explorer, "_download_regrets"))["c"].tolist() == pytest.approx([2 / 3, 0, 0.75])
     explorer.set_other("128x64x64")
     assert downloaded(click(explorer, "_download_front"))["other_gflops"].tolist() == [30, 20, 10]
-    assert downloaded(click(explorer, "_download_card")).values.tolist() == [["a", 0]]
+    assert downloaded(click(explorer, "_download_parameters")).values.tolist() == [["a", 0]]
 
 
 def test_long_names_keep_the_words_that_differ():

@@ -1,4 +1,4 @@
-"""Edits to a space and to a list of sizes, from the text that people type."""
+"""Parsing and checking of typed edits to a search space and to a list of sizes."""
 
 import re
 from collections.abc import Sequence

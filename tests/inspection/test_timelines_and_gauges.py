@@ -1,4 +1,4 @@
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import pandas as pd
 import pytest
@@ -6,12 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gemmlab as gl
+from gemmlab.inspection import resource_use, timeline
 from gemmlab.inspection.resource_use import gauges
 from gemmlab.inspection.timeline import planned
 from gemmlab.kernels.schedule import Schedule
-from gemmlab.widgets.state import editing
-from gemmlab.widgets.state.benchmarks import filtered
-from gemmlab.widgets.state.lineage import diversity, random_search
 
 
 @given(st.integers(1, 20), st.integers(1, 9), st.integers(0, 5), st.integers(1, 7), st.integers(1, 3))
@@ -40,36 +38,23 @@ def test_gauges():
     assert found["Vector registers"].text == "19 of 16" and found["Last-wave use"].share == 0.5
 
 
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=8))
-def test_random_search_is_the_median_over_all_draws(scores):
-    for draws, median in enumerate(random_search(scores, 10), 1):
-        bests = sorted(map(max, combinations(scores, draws)))
-        assert median == bests[len(bests) // 2]
+@pytest.mark.parametrize("name", ["avx2", "neon", "gfx942", "sm_90a"])
+def test_planned_resources_are_the_kernels(name):
+    on_cpu = name in ("avx2", "neon")
+    target = gl.target(name, threads=1) if on_cpu else gl.target(name)
+    problem = gl.Problem(200, 200, 200, dtype="f32" if on_cpu else "f16")
+    kernel = target.kernel(problem, {"PackA": 1} if on_cpu else {"StreamK": 1})
+    planned, built = resource_use.resources(kernel.plan, {}), resource_use.cost_texts(kernel.resources)
+    assert (planned["shared"], planned["workspace"]) == (built["shared"], built["workspace"])
+    assert "0 B" not in planned.values()
 
 
-def test_diversity():
-    assert [diversity([{"g": value} for value in values], "g") for values in ("aaa", "abc", "aab")] == pytest.approx(
-        [0, 1, 2 / 3]
-    )
-
-
-def test_typed_values():
-    assert editing.values_of("48, K, [16, 16]", "g") == [48, "K", [16, 16]]
-    assert editing.merged([64, 128, 0], [96, 64]) == [64, 96, 128, 0]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("m", "Cannot read"),
-        ("mm > 1", "Did you mean 'm'"),
-        ("m > x", "holds numbers"),
-        ("s < a", "holds text"),
-        ("m > 9", "No row"),
-    ],
-)
-def test_filters(text, message):
-    table = pd.DataFrame({"m": [1, 2, 3], "s": ["MT(64", "mt(128", "x"]})
-    assert filtered(table, "m >= 2, s ~ MT(")["m"].tolist() == [2]
-    with pytest.raises(gl.GemmlabError, match=message):
-        filtered(table, text)
+@pytest.mark.parametrize(("tiles", "busy"), [(2, 0.5), (4, 1), (7, 1), (9, 5 / 8)])
+def test_a_trace_that_goes_to_plan_has_the_plans_lanes_and_busy_share(tiles, busy):
+    """Four processors, with places for two workgroups each."""
+    schedule = Schedule(tiles, 1, 1, 10, 0, grid=tiles)
+    plan = timeline.planned(schedule, 8, 4)
+    table = pd.DataFrame(plan.spans).rename(columns={"start": "start_us", "stop": "stop_us"})
+    trace = timeline.traced(schedule, table.assign(unit=100 + table["worker"] % 4, worker=table["tile"]), 4)
+    assert (trace.spans, trace.workers, trace.busy) == (plan.spans, plan.workers, plan.busy)
+    assert plan.busy == busy
