@@ -9,6 +9,7 @@ from gemmlab.checks import checked_counts, checked_rate, checked_tags, checked_t
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.device import Device, stable_id
 from gemmlab.gemm.problem import Problem
+from gemmlab.text import counted
 
 INPUT_DATA = ("random", "zeros")
 ARRAYS = ("a", "b", "c", "expected")
@@ -102,7 +103,7 @@ class Workload:
         return {name: value for name, value in (fields | rest).items() if value is not None}
 
     def __repr__(self) -> str:
-        return f"<Workload {self.id}: {len(self.problems)} problem{'s' * (len(self.problems) != 1)}>"
+        return f"<Workload {self.id}: {counted(len(self.problems), 'problem')}>"
 
     def __str__(self) -> str:
         return f"{self.name}[{','.join(self.tags)}]" if self.tags else self.name

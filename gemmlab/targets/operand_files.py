@@ -5,13 +5,14 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gemmlab.errors import FormatError
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
+from gemmlab.targets import reference
 from gemmlab.targets.arrays import randomise
 
 _BLOCK = 1024  # rows and columns of the reference that are held at once
@@ -25,7 +26,7 @@ def load(problem: Problem, array: str, path: str) -> np.ndarray:
     except (OSError, ValueError) as error:
         raise FormatError(f"Cannot read {path} as a .npy array: {getattr(error, 'strerror', error)}.") from None
     if values.dtype == "V2":  # how NumPy saves bfloat16
-        values = values.view(ml_dtypes.bfloat16)
+        values = values.view(DTYPES["bf16"].numpy)
     elif values.dtype.kind not in "fiub":
         raise FormatError(f"{path} holds {values.dtype}, not real numbers.")
     if values.shape not in (shape, wanted := shape[problem.batch == 1 :]):
@@ -60,13 +61,11 @@ def check(
     c = d.copy() if beta else None
     kernel(a, b, out=d, beta=beta)
 
-    def reference(batch: int, rows: slice, columns: slice) -> np.ndarray:
+    def expected(batch: int, rows: slice, columns: slice) -> np.ndarray:
         if "expected" in files:
             return load(problem, "expected", files["expected"])[batch, rows, columns]
-        product = a[batch, rows].astype(float) @ b[batch, :, columns].astype(float)
-        return product if c is None else product + beta * c[batch, rows, columns].astype(float)
+        product = reference.product(a[batch, rows], b[batch, :, columns])
+        return product if c is None else reference.scaled(product, 1, beta, c[batch, rows, columns])
 
-    # The rounding errors of k additions add up like a random walk.
-    usual = 16 * math.sqrt(problem.k + 1) * float(np.finfo(d.dtype).eps)
     with threadpool_limits(1):  # the idle threads of NumPy's BLAS would spin during the timing
-        return error_of(d, reference), usual if tolerance is None else tolerance
+        return error_of(d, expected), reference.default_tolerance(problem) if tolerance is None else tolerance

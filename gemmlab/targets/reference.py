@@ -7,6 +7,7 @@ import numpy as np
 from gemmlab.gemm.dtypes import accumulator_of
 from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
+from gemmlab.text import counted
 
 Magnitude = float | np.ndarray  # one for all elements, or one for each
 ELEMENTS_AT_ONCE = 1 << 21  # of an operand in float64
@@ -77,4 +78,4 @@ def mismatch(found: np.ndarray, expected: np.ndarray, bound: Magnitude) -> str |
 def stray_writes(memory: np.ndarray, d: np.ndarray) -> str | None:
     """`memory` was all NaN, and holds D, which is not."""
     strays = memory.size - np.count_nonzero(np.isnan(memory)) - d.size
-    return f"it wrote {strays:,} elements outside D" if strays else None
+    return f"it wrote {counted(strays, 'element')} outside D" if strays else None

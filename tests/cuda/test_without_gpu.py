@@ -13,7 +13,7 @@ from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.kernels.scalars import reciprocal
 from gemmlab.targets.cuda import compile as compiler
 from gemmlab.targets.cuda import driver, harness, memory
-from gemmlab.targets.cuda.memory import View
+from gemmlab.targets.cuda.memory import GpuMatrix
 
 SQUARE = gl.Problem(4096, 4096, 4096, dtype="bf16", trans="TN")
 needs_ptxas = pytest.mark.skipif(not compiler.find_tool("ptxas"), reason="needs ptxas: pip install nvidia-cuda-nvcc")
@@ -65,8 +65,7 @@ def test_a_kernel_that_moves_registers_starts_with_all_of_them():
         kernel = gl.target("sm_90a").kernel(
             SQUARE, {"MacroTile0": columns, "MacroTile1": rows, "Consumers": consumers, "Stages": 3}
         )
-        assert "setmaxnreg" in kernel.source or consumers == 2
-        assert kernel.resources["registers"] == registers or "setmaxnreg" not in kernel.source
+        assert "setmaxnreg" in kernel.source and kernel.resources["registers"] == registers
 
 
 @needs_ptxas
@@ -213,8 +212,8 @@ def test_a_reciprocal_divides_exactly():
 
 def test_views_overlap_by_their_bounds():
     forwards, backwards = (
-        View(1000, (1, 4, 4), (0, 1, 4), DTYPES["f16"]),
-        View(1062, (1, 4, 4), (0, -1, -4), DTYPES["f16"]),
+        GpuMatrix(1000, (1, 4, 4), (0, 1, 4), DTYPES["f16"]),
+        GpuMatrix(1062, (1, 4, 4), (0, -1, -4), DTYPES["f16"]),
     )
     assert forwards.bounds() == (1000, 1032) and backwards.bounds() == (1032, 1064)
     assert not forwards.overlaps(backwards) and forwards.overlaps(backwards._replace(address=1060))

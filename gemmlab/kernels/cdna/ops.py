@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gemmlab.kernels.cdna.plan import CdnaPlan
-from gemmlab.kernels.cdna.registers import Pool, Registers
+from gemmlab.kernels.cdna.registers import RegisterPool, Registers
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES, QUEUE_FLAG
@@ -33,7 +33,7 @@ class Cdna(Scalars):
 
     def __init__(self, code: Listing, plan: CdnaPlan) -> None:
         super().__init__(code)
-        self.plan, self.sgprs, self.vgprs = plan, Pool("s", SGPRS), Pool("v", plan.vgprs)
+        self.plan, self.sgprs, self.vgprs = plan, RegisterPool("s", SGPRS), RegisterPool("v", plan.vgprs)
         self._variables: dict[str, str] = {}
         # The hardware fills s[0:1], s2 and v0.
         self.argument_address = self.sgprs.check_out("KernArgAddress", 2)

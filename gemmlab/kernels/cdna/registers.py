@@ -37,7 +37,7 @@ class Registers:
         return f"{self.file}[{prefix}{self.first}]".replace("+0]", "]")
 
 
-class Pool:
+class RegisterPool:
     def __init__(self, file: str, size: int) -> None:
         self.file, self.free = file, [True] * size
         self.symbols: dict[str, int] = {}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gemmlab.kernels.cpu.plan import LINE, View
+from gemmlab.kernels.cpu.plan import LINE, Strides
 from gemmlab.kernels.cpu.scalars import Address
 from gemmlab.kernels.cpu.vectors import Vectors
 
@@ -14,8 +14,8 @@ PREFETCH_BYTES = 256
 @dataclass
 class Packer:
     vectors: Vectors
-    source: View
-    panels: View
+    source: Strides
+    panels: Strides
     width: int  # rows of A, or columns of B, in a panel
     extents: set[int]  # how many of them a block can have
     depths: set[int]
@@ -95,7 +95,7 @@ class _Axis:
     write_step: int
 
 
-def _vectors(view: View, first: int, count: int, depth: int) -> tuple[list[int], int]:
+def _vectors(view: Strides, first: int, count: int, depth: int) -> tuple[list[int], int]:
     """The offset of each vector of a `count`×`depth` square, and how many lanes each has."""
     if view.along_k:
         return [(first + index) * view.free for index in range(count)], depth

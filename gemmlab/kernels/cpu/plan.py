@@ -122,8 +122,8 @@ FORKS = declare(
 )  # fmt: skip
 
 
-class View(NamedTuple):
-    """How an operand lies in memory, as byte strides. Its free axis is M for A, and N for B."""
+class Strides(NamedTuple):
+    """How an operand lies in memory, in bytes. Its free axis is M for A, and N for B."""
 
     free: int
     k: int
@@ -206,34 +206,34 @@ class Plan(KernelPlan):
         return self.height * self.nr + self.height + self.b_registers
 
     @property
-    def a(self) -> View:
+    def a(self) -> Strides:
         return self._in_place("a", self.problem.trans[0] != "N", self.mr)
 
     @property
-    def b(self) -> View:
+    def b(self) -> Strides:
         return self._in_place("b", self.problem.trans[1] == "N", self.nr)
 
     @property
-    def packed_a(self) -> View:
+    def packed_a(self) -> Strides:
         return self._packed(self.dot, self.mr)
 
     @property
-    def packed_b(self) -> View:
+    def packed_b(self) -> Strides:
         """Broadcasts read either layout, so B keeps its own. To multiply by element, whole rows take less room."""
         return self._packed(self.dot or (self.b.along_k and not self.isa.by_element), self.nr)
 
-    def _in_place(self, matrix: str, along_k: bool, width: int) -> View:
+    def _in_place(self, matrix: str, along_k: bool, width: int) -> Strides:
         leading = self.problem.stored(matrix)[2] * self.element
         free, k = (leading, self.element) if along_k else (self.element, leading)
-        return View(free, k, width * free, along_k)
+        return Strides(free, k, width * free, along_k)
 
-    def _packed(self, along_k: bool, width: int) -> View:
+    def _packed(self, along_k: bool, width: int) -> Strides:
         if along_k:
             row = odd_lines(self.depth * self.element)
-            return View(row, self.element, width * row, True)
+            return Strides(row, self.element, width * row, True)
         # Packing stores whole vectors, so a panel ends with room for one to run over.
         step = width * self.element
-        return View(self.element, step, odd_lines(self.depth * step + LINE), False)
+        return Strides(self.element, step, odd_lines(self.depth * step + LINE), False)
 
     @property
     def packed_a_bytes(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmlab.kernels.cpu.plan import LINE, Plan, View
+from gemmlab.kernels.cpu.plan import LINE, Plan, Strides
 from gemmlab.kernels.cpu.scalars import Address
 from gemmlab.kernels.cpu.vectors import Run, Vectors, Walk
 from gemmlab.kernels.forks import ceil_div
@@ -186,7 +186,7 @@ def update(v: Vectors, columns: Sequence[Run]) -> None:
         ops.compute(cursor, cursor, "+", "d_stride")
 
 
-def _lines(view: View, width: int, depth: int) -> list[int]:
+def _lines(view: Strides, width: int, depth: int) -> list[int]:
     """An offset in each cache line of a `width`×`depth` patch."""
     offsets = sorted(free * view.free + k * view.k for free in range(width) for k in range(depth))
     lines = offsets[:1]

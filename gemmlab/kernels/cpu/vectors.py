@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmlab.kernels.cpu.plan import Plan, View
+from gemmlab.kernels.cpu.plan import Plan, Strides
 from gemmlab.kernels.cpu.scalars import Address, CpuScalars
 
 Run = Sequence[tuple[int, int]]  # vectors that are neighbours in memory: each one's register and lanes
@@ -17,7 +17,7 @@ class Walk:
 
     ops: CpuScalars
     pointer: str
-    view: View
+    view: Strides
     moved: int = 0
 
     def at(self, offset: int) -> Address:

@@ -12,6 +12,7 @@ from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.gemm.device import gpu_ceiling, recognise
 from gemmlab.gemm.problem import Problem
+from gemmlab.kernels.signature import INPUTS
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job
 from gemmlab.targets.cdna import hip
@@ -66,7 +67,7 @@ class HipKernel(CdnaKernel):
         code_object = self.binary if source == self.source else assemble(source, self.plan.arch.name)
         copies = {name: hip.Buffer.holding(array) for name, array in buffers.items()}
         hip.Launcher(code_object, self.launch).run({**{name: each.address for name, each in copies.items()}, **numbers})
-        for name in copies.keys() - {"a", "b"}:
+        for name in copies.keys() - set(INPUTS):
             copies[name].read(buffers[name])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from gemmlab import host
 from gemmlab.errors import MachineError
+from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.runtime import BLOCK_FIELDS, MAX_DIMENSIONS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.forks import round_up
@@ -124,7 +125,7 @@ class Launch(Block):
         super().__init__(plan.schedule.flags)
         scratch, workers = plan.threads * plan.scratch_bytes, plan.schedule.workers
         self._code, self._memory = code, _arena.borrow(scratch + plan.workspace_bytes)
-        self._type = np.dtype(f"f{plan.element}")
+        self._type = DTYPES[plan.problem.dtype].numpy
         self.set(kernel=code.address("gemm"), workers=workers, homes=homes(plan), dynamic=plan.schedule.dynamic)
         self.set(scratch=self._memory.ctypes.data, workspace=self._memory.ctypes.data + scratch)
         self.threads, self.pool_clocks = min(plan.threads, workers), list[int]()

@@ -18,7 +18,7 @@ from gemmlab.targets.base import Measurement
 from gemmlab.targets.cuda import model
 from gemmlab.targets.cuda.driver import Card, api, call, new_stream
 from gemmlab.targets.cuda.kernel import CudaKernel
-from gemmlab.targets.cuda.memory import Buffer, View, count_poison, project, randomise, scratch_for
+from gemmlab.targets.cuda.memory import Buffer, GpuMatrix, count_poison, project, randomise, scratch_for
 from gemmlab.targets.reference import error_bound, projection_factor, typical_result
 from gemmlab.targets.timing import Harness, Pace, Reference, Timer
 
@@ -37,7 +37,7 @@ class Checker:
     Every element of D is in one projection. Each covers a segment of one row, so that rounding cannot hide a fault.
     """
 
-    def __init__(self, problem: Problem, a: View, b: View, ordinal: int, stream: int) -> None:
+    def __init__(self, problem: Problem, a: GpuMatrix, b: GpuMatrix, ordinal: int, stream: int) -> None:
         self.problem, self.ordinal, self.stream, p = problem, ordinal, stream, problem
         self.shape, random = (p.batch, ceil_div(p.n, SEGMENT), p.m), np.random.default_rng()
         weights = random.uniform(0.5, 1, p.n) * random.choice((-1, 1), p.n)
@@ -50,7 +50,7 @@ class Checker:
         project(ordinal, self._sums.address, a, by_segment, segments, p.k, 0, stream)
         self._product = self._fetch(np.empty(self.shape))
 
-    def _weigh(self, sums: Buffer, matrix: View) -> None:
+    def _weigh(self, sums: Buffer, matrix: GpuMatrix) -> None:
         weights = self._weights.address, 0, SEGMENT
         project(self.ordinal, sums.address, matrix, weights, self.shape[1], SEGMENT, SEGMENT, self.stream)
 
@@ -59,11 +59,11 @@ class Checker:
         call("cuStreamSynchronize", self.stream)
         return array
 
-    def projection(self, d: View) -> np.ndarray:
+    def projection(self, d: GpuMatrix) -> np.ndarray:
         self._weigh(self._sums, d)
         return self._fetch(np.empty(self.shape))
 
-    def fault(self, d: View, alpha: float, added: np.ndarray | float = 0.0, beta: float = 0.0) -> str | None:
+    def fault(self, d: GpuMatrix, alpha: float, added: np.ndarray | float = 0.0, beta: float = 0.0) -> str | None:
         """`added` is the projection of C."""
         p, found = self.problem, self.projection(d)
         typical = typical_result(p, alpha, beta)
@@ -107,15 +107,15 @@ class CudaHarness(Harness):
         self.nbytes, self._d_bytes = self._memory.size, GUARD_BYTES + sizes[2]
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
         call("cuMemsetD8Async", self._memory.address, POISON, self._memory.size, self.stream)
-        self.sets: list[tuple[View, View, View]] = []
+        self.sets: list[tuple[GpuMatrix, GpuMatrix, GpuMatrix]] = []
         for start in range(self._memory.address + GUARD_BYTES, self._memory.address + self.nbytes, sum(sizes)):
-            a, b, d = (View.stored(start + sum(sizes[:i]), problem, matrix) for i, matrix in enumerate("abd"))
+            a, b, d = (GpuMatrix.stored(start + sum(sizes[:i]), problem, matrix) for i, matrix in enumerate("abd"))
             self.sets.append((a, b, d))
             for view in a, b, d:
                 self._randomise(view)
         self._checker = Checker(problem, *self.sets[0][:2], self.ordinal, self.stream)
 
-    def _randomise(self, view: View) -> None:
+    def _randomise(self, view: GpuMatrix) -> None:
         randomise(self.ordinal, view, secrets.randbits(63), self.stream)
 
     def check(self, kernel: CudaKernel, alpha: float, beta: float) -> str | None:
@@ -156,7 +156,7 @@ class CudaHarness(Harness):
         self._us = self._us or sum(model.terms(kernel.plan).values())  # only to give every graph one length
         return self.graph_timer(lambda a, b, d: launcher.multiply(a, b, d, self.stream, 1.0, beta, dynamic))
 
-    def graph_timer(self, multiply: Callable[[View, View, View], Any]) -> Timer:
+    def graph_timer(self, multiply: Callable[[GpuMatrix, GpuMatrix, GpuMatrix], Any]) -> Timer:
         """`multiply` queues one product. The graph holds many, and the events too, so the host cannot disturb it."""
         cu, (start, stop) = api(), self._events
         launches, as_node = (
@@ -191,7 +191,7 @@ class CudaHarness(Harness):
             return {}
         beta = self.problem.beta or 0.0
 
-        def tensor(view: View) -> Any:
+        def tensor(view: GpuMatrix) -> Any:
             dtype = getattr(torch, view.dtype.numpy.name)
             strides = tuple(view.dtype.bytes * stride for stride in view.strides)
             interface = {"shape": view.shape, "typestr": "<f2", "data": (view.address, False), "strides": strides}
@@ -200,7 +200,7 @@ class CudaHarness(Harness):
 
         tensors = {view: tensor(view) for operands in self.sets for view in operands}
 
-        def multiply(a: View, b: View, d: View) -> None:
+        def multiply(a: GpuMatrix, b: GpuMatrix, d: GpuMatrix) -> None:
             if beta:
                 (tensors[d].addmm_ if self.problem.batch == 1 else tensors[d].baddbmm_)(
                     tensors[b], tensors[a], beta=beta

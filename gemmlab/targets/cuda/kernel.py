@@ -21,7 +21,7 @@ from gemmlab.targets.cuda.compile import Cubin, compile_ptx, disassemble
 from gemmlab.targets.cuda.launch import Launcher, describe
 from gemmlab.targets.cuda.memory import (
     ALIGNMENT,
-    View,
+    GpuMatrix,
     address_of,
     common_ordinal,
     current_stream,
@@ -111,8 +111,8 @@ class CudaKernel(Kernel):
             return self._run_from_host(host_view("a", a), host_view("b", b), out, alpha, beta, dynamic)
         if out is None:
             out = new_like(a, (p.batch, p.n, p.m)[-max(a.ndim, b.ndim) :]).swapaxes(-1, -2)
-        views = {"a": View.of(a), "b": View.of(b)}
-        d = View.of(out)
+        views = {"a": GpuMatrix.of(a), "b": GpuMatrix.of(b)}
+        d = GpuMatrix.of(out)
         if any(size > 1 and not stride for size, stride in zip(d.shape, d.strides, strict=True)):
             raise InputError("out is broadcast, so several results would share one place.")
         for name, view in views.items():
@@ -179,7 +179,7 @@ class CudaKernel(Kernel):
             sizes = [*(matrix.nbytes for matrix in matrices(stored)), rows.nbytes]
             a, b, d, trace = (temporaries.enter_context(temporary(size, DEFAULT_STREAM)) for size in sizes)
             for seed, (matrix, address) in enumerate({"a": a, "b": b}.items()):
-                randomise(ordinal, View.stored(address, stored, matrix), seed, DEFAULT_STREAM)
+                randomise(ordinal, GpuMatrix.stored(address, stored, matrix), seed, DEFAULT_STREAM)
             for _ in range(TRACE_WARM_UPS + 1):
                 driver.call("cuMemsetD8Async", trace, 0, rows.nbytes, DEFAULT_STREAM)
                 launcher.launch(a, b, d, DEFAULT_STREAM, 1.0, 0.0, dynamic, trace)

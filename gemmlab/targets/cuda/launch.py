@@ -17,7 +17,7 @@ from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cuda.driver import api, call, card
 from gemmlab.targets.cuda.memory import (
     ALIGNMENT,
-    View,
+    GpuMatrix,
     copy_matrix,
     scratch_for,
     temporary,
@@ -126,13 +126,18 @@ class Launcher:
         config.attrs, config.numAttrs = [size], 1
         return call("cuOccupancyMaxActiveClusters", self._function, config)
 
-    def multiply(self, a: View, b: View, d: View, stream: int, alpha: float, beta: float, dynamic: bool) -> None:
+    def multiply(
+        self, a: GpuMatrix, b: GpuMatrix, d: GpuMatrix, stream: int, alpha: float, beta: float, dynamic: bool
+    ) -> None:
         problem, addresses = self.plan.problem, []
         with ExitStack() as temporaries:
             for matrix, view in zip("abd", (a, b, d), strict=True):
                 if not view.suits(problem, matrix):
                     size = Matrix.of(problem, matrix).nbytes
-                    given, view = view, View.stored(temporaries.enter_context(temporary(size, stream)), problem, matrix)
+                    given, view = (
+                        view,
+                        GpuMatrix.stored(temporaries.enter_context(temporary(size, stream)), problem, matrix),
+                    )
                     if matrix != "d" or beta:
                         copy_matrix(self.ordinal, view, given, stream)
                 addresses.append(view.address)

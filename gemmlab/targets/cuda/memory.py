@@ -95,7 +95,7 @@ def scratch_for(ordinal: int, stream: int) -> Scratch:
 ALIGNMENT = 16
 
 
-class View(NamedTuple):
+class GpuMatrix(NamedTuple):
     """A stack of matrices. Shape and strides are (batch, rows, columns), in elements."""
 
     address: int
@@ -124,7 +124,7 @@ class View(NamedTuple):
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return self.address + low, self.address + (high + element if 0 not in self.shape else low)
 
-    def overlaps(self, other: "View") -> bool:
+    def overlaps(self, other: "GpuMatrix") -> bool:
         """By their bounds, so interleaved slices of one array count as overlapping."""
         return self.bounds()[0] < other.bounds()[1] and other.bounds()[0] < self.bounds()[1]
 
@@ -188,23 +188,23 @@ def _launch(ordinal: int, name: str, stream: int, *parameters: Sequence[int]) ->
         call("cuLaunchKernel", _functions(ordinal)[name], *grid, THREADS, 1, 1, 0, stream, table.ctypes.data, 0)
 
 
-def _in_order(*views: View) -> list[tuple[int, ...]]:
+def _in_order(*views: GpuMatrix) -> list[tuple[int, ...]]:
     """The shape and each view as parameters, with the first view's contiguous axis innermost."""
     axes = (0, 1, 2) if abs(views[0].strides[2]) < abs(views[0].strides[1]) else (0, 2, 1)
     shape = math.prod(views[0].shape), *(views[0].shape[axis] for axis in axes[1:])
     return [shape, *((view.address, *(view.strides[axis] for axis in axes)) for view in views)]
 
 
-def copy_matrix(ordinal: int, to: View, source: View, stream: int) -> None:
+def copy_matrix(ordinal: int, to: GpuMatrix, source: GpuMatrix, stream: int) -> None:
     _launch(ordinal, "copy", stream, *_in_order(to, source))
 
 
-def randomise(ordinal: int, to: View, seed: int, stream: int) -> None:
+def randomise(ordinal: int, to: GpuMatrix, seed: int, stream: int) -> None:
     _launch(ordinal, "randomise", stream, *_in_order(to), (seed, UTILITY_TYPES[to.dtype.name]))
 
 
 def project(
-    ordinal: int, sums: int, x: View, y: Sequence[int], segments: int, length: int, step: int, stream: int
+    ordinal: int, sums: int, x: GpuMatrix, y: Sequence[int], segments: int, length: int, step: int, stream: int
 ) -> None:
     batch, rows, columns = x.shape
     shape = batch * segments * rows, segments, rows
