@@ -27,7 +27,7 @@ def pareto(table: pd.DataFrame, cost: str | Problem | None = None, *, dominated:
     """
     result = fronts_of(score(table), cost, dominated=dominated)
     if result.attrs["cost"] is None and len(result):
-        warn(result)
+        warn(result.attrs["note"])
     return result
 
 

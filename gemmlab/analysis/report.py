@@ -39,6 +39,7 @@ def _results(scores: Scores, rows: int) -> list[str]:
         lines.append(f"note:   {counted(spoilt, 'ok row')} left out, of solutions that were also wrong on that problem")
     if impossible := int(impossible_rows(table).sum()):
         lines.append(f"note:   {counted(impossible, 'ok row')} left out, with a rate above the device's peak")
+    lines += [f"note:   {doubt}" for doubt in best.attrs["doubts"]]
     if best.empty:
         return [*lines, "", "No row has a valid timing.", *_untimed(scores, rows)]
 

@@ -266,5 +266,5 @@ def noted(result: pd.DataFrame, notes: Iterable[str], **facts: Any) -> pd.DataFr
     return result
 
 
-def warn(result: pd.DataFrame) -> None:
-    warnings.warn(result.attrs["note"], AnalysisWarning, stacklevel=3)
+def warn(text: str) -> None:
+    warnings.warn(text, AnalysisWarning, stacklevel=3)

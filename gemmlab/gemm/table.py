@@ -65,6 +65,7 @@ RESERVED_COLUMNS = frozenset(
 
 # A study starts the note of such a row with this, and marks it as disturbed. No analysis counts it.
 IMPOSSIBLE = "This rate is above the device's peak, so it cannot be true."
+_SCALED = re.compile(r"scaled for drift: the machine took (\d+\.\d+) times")
 
 FAULTS = ("wrong", "failed", "timeout")
 STATUSES = ("ok", *FAULTS, "skipped", "untimed")
@@ -147,6 +148,12 @@ def impossible_rows(table: pd.DataFrame) -> pd.Series:
     if found.any():
         found[found.to_numpy()] = [str(note).startswith(IMPOSSIBLE) for note in table["note"][found.to_numpy()]]
     return found
+
+
+def scaling_of(note: object) -> float:
+    """Study format 1 divided some times by this, and said so in the row's note."""
+    found = _SCALED.match(note) if isinstance(note, str) else None
+    return float(found[1]) if found else 1.0
 
 
 def _free_columns(table: pd.DataFrame) -> list[str]:

@@ -2,17 +2,15 @@
 
 import json
 import math
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gemmlab.errors import InputError
+from gemmlab.gemm.table import scaling_of
 from gemmlab.search.backend import Outcome, Proposal
 from gemmlab.search.genes import Candidate, key, plain
 from gemmlab.study.spec import StudySpec
-
-_SCALED = re.compile(r"scaled for drift: the machine took (\d+\.\d+) times")
 
 
 class Entry(NamedTuple):
@@ -60,9 +58,7 @@ class Row(NamedTuple):
 
     @property
     def scaling(self) -> float:
-        """Study format 1 divided some times by this, and said so in the note."""
-        found = _SCALED.match(self.note) if self.note else None
-        return float(found[1]) if found else 1.0
+        return scaling_of(self.note)
 
     @property
     def doubtful(self) -> bool:

@@ -1,11 +1,13 @@
 import io
 import math
+import warnings
 
 import pandas as pd
 import pytest
 
 import gemmlab as gl
 from gemmlab.analysis import winners
+from gemmlab.analysis.scores import AnalysisWarning
 from gemmlab.errors import InputError
 
 
@@ -84,3 +86,46 @@ def test_a_first_choice_that_met_no_rival_gives_no_gain(table_of):
     best = winners(table_of({8: {"Default": first(10)}, 16: {"b": 40}}))
     assert best.attrs["gain"] is None
     assert "no gain" in best.attrs["note"]
+
+
+def scaled(factor):
+    return f"scaled for drift: the machine took {factor:.2f} times as long as at first"
+
+
+@pytest.mark.parametrize(
+    ("gflops", "columns", "remark"),
+    [
+        (1_400_000, {"device": "NVIDIA H100 80GB HBM3", "dtype": "f16"}, "peak: 1 winner, at up to 1,400,000 GFLOPS"),
+        (700_000, {"device": "H100"}, "peak: 1 winner"),
+        (2_700_000, {"device": "H100", "dtype": "f16", "epilogue": "sparse"}, "peak: 1 winner"),
+        (2_700_000, {"device": "H100", "dtype": None}, "peak: 1 winner"),
+        (100, {"note": scaled(5.2)}, "1 winner, by up to 5.20 times"),
+    ],
+)
+def test_a_winner_that_is_hard_to_believe_is_kept_and_remarked_on(table_of, gflops, columns, remark):
+    table = table_of({64: {"a": gflops, "b": 10}}, **columns)
+    with pytest.warns(AnalysisWarning, match=remark) as caught:
+        assert winners(table)["solution"].tolist() == ["a"]
+    assert caught[0].filename == __file__
+    assert remark in gl.analysis.summary(table)
+
+
+@pytest.mark.parametrize(
+    ("gflops", "columns"),
+    [
+        (1_100_000, {"device": "H100", "dtype": "f16"}),
+        (450_000, {"device": "H100"}),
+        (1_000_000, {"device": "MI300X", "compute_type": "f32_bf16"}),
+        (1_900_000, {"device": "H100", "dtype": "f16", "epilogue": "sparse"}),
+        (1_900_000, {"device": "H100", "dtype": "f8/f16"}),
+        (300_000, {"device": "RTX 4090", "dtype": "f16", "compute_type": "f16"}),
+        (9_000_000, {"device": "MI355X", "dtype": "f4"}),
+        (9_000_000, {"device": "card"}),
+        (100, {"note": scaled(1.9)}),
+    ],
+)
+def test_a_believable_winner_gets_no_remark(table_of, gflops, columns):
+    table = table_of({64: {"a": gflops, "b": {"gflops": 10, "note": scaled(5.2)}}}, **columns)
+    with warnings.catch_warnings(action="error"):
+        winners(table)
+    assert "note:" not in gl.analysis.summary(table)
