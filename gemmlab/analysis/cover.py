@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.problems import call_counts
-from gemmlab.analysis.scores import IDENTITY, Floats, Ints, Scores, noted, places, score, whole
+from gemmlab.analysis.scores import IDENTITY, Floats, Ints, Scores, noted, places, score
+from gemmlab.checks import checked_count
 from gemmlab.errors import InputError
 from gemmlab.text import counted
 
@@ -22,7 +23,7 @@ def cover(table: pd.DataFrame, kernels: int = 4, *, calls: pd.DataFrame | None =
     solves it. The choice minimises the mean regret, weighted by each problem's total time if call counts are known.
     `attrs` holds the `kernels`, that mean as `regret`, and whether the choice is proven `optimal`.
     """
-    return cover_of(score(table), whole("kernels", kernels), calls)[0]
+    return cover_of(score(table), checked_count("kernels", kernels, least=1), calls)[0]
 
 
 def cover_of(scores: Scores, count: int, calls: pd.DataFrame | None = None) -> tuple[pd.DataFrame, Ints]:

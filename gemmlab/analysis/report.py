@@ -9,8 +9,9 @@ import pandas as pd
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.pareto import by_price, default_cost
 from gemmlab.analysis.problems import call_counts, labels
-from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score, whole
+from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score
 from gemmlab.analysis.winners import winners_of
+from gemmlab.checks import checked_count
 from gemmlab.gemm.table import DERIVED_COLUMNS, impossible_rows
 from gemmlab.text import counted, listed, printable
 
@@ -18,7 +19,8 @@ from gemmlab.text import counted, listed, printable
 def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
     """What a results table holds and who wins, or the outcome of a `gl.compare`, with at most `rows` problems."""
     compared = isinstance(table, pd.DataFrame) and {"verdict", "speedup"} <= set(table.columns)
-    lines = _comparison(table, whole("rows", rows)) if compared else _results(score(table), whole("rows", rows))
+    rows = checked_count("rows", rows, least=1)
+    lines = _comparison(table, rows) if compared else _results(score(table), rows)
     # A file's text must not reach the terminal as control codes.
     return "\n".join(printable(line).rstrip() for line in lines).strip()
 

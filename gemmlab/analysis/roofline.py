@@ -8,8 +8,8 @@ import pandas as pd
 
 from gemmlab.analysis.scores import SIZES, noted, score
 from gemmlab.errors import InputError
-from gemmlab.formats.dtypes import bytes_of
 from gemmlab.gemm.device import Device, recognise
+from gemmlab.gemm.dtypes import bytes_of
 from gemmlab.gemm.table import COMPUTE_UNITS
 from gemmlab.text import counted, listed
 

@@ -1,6 +1,5 @@
 """From rows to scores: one rate for each solution on each problem. Every analysis starts here."""
 
-import numbers
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -252,12 +251,6 @@ def has_status(table: pd.DataFrame, *statuses: str) -> Flags:
 
 def places(problems: pd.DataFrame) -> Ints:
     return codes(problems, [name for name in PLACE if name in problems])
-
-
-def whole(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number from 1 up, got {value!r}.")
-    return int(value)
 
 
 def noted(result: pd.DataFrame, notes: Iterable[str], **facts: Any) -> pd.DataFrame:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ import pandas as pd
 from gemmlab.checks import checked_rate
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.files import PathLike, name_of, open_text, path_of, write_text
-from gemmlab.formats.safe_yaml import YamlError, dump_yaml, line_of, read_yaml
+from gemmlab.formats.bench import read_bench
+from gemmlab.formats.safe_yaml import YamlError, blame, dump_yaml, line_of, read_yaml
 from gemmlab.formats.transformer import transformer_workload
 from gemmlab.gemm.device import Device
 from gemmlab.gemm.problem import Problem
@@ -100,9 +101,6 @@ def _from_file(source: Any) -> Workload:
             return found.workload if isinstance(found, Run) else found
     if isinstance(source, Mapping) or re.search(r'"(model_type|hidden_size)"', head):
         raise InputError("A transformer's config gives no sizes without token counts. Pass, say, tokens=[1, 512].")
-
-    from gemmlab.formats.bench import read_bench
-
     file = Path(name_of(source)).name
     return _from_table(read_bench(source), file.split(".")[0].strip("<>") or "log", file)
 
@@ -145,12 +143,8 @@ class DefinitionReader:
     def __init__(self, path: PathLike) -> None:
         self._source, self._folder = os.fspath(path), _folder_of(path)
 
-    @contextmanager
-    def blaming(self, container: Any, key: Any = None) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise YamlError(self._source, line_of(container, key), str(error)) from None
+    def blaming(self, container: Any, key: Any = None) -> AbstractContextManager[None]:
+        return blame(self._source, line_of(container, key))
 
     def keys(self, body: Any, what: str, known: Sequence[str], required: int) -> dict[str, Any]:
         """A mapping's entries, of which the first `required` of the known ones must be there."""

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gemmlab.formats.dtypes import bytes_of, operand_bytes
 from gemmlab.formats.sheet import joined, key_of
 from gemmlab.formats.tensile.names import fork_parameters, kernel_types
 from gemmlab.gemm import table as names
-from gemmlab.gemm.operands import epilogue_features
+from gemmlab.gemm.dtypes import bytes_of
+from gemmlab.gemm.operands import epilogue_features, operand_bytes
+
+_ABOUT_THE_KERNEL = ("dtype", "out_dtype", "epilogue", names.COMPUTE_TYPE)
 
 
 class Tiling(NamedTuple):
@@ -32,9 +34,6 @@ def _positive(record: Mapping[str, Any], name: str) -> float:
     """A field that counts something, or NaN. Tools write 0 and -1 for "off" and "automatic"."""
     value = record.get(name)
     return float(value) if isinstance(value, int | float) and 0 < value < 2**31 else nan
-
-
-_ABOUT_THE_KERNEL = ("dtype", "out_dtype", "epilogue", names.COMPUTE_TYPE)
 
 
 def derived_costs(table: pd.DataFrame, solution: NDArray[np.intp], decoded: pd.DataFrame) -> dict[str, Any]:

@@ -1,8 +1,6 @@
-"""Each tool's names for data types, as ours."""
+"""Other tools' spellings of element types."""
 
-import math
 import re
-from functools import lru_cache
 
 from gemmlab.gemm.operands import input_types
 
@@ -36,20 +34,6 @@ def our_type(name: str | None) -> str | None:
 def input_type(a: str | None, b: str | None) -> str | None:
     """One name for the types of A and B: `f8/bf8` where they differ."""
     return f"{a.partition('/')[0]}/{b.rpartition('/')[2]}" if a and b and a != b else a or b
-
-
-@lru_cache(maxsize=256)
-def bytes_of(dtype: str | None) -> float:
-    """The size of one element, or NaN. A type's name gives its bits; a complex type's gives those of one half."""
-    bits = re.fullmatch(r"(cf|[xbt]?f|u?i|[su]|fp|float|u?int)(\d{1,3})(_\w+)?", str(dtype))
-    return int(bits[2]) / (4 if bits[1] == "cf" else 8) if bits else math.nan
-
-
-@lru_cache(maxsize=256)
-def operand_bytes(dtype: str | None) -> tuple[float, float]:
-    """The size of an element of A, and of B."""
-    a, b = input_types(str(dtype))
-    return bytes_of(a), bytes_of(b)
 
 
 def amd_types(dtype: str, out_dtype: str | None, compute: str | None) -> dict[str, str]:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import yaml
 
-from gemmlab.errors import FormatError
+from gemmlab.errors import FormatError, InputError
 from gemmlab.files import read_text
 
 MAX_BYTES = 64 << 20
@@ -50,6 +51,15 @@ def line_of(container: Any, key: Any = None) -> int | None:
     return lines.get(key) or min(lines.values(), default=None)
 
 
+@contextmanager
+def blame(source: str, line: int | None) -> Iterator[None]:
+    """Give a line to the refusals raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise YamlError(source, line, str(error)) from None
+
+
 def read_yaml(path: str | os.PathLike[str], *, lines: bool = False) -> Any:
     """The one document in a file."""
     return load_yaml(read_text(path, limit=MAX_BYTES), source=os.fspath(path), lines=lines)
@@ -75,7 +85,7 @@ def load_yaml(text: str, *, source: str = "YAML", lines: bool = False, limit: in
 
 def dump_yaml(data: Any, *, width: int = 120) -> str:
     """Plain YAML in the data's own order, with lists of scalars on one line and no aliases."""
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=width)
+    return yaml.dump(data, Dumper=_PlainDumper, sort_keys=False, allow_unicode=True, width=width)
 
 
 def _check_limits(text: str, source: str) -> None:
@@ -142,7 +152,7 @@ class _LinedLoader(_Loader):
         data.lines = {index: item.start_mark.line + 1 for index, item in enumerate(node.value)}
 
 
-class _Dumper(yaml.SafeDumper):
+class _PlainDumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -154,6 +164,6 @@ class _Dumper(yaml.SafeDumper):
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
 _LinedLoader.add_constructor("tag:yaml.org,2002:map", _LinedLoader.lined_dict)
 _LinedLoader.add_constructor("tag:yaml.org,2002:seq", _LinedLoader.lined_list)
-_Dumper.add_representer(LinedDict, _Dumper.represent_dict)
+_PlainDumper.add_representer(LinedDict, _PlainDumper.represent_dict)
 for _kind in (list, tuple, LinedList):
-    _Dumper.add_representer(_kind, _Dumper.sequence)
+    _PlainDumper.add_representer(_kind, _PlainDumper.sequence)

@@ -1,6 +1,9 @@
 """Element types. A problem may name others, such as those in a benchmark file, but no kernel is written for them."""
 
+import math
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -44,3 +47,10 @@ def type_name(dtype: Any) -> str:
     if dtype is None or not name:
         raise InputError(f"A data type is a name such as 'f32', got {dtype!r}.")
     return _BY_NUMPY_NAME.get(name, name)
+
+
+@lru_cache(maxsize=256)
+def bytes_of(dtype: str | None) -> float:
+    """The size of one element, or NaN. A type's name gives its bits; a complex type's gives those of one half."""
+    bits = re.fullmatch(r"(cf|[xbt]?f|u?i|[su]|fp|float|u?int)(\d{1,3})(_\w+)?", str(dtype))
+    return int(bits[2]) / (4 if bits[1] == "cf" else 8) if bits else math.nan

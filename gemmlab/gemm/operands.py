@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
-from gemmlab.gemm.dtypes import DTYPES, DType
+from gemmlab.gemm.dtypes import DTYPES, DType, bytes_of
 from gemmlab.gemm.problem import Problem, element_strides
 
 MATRICES = ("a", "b", "d")  # C is what D holds before the launch
@@ -55,6 +55,12 @@ def input_types(dtype: str) -> tuple[str, str]:
     """The types of A and B. Where they differ, a problem's `dtype` has both, as in `f8/bf8`."""
     a, _, b = dtype.partition("/")
     return a, b or a
+
+
+def operand_bytes(dtype: str | None) -> tuple[float, float]:
+    """The size of an element of A, and of B."""
+    a, b = input_types(str(dtype))
+    return bytes_of(a), bytes_of(b)
 
 
 def epilogue_features(epilogue: str | None) -> list[str]:

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.cover import cover
-from gemmlab.analysis.scores import whole
-from gemmlab.checks import checked_rate
+from gemmlab.checks import checked_count, checked_rate
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.definitions import read_workload
 from gemmlab.gemm.problem import Problem
@@ -48,7 +47,7 @@ def with_calls(data: LibraryData, calls: Any) -> LibraryData:
 
 def cut(data: LibraryData, target: Target, kernels: int) -> tuple[LibraryData, pd.DataFrame]:
     """What remains, and each problem's loss."""
-    count, candidates = whole("kernels", kernels), data.candidates()
+    count, candidates = checked_count("kernels", kernels, least=1), data.candidates()
     weights, chosen, optimal, shares = _weights(data), list(data.winners()), True, {}
     if len(chosen) > count:
         shares = {problem: _shares(data, target, problem, candidates) for problem in data.entries}

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import plot_cover, plot_pareto
-from gemmlab.analysis.scores import whole
+from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.sheet import each
 from gemmlab.gemm.problem import Problem
@@ -80,7 +80,7 @@ class ParetoExplorer(LinkedView):
     @action
     def set_kernels(self, count: int) -> None:
         """How many kernels may be chosen to serve all sizes."""
-        self.kernels = whole("count", count)
+        self.kernels = checked_count("count", count, least=1)
 
     def front(self) -> pd.DataFrame:
         """The selected problem's points: their rows, with `on_front`."""

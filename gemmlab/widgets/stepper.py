@@ -11,7 +11,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import canvas
-from gemmlab.analysis.scores import whole
+from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, StudyError
 from gemmlab.search.operators import OPERATORS
 from gemmlab.search.space import Candidate
@@ -64,7 +64,7 @@ class Controls(LinkedView):
     def run(self, more: int | None = None, *, wait: bool = True) -> None:
         """Measure this many more candidates, then confirm the finalists."""
         study, tasks, first = self.study, self.data.tasks, self.study.measured
-        count = whole("more", self.more if more is None else more)
+        count = checked_count("more", self.more if more is None else more, least=1)
 
         def share() -> float | None:
             done = (study.measured - first) / count
@@ -101,7 +101,7 @@ class Controls(LinkedView):
 
     @action
     def _set_more(self, count: int) -> None:
-        self.more = whole("The number of candidates", count)
+        self.more = checked_count("The number of candidates", count, least=1)
 
     @action
     def _save(self, text: str, overwrite: bool = False) -> Question | str:

@@ -113,7 +113,7 @@ def test_a_measured_candidate_that_fails_says_why(study, shown):
 
 def test_a_refusal_and_a_download_go_to_the_control_that_was_clicked(study, click):
     lab = Lab(study.run(12))
-    assert "from 1 up" in click(lab.stepper, "_set_more", 0)["error"]
+    assert "at least 1" in click(lab.stepper, "_set_more", 0)["error"]
     saved = click(lab.stepper, "_download_results")["download"]
     assert saved["name"] == "results.csv" and len(gl.read_bench(io.StringIO(saved["text"]))) == len(study.results)
     for view, action, column in (

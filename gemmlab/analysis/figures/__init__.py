@@ -16,8 +16,8 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.figures.canvas import plain
 from gemmlab.analysis.pareto import OTHER, fronts_of
 from gemmlab.analysis.problems import distinctive, labels, select
-from gemmlab.analysis.scores import PLACE, Floats, codes, first_of, floats, score, whole
-from gemmlab.checks import checked_rate
+from gemmlab.analysis.scores import PLACE, Floats, codes, first_of, floats, score
+from gemmlab.checks import checked_count, checked_rate
 from gemmlab.gemm.device import Device
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import disturbed_rows
@@ -182,7 +182,7 @@ def plot_pareto(
     chosen = _chosen(keys, problems)
     if name == OTHER and len(chosen) > 1 and cost is not None:
         chosen = chosen[~select(keys, cost)[chosen]]
-    if len(chosen) > whole("panels", panels):
+    if len(chosen) > checked_count("panels", panels, least=1):
         notes.append(f"Showing {panels} of {len(chosen):,} problems; choose others with problems=.")
         chosen = chosen[np.linspace(0, len(chosen) - 1, panels).round().astype(int)]
     if not len(chosen):

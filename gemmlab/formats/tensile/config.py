@@ -11,9 +11,9 @@ from typing import Any
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.files import PathLike, name_of, read_text, write_text
-from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, dump_yaml, line_of, load_yaml
+from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, blame, dump_yaml, line_of, load_yaml
 from gemmlab.formats.tensile.names import FEATURES, ProblemType
-from gemmlab.formats.tensile.space import COMMON, FORK, blame, entries_of, read_space, write_space
+from gemmlab.formats.tensile.space import COMMON, FORK, entries_of, read_space, write_space
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace

@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from gemmlab.errors import InputError, unknown
-from gemmlab.formats.safe_yaml import YamlError, dump_yaml, line_of, load_yaml
+from gemmlab.formats.safe_yaml import YamlError, blame, dump_yaml, line_of, load_yaml
 from gemmlab.search.space import SearchSpace
 
 COMMON, FORK = "BenchmarkCommonParameters", "ForkParameters"
@@ -33,15 +32,6 @@ def checked_space(text: str, source: str, check: Check) -> SearchSpace:
 def space_to_yaml(space: SearchSpace) -> str:
     """The text that `space_from_yaml` reads. Validity rules are functions, and are not part of it."""
     return dump_yaml({FORK: _entries(space.parameters, space.groups)})
-
-
-@contextmanager
-def blame(source: str, line: int | None) -> Iterator[None]:
-    """Give a line to the refusals raised inside."""
-    try:
-        yield
-    except InputError as error:
-        raise YamlError(source, line, str(error)) from None
 
 
 def entries_of(block: Mapping[str, Any], section: str, source: str) -> Iterator[tuple[Any, Any, int | None]]:
