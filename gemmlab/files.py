@@ -1,4 +1,4 @@
-"""Files as text, however they were compressed or encoded, and writing that never leaves half a file."""
+"""Paths, reading of compressed or encoded text, and atomic writes."""
 
 import codecs
 import gzip

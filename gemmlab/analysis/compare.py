@@ -1,4 +1,4 @@
-"""Two tables side by side: what got faster or slower beyond the noise, and what came, went or broke."""
+"""The comparison of two tables: what got faster or slower beyond the noise, and what came, went or broke."""
 
 import numbers
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Which fork parameters matter."""
+"""The importance of each fork parameter for speed."""
 
 from collections.abc import Iterable
 from typing import Any

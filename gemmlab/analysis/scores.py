@@ -1,4 +1,4 @@
-"""From rows to scores: one rate for each solution on each problem. Every analysis starts here."""
+"""Scores: one rate for each solution on each problem. Every analysis starts from them."""
 
 import warnings
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""From a reader's columns to the results table: one set of types, one rule for status, and rates both ways."""
+"""The results table, built from a reader's columns with one set of types and one rule for status."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any

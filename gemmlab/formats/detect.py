@@ -1,4 +1,4 @@
-"""Which format a file has, told from its content."""
+"""Format detection, by a file's content."""
 
 import os
 import re

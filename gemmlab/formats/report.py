@@ -1,4 +1,4 @@
-"""What a reader made of a file, kept in the table's `attrs`."""
+"""A reader's report of unused lines, notes and versions, which is kept in the table's `attrs`."""
 
 import warnings
 from collections.abc import Iterable, Sequence

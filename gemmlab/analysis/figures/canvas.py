@@ -1,4 +1,4 @@
-"""What all figures share: colours, axes, safe text, and display in a notebook."""
+"""The figures' shared colours, axes, escaped text and display in a notebook."""
 
 from __future__ import annotations
 

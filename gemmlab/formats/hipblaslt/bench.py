@@ -1,4 +1,4 @@
-"""The output of hipblaslt-bench and rocblas-bench, the tuning file and hipblaslt-perf's CSV: headers, then values."""
+"""The reader of hipblaslt-bench's and rocblas-bench's output, the tuning file and hipblaslt-perf's CSV."""
 
 import copy
 import re
