@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Shortcut = Callable[[Any, Any, Any], Any]  # (x, w, out) -> x @ w, or None if the arrays are laid out otherwise
+TRACE_WARM_UPS = 3
 WITHHELD = "This edited listing came from a file, so it does not run. Read it, and then call study.trust_edits()."
 
 
@@ -69,10 +70,13 @@ class Kernel(ABC):
             return self._zeros(a, b) if out is None else _scaled(out, float(beta))
         return self._run(a, b, out, float(alpha), float(beta), dynamic)
 
+    def _transposed_shape(self, a: Any, b: Any) -> tuple[int, ...]:
+        """Of the row-major array whose transpose is the result. It has a batch axis only if an input has."""
+        return (self.problem.batch, self.problem.n, self.problem.m)[-max(a.ndim, b.ndim) :]
+
     def _zeros(self, a: Any, b: Any) -> Any:
         """A column-major result, on the device that holds the inputs."""
-        shape = (self.problem.batch, self.problem.n, self.problem.m)[-max(a.ndim, b.ndim) :]
-        on_gpu = getattr(a, "is_cuda", False)
+        shape, on_gpu = self._transposed_shape(a, b), getattr(a, "is_cuda", False)
         return (a.new_zeros(shape) if on_gpu else np.zeros_like(a, order="C", shape=shape)).swapaxes(-1, -2)
 
     def trace(self, *, dynamic: bool | None = None) -> "pd.DataFrame":

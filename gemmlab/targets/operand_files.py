@@ -22,7 +22,7 @@ def load(problem: Problem, array: str, path: str) -> np.ndarray:
     """A .npy file, mapped and not yet read, as a batch of the logical op(A), op(B), C or D."""
     shape = Matrix.of(problem, array if array in ("a", "b") else "d").shape
     try:
-        values = np.lib.format.open_memmap(path, mode="r")
+        values: np.ndarray = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
         raise FormatError(f"Cannot read {path} as a .npy array: {getattr(error, 'strerror', error)}.") from None
     if values.dtype == "V2":  # how NumPy saves bfloat16

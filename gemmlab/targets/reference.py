@@ -40,7 +40,7 @@ def error_bound(problem: Problem, result: Magnitude, sums: Magnitude, roundings:
     """
     accumulator, output = accumulator_of(problem.dtype), Matrix.of(problem, "d").dtype
     summing = (problem.k + SCALINGS if roundings is None else roundings) * accumulator.roundoff * sums
-    return summing if output == accumulator else summing + output.roundoff * abs(result)
+    return summing if output == accumulator else summing + output.roundoff * np.abs(result)
 
 
 def typical_result(problem: Problem, alpha: float, beta: float) -> float:
@@ -77,5 +77,5 @@ def mismatch(found: np.ndarray, expected: np.ndarray, bound: Magnitude) -> str |
 
 def stray_writes(memory: np.ndarray, d: np.ndarray) -> str | None:
     """`memory` was all NaN, and holds D, which is not."""
-    strays = memory.size - np.count_nonzero(np.isnan(memory)) - d.size
+    strays = memory.size - int(np.count_nonzero(np.isnan(memory))) - d.size
     return f"it wrote {counted(strays, 'element')} outside D" if strays else None

@@ -84,7 +84,7 @@ class CdnaKernel(Kernel):
         if max(abs(alpha), abs(beta)) > float(np.finfo(np.float32).max):
             raise InputError(f"alpha and beta are passed as f32, which cannot hold {max(alpha, beta, key=abs)}.")
         if out is None:
-            out = np.empty((p.batch, p.n, p.m)[-max(a.ndim, b.ndim) :], a.dtype).swapaxes(-1, -2)
+            out = np.empty(self._transposed_shape(a, b), a.dtype).swapaxes(-1, -2)
         d = host_view("out", out)
         require_apart(d, a=a, b=b)
         buffers = self.buffers()

@@ -18,13 +18,11 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, require_apart, stored_array, stored_copy
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
-from gemmlab.targets.kernel import Kernel, Shortcut
+from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut
 from gemmlab.targets.toolchain import code_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
-
-TRACE_WARM_UPS = 3
 
 
 class CpuKernel(Kernel):

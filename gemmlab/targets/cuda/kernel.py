@@ -30,14 +30,13 @@ from gemmlab.targets.cuda.memory import (
     randomise,
     temporary,
 )
-from gemmlab.targets.kernel import Kernel, Shortcut
+from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SOURCE, CUBIN = "kernel.ptx", "kernel.cubin"
 DEFAULT_STREAM = 0
-TRACE_WARM_UPS = 3
 
 
 class KernelOwner(Protocol):
@@ -106,11 +105,11 @@ class CudaKernel(Kernel):
         return self._launchers[ordinal]
 
     def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
-        ordinal, p = common_ordinal(a=a, b=b, out=out), self.problem
+        ordinal = common_ordinal(a=a, b=b, out=out)
         if ordinal is None:
             return self._run_from_host(host_view("a", a), host_view("b", b), out, alpha, beta, dynamic)
         if out is None:
-            out = new_like(a, (p.batch, p.n, p.m)[-max(a.ndim, b.ndim) :]).swapaxes(-1, -2)
+            out = new_like(a, self._transposed_shape(a, b)).swapaxes(-1, -2)
         views = {"a": GpuMatrix.of(a), "b": GpuMatrix.of(b)}
         d = GpuMatrix.of(out)
         if any(size > 1 and not stride for size, stride in zip(d.shape, d.strides, strict=True)):
@@ -124,9 +123,9 @@ class CudaKernel(Kernel):
         return out
 
     def _run_from_host(self, a: np.ndarray, b: np.ndarray, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
-        launcher, stored, p = self.launcher(self._target.ordinal), self.plan.problem, self.problem
+        launcher, stored = self.launcher(self._target.ordinal), self.plan.problem
         if out is None:
-            out = np.empty((p.batch, p.n, p.m)[-max(a.ndim, b.ndim) :], a.dtype).mT
+            out = np.empty(self._transposed_shape(a, b), a.dtype).mT
         d = host_view("out", out)
         require_apart(d, a=a, b=b)
         with driver.current(launcher.ordinal), ExitStack() as temporaries:
