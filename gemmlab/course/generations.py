@@ -17,7 +17,7 @@ from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.gemm.problem import Problem
 from gemmlab.search.backend import Proposal
 from gemmlab.search.screen import one_thread
-from gemmlab.search.surrogate import Forecast, Process, describe, standardise
+from gemmlab.search.surrogate import Forecast, GaussianProcess, describe, standardise
 from gemmlab.study import Study
 from gemmlab.targets.base import Job
 from gemmlab.targets.external.replay import ReplayTarget
@@ -127,7 +127,7 @@ def forecast(study: Study) -> pd.DataFrame:
     x, relevance = describe([*map(study.candidate, rows["solution"]), *others])
     y, centre, scale = standardise(rows[["gflops"]].fillna(0).to_numpy(float))
     with one_thread():
-        beliefs = Forecast(Process(x[: len(y)], y, relevance), x[len(y) :])
+        beliefs = Forecast(GaussianProcess(x[: len(y)], y, relevance), x[len(y) :])
         guess = centre + scale * beliefs.mean(y)
     recorded = [result.gflops or 0 for result in study.target.measure([Job(problem, other) for other in others])]
     return pd.DataFrame({"guess": guess[:, 0], "recorded": recorded})

@@ -10,7 +10,7 @@ from gemmlab.caching import cached_property
 from gemmlab.search.backend import Context
 from gemmlab.search.genes import Candidate, key
 from gemmlab.search.observations import borrow, closeness, informative, relative
-from gemmlab.search.surrogate import Forecast, Process, describe, standardise
+from gemmlab.search.surrogate import Forecast, GaussianProcess, describe, standardise
 
 MAX_CACHED = 2_000_000  # estimates of one candidate on one task
 PRIOR_ROWS = 160
@@ -37,7 +37,7 @@ class Prior:
         rows = informative(self.shares[:, tasks], PRIOR_ROWS, Random(0))
         x, relevance = describe([*(self.candidates[row] for row in rows), *candidates])
         y, centre, scale = standardise(self.shares[rows][:, tasks])
-        return centre + scale * Forecast(Process(x[: len(rows)], y, relevance), x[len(rows) :]).mean(y)
+        return centre + scale * Forecast(GaussianProcess(x[: len(rows)], y, relevance), x[len(rows) :]).mean(y)
 
 
 class Hints:

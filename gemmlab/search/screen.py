@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from gemmlab.search.genes import Candidate
 from gemmlab.search.hints import Hints
 from gemmlab.search.observations import Observations, borrow, closeness, in_turns, informative, relative, spread_out
-from gemmlab.search.surrogate import Forecast, Process, describe, standardise
+from gemmlab.search.surrogate import Forecast, GaussianProcess, describe, standardise
 
 MODEL_ROWS = 224  # the most measurements that the surrogate is given
 MODEL_TASKS = 16  # the most tasks that one generation tries to improve
@@ -59,7 +59,7 @@ class Screen:
         filled = _filled(shares, history.applies[rows][:, scored], closeness(coordinates, coordinates))
         self._power = np.ones(len(chosen)) if cost else _contrast(filled[:, chosen])  # a front needs its slow end too
         self._y, _, self._scale = standardise(filled[:, chosen] ** self._power)
-        self._process = Process(known, self._y, relevance)
+        self._process = GaussianProcess(known, self._y, relevance)
         self._odds = _odds(known, self._x, worked, relevance)
 
         # A lucky timing is no mark to beat, and nor is a candidate that an edit has left outside the space.
@@ -139,7 +139,7 @@ def _odds(known: np.ndarray, x: np.ndarray, worked: np.ndarray, relevance: np.nd
     odds = np.ones((len(x), worked.shape[1], 1))
     if (mixed := ~worked.all(axis=0)).any():
         y, centre, scale = standardise(worked[:, mixed].astype(float))
-        mean = centre + scale * Forecast(Process(known, y, relevance), x).mean(y)
+        mean = centre + scale * Forecast(GaussianProcess(known, y, relevance), x).mean(y)
         odds[:, mixed, 0] = mean.clip(0.03, 1) ** 2
     return odds
 
@@ -168,7 +168,7 @@ class Ceilings:
         if not rows.any():
             return np.ones((len(x), self._known.shape[1], LEVELS))
         y, centre, scale = standardise(self._logs[rows])
-        forecast = Forecast(Process(known[rows], y, relevance), x)
+        forecast = Forecast(GaussianProcess(known[rows], y, relevance), x)
         mean, deviation = centre + scale * forecast.mean(y), scale * forecast.deviation
         return ndtr((self._levels - mean[:, :, None]) / deviation[:, :, None])
 

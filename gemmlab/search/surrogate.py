@@ -22,7 +22,7 @@ REACH, REACH_SPREAD = 1.5, 1.6  # the sum of the features' weights; a wide sprea
 SIGNAL, TREND, NOISE = (1.0, 1.0), (0.3, 1.0), (0.004, 1.5)
 
 
-class Process:
+class GaussianProcess:
     """Fitted to `y`, which has a row for each point of `x` and a standardised column for each output."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, relevance: np.ndarray) -> None:
@@ -61,7 +61,7 @@ class Process:
 class Forecast:
     """A process's beliefs about some points that have not been measured."""
 
-    def __init__(self, process: Process, x: np.ndarray) -> None:
+    def __init__(self, process: GaussianProcess, x: np.ndarray) -> None:
         self._process, self._x = process, x
         self._known = process.whiten(process.covariance(process.x, x))
         self._promised = np.empty((0, len(x)))
