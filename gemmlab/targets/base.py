@@ -160,9 +160,9 @@ class Target(ABC):
         """What to tell a user who has just exported these files."""
         return None
 
-    def fallbacks(self, recipe: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
+    def fallbacks(self, spec: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
         """The target specs to try, best first, for a library that was tuned with this one, perhaps elsewhere."""
-        return [dict(recipe), {name: value for name, value in recipe.items() if name != "ordinal"}]
+        return [dict(spec), {name: value for name, value in spec.items() if name != "ordinal"}]
 
     def inherited_options(self, other: "Target") -> dict[str, Any]:
         """The options of another target that this one keeps when it takes that one's place."""

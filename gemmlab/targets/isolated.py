@@ -38,7 +38,7 @@ class Lost(Exception):
     """The measuring process gave no result. The arguments are a row's status and note."""
 
 
-class Process:
+class MeasuringProcess:
     def __init__(self, spec: Mapping[str, Any]) -> None:
         # The worker must import this very copy of gemmlab, and nothing from the current folder (-P).
         paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -132,7 +132,7 @@ class IsolatedTarget(CodegenTarget):
     def __init__(self, timeout: float | None) -> None:
         super().__init__()
         self.timeout = None if timeout is None else checked_rate("timeout", timeout)
-        self._process: Process | None = None
+        self._process: MeasuringProcess | None = None
         self._prepared: list[Job] = []
         self._references: dict[Problem, Job] = {}
         self._turn = threading.RLock()
@@ -205,7 +205,7 @@ class IsolatedTarget(CodegenTarget):
     def _prepare(self, jobs: Sequence[Job], ahead: Sequence[Job]) -> None:
         if not (self._process and self._process.alive):
             self.require_device()
-            self._process, self._prepared = Process(self.recipe() or {}), []
+            self._process, self._prepared = MeasuringProcess(self.recipe() or {}), []
         if any(job not in self._prepared for job in jobs):
             self._prepared = [*jobs, *ahead]
             for problem in {job.problem for job in self._prepared}:

@@ -1,4 +1,4 @@
-"""Checking and timing, as a measuring process does them on any device.
+"""The harness, which checks and times kernels in a measuring process, and the statistics of its samples.
 
 A measurement's `us` is always one of its samples, as the clock gave it. Noise decides which samples count, whether
 more are taken, and `estimate_us`, by which a search ranks.

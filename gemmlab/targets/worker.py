@@ -28,7 +28,9 @@ LISTENER = "listener"  # the thread that reads the requests
 FINAL_FACTORS = (0.5, -1.5)  # a finalist must also be right with this alpha and beta
 
 
-class Worker:
+class RequestHandler:
+    """Each public method answers the request of its name."""
+
     def __init__(self, device: IsolatedTarget) -> None:
         self.target, self.harnesses = device, dict[Problem, Harness]()
         self.kernels: dict[Any, Future[Kernel]] = {}
@@ -131,12 +133,12 @@ def main() -> None:
     os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), name=LISTENER, daemon=True).start()
-    worker = Worker(cast(IsolatedTarget, target(**json.loads(sys.argv[1]))))
+    handler = RequestHandler(cast(IsolatedTarget, target(**json.loads(sys.argv[1]))))
     while True:
         request = json.loads(requests.get())
         jobs = [Job(**job | {"problem": Problem(**job["problem"])}) for job in request["jobs"]]
         try:
-            reply: dict[str, Any] = {"results": [asdict(result) for result in getattr(worker, request["do"])(jobs)]}
+            reply: dict[str, Any] = {"results": [asdict(result) for result in getattr(handler, request["do"])(jobs)]}
         except MemoryError as error:
             reply = {"machine": f"This machine is out of memory. {error}".strip()}
         except (MachineError, OSError) as error:

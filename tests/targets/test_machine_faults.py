@@ -32,7 +32,7 @@ def assert_resumes(study):
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process")
 def test_a_full_temporary_folder_is_named(study, monkeypatch):
-    start = isolated.Process.__init__
+    start = isolated.MeasuringProcess.__init__
 
     def with_little_room(process, spec):
         start(process, spec)
@@ -40,7 +40,7 @@ def test_a_full_temporary_folder_is_named(study, monkeypatch):
 
     words = r"temporary folder .*File too large.*TMPDIR.*blamed no candidate"
     with monkeypatch.context() as patch, pytest.raises(MachineError, match=words):
-        patch.setattr(isolated.Process, "__init__", with_little_room)
+        patch.setattr(isolated.MeasuringProcess, "__init__", with_little_room)
         patch.setenv("PYTHONDONTWRITEBYTECODE", "1")
         study.run(budget=4)
     assert study.measured == 0
@@ -48,7 +48,7 @@ def test_a_full_temporary_folder_is_named(study, monkeypatch):
 
 
 def test_a_killed_worker_is_not_the_candidates_crash(study, monkeypatch):
-    exchange = isolated.Process._exchange
+    exchange = isolated.MeasuringProcess._exchange
 
     def killing(process, line, seconds):
         if study.measured == 1 and '"do": "measure"' in line:
@@ -56,7 +56,7 @@ def test_a_killed_worker_is_not_the_candidates_crash(study, monkeypatch):
         return exchange(process, line, seconds)
 
     with monkeypatch.context() as patch, pytest.raises(MachineError, match=r"killed from outside \(SIGKILL\)"):
-        patch.setattr(isolated.Process, "_exchange", killing)
+        patch.setattr(isolated.MeasuringProcess, "_exchange", killing)
         study.run(budget=4)
     assert study.measured == 1
     assert_resumes(study)

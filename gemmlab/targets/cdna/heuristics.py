@@ -1,4 +1,4 @@
-"""The tiles that the default space offers, and the candidates that a search begins with."""
+"""Heuristics for a CDNA search: the default space's tiles, and the initial candidates."""
 
 from collections.abc import Iterator
 from itertools import product

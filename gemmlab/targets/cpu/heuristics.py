@@ -1,4 +1,4 @@
-"""Where a CPU search begins: the values that suit some problems, and the candidates that experience suggests."""
+"""Heuristics for a CPU search: the default space's values for some problems, and the initial candidates."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -96,7 +96,10 @@ def _cuts(problem: Problem, workers: int, threads: int) -> list[Candidate]:
     for splits in _divisors(threads):
         for down in _divisors(workers // splits):
             across = workers // splits // down
-            tile = {"MacroTile0": ceil_div(m, down) * (down > 1), "MacroTile1": ceil_div(n, across) * (across > 1)}
+            tile = {
+                "MacroTile0": ceil_div(m, down) if down > 1 else 0,
+                "MacroTile1": ceil_div(n, across) if across > 1 else 0,
+            }
             traffic = (1.2 * m / down + n / across) * k / splits + 4 * m * n / (down * across) * (splits - 1)
             ways.append((traffic, tile | {"GlobalSplitU": splits}))
     return [share for _, share in sorted(ways, key=lambda way: way[0])]
@@ -148,7 +151,7 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         (unpacked, {"PackA": 2, "BlockM": rows, "DepthU": depth, "PrefetchNextA": blocks, "Unroll": 8} | stream)
         for rows, depth, blocks in ((1, 32, 2), (96, 32, 1), (1, 128, 1), (256, 64, 1))
     ]
-    dotted = [(dots, {"PackA": 2 * (not a_along_k), "PackB": 1, "BlockM": 1, "DepthU": 1024, "PrefetchNextA": 1})]
+    dotted = [(dots, {"PackA": 0 if a_along_k else 2, "PackB": 1, "BlockM": 1, "DepthU": 1024, "PrefetchNextA": 1})]
     # Where K is shallow, storing D is much of the work, and a few long columns are stored faster than many short ones.
     tall = _by_waste(shapes.tall, ceil_div(m, lanes), n)
     shallow = [(tall, {"BlockM": 192, "PrefetchC": 2, "Unroll": 2})] if k <= 64 and m * n > room else []

@@ -140,14 +140,14 @@ class CpuTarget(IsolatedTarget):
     def export_advice(self, paths: Sequence[Path]) -> str:
         return build_advice(paths)
 
-    def fallbacks(self, recipe: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
+    def fallbacks(self, spec: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
         """Another machine may lack the cores, the system, that many threads and, last of all, the instruction set."""
-        portable = {name: value for name, value in recipe.items() if name not in ("cores", "system")}
-        if "threads" not in recipe:
-            return [dict(recipe), portable]
+        portable = {name: value for name, value in spec.items() if name not in ("cores", "system")}
+        if "threads" not in spec:
+            return [dict(spec), portable]
         fitted = portable | {"threads": min(self.threads, permitted_cores())}
         elsewhere = [fitted, fitted | {"name": "cpu"}]
-        return [dict(recipe), portable, *elsewhere] if tuned_here else elsewhere
+        return [dict(spec), portable, *elsewhere] if tuned_here else elsewhere
 
     def inherited_options(self, other: Target) -> dict[str, Any]:
         return {"threads": other.threads} if isinstance(other, CpuTarget) else {}

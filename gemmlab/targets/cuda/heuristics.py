@@ -1,4 +1,4 @@
-"""Where a GPU search begins: the tiles that fit a problem, each with the schedules that suit it."""
+"""Initial candidates for an NVIDIA search: the tiles that fit a problem, each with the schedules that suit it."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ def hopper(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
             for columns in _widths(along_columns, down, gpu.multiprocessors):
                 m, n = (columns, rows) if swap else (rows, columns)
                 tile = {"MacroTile0": m, "MacroTile1": n, "SourceSwap": swap, "Consumers": consumers}
-                pairs = [{"ClusterM": 2}] * (problem.m > m) + [{"ClusterN": 2}] * (problem.n > n)
+                pairs = [{name: 2} for name, fits in (("ClusterM", problem.m > m), ("ClusterN", problem.n > n)) if fits]
                 fours = [pairs[0] | pairs[1]] if len(pairs) == 2 else []
                 for tiles in [tile, *(tile | cluster for cluster in pairs + fours)]:
                     for schedule in _schedules(gpu, problem, tiles, ("shared", "cluster")):

@@ -48,12 +48,14 @@ def terms(plan: GpuPlan) -> dict[str, float]:
     slot = plan.slot_bytes / rates.slot_bytes
     store = slot * (0.4 if hopper and hopper.staged else 0.6) / (1 if plan.fix_up == "last" else parts)
     slots_moved = {"last": parts + (plan.schedule.mode in (0, 4)), "shared": 2, "cluster": 1}[plan.fix_up]
+    refills = (items - 1) * LAUNCH_US / plan.occupancy / 2
+    fix_up = HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot
     return {
         "main loop": _slowest(iterations * _iteration_us(plan, rates), memory),
         "epilogue": store * (1 + (items - 1) * (1 - (hopper.held_boxes / hopper.tile_boxes if hopper else 0))),
-        "refills": (items - 1) * LAUNCH_US / plan.occupancy * (not hopper or plan.schedule.mode == 0) / 2,
-        "fix-up": (HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot) * (parts > 1),
-        "launch": LAUNCH_US - OVERLAP_US * bool(hopper and hopper.dependent),
+        "refills": refills if not hopper or plan.schedule.mode == 0 else 0.0,
+        "fix-up": fix_up if parts > 1 else 0.0,
+        "launch": LAUNCH_US - OVERLAP_US if hopper and hopper.dependent else LAUNCH_US,
     }
 
 

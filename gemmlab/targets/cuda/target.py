@@ -213,8 +213,8 @@ class CudaTarget(IsolatedTarget):
             return None
         return "There is no ptxas or GPU here, so the kernels are PTX only, which the driver compiles as it loads them."
 
-    def fallbacks(self, recipe: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
-        return [*super().fallbacks(recipe, tuned_here=tuned_here), {"name": "cuda"}]
+    def fallbacks(self, spec: Mapping[str, Any], *, tuned_here: bool) -> list[dict[str, Any]]:
+        return [*super().fallbacks(spec, tuned_here=tuned_here), {"name": "cuda"}]
 
     def enter_worker(self) -> None:
         driver.call("cuCtxSetCurrent", driver.context(self.ordinal))

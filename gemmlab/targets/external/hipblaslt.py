@@ -61,7 +61,7 @@ def run_bench(
     path, deadline, counted = _locate(program), time.monotonic() + limits[1], max(planned.values()) > 1
     failures: list[str] = []
     with _create(log) if log else nullcontext() as copy:
-        rows = _Rows(watch, copy)
+        rows = _Results(watch, copy)
         for number, (command, calls) in enumerate(planned.items(), 1):
             echo = shlex.join([NAME, *command.arguments])
             rows.begin(f"output of command {number}", calls if counted else None)
@@ -107,7 +107,7 @@ def _create(log: PathLike) -> IO[bytes]:
         raise FormatError(f"Cannot write {os.fspath(log)}: {error.strerror}. Choose another name.") from None
 
 
-class _Rows:
+class _Results:
     """The results so far. Each command has its own parser, so that one cut short cannot confuse the next."""
 
     def __init__(self, watch: Callable[[pd.DataFrame], object] | None, log: IO[bytes] | None) -> None:
@@ -158,7 +158,7 @@ class _Process:
         self._stderr, self._ended = b"", ""
         self.last = False  # whether no command may follow
 
-    def follow(self, echo: str, rows: _Rows, idle: float, deadline: float) -> None:
+    def follow(self, echo: str, rows: _Results, idle: float, deadline: float) -> None:
         """Feed whole lines to `rows`. The parser learns from the command's `echo` how solutions were chosen."""
         rest = bytearray()
         try:

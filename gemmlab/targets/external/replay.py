@@ -227,7 +227,7 @@ def cell_value(cell: Any) -> Hashable:
 def _ordered(values: set[Any]) -> list[Any]:
     """Neighbours in a list should be alike, since searches move along it."""
     try:
-        return [None] * (None in values) + sorted(values - {None})
+        return [None, *sorted(values - {None})] if None in values else sorted(values)
     except TypeError:
         return sorted(values, key=repr)
 

@@ -1,4 +1,4 @@
-"""When one wave may rely on another's stores to global memory. The verdict is the same whoever runs first.
+"""The memory model: when one wave may rely on another's global stores. The verdict is the same whoever runs first.
 
 Each wave keeps a vector clock, `known`: for every wave, how many of its memory operations are known to be complete
 (key `(wave, False)`), and how many to have been written back from L2 (`(wave, True)`). A wave learns of its own by
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmlab.targets.cdna.emulator.memory import Buffer
+from gemmlab.targets.cdna.emulator.memory import MappedArray
 from gemmlab.targets.cdna.emulator.syntax import Fault
 
 Clock = dict[tuple[int, bool], int]
@@ -57,7 +57,7 @@ class Observer:
                 done.then()
 
 
-class Store(NamedTuple):
+class GlobalStore(NamedTuple):
     wave: int
     group: int
     number: int  # among the wave's memory operations
@@ -81,12 +81,12 @@ class Coherence:
     def __init__(self, arch: str) -> None:
         self.chiplets = arch != "gfx90a"
         self.coherent, self.invalidate = ("sc1", "buffer_inv sc1") if self.chiplets else ("glc", "buffer_wbinvl1_vol")
-        self.stores: list[Store] = [Store(-1, -1, 0, 0, False, False)]
-        self.writers: dict[Buffer, np.ndarray] = {}  # each cell's last store, or 0
-        self.messages: dict[tuple[Buffer, int], tuple[Clock, int]] = {}  # each flag's clock and time
+        self.stores: list[GlobalStore] = [GlobalStore(-1, -1, 0, 0, False, False)]
+        self.writers: dict[MappedArray, np.ndarray] = {}  # each cell's last store, or 0
+        self.messages: dict[tuple[MappedArray, int], tuple[Clock, int]] = {}  # each flag's clock and time
         self.changes = 0  # of flags; a spinning wave sleeps until there is another
 
-    def load(self, wave: Observer, buffer: Buffer, cells: np.ndarray, *, coherent: bool, flag: bool) -> None:
+    def load(self, wave: Observer, buffer: MappedArray, cells: np.ndarray, *, coherent: bool, flag: bool) -> None:
         writers = self._writers(buffer, cells)
         if 0 in writers and not buffer.initialised:
             raise Fault("uninitialised", f"This reads a part of {buffer.name} that nothing has written yet.")
@@ -107,7 +107,9 @@ class Coherence:
                     f"`{self.invalidate}`.",
                 )
 
-    def store(self, wave: Observer, buffer: Buffer, cells: np.ndarray, line: int, *, cached: bool, flag: bool) -> None:
+    def store(
+        self, wave: Observer, buffer: MappedArray, cells: np.ndarray, line: int, *, cached: bool, flag: bool
+    ) -> None:
         if not buffer.writable:
             raise Fault("range", f"This writes to {buffer.name}, which is an input.")
         for store in self._foreign(wave, self._writers(buffer, cells)):
@@ -116,9 +118,9 @@ class Coherence:
         if buffer not in self.writers:
             self.writers[buffer] = np.zeros(buffer.cells.size, np.int32)
         self.writers[buffer][cells] = len(self.stores)
-        self.stores.append(Store(wave.number, wave.group_number, wave.upcoming("vmem"), line, cached, flag))
+        self.stores.append(GlobalStore(wave.number, wave.group_number, wave.upcoming("vmem"), line, cached, flag))
 
-    def scalar_load(self, buffer: Buffer, cells: np.ndarray) -> None:
+    def scalar_load(self, buffer: MappedArray, cells: np.ndarray) -> None:
         if written := max(self._writers(buffer, cells)):
             raise Fault(
                 "acquire",
@@ -126,23 +128,23 @@ class Coherence:
                 "Use a vector load.",
             )
 
-    def publish(self, wave: Observer, buffer: Buffer, cell: int, *, keep: bool) -> None:
+    def publish(self, wave: Observer, buffer: MappedArray, cell: int, *, keep: bool) -> None:
         """An atomic `keep`s what earlier writers of the flag had published; a store replaces it."""
         clock = dict(knowledge(wave))
         if keep:
             merge(clock, self.message(buffer, cell)[0])
         self.messages[buffer, cell] = (clock, wave.time)
 
-    def message(self, buffer: Buffer, cell: int) -> tuple[Clock, int]:
+    def message(self, buffer: MappedArray, cell: int) -> tuple[Clock, int]:
         return self.messages.get((buffer, cell), ({}, 0))
 
-    def _writers(self, buffer: Buffer, cells: np.ndarray) -> set[int]:
+    def _writers(self, buffer: MappedArray, cells: np.ndarray) -> set[int]:
         return set(self.writers[buffer].take(cells).ravel().tolist()) if buffer in self.writers else {0}
 
-    def _foreign(self, wave: Observer, writers: set[int]) -> list[Store]:
+    def _foreign(self, wave: Observer, writers: set[int]) -> list[GlobalStore]:
         return [self.stores[index] for index in sorted(writers) if index and self.stores[index].wave != wave.number]
 
-    def _require_order(self, wave: Observer, store: Store, buffer: Buffer) -> None:
+    def _require_order(self, wave: Observer, store: GlobalStore, buffer: MappedArray) -> None:
         if wave.known.get((store.wave, False), 0) < store.number:
             between = "`s_barrier`" if store.group == wave.group_number else "a flag"
             raise Fault(
@@ -151,7 +153,7 @@ class Coherence:
                 f"Between the two it needs `s_waitcnt vmcnt(0)` and then {between}.",
             )
 
-    def _remedy(self, wave: Observer, store: Store) -> str:
+    def _remedy(self, wave: Observer, store: GlobalStore) -> str:
         if wave.known.get((store.wave, False), 0) >= store.number:
             return "the flag's writer needs `buffer_wbl2 sc1` and `s_waitcnt vmcnt(0)` after the stores are complete"
         return (

@@ -1,4 +1,4 @@
-"""A statement becomes a step: a function of a wave, with the registers that it reads and writes."""
+"""The decoder, which turns a statement into a step: a function of a wave, with the registers that it uses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import numpy as np
 
 from gemmlab.targets.cdna.emulator.syntax import FILES, SPECIAL, Fault, Label, Operand, Register, Statement
 from gemmlab.targets.cdna.emulator.wave import WORD, Wave, unpack
+from gemmlab.text import counted
 
 Action = Callable[[Wave], Any]
 TYPES: dict[str, Any] = {"u": np.uint32, "i": np.int32, "f": np.float32}
@@ -60,7 +61,8 @@ class Decoder:
 
     def register(self, operand: Operand, files: str, length: int, *, write: bool = False, role: str = "") -> Register:
         if not isinstance(operand, Register) or operand.file not in files or operand.length != length:
-            raise Fault("syntax", f"An operand must be {length} {' or '.join(files)} register{'s' * (length > 1)}.")
+            wanted = counted(length, f"{' or '.join(files)} register")
+            raise Fault("syntax", f"An operand must be {wanted}.")
         if operand.negated:
             raise Fault("syntax", "Only a source of f32 arithmetic can be negated.")
         file, last = operand.file, operand.first + length - 1

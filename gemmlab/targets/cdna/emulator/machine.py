@@ -18,7 +18,7 @@ from gemmlab.targets.cdna.emulator.decoder import Decoder, Step, special
 from gemmlab.targets.cdna.emulator.lds import BANKS
 from gemmlab.targets.cdna.emulator.memory import Lds, Memory
 from gemmlab.targets.cdna.emulator.syntax import EXEC, Fault, Register, Statement, parse, register_name
-from gemmlab.targets.cdna.emulator.wave import LANES, Launch, Wave, Workgroup
+from gemmlab.targets.cdna.emulator.wave import LANES, Grid, Wave, Workgroup
 from gemmlab.targets.cdna.model import PARTS
 
 INSTRUCTIONS = scalar.INSTRUCTIONS | vector.INSTRUCTIONS | matrix.INSTRUCTIONS | lds.INSTRUCTIONS
@@ -140,7 +140,7 @@ def run(
     mapped = Memory()
     mapped.buffers += memory.buffers
     padded = np.frombuffer(bytes(arguments) + bytes(-len(arguments) % 16), np.uint8)
-    launch = Launch(mapped, Coherence(arch), random.Random(seed), part.units, part.megahertz, len(code.steps))
+    launch = Grid(mapped, Coherence(arch), random.Random(seed), part.units, part.megahertz, len(code.steps))
     machine = _Machine(code, launch, workgroups, workgroup_size, mapped.add("the arguments", padded), limit)
     with np.errstate(all="ignore"):
         machine.run(resident or part.units * per_unit, watch)
@@ -148,7 +148,7 @@ def run(
 
 
 class _Machine:
-    def __init__(self, code: Code, launch: Launch, workgroups: int, threads: int, arguments: int, limit: int) -> None:
+    def __init__(self, code: Code, launch: Grid, workgroups: int, threads: int, arguments: int, limit: int) -> None:
         self.code, self.launch, self.workgroups, self.threads = code, launch, workgroups, threads
         self.arguments, self.limit = arguments, limit
         self.dispatched = self.executed = self.time = 0
@@ -177,7 +177,7 @@ class _Machine:
         code, count = self.code, ceil_div(self.threads, LANES)
         group = Workgroup(self.dispatched, Lds(code.lds_bytes, count))
         time += self.launch.chance.randrange(*DISPATCH_CYCLES)
-        given = [(place, 1, group.number * (axis == "x")) for axis, place in code.ids_at.items()]
+        given = [(place, 1, group.number if axis == "x" else 0) for axis, place in code.ids_at.items()]
         given += [] if code.arguments_at is None else [(code.arguments_at, 2, self.arguments)]
         for index in range(count):
             wave = Wave(self.launch, group, index, group.number * count + index, code.registers)

@@ -16,7 +16,7 @@ _RUNS = {size: np.arange(size // 2) for size in (2, 4, 8, 12, 16, 32, 64)}
 
 
 @dataclass(eq=False)
-class Buffer:
+class MappedArray:
     name: str
     address: int
     cells: np.ndarray
@@ -26,17 +26,17 @@ class Buffer:
 
 class Memory:
     def __init__(self) -> None:
-        self.buffers: list[Buffer] = []
+        self.buffers: list[MappedArray] = []
 
     def add(self, name: str, array: np.ndarray, *, writable: bool = True, initialised: bool = True) -> int:
         """Map an array in place and return its address. If not `initialised`, the kernel must write before it reads."""
         if not isinstance(array, np.ndarray) or not array.flags.forc or array.nbytes % 2 or array.dtype.hasobject:
             raise InputError(f"{name} must be a contiguous NumPy array of an even number of bytes.")
         address, cells = (len(self.buffers) + 1) * SPACING + START, array.ravel("K").view(np.uint16)
-        self.buffers.append(Buffer(name, address, cells, writable and array.flags.writeable, initialised))
+        self.buffers.append(MappedArray(name, address, cells, writable and array.flags.writeable, initialised))
         return address
 
-    def find(self, addresses: np.ndarray, size: int) -> tuple[Buffer, np.ndarray]:
+    def find(self, addresses: np.ndarray, size: int) -> tuple[MappedArray, np.ndarray]:
         """The array that holds `size` bytes at each address, and a row of its cells for each."""
         low, high = int(addresses.min()), int(addresses.max()) + size
         if not 0 < low // SPACING <= len(self.buffers):

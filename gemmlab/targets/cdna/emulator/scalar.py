@@ -158,9 +158,13 @@ def _wait(d: Decoder) -> Action:
         vm = d.immediate(d.modifiers.get("vmcnt", 63), 0, 63, "vmcnt")
         lgkm = d.immediate(d.modifiers.get("lgkmcnt", 15), 0, 15, "lgkmcnt")
     # A counter cannot pass its largest value, so waiting for that is waiting for nothing that is not named.
-    waits = [("vmem", vm)] * (vm < 63 or "vmcnt" in d.modifiers)
-    waits += [("lds", lgkm)] * (lgkm < 15 or "lgkmcnt" in d.modifiers)
-    waits += [("smem", 0)] * (lgkm == 0)  # scalar loads return in any order
+    waits = []
+    if vm < 63 or "vmcnt" in d.modifiers:
+        waits.append(("vmem", vm))
+    if lgkm < 15 or "lgkmcnt" in d.modifiers:
+        waits.append(("lds", lgkm))
+    if lgkm == 0:  # scalar loads return in any order
+        waits.append(("smem", 0))
 
     def run(wave: Wave) -> None:
         for queue, left in waits:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmlab.targets.cdna.emulator.coherence import merge
 from gemmlab.targets.cdna.emulator.decoder import Action, Decode, Decoder
-from gemmlab.targets.cdna.emulator.memory import Buffer, from_cells, to_cells
+from gemmlab.targets.cdna.emulator.memory import MappedArray, from_cells, to_cells
 from gemmlab.targets.cdna.emulator.scalar import SMEM_CYCLES
 from gemmlab.targets.cdna.emulator.syntax import Fault, Operand, Register
 from gemmlab.targets.cdna.emulator.wave import LANES, WORD, Wave
@@ -91,7 +91,7 @@ def _one_word(cells: np.ndarray) -> bool:
     return cells.shape[1] == 2 and cells[0, 0] == cells[-1, 0] and bool((cells == cells[0]).all())
 
 
-def _receive(wave: Wave, buffer: Buffer, cell: int) -> Callable[[], None]:
+def _receive(wave: Wave, buffer: MappedArray, cell: int) -> Callable[[], None]:
     """What a wave learns from a flag, once it has waited for the value."""
     clock, time = wave.launch.coherence.message(buffer, cell)
     wave.time = max(wave.time, time)
@@ -163,7 +163,8 @@ def _atomic(d: Decoder) -> Action:
             old, cell = int(from_cells(buffer.cells[cells])[0, 0]), int(cells[0, 0])
             new = apply(old, int(wave.v[data.start, lane])) & WORD
             buffer.cells[cells], wave.v[to, lane] = (new & 0xFFFF, new >> 16), old
-            lessons += [_receive(wave, buffer, cell)] * returns
+            if returns:
+                lessons.append(_receive(wave, buffer, cell))
             coherence.publish(wave, buffer, cell, keep=True)
             coherence.changes += new != old
             if new == old:

@@ -17,7 +17,7 @@ WORD = 0xFFFFFFFF
 
 
 @dataclass
-class Launch:
+class Grid:
     """What all the workgroups share."""
 
     memory: Memory
@@ -49,7 +49,7 @@ class Shadow(NamedTuple):
 
 
 class Wave(Observer):
-    def __init__(self, launch: Launch, group: Workgroup, index: int, number: int, registers: dict[str, int]) -> None:
+    def __init__(self, launch: Grid, group: Workgroup, index: int, number: int, registers: dict[str, int]) -> None:
         super().__init__(number, group.number)
         self.launch, self.group, self.index = launch, group, index
         self.neighbours = range(number - index, number - index + len(group.lds.lines))  # the workgroup, by number
