@@ -178,14 +178,6 @@ class IsolatedTarget(CodegenTarget):
         ours, *theirs = self._run("versus", [job])
         return {"gemmlab": ours} | {result.note: result for result in theirs}
 
-    def measure_on_operands(self, job: Job) -> Measurement:
-        with self._turn:
-            self.close()  # the idle threads of earlier jobs must not share the cores with the timing
-            try:
-                return self._run("measure_on_operands", [job])[0]
-            finally:
-                self.close()  # its harness no longer holds the operands that it checks other kernels on
-
     def close(self) -> None:
         with self._turn:
             if self._process:

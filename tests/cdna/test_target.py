@@ -84,7 +84,10 @@ def test_the_default_candidate_and_hipblaslt_names_decode():
     assert target.candidate(target.solution({})) == target.parameters()
     theirs = "Cijk_Alik_Bljk_HHS_BH_MT256x128x64_MI32x32x1_SN_LDSB1_MIWT4_2_PGR2_SS1"
     assert target.candidate(theirs)["MatrixInstruction"] == [32, 32, 8, 1, 1, 4, 2, 2, 2]
-    assert target.estimate(PROBLEM, theirs) > 0
+    spelt = {"MacroTile0": 256, "MacroTile1": 128, "DepthU": 64, "MatrixInstruction": [32, 32, 1], "1LDSBuffer": 1}
+    spelt |= {"MIWaveTile": [4, 2], "PrefetchGlobalRead": 2}
+    assert target.estimate(PROBLEM, theirs) == target.estimate(PROBLEM, spelt)
+    assert target.estimate(PROBLEM, theirs) != target.estimate(PROBLEM, spelt | {"MacroTile0": 128})
     for name in "", "Cijk_MT64x64x32_MI0x0x1_MIWT0_0", "Cijk_MT64x64x32_MI4x4x1_MIWT1_1":
         with pytest.raises(gl.GemmlabError):
             target.candidate(name)

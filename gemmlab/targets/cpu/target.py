@@ -13,7 +13,7 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.host import cpu_name, permitted_cores, widest_isa
 from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, VECTOR_TYPES, Isa, Plan
 from gemmlab.search.space import Candidate
-from gemmlab.targets.base import Target
+from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.cpu import heuristics
 from gemmlab.targets.cpu.assemble import ISAS, baseline, host_system
 from gemmlab.targets.cpu.export import build_advice, c_library
@@ -151,6 +151,14 @@ class CpuTarget(IsolatedTarget):
 
     def inherited_options(self, other: Target) -> dict[str, Any]:
         return {"threads": other.threads} if isinstance(other, CpuTarget) else {}
+
+    def measure_on_operands(self, job: Job) -> Measurement:
+        with self._turn:
+            self.close()  # the idle threads of earlier jobs must not share the cores with the timing
+            try:
+                return self._run("measure_on_operands", [job])[0]
+            finally:
+                self.close()  # its harness no longer holds the operands that it checks other kernels on
 
     def enter_worker(self) -> None:
         if self.cores:
