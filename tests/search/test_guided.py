@@ -15,7 +15,7 @@ from gemmlab.errors import InputError
 from gemmlab.search import Context, Outcome
 from gemmlab.search.registry import create
 from gemmlab.search.space import SearchSpace
-from gemmlab.search.surrogate import Forecast, Process, standardise
+from gemmlab.search.surrogate import Forecast, GaussianProcess, standardise
 
 PEAK = dict(zip("abcdef", (6, 2, 5, 1, 3, 4), strict=True))
 
@@ -149,7 +149,7 @@ def test_the_number_of_threads_changes_nothing(space, drive, hill):
 
 def test_a_promise_lowers_the_variance_as_a_measurement_would():
     x = np.random.default_rng(0).random((24, 3), dtype=np.float32)
-    process = Process(x[:20], standardise(x[:20, :1].astype(float))[0], np.ones(3))
+    process = GaussianProcess(x[:20], standardise(x[:20, :1].astype(float))[0], np.ones(3))
     forecast = Forecast(process, x[20:])
     forecast.promise(0)
     forecast.promise(1)
