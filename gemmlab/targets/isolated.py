@@ -23,7 +23,7 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import complete
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.codegen import CodegenTarget
-from gemmlab.targets.timing import Harness, Sample, drift_of, with_drift
+from gemmlab.targets.timing import Harness, with_drift
 from gemmlab.targets.toolchain import temporary_files
 
 SET_UP_SECONDS = 300.0  # for starting, building and making operands
@@ -166,7 +166,7 @@ class IsolatedTarget(CodegenTarget):
                 return results
             # With the reference among them, the finalists' estimates can be ranked with those of later candidates.
             now = results.pop()
-            drift = drift_of([Sample(now.us)] if now.us and not now.disturbed else [], reference.best_us)
+            drift = now.us / reference.best_us if now.us and not now.disturbed else 1.0
             return [with_drift(result, drift) for result in results]
         # One of them spoiled the interleaved timing. Find which, and run the others again.
         alone = [self._run("interleave", [job])[0] for job in jobs]

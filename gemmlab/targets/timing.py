@@ -88,11 +88,11 @@ class Harness(ABC):
         samples, references = list[Sample](), list[Sample]()
 
         def drift() -> float:
-            return drift_of(references, reference.known_us) if reference else 1.0
+            return drift_of(samples, references, reference.known_us) if reference else 1.0
 
         def is_slow() -> bool:
             margin = self.clearly_slower if len(samples) > 1 or samples[0].running_us > LONG_US else math.inf
-            return min(sample.running_us for sample in samples) / drift() > margin * (best_us or math.inf)
+            return min(sample.running_us for sample in samples) / _bounded(drift()) > margin * (best_us or math.inf)
 
         def attempt() -> None:
             began, count = time.perf_counter(), 0
@@ -145,14 +145,21 @@ class Harness(ABC):
         return Sample(us, self.stalled)
 
 
-def drift_of(references: Sequence[Sample], known_us: float) -> float:
-    """How many times as long as its known time the reference kernel takes now. Interrupted samples say nothing."""
-    clean = [sample.us for sample in references if sample.clean]
-    return min(max(statistics.median(clean) / known_us, 1 / MOST_DRIFT), MOST_DRIFT) if clean else 1.0
+def drift_of(samples: Sequence[Sample], references: Sequence[Sample], known_us: float) -> float:
+    """How many times as long as usual the samples took, judged by the reference kernel's sample that follows each.
+
+    The speed can change within a timing, so neighbours are compared. An interrupted pair says nothing.
+    """
+    pairs = [(own.us, other.us) for own, other in zip(samples, references, strict=True) if own.clean and other.clean]
+    if not pairs:
+        return 1.0
+    usual_us = known_us * statistics.median_low(own / other for own, other in pairs)
+    return statistics.median_low(own for own, _ in pairs) / usual_us
 
 
 def with_drift(result: Measurement, drift: float) -> Measurement:
-    """Only the estimate is corrected."""
+    """Only the estimate is corrected, and within bounds, so that errors cannot multiply from reference to reference."""
+    drift = _bounded(drift)
     return replace(result, estimate_us=result.estimate_us / drift) if result.estimate_us else result
 
 
@@ -168,6 +175,10 @@ def steady_rounds(samples: Sequence[Sequence[Sample]]) -> list[int] | None:
     rounds = order[first : first + half + 1]
     enough = all(sum(times[index].clean for index in rounds) >= CLEAN_SAMPLES for times in samples)
     return rounds if enough else None
+
+
+def _bounded(drift: float) -> float:
+    return min(max(drift, 1 / MOST_DRIFT), MOST_DRIFT)
 
 
 def _until_undisturbed(attempt: Callable[[], None], samples: Sequence[Sequence[Sample]], seconds: float) -> None:
