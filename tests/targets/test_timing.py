@@ -11,7 +11,7 @@ from gemmlab.targets import timing
 from gemmlab.targets.base import Job
 from gemmlab.targets.cpu.harness import stalled_share
 from gemmlab.targets.timing import Harness, Pace, Reference, Sample, steady_rounds
-from gemmlab.targets.worker import Worker
+from gemmlab.targets.worker import RequestHandler
 
 PROBLEM = gl.Problem(100, 100, 100)
 
@@ -144,7 +144,7 @@ def test_a_search_on_a_busy_machine_stores_the_clocks_times_and_finds_the_fastes
 
     monkeypatch.setattr(target, "built", built)
     monkeypatch.setattr(target, "require_device", lambda: None)
-    worker = Worker(target)
+    worker = RequestHandler(target)
     worker.harnesses[PROBLEM] = harness
     monkeypatch.setattr(target, "_run", lambda task, jobs, ahead=(): getattr(worker, task)(jobs))
     study = gl.tune(PROBLEM, target=target, space=gl.SearchSpace({"DepthU": list(true_us)}), backend="exhaustive")

@@ -16,7 +16,7 @@ from gemmlab.targets.arrays import stored_view
 from gemmlab.targets.cdna import harness
 
 pytest.importorskip("ziglang")
-SWEEP = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cdna.py"))
+SWEEP = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "cdna.py"))
 NO_RESERVE = 0x4000
 SMALL = {"MatrixInstruction": (16, 16, 16, 1, 1, 1, 1, 2, 1), "DepthU": 32}
 
