@@ -112,7 +112,7 @@ def test_an_edit_does_not_follow_a_merge_to_a_target_with_another_launch():
 def test_refusals(tuned):
     library, cpu = tuned(SPECIALISTS), gl.Library(gl.target("avx2"), {SMALL: {}})
     refusals = {
-        "whole number from 1": lambda: library.cut(0),
+        "whole number of at least 1": lambda: library.cut(0),
         "names none": lambda: library.cut(1, calls={gl.Problem(1, 1, 1): 3}),
         "count of calls": lambda: library.cut(1, calls={SMALL: -1}),
         "calls is a": lambda: library.cut(1, calls=[1, 2]),

@@ -37,7 +37,7 @@ def test_each_kind_of_bad_kernel_costs_one_row_and_the_study_goes_on():
         edits = {
             "subtracts": (source.replace(SPELT["fma"], SPELT["fms"], 1), "wrong", "elements are wrong"),
             "idle": (source.replace("gemm:", "gemm: ret"), "wrong", "960 of 960 .* is nan"),
-            "strays": (storing(source, "arg_d", -4), "wrong", "1 elements outside"),
+            "strays": (storing(source, "arg_d", -4), "wrong", "1 element outside"),
             "scribbles": (storing(source, "arg_a", 0), "wrong", "to A or B"),
             "crashes": (storing(source, "thread", 0), "failed", "Segmentation fault"),  # thread 0, as a pointer
             "hangs": (before_return(source, f"Again: {SPELT['jump']} Again"), "timeout", "within 1.5 s"),
