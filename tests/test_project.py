@@ -83,10 +83,10 @@ def test_only_the_widgets_import_jupyter(imports):
     assert users == {"widgets"}
 
 
-def test_the_core_runs_without_jupyter_or_matplotlib():
+def test_the_core_runs_without_loading_jupyter_matplotlib_or_ml_dtypes():
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys({[*JUPYTER, "matplotlib"]}))
+sys.modules.update(dict.fromkeys({[*JUPYTER, "matplotlib", "ml_dtypes"]}))
 import gemmlab as gl
 for name in set(gl.__all__) - {{"widgets"}}:
     getattr(gl, name)

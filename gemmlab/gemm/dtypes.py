@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
 
 
@@ -16,7 +16,7 @@ from gemmlab.errors import InputError
 class DType:
     name: str
     bits: int
-    numpy: np.dtype  # PyTorch and CuPy call it by the same name
+    numpy_name: str  # PyTorch and CuPy call it by the same name
     roundoff: float  # the largest relative error of rounding to the nearest
     accumulator: str  # the type in which products are summed, and of alpha and beta
 
@@ -24,17 +24,25 @@ class DType:
     def bytes(self) -> int:
         return self.bits // 8
 
+    @cached_property
+    def numpy(self) -> np.dtype:
+        if hasattr(np, self.numpy_name):
+            return np.dtype(self.numpy_name)
+        import ml_dtypes  # it can take a second to load, which every measuring process would pay
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name))
+
 
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("f64", 64, np.dtype(np.float64), 2.0**-53, "f64"),
-        DType("f32", 32, np.dtype(np.float32), 2.0**-24, "f32"),
-        DType("f16", 16, np.dtype(np.float16), 2.0**-11, "f32"),
-        DType("bf16", 16, np.dtype(ml_dtypes.bfloat16), 2.0**-8, "f32"),
+        DType("f64", 64, "float64", 2.0**-53, "f64"),
+        DType("f32", 32, "float32", 2.0**-24, "f32"),
+        DType("f16", 16, "float16", 2.0**-11, "f32"),
+        DType("bf16", 16, "bfloat16", 2.0**-8, "f32"),
     )
 }
-_BY_NUMPY_NAME = {dtype.numpy.name: dtype.name for dtype in DTYPES.values()}
+_BY_NUMPY_NAME = {dtype.numpy_name: dtype.name for dtype in DTYPES.values()}
 
 
 def accumulator_of(name: str) -> DType:

@@ -102,7 +102,7 @@ class Harness(ABC):
                     references.append(self._sample(reference.timer))
                 count += 1
 
-        _until_undisturbed(attempt, [samples], self.search.seconds)
+        _until_undisturbed(attempt, lambda: [samples], self.search.seconds)
         return with_drift(self.summary(samples), drift())
 
     def interleave(self, timers: Sequence[Timer], *, settle: bool = False) -> list[list[Sample]]:
@@ -118,7 +118,11 @@ class Harness(ABC):
                     samples[turn % len(timers)].append(self._sample(timers[turn % len(timers)]))
                 rounds += 1
 
-        _until_undisturbed(attempt, samples, self.final.seconds * len(timers))
+        def counted() -> list[list[Sample]]:
+            rounds = steady_rounds(samples) if len(timers) > 2 else None
+            return samples if rounds is None else [[own[index] for index in rounds] for own in samples]
+
+        _until_undisturbed(attempt, counted, self.final.seconds * len(timers))
         return samples
 
     def summary(self, samples: Sequence[Sample], rounds: Sequence[int] | None = None) -> Measurement:
@@ -181,12 +185,12 @@ def _bounded(drift: float) -> float:
     return min(max(drift, 1 / MOST_DRIFT), MOST_DRIFT)
 
 
-def _until_undisturbed(attempt: Callable[[], None], samples: Sequence[Sequence[Sample]], seconds: float) -> None:
-    """`attempt` adds to each kernel's samples, and usually takes `seconds`."""
+def _until_undisturbed(attempt: Callable[[], None], counted: Callable[[], list[list[Sample]]], seconds: float) -> None:
+    """`attempt` takes more samples, usually in `seconds`, and `counted` gives those of each kernel that count."""
     began = time.perf_counter()
     for _ in range(ATTEMPTS):
         attempt()
-        if not any(map(_is_disturbed, samples)) or time.perf_counter() - began > RETRY_PATIENCE * seconds:
+        if not any(map(_is_disturbed, counted())) or time.perf_counter() - began > RETRY_PATIENCE * seconds:
             return
 
 

@@ -192,7 +192,7 @@ class CudaHarness(Harness):
         beta = self.problem.beta or 0.0
 
         def tensor(view: GpuMatrix) -> Any:
-            dtype = getattr(torch, view.dtype.numpy.name)
+            dtype = getattr(torch, view.dtype.numpy_name)
             strides = tuple(view.dtype.bytes * stride for stride in view.strides)
             interface = {"shape": view.shape, "typestr": "<f2", "data": (view.address, False), "strides": strides}
             foreign = SimpleNamespace(__cuda_array_interface__=interface | {"version": 2})
