@@ -17,14 +17,19 @@ def by_task(rows: Sequence[Row]) -> dict[int, list[Row]]:
 
 
 def standings(rows: Sequence[Row]) -> list[Row]:
-    """Of one task's rows, the latest of each entry that never failed, fastest first."""
+    """Of one task's rows, the latest of each entry that never failed, fastest first.
+
+    Where the latest is disturbed, the entry's last clean timing places it.
+    """
     failed = {row.entry for row in rows if row.status != "ok"}
     latest = {row.entry: row for row in rows if row.entry not in failed}
-    return sorted(latest.values(), key=lambda row: (_cautious_us(row), -(row.gflops or 0), row.entry))
+    clean_us = {row.entry: row.rank_us for row in rows if not row.disturbed and not row.doubtful}
 
+    def place(row: Row) -> tuple[float, float, int]:
+        us = clean_us.get(row.entry, row.rank_us * DISTURBED_MARGIN) if row.disturbed else row.rank_us
+        return us, -(row.gflops or 0), row.entry
 
-def _cautious_us(row: Row) -> float:
-    return row.rank_us * DISTURBED_MARGIN if row.disturbed else row.rank_us
+    return sorted(latest.values(), key=place)
 
 
 def winner(rows: Sequence[Row]) -> Row | None:

@@ -62,6 +62,14 @@ def test_a_disturbed_timing_does_not_win_by_a_hair(writer):
     assert best[[*BEST, "disturbed"]].iloc[0].tolist() == [4, 5, 1, False]
 
 
+def test_a_disturbed_confirmation_does_not_overturn_clean_timings(writer):
+    study = gl.Study(PROBLEM, target=writer, backend="exhaustive")
+    study.step()
+    altering(writer, disturbed=lambda job, true: True)
+    writer.second_timing = {writer.solution(BEST): 100.0}
+    assert study.confirm()[[*BEST, "gflops", "disturbed"]].iloc[0].tolist() == [4, 5, 2, 100, True]
+
+
 def test_a_disturbed_winner_is_timed_again_on_request(writer):
     altering(writer, disturbed=lambda job, true: True)
     study = gl.tune(PROBLEM, target=writer, backend="exhaustive")
