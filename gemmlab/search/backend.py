@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from gemmlab.search.space import Candidate, SearchSpace
@@ -18,6 +18,7 @@ class Proposal:
     crossover: str | None = None  # the operator's name
     inherited: Mapping[str, int] = field(default_factory=dict)  # parameter -> index into `parents`
     mutated: tuple[str, ...] = ()  # parameters whose value is not the one that the crossover gave
+    _: KW_ONLY
     replaced: Mapping[str, Any] = field(default_factory=dict)  # mutated parameter -> the value that the crossover gave
 
 

@@ -37,7 +37,7 @@ class Child(NamedTuple):
         }
         mutated = tuple(name for name in donors if name not in inherited)
         replaced = {name: parents[donors[name]][name] for name in mutated if name in parents[donors[name]]}
-        return Proposal(candidate, self.origin, parents, self.crossover, inherited, mutated, replaced)
+        return Proposal(candidate, self.origin, parents, self.crossover, inherited, mutated, replaced=replaced)
 
 
 class Operator:
