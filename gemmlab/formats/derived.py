@@ -13,7 +13,8 @@ from gemmlab.formats.sheet import joined, key_of
 from gemmlab.formats.tensile.names import fork_parameters, kernel_types
 from gemmlab.gemm import table as names
 from gemmlab.gemm.dtypes import bytes_of
-from gemmlab.gemm.operands import epilogue_features, operand_bytes
+from gemmlab.gemm.epilogue import epilogue_features
+from gemmlab.gemm.operands import operand_bytes
 
 _ABOUT_THE_KERNEL = ("dtype", "out_dtype", "epilogue", names.COMPUTE_TYPE)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from gemmlab.gemm.operands import input_types
+from gemmlab.gemm.dtypes import input_types
 
 _SPELLINGS = {
     "f64": "d double float64 fp64",

@@ -12,7 +12,7 @@ from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.safe_yaml import dump_yaml
 from gemmlab.formats.tensile.names import FEATURES, LETTERS
-from gemmlab.gemm.operands import epilogue_features
+from gemmlab.gemm.epilogue import epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
 

@@ -40,13 +40,29 @@ DTYPES = {
         DType("f32", 32, "float32", 2.0**-24, "f32"),
         DType("f16", 16, "float16", 2.0**-11, "f32"),
         DType("bf16", 16, "bfloat16", 2.0**-8, "f32"),
+        DType("f8", 8, "float8_e4m3fn", 2.0**-4, "f32"),
+        DType("bf8", 8, "float8_e5m2", 2.0**-3, "f32"),
+        DType("f8_fnuz", 8, "float8_e4m3fnuz", 2.0**-4, "f32"),  # gfx942's, in which the same bits mean half as much
+        DType("bf8_fnuz", 8, "float8_e5m2fnuz", 2.0**-3, "f32"),
     )
 }
-_BY_NUMPY_NAME = {dtype.numpy_name: dtype.name for dtype in DTYPES.values()}
+FP8 = {"f8": "e4m3", "bf8": "e5m2", "f8_fnuz": "e4m3fnuz", "bf8_fnuz": "e5m2fnuz"}  # with each one's other name
+FP8_RESULT = "bf16"
+_SYNONYMS = {dtype.numpy_name: dtype.name for dtype in DTYPES.values()} | {other: name for name, other in FP8.items()}
+
+
+def input_types(dtype: str) -> tuple[str, str]:
+    """The types of A and B. Where they differ, a problem's `dtype` has both, as in `f8/bf8`."""
+    a, _, b = dtype.partition("/")
+    return a, b or a
+
+
+def is_fp8(dtype: str) -> bool:
+    return all(name in FP8 for name in input_types(dtype))
 
 
 def accumulator_of(name: str) -> DType:
-    return DTYPES[DTYPES[name].accumulator]
+    return DTYPES[DTYPES[input_types(name)[0]].accumulator]
 
 
 def type_name(dtype: Any) -> str:
@@ -54,7 +70,7 @@ def type_name(dtype: Any) -> str:
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.").strip().lower()
     if dtype is None or not name:
         raise InputError(f"A data type is a name such as 'f32', got {dtype!r}.")
-    return _BY_NUMPY_NAME.get(name, name)
+    return "/".join(_SYNONYMS.get(part, part) for part in name.split("/"))
 
 
 @lru_cache(maxsize=256)

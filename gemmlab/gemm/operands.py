@@ -1,11 +1,13 @@
-"""A problem's operands, each with its own type, shape and strides, and the features of its epilogue."""
+"""A problem's operands, each with its own type, shape and strides: three matrices, and the epilogue's vectors."""
 
 from typing import Any, NamedTuple, Self
 
-from gemmlab.gemm.dtypes import DTYPES, DType, bytes_of
+from gemmlab.gemm.dtypes import DTYPES, DType, bytes_of, input_types
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem, element_strides
 
 MATRICES = ("a", "b", "d")  # C is what D holds before the launch
+SCALE_TYPE = "f32"
 
 
 class Matrix(NamedTuple):
@@ -22,7 +24,7 @@ class Matrix(NamedTuple):
         kind, shape, letter = {
             "a": (of_a, (p.batch, p.m, p.k), p.trans[0]),
             "b": (of_b, (p.batch, p.k, p.n), p.trans[1]),
-            "d": (p.out_dtype or of_a, (p.batch, p.m, p.n), "N"),
+            "d": (p.result_type, (p.batch, p.result_rows, p.n), "N"),
         }[name]
         _, columns, leading = p.stored(name)
         strides = (columns * leading, 1, leading) if letter == "N" else (columns * leading, leading, 1)
@@ -51,18 +53,33 @@ def matrices(problem: Problem) -> list[Matrix]:
     return [Matrix.of(problem, name) for name in MATRICES]
 
 
-def input_types(dtype: str) -> tuple[str, str]:
-    """The types of A and B. Where they differ, a problem's `dtype` has both, as in `f8/bf8`."""
-    a, _, b = dtype.partition("/")
-    return a, b or a
+class Vector(NamedTuple):
+    """A bias or a scale. It is contiguous, and serves every matrix of a batch."""
+
+    name: str
+    type_name: str
+    length: int
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.type_name]
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.dtype.bytes
+
+
+def vectors(problem: Problem) -> list[Vector]:
+    """Those that the problem's epilogue reads."""
+    epilogue = Epilogue.of(problem)
+    found = [Vector("bias", problem.result_type, problem.m)] if epilogue.bias else []
+    for name, kind, rows in ("scale_a", epilogue.scale_a, problem.m), ("scale_b", epilogue.scale_b, problem.n):
+        if kind:
+            found.append(Vector(name, SCALE_TYPE, rows if kind == "row" else 1))
+    return found
 
 
 def operand_bytes(dtype: str | None) -> tuple[float, float]:
     """The size of an element of A, and of B."""
     a, b = input_types(str(dtype))
     return bytes_of(a), bytes_of(b)
-
-
-def epilogue_features(epilogue: str | None) -> list[str]:
-    """The parts of an epilogue such as `bias+relu`."""
-    return epilogue.split("+") if epilogue else []

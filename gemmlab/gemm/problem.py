@@ -10,7 +10,9 @@ import numpy as np
 
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError
-from gemmlab.gemm.dtypes import type_name
+from gemmlab.gemm.dtypes import FP8_RESULT, input_types, is_fp8, type_name
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.linear import layer_epilogue, layer_type
 
 LEADING = ("lda", "ldb", "ldc", "ldd")
 
@@ -64,6 +66,30 @@ class Problem:
         return cls(columns, rows, x.shape[-1], batch, x.dtype, trans_a + trans_b, lda=lda, ldb=ldb)
 
     @classmethod
+    def linear(
+        cls,
+        x: Any,
+        weight: Any,
+        bias: Any = None,
+        activation: str | None = None,
+        scales: Any = None,
+        *,
+        fast_accumulation: bool = False,
+    ) -> Self:
+        """The problem behind `activation(F.linear(x, weight, bias))`. The weight is [out, in], so m is out.
+
+        `scales` is a pair of f32 arrays, for x and the weight: one number each, or one a row.
+        """
+        dtype = layer_type(x, weight)
+        epilogue = layer_epilogue(x, weight, bias, activation, scales, fast_accumulation)
+        (m, k), n = weight.shape, math.prod(x.shape[:-1])
+        (trans_a, lda), (trans_b, ldb) = _storage(weight.T), _storage(x)
+        if x.ndim > 2 and n != x.shape[-2]:  # the rows of x are simply stacked
+            trans_b, ldb = "N", ldb if trans_b == "N" else None
+        out_dtype = FP8_RESULT if is_fp8(dtype) else None
+        return cls(m, n, k, 1, dtype, trans_a + trans_b, lda=lda, ldb=ldb, out_dtype=out_dtype, epilogue=epilogue.text)
+
+    @classmethod
     def parse(cls, size: str, **rest: Any) -> Self:
         """Read `MxNxK` or `MxNxKxBATCH`."""
         if not re.fullmatch(r"\d{1,18}([x×]\d{1,18}){2,3}", size.strip().lower()):
@@ -75,12 +101,22 @@ class Problem:
     def flops(self) -> int:
         return 2 * self.m * self.n * self.k * self.batch
 
+    @property
+    def result_type(self) -> str:
+        """D's type. Unless `out_dtype` names one it is A's, or bf16 for fp8."""
+        return self.out_dtype or (FP8_RESULT if is_fp8(self.dtype) else input_types(self.dtype)[0])
+
+    @property
+    def result_rows(self) -> int:
+        """D's rows: m, or half of them for swiglu."""
+        return self.m // 2 if self.epilogue and Epilogue.of(self).gated else self.m
+
     def stored(self, matrix: str) -> tuple[int, int, int]:
         """Rows, columns and leading dimension of matrix "a", "b" or "d" as it lies in memory."""
         rows, columns, letter, leading = {
             "a": (self.m, self.k, self.trans[0], self.lda),
             "b": (self.k, self.n, self.trans[1], self.ldb),
-            "d": (self.m, self.n, "N", self.ldd or self.ldc),
+            "d": (self.result_rows, self.n, "N", self.ldd or self.ldc),
         }[matrix]
         if letter != "N":
             rows, columns = columns, rows

@@ -7,8 +7,9 @@ import struct
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from gemmlab.gemm.operands import matrices
+from gemmlab.gemm.operands import matrices, vectors
 from gemmlab.gemm.problem import Problem
+from gemmlab.kernels.forks import round_up
 
 POINTER = "pointer"
 _FORMATS = {POINTER: "<Q", "f32": "<f", "u32": "<I"}
@@ -43,7 +44,16 @@ ARGUMENTS = {
         Argument("dynamic", "u32", "StreamK 5 only: 0 static, 1 dynamic"),
     )
 }
-INPUTS = ("a", "b")  # the buffers that a kernel only reads
+# These follow, each only in a kernel whose epilogue reads it.
+VECTORS = {
+    argument.name: argument
+    for argument in (
+        Argument("bias", POINTER, "one for each row of op(A), in D's type"),
+        Argument("scale_a", POINTER, "f32: one for all of op(A), or one for each row"),
+        Argument("scale_b", POINTER, "f32: one for all of op(B), or one for each column"),
+    )
+}
+INPUTS = ("a", "b", *VECTORS)  # the buffers that a kernel only reads
 BUFFERS = tuple(name for name, argument in ARGUMENTS.items() if argument.type == POINTER)
 SCALARS = tuple(name for name in ARGUMENTS if name not in BUFFERS)
 
@@ -53,6 +63,28 @@ OFFSETS = dict(zip(ARGUMENTS, _starts, strict=True))
 ARGUMENT_BYTES = _end + -_end % 8
 
 
+def arguments(problem: Problem) -> dict[str, Argument]:
+    return ARGUMENTS | {vector.name: VECTORS[vector.name] for vector in vectors(problem)}
+
+
+def buffers(problem: Problem) -> tuple[str, ...]:
+    return tuple(name for name, argument in arguments(problem).items() if argument.type == POINTER)
+
+
+def offsets(problem: Problem) -> dict[str, int]:
+    """Where the arguments are passed as one block of memory, each is aligned to its size."""
+    starts, end = {}, 0
+    for name, argument in arguments(problem).items():
+        starts[name] = round_up(end, argument.size)
+        end = starts[name] + argument.size
+    return starts
+
+
+def argument_bytes(problem: Problem) -> int:
+    name, start = offsets(problem).popitem()
+    return round_up(start + arguments(problem)[name].size, 8)
+
+
 def describe_buffers(problem: Problem, workspace_bytes: int, flag_bytes: int) -> dict[str, dict[str, Any]]:
     """What a caller allocates. A buffer of 0 bytes is never touched, and may be null."""
     layouts: dict[str, dict[str, Any]] = {
@@ -60,7 +92,10 @@ def describe_buffers(problem: Problem, workspace_bytes: int, flag_bytes: int) ->
         for matrix in matrices(problem)
     }
     layouts |= {"workspace": {"bytes": workspace_bytes}, "flags": {"bytes": flag_bytes}, "trace": {"bytes": 0}}
-    return {name: layouts[name] | {"zeroed": name == "flags", "meaning": ARGUMENTS[name].meaning} for name in BUFFERS}
+    for vector in vectors(problem):
+        layouts[vector.name] = {"bytes": vector.nbytes, "shape": [vector.length], "dtype": vector.type_name}
+    declared = arguments(problem)
+    return {name: layouts[name] | {"zeroed": name == "flags", "meaning": declared[name].meaning} for name in layouts}
 
 
 def describe_scalars(*, dynamic: bool) -> dict[str, dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.formats.tensile.config import Config, Search
 from gemmlab.formats.tensile.names import PARAMETERS
-from gemmlab.gemm.operands import epilogue_features
+from gemmlab.gemm.epilogue import epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace, genes, key

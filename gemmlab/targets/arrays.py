@@ -1,11 +1,12 @@
 """NumPy arrays in the layout that a kernel addresses."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from gemmlab.errors import InputError
-from gemmlab.gemm.operands import Matrix
+from gemmlab.gemm.operands import Matrix, vectors
 from gemmlab.gemm.problem import Problem
 
 
@@ -43,6 +44,16 @@ def randomise(array: np.ndarray, random: np.random.Generator) -> None:
     with pieces:
         for piece in pieces:
             piece[...] = random.uniform(-1, 1, len(piece))
+
+
+def random_vectors(problem: Problem, random: np.random.Generator) -> dict[str, np.ndarray]:
+    """A bias between −1 and 1, and scales that bring the sums of such operands to where an activation bends."""
+    typical_scale = math.sqrt(6 / math.sqrt(problem.k + 1))
+    arrays = {}
+    for vector in vectors(problem):
+        low, high = (-1, 1) if vector.name == "bias" else (typical_scale / 2, typical_scale * 3 / 2)
+        arrays[vector.name] = random.uniform(low, high, vector.length).astype(vector.dtype.numpy)
+    return arrays
 
 
 def stored_copy(array: np.ndarray, problem: Problem, matrix: str, *, fill: bool = True) -> np.ndarray:

@@ -8,7 +8,9 @@ from functools import lru_cache, partial
 from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, MachineError, UnsupportedError
-from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.dtypes import FP8, FP8_RESULT, input_types, is_fp8
+from gemmlab.gemm.epilogue import ACTIVATIONS, Epilogue
+from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
 from gemmlab.kernels.forks import Rule, complete
@@ -25,6 +27,7 @@ class CodegenTarget(Target):
     writes_kernels = True
     rules: Sequence[Rule[Any]]
     dtypes: tuple[str, ...]
+    fuses = False
     largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
 
     def __init__(self) -> None:
@@ -67,13 +70,8 @@ class CodegenTarget(Target):
         if not isinstance(problem, Problem):
             raise InputError(f"Expected a gl.Problem, got {problem!r}.")
         refusal = f"Target {self.name!r} cannot solve {problem}"
-        if problem.dtype not in self.dtypes:
-            types = f"{', '.join(self.dtypes[:-1])} and {self.dtypes[-1]}"
-            raise UnsupportedError(f"{refusal}: it multiplies {types}, not {problem.dtype}.")
-        if problem.out_dtype not in (None, problem.dtype):
-            raise UnsupportedError(f"{refusal}: its results have the inputs' type, not {problem.out_dtype}.")
-        if problem.epilogue:
-            raise UnsupportedError(f"{refusal}: it has no epilogue {problem.epilogue!r}.")
+        if objection := self._type_objection(problem) or self._epilogue_objection(problem):
+            raise UnsupportedError(f"{refusal}: {objection}.")
         if 0 in (problem.m, problem.n, problem.batch):
             raise UnsupportedError(f"{refusal}: the result is empty.")
         if max(problem.m, problem.n, problem.k, problem.batch) > MAX_SIZE:
@@ -82,6 +80,38 @@ class CodegenTarget(Target):
             rows, _, leading = problem.stored(matrix)
             if leading < rows:
                 raise InputError(f"{refusal}: {matrix.upper()} has {rows} rows in memory, but ld{matrix} is {leading}.")
+
+    def _type_objection(self, problem: Problem) -> str | None:
+        fp8 = is_fp8(problem.dtype)
+        needed = input_types(problem.dtype) if fp8 else (problem.dtype,)
+        if missing := [name for name in needed if name not in self.dtypes]:
+            *most, last = map(_spelled, self.dtypes)
+            objection = f"it multiplies {', '.join(most)} and {last}, not {_spelled(missing[0])}"
+            if fp8 and any(name in FP8 for name in self.dtypes):
+                objection += ". The same bits mean half as much in the fnuz types, so convert the arrays"
+            return objection
+        if fp8 and problem.result_type != FP8_RESULT:
+            return f"its results for fp8 are {FP8_RESULT}, not {problem.out_dtype}"
+        if not fp8 and problem.result_type != problem.dtype:
+            return f"its results have the inputs' type, not {problem.out_dtype}"
+        return None
+
+    def _epilogue_objection(self, problem: Problem) -> str | None:
+        epilogue = Epilogue.of(problem)
+        if epilogue and not self.fuses:
+            return f"it has no epilogue {problem.epilogue!r}"
+        if epilogue.others:
+            return (
+                f"it has no epilogue {'+'.join(epilogue.others)!r}. "
+                f"It has a bias, scales, and one activation out of {', '.join(ACTIVATIONS)}"
+            )
+        if epilogue.gated and problem.m % 2:
+            return "swiglu pairs the first half of the rows with the second, and m is odd"
+        if epilogue.gated and problem.beta:
+            return "with swiglu the result has half as many rows as the product, so beta must be 0"
+        if epilogue.fast_accumulation and not is_fp8(problem.dtype):
+            return "fast accumulation is a mode of fp8"
+        return None
 
     def require_within_reach(self, problems: Sequence[Problem]) -> None:
         if problems and all(map(self._oversize, problems)):
@@ -97,8 +127,9 @@ class CodegenTarget(Target):
         if arithmetic := self.least_reach(problem):
             strides = {f"ld{matrix}": problem.stored(matrix)[2] for matrix in "abd"}
             name = max(strides, key=strides.__getitem__)
+            size = strides[name] * Matrix.of(problem, name[-1]).dtype.bytes
             return (
-                f"its stride {name} of {strides[name] * DTYPES[problem.dtype].bytes:,} bytes is too large. Even the "
+                f"its stride {name} of {size:,} bytes is too large. Even the "
                 f"smallest tile {arithmetic}. Copy the matrix into a compact array, or cut the problem into parts."
             )
         return None
@@ -177,3 +208,7 @@ class CodegenTarget(Target):
 
     def __repr__(self) -> str:
         return f"<Target {self.device}>"
+
+
+def _spelled(dtype: str) -> str:
+    return f"{dtype} ({FP8[dtype]})" if dtype in FP8 else dtype

@@ -10,8 +10,10 @@ import numpy as np
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, KernelError, UnsupportedError
-from gemmlab.gemm.dtypes import accumulator_of, type_name
-from gemmlab.gemm.operands import matrices
+from gemmlab.gemm.dtypes import DTYPES, accumulator_of, type_name
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.linear import require_array, scale_pair
+from gemmlab.gemm.operands import matrices, vectors
 from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.schedule import Schedule
@@ -33,7 +35,7 @@ class Kernel(ABC):
     def __init__(self, problem: Problem, candidate: Candidate, plan: Any, source: str | None = None) -> None:
         self.problem, self.candidate, self.plan = problem, candidate, plan
         self.schedule: Schedule = plan.schedule
-        self._edited, self._matrices = source, matrices(problem)
+        self._edited, self._matrices, self._vectors = source, matrices(problem), vectors(problem)
 
     @abstractmethod
     def write(self, *, traced: bool = False) -> Listing: ...
@@ -61,18 +63,50 @@ class Kernel(ABC):
         raise UnsupportedError("--out is for the GPU targets. Write this target's source with --output FILE.")
 
     def __call__(
-        self, a: Any, b: Any, out: Any = None, alpha: float = 1.0, beta: float = 0.0, *, dynamic: bool | None = None
+        self,
+        a: Any,
+        b: Any,
+        out: Any = None,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        *,
+        dynamic: bool | None = None,
+        bias: Any = None,
+        scales: Any = None,
     ) -> Any:
-        """out = alpha·a·b + beta·out, where a is m×k and b is k×n. `dynamic` is StreamK 5's launch argument."""
+        """out = alpha·a·b + beta·out, where a is m×k and b is k×n. `dynamic` is StreamK 5's launch argument.
+
+        `bias`, and `scales` for a and for b, are for a problem whose epilogue has them.
+        """
         self._check(a, b, out, alpha, beta)
-        dynamic = self._mode(dynamic)
-        if alpha == 0:  # as in BLAS, A and B are not read, so a NaN in them does not spread
+        given, dynamic = self._flat_vectors(bias, scales), self._mode(dynamic)
+        if alpha == 0 and not self.problem.epilogue:  # as in BLAS, A and B are not read, so a NaN does not spread
             return self._zeros(a, b) if out is None else _scaled(out, float(beta))
-        return self._run(a, b, out, float(alpha), float(beta), dynamic)
+        return self._run(a, b, out, float(alpha), float(beta), dynamic, given)
+
+    def _flat_vectors(self, bias: Any, scales: Any) -> dict[str, Any]:
+        """The epilogue's arrays by name, each with one axis."""
+        given = {} if bias is None else {"bias": bias}
+        if scales is not None:
+            given["scale_a"], given["scale_b"] = scale_pair(scales, "a", "b")
+        flat = {}
+        for name, kind, length in self._vectors:
+            if name not in given:
+                raise InputError(f"The kernel for {self.problem} needs {'bias' if name == 'bias' else 'scales'}=.")
+            require_array(name, array := given.pop(name))
+            if type_name(array.dtype) != kind:
+                raise InputError(f"{name} has dtype {array.dtype}, and this kernel takes {DTYPES[kind].numpy_name}.")
+            if math.prod(array.shape) != length or max(array.shape, default=1) < length:
+                raise InputError(f"{name} has shape {tuple(array.shape)}, and this kernel takes ({length},).")
+            flat[name] = array if array.ndim == 1 else array.reshape(length)
+        if given:
+            unused = "bias" if "bias" in given else "scales"
+            raise InputError(f"The kernel for {self.problem} takes no {unused}. Make its problem with Problem.linear.")
+        return flat
 
     def _transposed_shape(self, a: Any, b: Any) -> tuple[int, ...]:
         """Of the row-major array whose transpose is the result. It has a batch axis only if an input has."""
-        return (self.problem.batch, self.problem.n, self.problem.m)[-max(a.ndim, b.ndim) :]
+        return (self.problem.batch, self.problem.n, self.problem.result_rows)[-max(a.ndim, b.ndim) :]
 
     def _zeros(self, a: Any, b: Any) -> Any:
         """A column-major result, on the device that holds the inputs."""
@@ -89,7 +123,9 @@ class Kernel(ABC):
         return None
 
     @abstractmethod
-    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any: ...
+    def _run(
+        self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]
+    ) -> Any: ...
 
     @abstractmethod
     def _trace(self, dynamic: bool) -> "pd.DataFrame": ...
@@ -126,10 +162,11 @@ class Kernel(ABC):
                 raise InputError(f"{name} must be a finite number, got {factor!r}.")
         if beta and out is None:
             raise InputError(f"beta is {beta}, so the product is added to C: pass C as out=.")
+        if beta and Epilogue.of(p).gated:
+            raise InputError("With swiglu the result has half as many rows as the product, so beta must be 0.")
         arrays = {"a": a, "b": b} if out is None else {"a": a, "b": b, "out": out}
         for (name, array), matrix in zip(arrays.items(), self._matrices, strict=False):
-            if not hasattr(array, "dtype") or not hasattr(array, "shape"):
-                raise InputError(f"{name} must be an array, got {type(array).__name__}.")
+            require_array(name, array)
             if type_name(array.dtype) != matrix.type_name:
                 raise InputError(f"{name} has dtype {array.dtype}, and this kernel takes {matrix.dtype.numpy}.")
             shapes = [matrix.shape[1:], matrix.shape] if p.batch == 1 else [matrix.shape]

@@ -1,10 +1,12 @@
-"""The float64 reference product, and the bound on how far a correct kernel's result may be from it."""
+"""The float64 reference product and epilogue, and the bound on how far a correct kernel's result may be from it."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from gemmlab.gemm.dtypes import accumulator_of
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.text import counted
@@ -12,6 +14,8 @@ from gemmlab.text import counted
 Magnitude = float | np.ndarray  # one for all elements, or one for each
 ELEMENTS_AT_ONCE = 1 << 21  # of an operand in float64
 SCALINGS = 4  # roundings besides those of the k additions: alpha, beta and the sum of the two parts
+STEEPEST = 1.13  # no activation has a greater slope
+ACTIVATION_ROUNDINGS = 16  # an activation's own error, in roundings of its argument
 UNDERFLOW = 2.0**-24  # the spacing of f16's subnormals, where a result's error stops shrinking with it
 
 
@@ -41,6 +45,72 @@ def error_bound(problem: Problem, result: Magnitude, sums: Magnitude, roundings:
     accumulator, output = accumulator_of(problem.dtype), Matrix.of(problem, "d").dtype
     summing = (problem.k + SCALINGS if roundings is None else roundings) * accumulator.roundoff * sums
     return summing if output == accumulator else summing + output.roundoff * np.abs(result)
+
+
+def activated(activation: str | None, x: np.ndarray) -> np.ndarray:
+    """An activation as PyTorch defines it. For swiglu the first half of the rows gates the second."""
+    if activation == "swiglu":
+        gate, up = np.split(x, 2, axis=-2)
+        return activated("silu", gate) * up
+    with np.errstate(over="ignore", invalid="ignore"):
+        if activation == "relu":
+            return np.maximum(x, 0)
+        if activation == "silu":
+            return x / (1 + np.exp(-x))
+        if activation == "gelu":
+            return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        if activation == "gelu_erf":
+            from scipy.special import ndtr  # it is slow to load, which every measuring process would pay
+
+            return x * ndtr(x)
+    return x
+
+
+def finished(
+    problem: Problem, ab: np.ndarray, alpha: float, beta: float, c: np.ndarray, vectors: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """D in float64, from the product: the scales, beta·c, the bias and then the activation."""
+    return activated(Epilogue.of(problem).activation, _before_activation(ab, alpha, beta, c, vectors))
+
+
+def _before_activation(
+    ab: np.ndarray, alpha: float, beta: float, c: np.ndarray, vectors: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    result = scaled(ab * _scales(vectors) if "scale_a" in vectors else ab, alpha, beta, c)
+    return result + vectors["bias"].astype(np.float64)[:, None] if "bias" in vectors else result
+
+
+def _scales(vectors: Mapping[str, np.ndarray]) -> Magnitude:
+    return np.outer(vectors["scale_a"].astype(np.float64), vectors["scale_b"]) if "scale_a" in vectors else 1.0
+
+
+def fused_error_bound(
+    problem: Problem,
+    ab: np.ndarray,
+    alpha: float,
+    beta: float,
+    c: np.ndarray,
+    vectors: Mapping[str, np.ndarray],
+    sums: Magnitude,
+    roundings: float | None = None,
+) -> np.ndarray:
+    """The error allowed in each element of `finished`. `sums` and `roundings` are as for `error_bound`, unscaled.
+
+    The sums' error passes through the scales and the activation, each of which adds a few roundings of its own.
+    """
+    epilogue, x = Epilogue.of(problem), _before_activation(ab, alpha, beta, c, vectors)
+    accumulator, output = accumulator_of(problem.dtype), Matrix.of(problem, "d").dtype
+    scales = np.abs(_scales(vectors))
+    charged = np.maximum(scales, 1) if beta else scales  # C's share of `sums` is not scaled
+    error = error_bound(problem, 0.0, sums, roundings) * charged + ACTIVATION_ROUNDINGS * accumulator.roundoff * abs(x)
+    if epilogue.gated:
+        (gate, up), (gate_error, up_error) = np.split(x, 2, axis=-2), np.split(error, 2, axis=-2)
+        error = STEEPEST * gate_error * (abs(up) + up_error) + abs(activated("silu", gate)) * up_error
+    elif epilogue.activation:
+        error = STEEPEST * error
+    if output == accumulator:
+        return error
+    return error + output.roundoff * (abs(activated(epilogue.activation, x)) + error) + UNDERFLOW
 
 
 def typical_result(problem: Problem, alpha: float, beta: float) -> float:

@@ -4,7 +4,8 @@ import pytest
 
 from gemmlab import Problem
 from gemmlab.gemm.dtypes import DTYPES, type_name
-from gemmlab.gemm.operands import Matrix, epilogue_features, matrices
+from gemmlab.gemm.epilogue import epilogue_features
+from gemmlab.gemm.operands import Matrix, matrices
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)

@@ -12,7 +12,7 @@ from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.hipblaslt.columns import TUNING_HEADER
 from gemmlab.formats.problem_lists import ACTIVATIONS
 from gemmlab.formats.report import builds_in
-from gemmlab.gemm.operands import epilogue_features
+from gemmlab.gemm.epilogue import epilogue_features
 from gemmlab.gemm.table import (
     COMPUTE_TYPE,
     COMPUTE_UNITS,

@@ -78,7 +78,7 @@ class CdnaKernel(Kernel):
             "launch.json": json.dumps(description, indent=2).encode() + b"\n",
         }
 
-    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
         self.require_runnable()
         p, a, b = self.problem, host_view("a", a), host_view("b", b)
         if max(abs(alpha), abs(beta)) > float(np.finfo(np.float32).max):

@@ -60,7 +60,7 @@ class CpuKernel(Kernel):
         self.require_launchable()
         return Launch(self._code, self.plan, self._cores)
 
-    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
         problem, a, b = self.problem, host_view("a", a), host_view("b", b)
         if not hasattr(self._thread, "launch"):
             self._thread.launch = self.new_launch()

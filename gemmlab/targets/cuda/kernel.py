@@ -104,7 +104,7 @@ class CudaKernel(Kernel):
                 self._launchers[ordinal] = Launcher(driver.load_module(self.source, self.binary), self.plan, ordinal)
         return self._launchers[ordinal]
 
-    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+    def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
         ordinal = common_ordinal(a=a, b=b, out=out)
         if ordinal is None:
             return self._run_from_host(host_view("a", a), host_view("b", b), out, alpha, beta, dynamic)
