@@ -12,6 +12,7 @@ from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from gemmlab.gemm.dtypes import DType
 
@@ -21,7 +22,7 @@ LOG2_E = math.log2(math.e)
 GELU_SCALE, GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
 # By the bits of the result: the degree of the normal distribution's polynomial, and the |x| up to which it is fitted.
 # Beyond that the tail is too small to change a result.
-TAIL_FITS = {16: (6, 6.0), 32: (8, 6.0), 64: (20, 8.5)}
+TAIL_FITS = {16: (5, 6.0), 32: (8, 6.0), 64: (20, 8.5)}
 TAIL_SHIFT = 2 * math.sqrt(2)  # the tail is nearly a polynomial in 1 / (|x| + this)
 
 
@@ -147,9 +148,13 @@ def polynomial(ops: VectorOps[Register], to: Register, x: Register, coefficients
 
 def chebyshev_fit(function: Callable[[float], float], degree: int) -> list[float]:
     """The polynomial that meets a function at Chebyshev's points between −1 and 1. None fits much better."""
-    points = np.polynomial.chebyshev.chebpts1(degree + 1)
-    series = np.polynomial.chebyshev.chebfit(points, [function(point) for point in points], degree)
-    return np.polynomial.chebyshev.cheb2poly(series).tolist()
+    points = chebyshev.chebpts1(degree + 1)
+    values, coefficients = np.array([function(point) for point in points]), np.zeros(degree + 1)
+    for _ in range(2):  # the second round fits what the first lost to rounding, which matters in f64
+        missing = values - np.polyval(coefficients[::-1], points)
+        correction = chebyshev.cheb2poly(chebyshev.chebfit(points, missing, degree))
+        coefficients[: len(correction)] += correction
+    return coefficients.tolist()
 
 
 @cache
