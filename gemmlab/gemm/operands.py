@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple, Self
 
-from gemmlab.gemm.dtypes import DTYPES, DType, bytes_of, input_types
+from gemmlab.gemm.dtypes import DTYPES, DType, accumulator_of, bytes_of, input_types
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem, element_strides
 
 MATRICES = ("a", "b", "d")  # C is what D holds before the launch
-SCALE_TYPE = "f32"
 
 
 class Matrix(NamedTuple):
@@ -75,7 +74,7 @@ def vectors(problem: Problem) -> list[Vector]:
     found = [Vector("bias", problem.result_type, problem.m)] if epilogue.bias else []
     for name, kind, rows in ("scale_a", epilogue.scale_a, problem.m), ("scale_b", epilogue.scale_b, problem.n):
         if kind:
-            found.append(Vector(name, SCALE_TYPE, rows if kind == "row" else 1))
+            found.append(Vector(name, accumulator_of(problem.dtype).name, rows if kind == "row" else 1))
     return found
 
 

@@ -49,8 +49,8 @@ VECTORS = {
     argument.name: argument
     for argument in (
         Argument("bias", POINTER, "one for each row of op(A), in D's type"),
-        Argument("scale_a", POINTER, "f32: one for all of op(A), or one for each row"),
-        Argument("scale_b", POINTER, "f32: one for all of op(B), or one for each column"),
+        Argument("scale_a", POINTER, "one for all of op(A), or one for each row, in the sums' type"),
+        Argument("scale_b", POINTER, "one for all of op(B), or one for each column, in the sums' type"),
     )
 }
 INPUTS = ("a", "b", *VECTORS)  # the buffers that a kernel only reads

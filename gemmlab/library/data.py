@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import GemmlabError, InputError
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS
 from gemmlab.search.genes import Candidate, key
@@ -103,7 +104,7 @@ class LibraryData:
 
 def layout(problem: Problem) -> Hashable:
     """Equal for problems that one kernel serves: a log spells out beta and the strides, and a product does not."""
-    return problem.batch, problem.dtype, problem.trans, *map(problem.stored, "abd")
+    return problem.batch, problem.dtype, problem.trans, *map(problem.stored, "abd"), Epilogue.of(problem)
 
 
 def defaults_of(target: Target) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """A library: the winners of a study, and the rule that picks one for any size."""
 
 import math
+import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +14,8 @@ import numpy as np
 
 from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.files import PathLike
-from gemmlab.gemm.dtypes import type_name
+from gemmlab.gemm.dtypes import DTYPES, type_name
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem, element_strides, product_shape
 from gemmlab.library import file, resolution
@@ -233,7 +235,7 @@ class Library:
     def _multiply(self, x: Any, w: Any, out: Any) -> Any:
         problem, shape = Problem.of(x, w), product_shape(x, w)
         if out is not None:
-            _check_out(out, shape, x.dtype)
+            _check_out(out, shape, x.dtype, "x @ w")
         if 0 in shape:
             return _like(x, shape) if out is None else out
         # Row-major x @ w is the column-major wᵀ·xᵀ, so every array is passed transposed.
@@ -242,21 +244,51 @@ class Library:
         b = _stacked(x, batch, (problem.batch, problem.n, problem.k))
         result = _like(x, shape) if out is None else out
         d = _stacked(result, None, (problem.batch, problem.n, problem.m))
-        try:
-            kernel = self.kernel(problem)
-        except UnsupportedError:  # the strides may be too large to address, and a kernel for compact arrays copies
-            if not (problem.lda or problem.ldb):
-                raise
-            kernel = self.kernel(problem := replace(problem, lda=None, ldb=None))
+        kernel = self._kernel_for_any_strides(problem)
         kernel(a, b, d)
         if _address(d) != _address(result):
             result[...] = d.swapaxes(1, 2).reshape(shape)
         elif shape and all(
-            _address(view) == _address(array) and Matrix.of(problem, matrix).fits(view)
+            _address(view) == _address(array) and Matrix.of(kernel.problem, matrix).fits(view)
             for view, array, matrix in ((a, w, "a"), (b, x, "b"), (d, result, "d"))
         ):
             self._remember((x.shape, w.shape), kernel.shortcut(x, w, result))
         return result[()] if out is None and not shape else result
+
+    def linear(
+        self,
+        x: Any,
+        weight: Any,
+        bias: Any = None,
+        activation: str | None = None,
+        scales: Any = None,
+        out: Any = None,
+        *,
+        fast_accumulation: bool = False,
+    ) -> Any:
+        """`activation(F.linear(x, weight, bias))` in one launch. The arguments are those of `Problem.linear`."""
+        x, weight, bias = _array(x), _array(weight), _array(bias)
+        problem = Problem.linear(x, weight, bias, activation, scales, fast_accumulation=fast_accumulation)
+        shape, (m, n, k) = (*x.shape[:-1], problem.result_rows), (problem.m, problem.n, problem.k)
+        if out is not None:
+            _check_out(out, shape, problem.result_type, "the layer's result")
+        kernel = None if 0 in shape else self._kernel_for_any_strides(problem)
+        result = _like(x, shape, problem.result_type) if out is None else out
+        if kernel:
+            d = _stacked(result, None, (1, n, problem.result_rows))
+            a, b = weight.reshape(1, m, k), _stacked(x, None, (1, n, k))
+            kernel(a, b, d, bias=bias, scales=scales and scales[::-1])  # the weight is A
+            if _address(d) != _address(result):
+                result[...] = d.swapaxes(1, 2).reshape(shape)
+        return result
+
+    def _kernel_for_any_strides(self, problem: Problem) -> Kernel:
+        try:
+            return self.kernel(problem)
+        except UnsupportedError:  # the strides may be too large to address, and a kernel for compact arrays copies
+            if not (problem.lda or problem.ldb):
+                raise
+            return self.kernel(replace(problem, lda=None, ldb=None))
 
     def _remember(self, shapes: Any, shortcut: Shortcut | None) -> None:
         known = self._shortcuts.by_shapes
@@ -276,17 +308,17 @@ def _warn(message: str) -> None:
 
 
 def _distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:
-    """Doublings of each size. Another type or transpose counts as two, and other strides only break ties."""
+    """Doublings of each size. Another type, transpose or gating counts as two, and the rest only breaks ties."""
     sizes = sum(abs(math.log2(max(getattr(a, s), 1) / max(getattr(b, s), 1))) for s in ("m", "n", "k", "batch"))
-    kinds = sum(x != y for x, y in zip((a.dtype, *a.trans), (b.dtype, *b.trans), strict=True))
+    kinds = sum(x != y for x, y in zip(*((p.dtype, *p.trans, Epilogue.of(p).gated) for p in (a, b)), strict=True))
     return sizes + 2 * kinds, layout(a) != layout(b), a != b
 
 
-def _check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
+def _check_out(out: Any, shape: tuple[int, ...], dtype: Any, what: str) -> None:
     if not hasattr(out, "dtype") or isinstance(out, np.generic):
         raise InputError(f"out must be an array, got {type(out).__name__}.")
     if tuple(out.shape) != shape or type_name(out.dtype) != type_name(dtype):
-        raise InputError(f"out has shape {tuple(out.shape)} and dtype {out.dtype}; x @ w has {shape} and {dtype}.")
+        raise InputError(f"out has shape {tuple(out.shape)} and dtype {out.dtype}; {what} has {shape} and {dtype}.")
     if 0 not in shape and any(
         size > 1 and not stride for size, stride in zip(shape, element_strides(out), strict=True)
     ):
@@ -307,10 +339,13 @@ def _stacked(array: Any, batch: tuple[int, ...] | None, shape: tuple[int, int, i
     return array.reshape(shape).swapaxes(1, 2)
 
 
-def _like(array: Any, shape: tuple[int, ...]) -> Any:
-    """A new row-major array of the same kind, on the same device."""
+def _like(array: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+    """A new row-major array of the same kind, on the same device, and unless one is named of the same type."""
+    other = DTYPES.get(dtype) if dtype and dtype != type_name(array.dtype) else None
     try:
-        return array.new_empty(shape) if hasattr(array, "new_empty") else np.empty_like(array, order="C", shape=shape)
+        if hasattr(array, "new_empty"):
+            return array.new_empty(shape, dtype=other and getattr(sys.modules["torch"], other.numpy_name))
+        return np.empty_like(array, other and other.numpy, order="C", shape=shape)
     except MemoryError:
         raise MachineError(f"A result of shape {shape} is too large for this machine's memory.") from None
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.gemm.epilogue import Epilogue, epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
 from gemmlab.targets.kernel import Kernel
@@ -65,7 +66,8 @@ def stem_of(problem: Problem) -> str:
         sizes.append(problem.batch)
     stored = {matrix: problem.stored(matrix) for matrix in "abd"}
     leading = [f"ld{matrix}{ld}" for matrix, (rows, _, ld) in stored.items() if ld > max(rows, 1)]
-    return "_".join([problem.dtype, problem.trans.replace("C", "T"), "x".join(map(str, sizes)), *leading])
+    dtype, features = problem.dtype.replace("/", "_"), epilogue_features(Epilogue.of(problem).text)
+    return "_".join([dtype, problem.trans.replace("C", "T"), "x".join(map(str, sizes)), *leading, *features])
 
 
 def remark(text: str) -> str:

@@ -94,7 +94,7 @@ class Kernel(ABC):
             if name not in given:
                 raise InputError(f"The kernel for {self.problem} needs {'bias' if name == 'bias' else 'scales'}=.")
             require_array(name, array := given.pop(name))
-            if type_name(array.dtype) != kind:
+            if type_name(array.dtype) not in (kind, kind if name == "bias" else "f32"):  # f64 takes f32 scales too
                 raise InputError(f"{name} has dtype {array.dtype}, and this kernel takes {DTYPES[kind].numpy_name}.")
             if math.prod(array.shape) != length or max(array.shape, default=1) < length:
                 raise InputError(f"{name} has shape {tuple(array.shape)}, and this kernel takes ({length},).")

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -59,11 +60,21 @@ def check(
         else:
             array[...] = load(problem, name, files[name]) if name in files else 0
     c = d.copy() if beta else None
-    kernel(a, b, out=d, beta=beta)
+    vectors = harness.vectors  # a workload has no files for a bias or scales, so they are random
+    if vectors and "expected" in files:
+        raise FormatError(f"{files['expected']} cannot be the result of {problem}, whose bias and scales are random.")
+    scales = (vectors["scale_a"], vectors["scale_b"]) if "scale_a" in vectors else None
+    kernel(a, b, out=d, beta=beta, bias=vectors.get("bias"), scales=scales)
+
+    @cache
+    def layer() -> np.ndarray:
+        return reference.finished(problem, reference.product(a, b), 1, beta, d if c is None else c, vectors)
 
     def expected(batch: int, rows: slice, columns: slice) -> np.ndarray:
         if "expected" in files:
             return load(problem, "expected", files["expected"])[batch, rows, columns]
+        if problem.epilogue:
+            return layer()[batch, rows, columns]
         product = reference.product(a[batch, rows], b[batch, :, columns])
         return product if c is None else reference.scaled(product, 1, beta, c[batch, rows, columns])
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.targets.base import Measurement
 
@@ -67,6 +68,11 @@ class Harness(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+
+    @property
+    def takes_beta(self) -> bool:
+        """Whether this problem's kernels can add C."""
+        return not Epilogue.of(self.problem).gated
 
     @abstractmethod
     def check(self, kernel: Any, alpha: float, beta: float) -> str | None:

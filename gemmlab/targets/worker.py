@@ -25,7 +25,7 @@ from gemmlab.targets.timing import Harness, Reference, steady_rounds
 KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
 KEPT_KERNELS = 512
 LISTENER = "listener"  # the thread that reads the requests
-FINAL_FACTORS = (0.5, -1.5)  # a finalist must also be right with this alpha and beta
+FINAL_ALPHA, FINAL_BETA = 0.5, -1.5  # a finalist must also be right with these
 
 
 class RequestHandler:
@@ -71,9 +71,8 @@ class RequestHandler:
         """Stops at the first that is wrong, and then returns only that one."""
         harness, kernels, timers = self.harnesses[jobs[0].problem], [self._build(job).result() for job in jobs], []
         for kernel in kernels:
-            if fault := harness.check(kernel, *FINAL_FACTORS) or harness.check(
-                kernel, 1.0, harness.problem.beta or 0.0
-            ):
+            fault = harness.check(kernel, FINAL_ALPHA, FINAL_BETA if harness.takes_beta else 0.0)
+            if fault := fault or harness.check(kernel, 1.0, harness.problem.beta or 0.0):
                 return [Measurement("wrong", costs=kernel.resources, note=fault)]
             timers.append(harness.timer(kernel))
         peers = harness.vendors() if vendors else {}

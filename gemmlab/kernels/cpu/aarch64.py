@@ -39,6 +39,7 @@ class AArch64(CpuScalars):
         "a_k": "x0", "b_k": "x1", "k_left": "x2", "ahead_k": "x3", "copy_k": "x28",
         "pack_from": "x0", "pack_to": "x1", "strip_from": "x20", "strip_to": "x21",
         "strips_left": "x25", "patches_left": "x26",
+        "up_at": "x20", "bias_at": "x0", "scale_at": "x1",
     }  # fmt: skip
     arguments = ("x0", "x1", "x2", "x3")
     returned, cursor, temporary = "x0", "x4", "x2"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.scalars import Address
-from gemmlab.kernels.cpu.vectors import Run, Shuffle, Vectors, Walk
+from gemmlab.kernels.cpu.vectors import Operation, Run, Shuffle, Vectors, Walk
 from gemmlab.kernels.cpu.x86 import X86, at
 
 PREFIXES = {16: "xmm", 32: "ymm", 64: "zmm"}
@@ -90,6 +90,12 @@ class Avx(Vectors):
     def broadcast_variable(self, register: int, variable: str) -> None:
         self._broadcast(register, self.code.registers[variable].removeprefix("qword ptr "))
 
+    def broadcast(self, register: int, address: Address, note: str = "") -> None:
+        self._broadcast(register, _at(address), note)
+
+    def broadcast_label(self, register: int, label: str, note: str) -> None:
+        self._broadcast(register, at(f"rip + {label}"), note)
+
     @property
     def _word(self) -> str:
         return "dword ptr" if self.element == 4 else "qword ptr"
@@ -98,6 +104,7 @@ class Avx(Vectors):
         self.code("vzeroupper", note="the caller may use SSE, which dirty upper halves would slow")
 
     def constants(self) -> None:
+        super().constants()
         if self._mask_table:
             with self.code.section("Constants"):
                 self.code.directive(".p2align 6")
@@ -111,8 +118,28 @@ class Avx(Vectors):
         name = f"xmm{register}"  # writing the low part clears the rest
         self.code("vpxord" if register >= 16 else "vpxor", name, name, name)
 
-    def scale(self, register: int, factor: int) -> None:
-        self.code(f"vmul{self.packed}", self.name(register), self.name(register), self.name(factor))
+    def operate(self, operation: Operation, to: int, *operands: int, note: str = "") -> None:
+        self.code(f"v{operation}{self.packed}", *map(self.name, (to, *operands)), note=note)
+
+    def multiply_add(self, to: int, a: int, b: int, c: int, spare: int, note: str = "") -> None:
+        """The result replaces an operand, and the opcode's digits say which."""
+        if to not in (a, b, c):
+            self.code(f"vmova{self.packed}", self.name(to), self.name(c))
+        order, operands = ("213", (b if to == a else a, c)) if to in (a, b) else ("231", (a, b))
+        self.code(f"vfmadd{order}{self.packed}", *map(self.name, (to, *operands)), note=note)
+
+    def shift_left(self, register: int, bits: int, note: str = "") -> None:
+        self.code(
+            "vpslld" if self.element == 4 else "vpsllq", self.name(register), self.name(register), bits, note=note
+        )
+
+    def select_negative(self, to: int, sign: int, if_negative: int, otherwise: int, spare: int, note: str) -> None:
+        choices = self.name(otherwise), self.name(if_negative)
+        if self.has_masks:
+            self.code("vpmovd2m" if self.element == 4 else "vpmovq2m", "k2", self.name(sign), note="the sign bits")
+            self.code(f"vblendm{self.packed}", f"{self.name(to)}{{k2}}", *choices, note=note)
+        else:
+            self.code(f"vblendv{self.packed}", self.name(to), *choices, self.name(sign), note=note)
 
     def fma(self, total: int, a: int, b: int) -> None:
         self.code(f"vfmadd231{self.packed}", self.name(total), self.name(a), self.name(b))

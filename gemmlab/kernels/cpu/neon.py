@@ -10,7 +10,7 @@ from itertools import pairwise
 from gemmlab.kernels.cpu.aarch64 import FIRST, SECOND, AArch64, at
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.scalars import Address
-from gemmlab.kernels.cpu.vectors import Run, Shuffle, Vectors, Walk
+from gemmlab.kernels.cpu.vectors import Operation, Run, Shuffle, Vectors, Walk
 
 PREFIXES = {4: "s", 8: "d", 16: "q"}
 PAIR_REACH = range(-1024, 1024, 16)  # the offsets and increments of ldp and stp
@@ -97,7 +97,13 @@ class Neon(Vectors):
         self._run("st", self._padded(self.run(0, elements)), to)
 
     def broadcast_variable(self, register: int, variable: str) -> None:
-        self.code("ldr", f"{self.letter}{register}", variable)
+        self.broadcast_label(register, variable, "")
+
+    def broadcast(self, register: int, address: Address, note: str = "") -> None:
+        self.code("ld1r", f"{{{self.name(register)}}}", at(self.ops.pointer(address, FIRST)), note=note)
+
+    def broadcast_label(self, register: int, label: str, note: str) -> None:
+        self.code("ldr", f"{self.letter}{register}", label, note=note)
         self.code("dup", self.name(register), self._lane(register, 0))
 
     # Arithmetic
@@ -105,8 +111,27 @@ class Neon(Vectors):
     def zero(self, register: int) -> None:
         self.code("movi", f"v{register}.2d", "#0")
 
-    def scale(self, register: int, factor: int) -> None:
-        self.code("fmul", self.name(register), self.name(register), self.name(factor))
+    def operate(self, operation: Operation, to: int, *operands: int, note: str = "") -> None:
+        self.code(f"f{operation}", *map(self.name, (to, *operands)), note=note)
+
+    def _move(self, to: int, source: int) -> None:
+        if to != source:
+            self.code("mov", f"v{to}.16b", f"v{source}.16b")
+
+    def multiply_add(self, to: int, a: int, b: int, c: int, spare: int, note: str = "") -> None:
+        """fmla adds to its result's register, so that must not hold a factor."""
+        total = spare if to in (a, b) else to
+        self._move(total, c)
+        self.code("fmla", *map(self.name, (total, a, b)), note=note)
+        self._move(to, total)
+
+    def shift_left(self, register: int, bits: int, note: str = "") -> None:
+        self.code("shl", self.name(register), self.name(register), f"#{bits}", note=note)
+
+    def select_negative(self, to: int, sign: int, if_negative: int, otherwise: int, spare: int, note: str) -> None:
+        self.code("fcmlt", self.name(spare), self.name(sign), "#0.0")
+        self.code("bsl", *(f"v{register}.16b" for register in (spare, if_negative, otherwise)), note=note)
+        self._move(to, spare)
 
     def fma(self, total: int, a: int, b: int) -> None:
         self.code("fmla", self.name(total), self.name(a), self.name(b))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import NEEDS, host
 from gemmlab.kernels.forks import ANY_SIZE, Fork, Rule, at_most, ceil_div, declare, round_up
@@ -157,7 +158,7 @@ class Plan(KernelPlan):
 
     @classmethod
     def of(cls, isa: Isa, problem: Problem, values: Mapping[str, Any], threads: int) -> Self:
-        m, n, k = problem.m, problem.n, problem.k
+        m, n, k = problem.result_rows, problem.n, problem.k
         dot, lanes = values["VectorAxis"] == "K", isa.vector_bytes // DTYPES[problem.dtype].bytes
         rows, step = (1, lanes) if dot else (lanes, 1)
         mr, nr = min(values["ThreadTile0"], ceil_div(m, rows)) * rows, min(values["ThreadTile1"], n)
@@ -240,9 +241,19 @@ class Plan(KernelPlan):
         return ceil_div(self.block_m, self.mr) * self.packed_a.panel if self.pack_a else 0
 
     @property
-    def scratch_bytes(self) -> int:
+    def packed_bytes(self) -> int:
         """One thread's packing buffers: A's, then B's."""
         return self.packed_a_bytes + (ceil_div(self.tile_n, self.nr) * self.packed_b.panel if self.pack_b else 0)
+
+    @property
+    def gated(self) -> bool:
+        """For swiglu, tiles divide D's rows, and each is multiplied twice: by up's rows of A, and by the gate's."""
+        return Epilogue.of(self.problem).gated
+
+    @property
+    def scratch_bytes(self) -> int:
+        """One thread's buffers. The gate's sums are kept in D, and up's follow the packed panels."""
+        return self.packed_bytes + (self.sums_bytes if self.gated else 0)
 
     @property
     def prefetch_parts(self) -> tuple[int, int]:
@@ -257,8 +268,22 @@ class Plan(KernelPlan):
         return odd_lines(self.tile_m * self.element)
 
     @property
+    def d_stride(self) -> int:
+        return self.problem.stored("d")[2] * self.element
+
+    @property
+    def sums_bytes(self) -> int:
+        """A tile of sums outside D."""
+        return self.tile_n * self.slot_stride
+
+    @property
+    def slot_bytes(self) -> int:
+        """For swiglu, the gate's sums and then up's."""
+        return 2 * self.sums_bytes if self.gated else self.sums_bytes
+
+    @property
     def workspace_bytes(self) -> int:
-        return self.schedule.slots * self.tile_n * self.slot_stride
+        return self.schedule.slots * self.slot_bytes
 
     @property
     def reach(self) -> int:
@@ -266,10 +291,11 @@ class Plan(KernelPlan):
         steps = (self.unroll + max(self.prefetch_a, self.prefetch_b)) * (self.lanes if self.dot else 1) + 3 * self.lanes
         operands = ((self.a, 0), (self.b, self.prefetch_next_b))
         rows, columns = min(self.mr, self.problem.m), self.nr
-        return max(
+        furthest = max(
             (width + ahead * width) * view.free + min(steps, self.problem.k) * view.k
             for (view, ahead), width in zip(operands, (rows, columns), strict=True)
         )
+        return max(furthest, self.problem.result_rows * self.element) if self.gated else furthest  # to up's bias
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -301,7 +327,7 @@ class Plan(KernelPlan):
 
     def edge_waste(self) -> tuple[float, str]:
         """Edge tiles are cut to size, so only the last vector's idle lanes are wasted."""
-        length = self.problem.k if self.dot else self.problem.m
+        length = self.problem.k if self.dot else self.problem.result_rows
         return 1 - length / round_up(length, self.lanes) if length else 0.0, "the lanes"
 
 
@@ -333,7 +359,7 @@ RULES: tuple[Rule[Plan], ...] = (
     ),
     Rule(
         "scratch",
-        "A thread's packed panels are limited to 32 MiB, beyond which no cache holds them.",
+        "A thread's packed panels, with up's sums for swiglu, are limited to 32 MiB, beyond which no cache holds them.",
         lambda plan: at_most(plan.scratch_bytes, 32 << 20, "bytes of packing space"),
     ),
     Rule(

@@ -172,7 +172,7 @@ def update(v: Vectors, columns: Sequence[Run]) -> None:
         v.broadcast_variable(0, "scale")
         for column in columns:
             for register, _ in column:
-                v.scale(register, 0)
+                v.operate("mul", register, register, 0)
     with ops.when("keep", "!=", 0, "Overwrite"):
         v.broadcast_variable(0, "keep")
         ops.move(cursor, "d_tile")

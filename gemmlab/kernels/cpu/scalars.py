@@ -86,6 +86,15 @@ class CpuScalars(Scalars):
     @abstractmethod
     def prefetch(self, address: Address, hint: Hint = "soon", forks: tuple[str, ...] = ()) -> None: ...
 
+    def offset(self, name: str, base: Value, *terms: tuple[Value, int]) -> str:
+        """Set a variable to `base` plus each index times its stride."""
+        self.move(to := self.variable(name), base)
+        for index, stride in terms:
+            if index and stride:
+                self.compute(self.temporary, index, "*", stride)
+                self.compute(to, to, "+", self.temporary)
+        return to
+
     def hot_loop(self) -> AbstractContextManager[None]:
         """Code that makes no call, and whose large constants are worth setting up once, before it."""
         return nullcontext()

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from gemmlab.kernels.cpu.plan import Plan, Strides
 from gemmlab.kernels.cpu.scalars import Address, CpuScalars
 
 Run = Sequence[tuple[int, int]]  # vectors that are neighbours in memory: each one's register and lanes
 Shuffle = tuple[str, *tuple[str, ...]]  # an opcode, and its selector if it has one
+Operation = Literal["add", "sub", "mul", "div", "min", "max"]
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Vectors(ABC):
     def __init__(self, ops: CpuScalars, plan: Plan) -> None:
         self.ops, self.code, self.plan = ops, ops.code, plan
         self.bytes, self.lanes, self.element = plan.isa.vector_bytes, plan.lanes, plan.element
+        self._numbers: dict[float, str] = {}  # each constant's label
 
     @abstractmethod
     def name(self, register: int) -> str: ...
@@ -78,11 +81,28 @@ class Vectors(ABC):
     @abstractmethod
     def broadcast_variable(self, register: int, variable: str) -> None: ...
 
+    @abstractmethod
+    def broadcast(self, register: int, address: Address, note: str = "") -> None: ...
+
+    @abstractmethod
+    def broadcast_label(self, register: int, label: str, note: str) -> None: ...
+
+    def load_constant(self, register: int, value: float) -> None:
+        if value not in self._numbers:
+            self._numbers[value] = self.code.new_label("Number")
+        self.broadcast_label(register, self._numbers[value], f"{value:.9g}")
+
     def finish(self) -> None:
         """The last instructions before the return."""
 
     def constants(self) -> None:
         """Data that follows the function."""
+        if self._numbers:
+            with self.code.section("Constants", "The epilogue's numbers."):
+                self.code.directive(".p2align 3")
+                for value, label in self._numbers.items():
+                    self.code.place(label)
+                    self.code.directive(f".float {value:.9e}" if self.element == 4 else f".double {value:.17e}")
 
     # Arithmetic
 
@@ -90,7 +110,19 @@ class Vectors(ABC):
     def zero(self, register: int) -> None: ...
 
     @abstractmethod
-    def scale(self, register: int, factor: int) -> None: ...
+    def operate(self, operation: Operation, to: int, *operands: int, note: str = "") -> None:
+        """On two registers. A minimum or maximum is NaN where the second is."""
+
+    @abstractmethod
+    def multiply_add(self, to: int, a: int, b: int, c: int, spare: int, note: str = "") -> None:
+        """a·b + c, where `to` may be any of them or none."""
+
+    @abstractmethod
+    def shift_left(self, register: int, bits: int, note: str = "") -> None:
+        """Each lane's bits, as a whole number."""
+
+    @abstractmethod
+    def select_negative(self, to: int, sign: int, if_negative: int, otherwise: int, spare: int, note: str) -> None: ...
 
     @abstractmethod
     def fma(self, total: int, a: int, b: int) -> None: ...

@@ -9,6 +9,7 @@ Sizes and strides are constants, so the hot loops test for no edge: each ragged 
 """
 
 from gemmlab.kernels.cpu import machines
+from gemmlab.kernels.cpu.epilogue import EpiloguePass
 from gemmlab.kernels.cpu.packing import Packer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.register_tile import ONE, RegisterTile, update
@@ -17,14 +18,15 @@ from gemmlab.kernels.cpu.scalars import Address, CpuScalars
 from gemmlab.kernels.cpu.vectors import Vectors
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.persistent import PersistentLoop
-from gemmlab.kernels.scalars import Value
 from gemmlab.kernels.tile import TileBody, WorkItem
 
 HOT_REGISTERS = ("a_tile", "b_tile", "d_tile", "d_column", "d_stride", "rows_left", "columns_left", "a_copy")
+NEVER = -1  # no iteration has this number
 
 
 def write(plan: Plan, *, traced: bool = False) -> Listing:
-    note = f"D = alpha·op(A)·op(B) + beta·D for {plan.problem}, column-major, in {plan.isa.name}.\n"
+    formula = "epilogue(alpha·op(A)·op(B) + beta·D)" if plan.problem.epilogue else "alpha·op(A)·op(B) + beta·D"
+    note = f"D = {formula} for {plan.problem}, column-major, in {plan.isa.name}.\n"
     note += f"void gemm(launch, worker, thread) is called for {plan.schedule.workers} worker(s)."
     ops = machines.scalars(plan.isa, "gemm", note, LAUNCH_FIELDS)
     vectors = machines.vectors(ops, plan)
@@ -96,31 +98,27 @@ class Lookahead:
 
 
 class BlockedTile(TileBody):
-    """Sums live in memory between iterations: in D, or in the item's slot. So `save` and `store` have nothing to do."""
+    """Sums live in memory between iterations: in D, or in the item's slot. So `save` has nothing to do.
+
+    The last iteration of an uncut tile applies the fused epilogue as it goes. For a cut tile, `store` applies it.
+    """
 
     def __init__(self, vectors: Vectors, plan: Plan) -> None:
         self.vectors, self.ops, self.code, self.plan = vectors, vectors.ops, vectors.code, plan
-        self.rows, self.columns = pieces({plan.problem.m}, plan.tile_m), pieces({plan.problem.n}, plan.tile_n)
+        self.rows, self.columns = pieces({plan.problem.result_rows}, plan.tile_m), pieces({plan.problem.n}, plan.tile_n)
         self.blocks, self.depths = pieces(self.rows, plan.block_m), pieces({plan.problem.k}, plan.depth)
         self.lookahead = Lookahead(self.ops, plan)
+        self.epilogue: EpiloguePass | None = None
         for name in HOT_REGISTERS:
             self.ops.register(name)
         for name in ("rows", "columns", "depth", "scale", "keep", "d_matrix"):
             self.ops.variable(name)
         if plan.scratch_bytes:
             with self.code.section("Packing buffers", "Each thread has its own.", ("PackA", "PackB")):
-                a_panels = self._offset("a_panels", self.ops.field("scratch"), ("thread", plan.scratch_bytes))
+                a_panels = self.ops.offset("a_panels", self.ops.field("scratch"), ("thread", plan.scratch_bytes))
                 self.ops.compute(self.ops.variable("b_panels"), a_panels, "+", plan.packed_a_bytes)
-
-    def _offset(self, name: str, base: Value, *terms: tuple[str, int]) -> str:
-        """Set a variable to `base` plus each index times its stride."""
-        ops, to = self.ops, self.ops.variable(name)
-        ops.move(to, base)
-        for index, stride in terms:
-            if stride:
-                ops.compute(ops.temporary, index, "*", stride)
-                ops.compute(to, to, "+", ops.temporary)
-        return to
+                if plan.gated:
+                    self.ops.compute(self.ops.variable("up_sums"), a_panels, "+", plan.packed_bytes)
 
     def _batch_stride(self, matrix: str) -> int:
         _, columns, leading = self.plan.problem.stored(matrix)
@@ -132,8 +130,54 @@ class BlockedTile(TileBody):
         self.ops.compute(to, to, "min", size, note)
 
     def compute(self, item: WorkItem) -> None:
-        ops, plan = self.ops, self.plan
         self._locate(item)
+        if self.plan.problem.epilogue:
+            self.epilogue = EpiloguePass(self.vectors, self.plan, item)
+        if self.plan.gated:
+            self._both_halves(item)
+        else:
+            self._plan_epilogue(item)
+            self._iterations(item)
+
+    def _plan_epilogue(self, item: WorkItem) -> None:
+        """An item that stops short of the last iteration never reaches it, and a partial tile must not apply it."""
+        if not self.epilogue:
+            return
+        ops, last = self.ops, self.ops.variable("epilogue_iteration")
+        ops.move(last, self.plan.schedule.iterations - 1, "the epilogue follows this iteration")
+        if self.plan.schedule.slots:
+            ops.move(ops.variable("was_cut"), 0)
+            with ops.when(item.slot, ">=", 0, "EpilogueKnown"):
+                ops.move(last, NEVER)
+
+    def _both_halves(self, item: WorkItem) -> None:
+        """The iterations run twice. Up goes first, so that the gate's last iteration finds it complete."""
+        ops, plan = self.ops, self.plan
+        gate = {name: ops.variable(f"gate_{name}") for name in ("a_origin", "b_origin", "d_origin", "d_stride")}
+        with self.code.section("Up", "Its rows are the second half of A, and its sums have a buffer of their own."):
+            for name, kept in gate.items():
+                ops.move(kept, name)
+            ops.compute("a_origin", "a_origin", "+", plan.problem.result_rows * plan.a.free)
+            ops.move("d_origin", "up_sums")
+            if plan.schedule.slots:
+                with ops.when(item.slot, ">=", 0, "UpKnown"):
+                    ops.compute("d_origin", gate["d_origin"], "+", plan.sums_bytes, "the second half of the slot")
+            ops.move("d_stride", plan.slot_stride)
+            ops.move(ops.variable("epilogue_iteration"), NEVER)
+            ops.move(halves := ops.variable("halves_left"), 2)
+        again = self.code.label("HalfLoop")
+        self._iterations(item)
+        with self.code.section("Gate", "The same again, with the first half of A."):
+            for name, kept in gate.items():
+                ops.move(name, kept)
+            self._plan_epilogue(item)
+            ops.compute(halves, halves, "-", 1)
+            with ops.when(halves, ">", 0, "BothHalves"):
+                ops.move("keep", 0)
+                ops.jump(again)
+
+    def _iterations(self, item: WorkItem) -> None:
+        ops, plan = self.ops, self.plan
         self.lookahead.start()
         with self.code.section("Iterations", f"Each covers up to {plan.depth} of K.", ("DepthU",)):
             current = ops.variable("current")
@@ -155,16 +199,16 @@ class BlockedTile(TileBody):
         ops, plan, problem = self.ops, self.plan, self.plan.problem
         note = f"Where this {plan.tile_m}×{plan.tile_n} tile's operands begin."
         with self.code.section("Tile addresses", note, ("MacroTile0", "MacroTile1")):
-            self._clamp("rows", problem.m, item.tile_m, plan.tile_m, "fewer at the edge of D")
+            self._clamp("rows", problem.result_rows, item.tile_m, plan.tile_m, "fewer at the edge of D")
             self._clamp("columns", problem.n, item.tile_n, plan.tile_n, "fewer at the edge of D")
             for name, view, tile, size in (
                 ("a", plan.a, item.tile_m, plan.tile_m),
                 ("b", plan.b, item.tile_n, plan.tile_n),
             ):
                 terms = (tile, size * view.free), (item.begin, plan.depth * view.k)
-                self._offset(f"{name}_origin", ops.field(name), *terms, (item.batch, self._batch_stride(name)))
-            terms = (item.tile_m, plan.tile_m * plan.element), (item.tile_n, plan.tile_n * self._d_stride)
-            self._offset("d_matrix", ops.field("d"), *terms, (item.batch, self._batch_stride("d")))
+                self.ops.offset(f"{name}_origin", ops.field(name), *terms, (item.batch, self._batch_stride(name)))
+            terms = (item.tile_m, plan.tile_m * plan.element), (item.tile_n, plan.tile_n * self.plan.d_stride)
+            self.ops.offset("d_matrix", ops.field("d"), *terms, (item.batch, self._batch_stride("d")))
             self.restart(item)
             if plan.schedule.slots:
                 with ops.when(item.slot, ">=", 0, "DestinationKnown", "a partial tile goes to its slot, unscaled"):
@@ -173,12 +217,8 @@ class BlockedTile(TileBody):
                     ops.move("scale", ONE[plan.element])
                     ops.move("keep", 0)
 
-    @property
-    def _d_stride(self) -> int:
-        return self.plan.problem.stored("d")[2] * self.plan.element
-
     def _slot(self, name: str, slot: str) -> str:
-        return self._offset(name, self.ops.field("workspace"), (slot, self.plan.tile_n * self.plan.slot_stride))
+        return self.ops.offset(name, self.ops.field("workspace"), (slot, self.plan.slot_bytes))
 
     def _blocks(self) -> None:
         ops, plan = self.ops, self.plan
@@ -205,6 +245,9 @@ class BlockedTile(TileBody):
         ops.move("b_tile", "b_panels" if plan.pack_b else "b_origin")
         ops.move("d_column", "d_block")
         ops.move("columns_left", "columns")
+        if self.epilogue:
+            ops.compute(ops.variable("first_row"), "rows", "-", "tile_rows_left")
+            ops.move(ops.variable("first_column"), 0)
         if plan.pack_a == 2:
             with self.code.section("Pack A", "The first columns pack A as they multiply it.", ("PackA",)):
                 width = ops.variable("first_columns")
@@ -233,6 +276,11 @@ class BlockedTile(TileBody):
         ops.move("d_tile", "d_column")
         ops.move("rows_left", "block_rows")
         ops.strips("RowLoop", "rows_left", self.blocks, plan.mr, register_tile)
+        if self.epilogue:
+            with ops.when("current", "==", "epilogue_iteration", "MoreToSum"):
+                note = "these columns of the block are complete."
+                self.epilogue.write("first_row", "first_column", "block_rows", self.blocks, columns, note)
+            ops.compute("first_column", "first_column", "+", columns)
         ops.compute("b_tile", "b_tile", "+", (plan.packed_b if plan.pack_b else plan.b).panel, "the next columns")
         ops.compute(ops.temporary, "d_stride", "*", plan.nr)
         ops.compute("d_column", "d_column", "+", ops.temporary)
@@ -240,11 +288,28 @@ class BlockedTile(TileBody):
     def restart(self, item: WorkItem) -> None:
         ops = self.ops
         ops.move(ops.variable("d_origin"), "d_matrix")
-        ops.move("d_stride", self._d_stride)
+        ops.move("d_stride", self.plan.d_stride)
         ops.move("scale", ops.field("alpha"))
         ops.move("keep", ops.field("beta"))
 
+    def store(self, item: WorkItem) -> None:
+        if self.epilogue and self.plan.schedule.slots:
+            with self.ops.when("was_cut", "!=", 0, "AlreadyApplied"):
+                self.epilogue.write(0, 0, "rows", self.rows, "columns", "every part of this tile has been added.")
+
     def add(self, item: WorkItem, slot: str) -> None:
+        ops, plan = self.ops, self.plan
+        with self.code.section("Add a slot", "D = alpha·slot + keep·D, a column at a time."):
+            source = self._slot("slot_column", slot)
+            self._add_columns(source, "d_matrix", plan.d_stride)
+            if plan.gated:
+                ops.compute(source, self._slot(source, slot), "+", plan.sums_bytes, "up's half of the slot")
+                self._add_columns(source, "up_sums", plan.slot_stride)
+            ops.move("keep", ONE[plan.element])
+            if self.epilogue:
+                ops.move("was_cut", 1)
+
+    def _add_columns(self, source: str, to: str, stride: int) -> None:
         ops, v, plan = self.ops, self.vectors, self.plan
 
         def strip(rows: int) -> None:
@@ -255,17 +320,14 @@ class BlockedTile(TileBody):
             ops.compute("a_tile", "a_tile", "+", rows * plan.element)
             ops.compute("d_tile", "d_tile", "+", rows * plan.element)
 
-        with self.code.section("Add a slot", "D = alpha·slot + keep·D, a column at a time."):
-            source = self._slot("slot_column", slot)
-            ops.move("d_column", "d_matrix")
-            ops.move("columns_left", "columns")
-            again = self.code.label("SlotColumnLoop")
-            ops.move("a_tile", source)
-            ops.move("d_tile", "d_column")
-            ops.move("rows_left", "rows")
-            ops.strips("SlotRowLoop", "rows_left", self.rows, 4 * plan.lanes, strip)
-            ops.compute(source, source, "+", plan.slot_stride)
-            ops.compute("d_column", "d_column", "+", self._d_stride)
-            ops.compute("columns_left", "columns_left", "-", 1)
-            ops.branch(again, "columns_left", ">", 0)
-            ops.move("keep", ONE[plan.element])
+        ops.move("d_column", to)
+        ops.move("columns_left", "columns")
+        again = self.code.label("SlotColumnLoop")
+        ops.move("a_tile", source)
+        ops.move("d_tile", "d_column")
+        ops.move("rows_left", "rows")
+        ops.strips("SlotRowLoop", "rows_left", self.rows, 4 * plan.lanes, strip)
+        ops.compute(source, source, "+", plan.slot_stride)
+        ops.compute("d_column", "d_column", "+", stride)
+        ops.compute("columns_left", "columns_left", "-", 1)
+        ops.branch(again, "columns_left", ">", 0)

@@ -28,6 +28,7 @@ class X86(CpuScalars):
         "a_k": "rsi", "b_k": "rdi", "k_left": "rcx", "ahead_k": "rdx", "copy_k": "r15",
         "pack_from": "rsi", "pack_to": "rdi", "strip_from": "r8", "strip_to": "r9",
         "strips_left": "r12", "patches_left": "r13",
+        "up_at": "r8", "bias_at": "rsi", "scale_at": "rdi",
     }  # fmt: skip
     arguments = ("rdi", "rsi", "rdx", "rcx")
     returned, cursor, temporary = "rax", "rax", "rcx"

@@ -9,10 +9,11 @@ from threadpoolctl import ThreadpoolController
 
 from gemmlab import host
 from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import Matrix, matrices
 from gemmlab.gemm.problem import Problem
 from gemmlab.targets import reference
-from gemmlab.targets.arrays import aligned, randomise, stored_view
+from gemmlab.targets.arrays import aligned, random_vectors, randomise, stored_view
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import runtime
 from gemmlab.targets.timing import Harness, Pace, Sample, Timer
@@ -27,9 +28,9 @@ MOST_STALLED = 0.99  # so that a time without its stall is never zero
 
 
 def bytes_needed(problem: Problem) -> int:
-    """The operands, and in float64 the product and a scratch copy of it."""
+    """The operands, and in float64 the product and scratch copies of it. An epilogue's reference needs more copies."""
     operands = sum(matrix.nbytes for matrix in matrices(problem))
-    return operands + 3 * 8 * problem.m * problem.n * problem.batch
+    return operands + (12 if problem.epilogue else 3) * 8 * problem.m * problem.n * problem.batch
 
 
 class CpuHarness(Harness):
@@ -42,15 +43,22 @@ class CpuHarness(Harness):
         self._blas, self._seconds = ThreadpoolController(), 0.0
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
         (a_memory, self.a), (b_memory, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
-        self._inputs = a_memory.view(np.uint32), b_memory.view(np.uint32)
         random = np.random.default_rng()
+        self.vectors = {name: _between_nans(values) for name, values in random_vectors(problem, random).items()}
+        self._inputs = [memory.view(np.uint32) for memory in (a_memory, b_memory, *self.vectors.values())]
+        self._fused: dict[tuple[float, float], tuple[np.ndarray, np.ndarray]] = {}
         randomise(self.a, random)
         randomise(self.b, random)
         # C is made of a row and a column, so that it need not be kept.
-        self._c = [random.uniform(-1, 1, shape).astype(self.type) for shape in ((problem.m, 1), (1, problem.n))]
+        shapes = (problem.result_rows, 1), (1, problem.n)
+        self._c = [random.uniform(-1, 1, shape).astype(self.type) for shape in shapes]
         with self._blas.limit(limits=1):
             self._product = reference.product(self.a, self.b)
         self._checksums = self._sum_inputs()
+
+    @property
+    def takes_beta(self) -> bool:
+        return super().takes_beta and "scale_a" not in self.vectors
 
     def _sum_inputs(self) -> list[int]:
         return [int(words.sum(dtype=np.uint32)) for words in self._inputs]
@@ -63,37 +71,57 @@ class CpuHarness(Harness):
 
     def check(self, kernel: CpuKernel, alpha: float, beta: float) -> str | None:
         launch = kernel.new_launch()
-        launch.point_at(self.a, self.b, self.d)
+        launch.point_at(self.a, self.b, self.d, **self.vectors)
         launch.scale(alpha, beta)
         self._d_memory.fill(np.nan)
         if beta:
             np.add(self._c[0], self._c[1], out=self.d)
-        expected = reference.scaled(self._product, alpha, beta, self.d)
+        expected, bound = self._expected(alpha, beta)
         began = time.perf_counter()
         launch.run()
         self._seconds = time.perf_counter() - began
         if launch.flags.any():
             return "it left a flag set, which would spoil the next launch"
         if self._sum_inputs() != self._checksums:
-            return "it wrote to A or B"
-        bound = reference.error_bound(self.problem, expected, PARTIAL_SUMS * max(abs(alpha), abs(beta), 1))
+            return "it wrote to A or B, or to the epilogue's vectors" if self.vectors else "it wrote to A or B"
         return reference.mismatch(self.d, expected, bound) or reference.stray_writes(self._d_memory, self.d)
+
+    def _expected(self, alpha: float, beta: float) -> tuple[np.ndarray, reference.Magnitude]:
+        """D and its error bound, while D holds C. An activation in float64 is slow, so it is worked out once."""
+        problem, sums = self.problem, PARTIAL_SUMS * max(abs(alpha), abs(beta), 1)
+        if not problem.epilogue:
+            expected = reference.scaled(self._product, alpha, beta, self.d)
+            return expected, reference.error_bound(problem, expected, sums)
+        if (alpha, beta) not in self._fused:
+            given = problem, self._product, alpha, beta, self.d, self.vectors
+            self._fused[alpha, beta] = reference.finished(*given), reference.fused_error_bound(*given, sums)
+        return self._fused[alpha, beta]
 
     def timer(self, kernel: CpuKernel) -> Timer:
         launch = kernel.new_launch()
-        launch.point_at(self.a, self.b, self.d)
+        launch.point_at(self.a, self.b, self.d, **self.vectors)
         launch.scale(1.0, self.problem.beta or 0.0)
         run = runtime().run
         return self._batched(lambda: run(launch.address), launch.threads, launch.pool_clocks)
 
     def vendors(self) -> dict[str, Timer]:
-        multiply = self._batched(partial(np.matmul, self.b.mT, self.a.mT, out=self.d.mT))
+        bare = partial(np.matmul, self.b.mT, self.a.mT, out=self.d.mT)
+        multiply = self._batched(self._layer_in_numpy if self.problem.epilogue else bare)
 
         def numpy() -> float:
             with self._blas.limit(limits=self.threads):
                 return multiply()
 
         return {"NumPy": numpy}
+
+    def _layer_in_numpy(self) -> np.ndarray:
+        sums = (self.b.mT @ self.a.mT).mT
+        if "scale_a" in self.vectors:
+            sums *= self.vectors["scale_a"][:, None]
+            sums *= self.vectors["scale_b"]
+        if "bias" in self.vectors:
+            sums += self.vectors["bias"][:, None]
+        return reference.activated(Epilogue.of(self.problem).activation, sums)
 
     def settle(self) -> None:
         if self.threads > 1:
@@ -112,6 +140,11 @@ class CpuHarness(Harness):
             return sample.us
 
         return timer
+
+
+def _between_nans(values: np.ndarray) -> np.ndarray:
+    guard = GUARD_BYTES // values.itemsize
+    return np.pad(values, guard, constant_values=np.nan)[guard:-guard]
 
 
 def wait_until_idle() -> None:

@@ -1,10 +1,12 @@
 """Heuristics for a CPU search: the default space's values for some problems, and the initial candidates."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cpu.plan import FORKS, Isa
 from gemmlab.kernels.forks import ceil_div, round_up
@@ -47,7 +49,7 @@ SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode"
 def values(isa: Isa, problems: Sequence[Problem], threads: int) -> dict[str, list[Any]]:
     """Macro tiles that share the problems out evenly. One thread has nothing to share, so it gets one schedule."""
     lists = {
-        "MacroTile0": _macro_tiles([problem.m for problem in problems], threads),
+        "MacroTile0": _macro_tiles([problem.result_rows for problem in problems], threads),
         "MacroTile1": _macro_tiles([problem.n for problem in problems], threads),
         "ThreadTile0": [size for size in FORKS["ThreadTile0"].values if 2 * size < isa.registers],
         "ThreadTile1": [size for size in FORKS["ThreadTile1"].values if size + 2 <= isa.registers],
@@ -70,12 +72,25 @@ def _divisors(number: int) -> list[int]:
 
 def suggest(isa: Isa, problem: Problem, threads: int) -> Iterator[Candidate]:
     """Each way of feeding the register tile gets a turn before any gets a second tile. Some may be invalid."""
+    if Epilogue.of(problem).gated:  # each half is multiplied as a product of its own
+        half = replace(problem, m=problem.result_rows, epilogue=None)
+        yield from (_limited(candidate, half) for candidate in suggest(isa, half, threads))
+        return
     shares = _shares(problem, threads)
     for share in shares[:1]:
         yield from (feed | share for feed in _feeds(isa, problem, share)[:10])
     for share in shares[1:]:
         yield from (feed | share for feed in _feeds(isa, problem, share)[:3])
     yield from (feed | shares[0] for feed in _feeds(isa, problem, shares[0])[10:24])
+
+
+def _limited(candidate: Candidate, problem: Problem) -> Candidate:
+    """With swiglu a thread keeps a whole tile of sums aside, so the tile must fit a cache."""
+    limited = dict(candidate)
+    for name, size in ("MacroTile0", problem.m), ("MacroTile1", problem.n):
+        if (candidate.get(name) or size) > CACHE_TILES[-1]:
+            limited[name] = CACHE_TILES[-1]
+    return limited
 
 
 def _shares(problem: Problem, threads: int) -> list[Candidate]:

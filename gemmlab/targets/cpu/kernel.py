@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import MachineError
+from gemmlab.errors import InputError, MachineError
 from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.cpu import writer
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.search.space import Candidate
-from gemmlab.targets.arrays import host_view, require_apart, stored_array, stored_copy
+from gemmlab.targets.arrays import host_view, random_vectors, require_apart, stored_array, stored_copy
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
 from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut
@@ -23,6 +23,8 @@ from gemmlab.targets.toolchain import code_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
+
+SCALES_AND_BETA = "a CPU kernel keeps its sums in D and scales them there, so with scales beta must be 0."
 
 
 class CpuKernel(Kernel):
@@ -62,6 +64,10 @@ class CpuKernel(Kernel):
 
     def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
         problem, a, b = self.problem, host_view("a", a), host_view("b", b)
+        if beta and "scale_a" in vectors:
+            raise InputError(f"Cannot add C: {SCALES_AND_BETA}")
+        kind = self._matrices[0].dtype.numpy
+        vectors = {name: np.ascontiguousarray(host_view(name, array), kind) for name, array in vectors.items()}
         if not hasattr(self._thread, "launch"):
             self._thread.launch = self.new_launch()
         launch: Launch = self._thread.launch
@@ -71,12 +77,12 @@ class CpuKernel(Kernel):
                 result = out = d if max(a.ndim, b.ndim) == 3 else d[0]
             else:
                 result, out = out, host_view("out", out)
-                require_apart(out, a=a, b=b)
+                require_apart(out, a=a, b=b, **vectors)
                 d = stored_copy(out, problem, "d", fill=bool(beta))
             a, b = stored_copy(a, problem, "a"), stored_copy(b, problem, "b")
         except MemoryError:
             raise MachineError(f"{problem} is too large for this machine's memory.") from None
-        launch.point_at(a, b, d)
+        launch.point_at(a, b, d, **vectors)
         launch.scale(alpha, beta)
         launch.set(dynamic=dynamic)
         launch.run()
@@ -105,7 +111,8 @@ class CpuKernel(Kernel):
             a, b, d = (stored_array(self.problem, matrix, random) for matrix in "abd")
         except MemoryError:
             raise MachineError(f"{self.problem} is too large for this machine's memory.") from None
-        launch.point_at(a, b, d)
+        vectors = random_vectors(self.problem, random)
+        launch.point_at(a, b, d, **vectors)
         launch.set(trace=rows.ctypes.data, dynamic=dynamic)
         ticks, began = runtime().clock(), time.perf_counter()
         time.sleep(0.002)  # long enough to learn the counter's rate

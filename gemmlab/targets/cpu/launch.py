@@ -140,8 +140,9 @@ class Launch(Block):
         bits = (np.array([alpha, beta], self._type) + 0).view(f"i{self._type.itemsize}")
         self.set(alpha=bits[0], beta=bits[1])
 
-    def point_at(self, a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
+    def point_at(self, a: np.ndarray, b: np.ndarray, d: np.ndarray, **vectors: np.ndarray) -> None:
         self.set(a=a.ctypes.data, b=b.ctypes.data, d=d.ctypes.data)
+        self.set(**{name: vector.ctypes.data for name, vector in vectors.items()})
 
     def expect(self, a: np.ndarray, b: np.ndarray, d: np.ndarray) -> Callable[[Any, Any, Any], bool] | None:
         """A function that runs on arrays laid out like these, and refuses others. Keep this launch while it is used."""

@@ -9,6 +9,7 @@ from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.gemm.device import CLOCK_HEADROOM, Device
 from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import cpu_name, permitted_cores, widest_isa
 from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, VECTOR_TYPES, Isa, Plan
@@ -18,7 +19,7 @@ from gemmlab.targets.cpu import heuristics
 from gemmlab.targets.cpu.assemble import ISAS, baseline, host_system
 from gemmlab.targets.cpu.export import build_advice, c_library
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
-from gemmlab.targets.cpu.kernel import CpuKernel
+from gemmlab.targets.cpu.kernel import SCALES_AND_BETA, CpuKernel
 from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
@@ -61,7 +62,7 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 
 class CpuTarget(IsolatedTarget):
     forks, rules, dtypes = FORKS, RULES, VECTOR_TYPES
-    drifts = True
+    drifts = fuses = True
     slowest_gflops = 1.0
 
     def __init__(self, isa: Isa, threads: int, cores: tuple[int, ...], timeout: float | None) -> None:
@@ -110,6 +111,11 @@ class CpuTarget(IsolatedTarget):
             gigahertz = min(gigahertz, CLOCK_HEADROOM * top)
         lanes = self.isa.vector_bytes // DTYPES[problem.dtype].bytes
         return self.threads * MOST_FMA_PORTS[self.name] * 2 * lanes * gigahertz
+
+    def require_writable(self, problem: Problem) -> None:
+        super().require_writable(problem)
+        if problem.beta and Epilogue.of(problem).scale_a:
+            raise UnsupportedError(f"Target {self.name!r} cannot solve {problem}: {SCALES_AND_BETA}")
 
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)

@@ -16,6 +16,7 @@ from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.schedule import FLAG_BYTES
+from gemmlab.kernels.signature import INPUTS
 from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.targets.arrays import stored_array
 from gemmlab.targets.cpu.assemble import ISAS, baseline
@@ -102,8 +103,8 @@ class EmulatedLaunch:
     def set(self, **fields):
         self._fields |= fields
 
-    def point_at(self, a, b, d):
-        self.buffers |= {"a": a, "b": b, "d": d}
+    def point_at(self, a, b, d, **vectors):
+        self.buffers |= {"a": a, "b": b, "d": d, **vectors}
 
     def run(self, launches=1, nap_us=0):
         """Returns how often a pool thread was woken."""
@@ -117,7 +118,7 @@ class EmulatedLaunch:
         reply = done.stdout
         for name, span in spans.items():
             returned, reply = reply[: len(span)], reply[len(span) :]
-            assert name not in ("a", "b", "flags") or returned == bytes(span), f"it left {name} changed"
+            assert name not in (*INPUTS, "flags") or returned == bytes(span), f"it left {name} changed"
             ctypes.memmove(span, returned, len(span))
         return int.from_bytes(reply, "little")
 
