@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import IO, Any
 
@@ -93,13 +93,23 @@ def open_text(
         raise FormatError(f"Cannot read {name}: {error.strerror or error}.") from None
 
 
-def read_text(source: Any, *, limit: int) -> str:
+def read_text(source: Any, *, limit: int, newline: str | None = None) -> str:
     """All of a file that is no longer than `limit`."""
-    with open_text(source) as stream:
+    with open_text(source, newline=newline) as stream:
         text = stream.read(limit + 1)
     if len(text) > limit:
         raise FormatError(f"{name_of(source)} is larger than the limit of {limit >> 20} MiB. Split it.")
     return text
+
+
+def encoding_of(source: Any, text: str) -> tuple[str, str]:
+    """The codec and the byte order mark, if any, with which a file's text gives its bytes again."""
+    if isinstance(source, str | os.PathLike) and path_of(source).is_file():
+        data = path_of(source).read_bytes()
+        for codec, mark in product(("utf_8", "cp1252", "utf_16_le", "utf_16_be"), ("", "\ufeff")):
+            if (mark + text).encode(codec, "replace") == data:
+                return codec, mark
+    return "utf_8", ""
 
 
 def replace_files(contents: Mapping[Path, bytes]) -> None:
@@ -120,12 +130,12 @@ def replace_files(contents: Mapping[Path, bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
-def write_text(path: PathLike, text: str, *, overwrite: bool = False) -> None:
-    """Write UTF-8 beside `path`, compressed if that ends in .gz, and then move it into place."""
+def write_text(path: PathLike, text: str, *, overwrite: bool = False, codec: str = "utf_8") -> None:
+    """Write a text beside `path`, compressed if that ends in .gz, and then move it into place."""
     path = path_of(path)
     if os.path.lexists(path) and not overwrite:
         raise FormatError(f"{path} exists already. Choose another name, or ask to overwrite it.")
-    data = gzip.compress(text.encode(), 6) if path.suffix == ".gz" else text.encode()
+    data = gzip.compress(text.encode(codec), 6) if path.suffix == ".gz" else text.encode(codec)
     try:
         if path.exists() and not path.is_file():  # a pipe or a terminal must not be replaced
             path.write_bytes(data)

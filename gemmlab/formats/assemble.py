@@ -16,7 +16,7 @@ from gemmlab.gemm import table as names
 
 TEXT = pd.Series(["text"]).dtype  # whichever type this pandas gives to text
 COUNTS = {"m", "n", "k", "batch", *names.LEADING_COLUMNS, "calls", names.SOLUTION_INDEX, names.COMPUTE_UNITS}
-COUNTS |= set(names.DERIVED_COLUMNS) - {names.EDGE_WASTE}
+COUNTS |= {names.CONFIG_BLOCK, *names.DERIVED_COLUMNS} - {names.EDGE_WASTE}
 FLOATS = {"gflops", "us", "beta", "spread", names.EDGE_WASTE}
 _ORDER = (
     *(*names.FIXED_COLUMNS, *names.OPTIONAL_PROBLEM_COLUMNS),
@@ -29,7 +29,7 @@ def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any], report
     table = stack([_settle(frame, defaults) for frame in frames] or [_settle(pd.DataFrame(), {})])
     if len(report.builds) == 1 and names.SOLUTION_INDEX in table and table[names.SOLUTION_INDEX].notna().any():
         table[names.LIBRARY_BUILD] = f"git {min(report.builds)}"
-    table = _tidy(table, report.readings)
+    table = tidy(table, report.readings)
 
     solutions, places = distinct(np.asarray(table["solution"].array, object))
     stated = "macrotile0" in map(str.lower, table.columns)  # then the names may be stale
@@ -53,10 +53,10 @@ def combine(tables: Sequence[tuple[str, pd.DataFrame]], readings: Container[str]
     if len(tables) == 1:
         return tables[0][1]
     named = [table if names.SOURCE_FILE in table else table.assign(**{names.SOURCE_FILE: f}) for f, table in tables]
-    return _tidy(stack(named), readings)
+    return tidy(stack(named), readings)
 
 
-def _tidy(table: pd.DataFrame, readings: Container[str]) -> pd.DataFrame:
+def tidy(table: pd.DataFrame, readings: Container[str]) -> pd.DataFrame:
     """The columns in their order and their plainest types, and none that is empty."""
     kept = [name for name in table.columns if name in names.FIXED_COLUMNS or table[name].notna().any()]
     return pd.DataFrame({name: typed(name, table[name]) for name in _in_order(kept, readings)}, copy=False)

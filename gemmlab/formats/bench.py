@@ -7,11 +7,15 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.errors import FormatError, InputError
-from gemmlab.files import name_of, open_text, path_of, size_of
-from gemmlab.formats.assemble import assemble, combine
-from gemmlab.formats.detect import detect, known_formats
+from gemmlab.files import PathLike, name_of, path_of, size_of
+from gemmlab.formats.assemble import combine
+from gemmlab.formats.detect import known_formats, read_source
 from gemmlab.formats.report import Report, attach, warn_of
-from gemmlab.formats.source import Options, Source
+from gemmlab.formats.source import Options
+from gemmlab.formats.tensile import output
+from gemmlab.formats.tensile.config import Config, as_config
+from gemmlab.formats.tensile.join import joined
+from gemmlab.formats.tensile.results import COLUMN
 
 
 def read_bench(
@@ -21,6 +25,7 @@ def read_bench(
     row_major: bool | None = None,
     decimal: str | None = None,
     defaults: Mapping[str, Any] | None = None,
+    config: Config | PathLike | None = None,
 ) -> pd.DataFrame:
     """The results table of paths, folders or open files, or of a list of them. The content tells each one's format.
 
@@ -28,15 +33,21 @@ def read_bench(
     `unit` is that of a Triton report which states none. `row_major` overrules a CSV's usual order of m and n.
     `decimal` is "." or ",", for numbers that could be either. `defaults` fills what a file leaves out, such as
     `{"dtype": "f16", "device": "MI300X"}`. Lines that cannot be used give a warning, and are in `attrs["unused"]`.
+
+    `config` is the Tensile config that the results came from. Its fork parameters then become the table's, in the
+    values that it asked for, and `config_block` says which block each solution is of.
     """
     options = Options(columns, unit, row_major, decimal, {} if defaults is None else defaults)
-    table, reports = read_files(sources, options)
+    table, reports = read_files(sources, options, config=None if config is None else as_config(config))
     warn_of(table, reports)
     return table
 
 
 def read_files(
-    sources: Sequence[Any], options: Options, watch: Callable[[float], None] = lambda share: None
+    sources: Sequence[Any],
+    options: Options,
+    watch: Callable[[float], None] = lambda share: None,
+    config: Config | None = None,
 ) -> tuple[pd.DataFrame, list[Report]]:
     """The table and each file's report, without a warning. `watch` hears what share has been read, and may raise."""
     files = list(_files(sources))
@@ -51,7 +62,7 @@ def read_files(
     for source, named in files:
         reports.append(report := Report(name_of(source)))
         try:
-            tables.append((report.file, _read(source, report, options, count)))
+            tables.append((report.file, _read(source, report, options, config, count)))
         except FormatError as error:
             if named:
                 raise
@@ -72,20 +83,20 @@ def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
         if isinstance(source, str) and "\n" in source:
             raise InputError("That is text, not a path. Pass io.StringIO(text).")
         if isinstance(source, str | os.PathLike) and os.path.isdir(folder := path_of(source)):
-            for path in sorted(folder.rglob("*")):
-                if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
-                    yield path, False
+            yield from ((path, False) for path in output.files_in(folder))
         elif isinstance(source, Iterable) and not isinstance(source, str | bytes | pd.DataFrame | Mapping):
             yield from [(source, True)] if hasattr(source, "read") else _files(source)
         else:
             yield source, True
 
 
-def _read(file: Any, report: Report, options: Options, count: Callable[[int], None]) -> pd.DataFrame:
-    with open_text(file, count=count) as stream:
-        source = Source(stream, report, options)
-        table = assemble(detect(source).read(source), options.defaults, report)
-    if table.empty and not report.overhead:
-        reasons = "".join(f"\n  {each}" for each in report.unused[:5])
-        raise source.error(f"it has the format {report.format!r}, but no usable row.{reasons}")
-    return table
+def _read(
+    file: Any, report: Report, options: Options, config: Config | None, count: Callable[[int], None]
+) -> pd.DataFrame:
+    table, stated, place = read_source(file, report, options, count), None, None
+    if COLUMN in table:  # Tensile's results, of which the files around them say more
+        if isinstance(file, str | os.PathLike):
+            run = output.run_of(file)
+            (table, stated), place = output.described(table, run, report), run.place
+        table = table.drop(columns=COLUMN)
+    return joined(table, config.searches, report, stated=stated, place=place) if config and len(table) else table

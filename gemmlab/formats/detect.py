@@ -3,17 +3,19 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from gemmlab.errors import FormatError
 from gemmlab.files import PathLike, open_text
 from gemmlab.formats import aiter, cutlass, kernel_tuner, own_csv, plain_csv, triton, tunableop
+from gemmlab.formats.assemble import assemble
 from gemmlab.formats.hipblaslt import bench as hipblaslt_bench
 from gemmlab.formats.hipblaslt import calls
+from gemmlab.formats.report import Report
 from gemmlab.formats.sheet import key_of
-from gemmlab.formats.source import MAX_COLUMNS, Source, delimiter_of, split
+from gemmlab.formats.source import MAX_COLUMNS, Options, Source, delimiter_of, split
 from gemmlab.formats.tensile import results as tensile
 
 
@@ -31,6 +33,7 @@ FORMATS = (
     Format("Tensile library logic", tensile.read_logic, text=tensile.recognises_logic),
     Format("gemmlab CSV", own_csv.read, own_csv.matches),
     Format("Tensile results CSV", tensile.read_csv, tensile.matches_csv),
+    Format("Tensile CSV of a run without a GPU", tensile.read_untimed_csv, tensile.matches_untimed_csv),
     Format("Tensile client log", tensile.read_log, tensile.matches_log),
     Format("CUTLASS profiler", cutlass.read, cutlass.matches),
     Format("PyTorch TunableOp", tunableop.read, tunableop.matches),
@@ -60,6 +63,19 @@ def known_formats() -> str:
         f"The formats are: {'; '.join(each.name for each in FORMATS)}. The hipBLASLt tuning file and hipblaslt-perf's "
         "CSV count as hipblaslt-bench. For another CSV, name its columns, as in columns={'m': 'Rows', 'ms': 'Time'}."
     )
+
+
+def read_source(
+    file: Any, report: Report, options: Options, count: Callable[[int], None] | None = None
+) -> pd.DataFrame:
+    """The table of one path or open file. `count` hears the length of each piece that is read."""
+    with open_text(file, count=count) as stream:
+        source = Source(stream, report, options)
+        table = assemble(detect(source).read(source), options.defaults, report)
+    if table.empty and not report.overhead:
+        reasons = "".join(f"\n  {each}" for each in report.unused[:5])
+        raise source.error(f"it has the format {report.format!r}, but no usable row.{reasons}")
+    return table
 
 
 def detect(source: Source) -> Format:

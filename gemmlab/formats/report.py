@@ -43,6 +43,7 @@ class Report:
     versions: dict[str, str] = field(default_factory=dict)
     overhead: list[dict[str, Any]] = field(default_factory=list)
     readings: dict[str, None] = field(default_factory=dict)  # extra columns that are not fork parameters
+    header: list[str] = field(default_factory=list)  # the solutions, in a file that has a column for each
 
     def leave_out(self, line: int | None, reason: str, text: str = "") -> None:
         self.unused_count += 1

@@ -88,6 +88,12 @@ def dump_yaml(data: Any, *, width: int = 120) -> str:
     return yaml.dump(data, Dumper=_PlainDumper, sort_keys=False, allow_unicode=True, width=width)
 
 
+def inline_yaml(data: Any) -> str:
+    """A value on one line, as it could stand between brackets."""
+    text = yaml.dump([data], Dumper=_InlineDumper, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
+    return text.strip()[1:-1]
+
+
 def _check_limits(text: str, source: str) -> None:
     """Walk the parser's events, which takes no recursion and expands nothing."""
     opened: list[tuple[str | None, int]] = []
@@ -159,6 +165,11 @@ class _PlainDumper(yaml.SafeDumper):
     def sequence(self, data: Any) -> yaml.Node:
         flat = not any(isinstance(item, list | tuple | dict) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
+
+
+class _InlineDumper(_PlainDumper):
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, flow_style=True)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)

@@ -42,10 +42,12 @@ COMPUTE_UNITS = "compute_units"  # also part of the `device` label
 COMPUTE_TYPE = "compute_type"  # the accumulator's type
 PROBLEM_DETAIL = "problem_detail"  # what sizes cannot say: a group's members, another kernel's launch extent
 SOURCE_FILE = "source_file"  # only when several files were read together
+LISTING_FILE = "listing_file"  # the path of a solution's assembly, in a Tensile output folder
+CONFIG_BLOCK = "config_block"  # the block of a Tensile config that a solution was joined to, from 0
 LIBRARY_BUILD = "hipblaslt_build"  # for which the indices hold, as "git 1234e56"; a bare hash may pass for a number
 FILE_COLUMNS = (
     *(SOLUTION_INDEX, LIBRARY_BUILD, KERNEL_NAME, WINNER, FIRST_CHOICE),
-    *(COMPUTE_UNITS, COMPUTE_TYPE, PROBLEM_DETAIL, SOURCE_FILE),
+    *(COMPUTE_UNITS, COMPUTE_TYPE, PROBLEM_DETAIL, SOURCE_FILE, LISTING_FILE, CONFIG_BLOCK),
 )
 
 MARK_COLUMNS = (WINNER, FIRST_CHOICE, "confirmation", "disturbed")  # true or false in every row

@@ -1,6 +1,6 @@
 """A Tensile config's blocks and a workload's problems, cut down to what a target implements."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
@@ -11,8 +11,11 @@ from gemmlab.formats.tensile.names import PARAMETERS
 from gemmlab.gemm.epilogue import epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
-from gemmlab.search.space import SearchSpace, genes, key
-from gemmlab.targets.base import Target
+from gemmlab.search import registry as backends
+from gemmlab.search.backend import Context
+from gemmlab.search.space import Candidate, SearchSpace, genes, key
+from gemmlab.study import messages
+from gemmlab.targets.base import NoTarget, Target
 from gemmlab.text import counted
 
 # Tensile has these too, but its solution names do not abbreviate them.
@@ -29,12 +32,17 @@ class TuningBlock:
     backend: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)  # why some of the problems asked for, or all, are missing
+    target: Target = field(default_factory=NoTarget)  # as it was made ready for this block
 
 
 def accepted(title: str, problems: Iterable[Problem], target: Target) -> TuningBlock:
     """A block of the problems that the target can solve without their epilogues, with each reason for refusing one."""
-    block, causes = TuningBlock(title, []), dict[str, list[str]]()
-    for problem in dict.fromkeys(map(_plain, problems)):
+    return _solvable(title, map(_plain, problems), target)
+
+
+def _solvable(title: str, problems: Iterable[Problem], target: Target) -> TuningBlock:
+    block, causes = TuningBlock(title, [], target=target), dict[str, list[str]]()
+    for problem in dict.fromkeys(problems):
         try:
             target.require(problem)
             block.problems.append(problem)
@@ -47,31 +55,116 @@ def accepted(title: str, problems: Iterable[Problem], target: Target) -> TuningB
 
 def blocks_of(config: Config, target: Target) -> list[TuningBlock]:
     """One for each search of the config. A misspelt parameter raises InputError, before any has run."""
-    blocks = []
-    for number, search in enumerate(config.searches, 1):
-        title = f"{config.source}, block {number}{f' (line {search.line})' if search.line else ''}"
+    return [block_of(config, search, target) for search in config.searches]
+
+
+def block_of(config: Config, search: Search, target: Target) -> TuningBlock:
+    """Its title counts the blocks from 1, as the command line does."""
+    title = f"{config.source}, block {search.number + 1}{f' (line {search.line})' if search.line else ''}"
+    target = target.for_block(search)
+    if target.writes_kernels:
         _check_spelling(title, _unknown(search, target), target)
-        block = accepted(title, search.problems, target)
-        if search.operation != "GEMM" and not block.problems:
-            block.refusals = [f"Target {target.name!r} does not implement {search.operation}."]
-        elif not search.problems:
-            block.refusals = ["It has no ProblemSizes."]
-        block.space = _without(search.space, _unknown(search, target), _odd_values(search, target))
-        block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
-        blocks.append(block)
-    return blocks
+    block = _solvable(title, _problems(search, target), target)
+    if search.operation != "GEMM" and block.refusals and not block.problems:
+        block.refusals = [f"Target {target.name!r} does not implement {search.operation}."]
+    elif not search.problems:
+        block.refusals = ["It has no ProblemSizes."]
+    block.space = _without(search.space, _unknown(search, target), _odd_values(search, target))
+    block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
+    return block
 
 
-def left_out(config: Config, target: Target) -> dict[str, list[str]]:
+def _problems(search: Search, target: Target) -> list[Problem]:
+    """Our own writers get the GEMM without its epilogue. Any other target gets the problem as the config has it."""
+    return search.plain_problems if target.writes_kernels else search.problems
+
+
+def left_out(config: Config, target: Target, searches: Sequence[Search] | None = None) -> dict[str, list[str]]:
     """What the file asks for and the target does not implement, by kind, each name once."""
+    searches = searches or config.searches
+    ours = searches if target.writes_kernels else []
     found = {
-        "parameters": [name for search in config.searches for name in _unknown(search, target)],
-        "values": [f"{name}={value}" for search in config.searches for name, value in _odd_values(search, target)],
-        "epilogue features": [name for search in config.searches for name in search.epilogue],
-        "custom kernels": [name for search in config.searches for name in search.custom_kernels],
-        "sections": [name for name in ("GlobalParameters", "LibraryLogic") if config.document.get(name)],
+        "parameters": [name for search in searches for name in _unknown(search, target)],
+        "values": [f"{name}={value}" for search in searches for name, value in _odd_values(search, target)],
+        "epilogue features": [name for search in ours for name in search.epilogue],
+        "custom kernels": [name for search in searches for name in search.custom_kernels],
+        "sections": [name for name in ("GlobalParameters", "LibraryLogic") if ours and config.document.get(name)],
     }
     return {kind: list(dict.fromkeys(names)) for kind, names in found.items() if names}
+
+
+def opened(config: Config, number: int, target: Target) -> TuningBlock:
+    """One block for a study, with a warning of all that it loses on this target."""
+    search = config.search(number)
+    block = block_of(config, search, target)
+    if isinstance(target, NoTarget):
+        return block
+    title = f"Block {search.number} of {config.source}"
+    if not block.problems:
+        raise UnsupportedError(f"{title} cannot run. {' '.join(block.refusals)} With no target it can still be edited.")
+    lacking = left_out(config, block.target, [search])
+    lines = [f"these {kind}: {', '.join(names)}." for kind, names in lacking.items() if kind != "sections"]
+    lines += [f"some sizes: {refusal}" for refusal in block.refusals]
+    if lines:
+        messages.warn(f"{title}: target {target.name!r} leaves out " + "\nIt leaves out ".join(lines))
+    return block
+
+
+def backend_of(config: Config, block: TuningBlock, asked: Any) -> tuple[Any, dict[str, Any]]:
+    """The config's backend and its settings, if it has one that we can follow. Otherwise what was asked for."""
+    if config.document.get("Backend") is None or block.space is None:
+        return asked, {}
+    try:
+        backends.create(config.backend, Context(block.space, 0), **block.settings)
+    except InputError as error:
+        messages.warn(f"The Backend section of {config.source} is not used. {error}")
+        return asked, {}
+    return config.backend, block.settings
+
+
+# A study's file holds its config, so that a target can be told of the block again and the edits can be saved.
+
+
+def origin_of(config: Config, number: int, block: TuningBlock) -> dict[str, Any]:
+    space = block.space and block.space.to_dict()
+    return {**config.to_dict(), "block": config.search(number).number, "space": space}
+
+
+def warn_of_changes(old: Mapping[str, Any] | None, new: Mapping[str, Any]) -> None:
+    """Measurements are comparable only under the same settings."""
+    if not old or (old["text"], old["block"]) == (new["text"], new["block"]):
+        return
+    before, after = (Config.from_dict(origin).search(origin["block"]) for origin in (old, new))
+    settings = [search.global_parameters | search.problem_type for search in (before, after)]
+    if changed := [name for name in settings[0] | settings[1] if settings[0].get(name) != settings[1].get(name)]:
+        messages.warn(f"The config's {', '.join(changed)} changed since this study began. Its measurements are kept.")
+
+
+def with_edits(origin: Mapping[str, Any], space: SearchSpace) -> Config:
+    """The config, changed as the study's space was. What the target left out was not edited, and so it stays."""
+    config, first = Config.from_dict(origin), SearchSpace.from_dict(origin["space"])
+    whole = config.search(origin["block"]).space
+    lists = {name: values for name, values in whole.parameters.items() if name not in first.parameters}
+    for name, values in space.parameters.items():
+        shown = first.parameters.get(name, [])
+        hidden = [value for value in whole.parameters.get(name, []) if value not in shown]
+        staying = [value for value in whole.parameters.get(name, []) if value in values or value in hidden]
+        lists[name] = [*staying, *(value for value in values if value not in staying)] if hidden else values
+    groups = whole.groups if space.groups == first.groups else _uncut(space.groups, first, whole)
+    return config.with_space(origin["block"], SearchSpace(lists, groups=groups))
+
+
+def _uncut(groups: list[list[Candidate]], first: SearchSpace, whole: SearchSpace) -> list[list[Candidate]]:
+    """Edited groups, with each alternative's parameters and values that the target never saw."""
+    if first.groups == whole.groups:
+        return groups
+    seen = first.genes.values
+    originals: dict[Hashable, list[Candidate]] = {}
+    for entry in (entry for group in whole.groups for entry in group):
+        visible = {name: value for name, value in entry.items() if value in seen.get(name, ())}
+        originals.setdefault(key(visible), []).append(entry)
+    unseen = [group for group in whole.groups if all(entry in originals.get((), ()) for entry in group)]
+    return [[each for entry in group for each in originals.get(key(entry), [entry])] for group in groups] + unseen
 
 
 def epilogues(problems: Iterable[Problem]) -> list[str]:
@@ -110,6 +203,9 @@ def _check_spelling(title: str, names: Collection[str], target: Target) -> None:
 
 def _without(space: SearchSpace, names: Collection[str], values: Collection[tuple[str, Any]]) -> SearchSpace:
     """A parameter that loses all its values takes the target's default."""
+
+    if not names and not values:
+        return space
 
     def stays(name: str, value: Any) -> bool:
         return name not in names and (name, value) not in values

@@ -12,7 +12,7 @@ from gemmlab.search.backend import Backend, Context
 from gemmlab.search.space import SearchSpace
 from gemmlab.study.spec import USERS_OBJECT, StudySpec, Task, storable
 from gemmlab.targets import registry as targets
-from gemmlab.targets.base import Target
+from gemmlab.targets.base import NoTarget, Target
 
 
 @dataclass
@@ -26,6 +26,8 @@ class Objects:
     _space: tuple[StudySpec, SearchSpace] | None = None  # the last that was made
 
     def target(self, spec: StudySpec) -> Target:
+        if self.given_target is None and list(spec.devices) == [NoTarget.device]:
+            self.given_target = NoTarget()
         if self.given_target is None:
             if spec.target is None:
                 raise _missing(f"target ({', '.join(spec.devices)}) is your own object", "target")

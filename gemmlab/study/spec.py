@@ -12,7 +12,7 @@ from gemmlab.errors import InputError, StudyError, warn_caller
 from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import SearchSpace
-from gemmlab.targets.base import Target, TargetRules
+from gemmlab.targets.base import NoTarget, Target, TargetRules
 
 USERS_OBJECT = "<an object of the user's>"  # stands in the file for a setting that is not JSON
 Json = Mapping[str, Any]
@@ -42,6 +42,7 @@ class StudySpec:
     backend: str = "guided"
     seed: int = 0
     settings: Sequence[Json] = ({},)  # the backend's first settings, and then each change
+    origin: Json | None = None  # the config that it came from: `source`, `text`, `block`, and the `space` that it gave
 
     @classmethod
     def of(cls, problems: Sequence[Problem], target: Target, devices: Sequence[str], space: SearchSpace) -> Self:
@@ -72,6 +73,13 @@ class StudySpec:
         owners = {name: "target" if isinstance(own, TargetRules) else "user" for name, own in functions.items()}
         spaces = [*self.spaces, space.to_dict()]
         return replace(self, spaces=spaces, functions=owners, meanings=storable(space.meanings))
+
+    def with_target(self, target: Target, devices: Sequence[str]) -> Self:
+        """A study that had no target takes the first that it is given."""
+        if list(self.devices) != [NoTarget.device]:
+            return self
+        description = storable(target.describe())
+        return replace(self, devices=devices, basis=target.basis, target=target.recipe(), description=description)
 
     def with_settings(self, settings: Json) -> Self:
         return replace(self, settings=[*self.settings, storable(settings)])

@@ -326,6 +326,7 @@ def _parse(tables: dict[str, list[Any]], version: int) -> tuple[Record, str]:
         facts |= {"searched": [list(range(len(facts["problems"])))], "first": 0, "carried": []}
         facts.setdefault("default_space", facts["functions"].get("rules") == "target")  # the earliest files lack it
         rows = [(*row[:-1], None, None, 0) for row in rows]
+    facts.setdefault("origin", None)  # only a study that came from a config needs it
     candidates, costs = _values([entry[2] for entry in entries]), _values([row[9] for row in rows])
     facts["problems"] = [Problem(**problem) for problem in facts["problems"]]
     spec = StudySpec(**{each.name: facts[_STORED_SPEC.get(each.name, each.name)] for each in fields(StudySpec)})

@@ -15,12 +15,14 @@ import pandas as pd
 from gemmlab.analysis.pareto import pareto
 from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, StudyError, UnsupportedError, unknown
+from gemmlab.formats.tensile.config import Config, as_config
 from gemmlab.gemm.problem import Problem
 from gemmlab.library import Library
 from gemmlab.library.resolution import recorded_target
 from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate, SearchSpace, as_candidate
+from gemmlab.study import config as configs
 from gemmlab.study import evaluator, locking, messages, ranking, tables
 from gemmlab.study.backend import enumerated, for_problems
 from gemmlab.study.evaluator import Limits
@@ -31,7 +33,7 @@ from gemmlab.study.settings import resolve
 from gemmlab.study.spec import StudySpec, as_problems, storable
 from gemmlab.study.storage import Store
 from gemmlab.study.winners import library_of
-from gemmlab.targets.base import Job, Target
+from gemmlab.targets.base import Job, NoTarget, Target
 from gemmlab.targets.executors import executor_for
 from gemmlab.targets.timing import MOST_DRIFT
 from gemmlab.text import counted
@@ -58,6 +60,8 @@ class Study:
     With a Dask `client`, its workers measure. Any thread may read a study while one thread steps it.
     """
 
+    _origin: Mapping[str, Any] | None = None  # `from_config` sets it before the study is built
+
     def __init__(
         self,
         problems: Problem | Iterable[Problem],
@@ -71,7 +75,8 @@ class Study:
         client: Any = None,
         trust_edits: bool = False,
     ) -> None:
-        problems, named, target = as_problems(problems), isinstance(target, str), as_target(target)
+        named, target = isinstance(target, str), as_target(target)
+        problems = [] if self._origin and not problems else as_problems(problems)  # a block may have no sizes
         for problem in problems:
             target.require(problem)
         default, space = space is None, target.space(problems) if space is None else as_space(space)
@@ -81,12 +86,16 @@ class Study:
         follows = store is not None and locking.written_by_another_thread(store.path)
         with store.writing() if store and not follows else ExitStack():
             if store and (record := store.read()):
+                record = record._replace(spec=record.spec.with_target(target, devices))
                 record.spec.require_problems(problems, store.path)
                 record.spec.require_devices(devices, target.basis, store.path)
                 record.spec.require_space(space, store.path, default=default)
             else:
                 spec = replace(StudySpec.of(problems, target, devices, space), default_space=default)
                 record = Record(spec, SearchState(), History())
+            if self._origin:
+                configs.warn_of_changes(record.spec.origin, self._origin)
+                record = record._replace(spec=replace(record.spec, origin=self._origin))
             if set(problems) != set(record.spec.problems):
                 kept = ", ".join(map(str, record.spec.problems))
                 messages.warn(f"This study's problems were changed, and it keeps the new ones: {kept}.")
@@ -100,6 +109,49 @@ class Study:
         if named:  # nobody else holds this target, so nobody else would close it
             weakref.finalize(self, target.close)
         self._begin(runner, trust_edits)
+
+    @classmethod
+    def from_config(
+        cls,
+        config: Config | PathLike,
+        /,
+        block: int = 0,
+        target: Target | str | None = None,
+        *,
+        backend: str | type[Backend] | None = None,
+        seed: int | None = None,
+        path: PathLike | None = None,
+        settings: Mapping[str, Any] | None = None,
+        client: Any = None,
+        trust_edits: bool = False,
+    ) -> Self:
+        """A study of one block of a Tensile config, counted from 0. `path` is the study's own file.
+
+        A warning names whatever the target lacks, and that is left out. With no target the study can be edited and
+        counted, and `study.config.write` saves the edits. The backend is the config's, or else `guided`.
+        """
+        config = as_config(config)
+        tuning = configs.opened(config, block, NoTarget() if target is None else as_target(target))
+        if backend is None or backend_name(backend) == config.backend:
+            backend, own = configs.backend_of(config, tuning, backend)
+            settings = own | dict(settings or {})
+        study = cls.__new__(cls)
+        study._origin = configs.origin_of(config, block, tuning)
+        cls.__init__(
+            study,
+            tuning.problems,
+            target=tuning.target,
+            space=tuning.space,
+            backend=backend,
+            seed=seed,
+            path=path,
+            settings=settings,
+            client=client,
+            trust_edits=trust_edits,
+        )
+        if isinstance(target, str):
+            weakref.finalize(study, tuning.target.close)
+        return study
 
     @classmethod
     def open(
@@ -120,7 +172,13 @@ class Study:
         store, objects = Store(path), Objects()
         spec, _, _ = record = store.load()
         if target is not None:
-            objects.given_target = target = as_target(target)
+            target = as_target(target)
+            if spec.origin:
+                target = target.for_block(Config.from_dict(spec.origin).search(spec.origin["block"]))
+            if list(spec.devices) == [NoTarget.device]:
+                spec = spec.with_target(target, executor_for(target, client).devices())
+                record = record._replace(spec=spec)
+            objects.given_target = target
             with suppress(UnsupportedError):  # it is checked again before anything is measured
                 if client is None and spec.target is None:
                     spec.require_devices([target.device], target.basis, store.path)
@@ -232,6 +290,18 @@ class Study:
     @space.setter
     def space(self, space: SearchSpace) -> None:
         self._runner.set_space(as_space(space))
+
+    @property
+    def config(self) -> Config | None:
+        """The Tensile config that the study came from, with the edits made to its space. None for any other study."""
+        origin = self._record.spec.origin
+        return configs.with_edits(origin, self.space) if origin else None
+
+    @property
+    def block(self) -> int | None:
+        """Which block of `config` this is."""
+        origin = self._record.spec.origin
+        return origin["block"] if origin else None
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -5,13 +5,16 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets.export import Export, ExportedKernel
+
+if TYPE_CHECKING:
+    from gemmlab.formats.tensile.config import Search
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,14 @@ class Target(ABC):
     def versus_vendor(self, job: Job) -> dict[str, Measurement]:
         """Time a job ("gemmlab") and the vendor's library (under its name), alternating. Empty without one."""
         return {}
+
+    def for_block(self, search: "Search") -> "Target":
+        """The target for one block of a Tensile config. One that needs to know the block returns a copy that does."""
+        return self
+
+    def listing_file(self, candidate: Candidate) -> str | None:
+        """The path of the assembly that another tool wrote for a candidate, if it is known."""
+        return None
 
     def recipe(self) -> dict[str, Any] | None:
         """The target spec: JSON arguments with which `gl.target` makes it again. None if it holds a user's objects."""
@@ -170,6 +181,23 @@ class Target(ABC):
 
     def close(self) -> None:
         """Release worker processes and buffers. The target starts them again when it is next used."""
+
+
+class NoTarget(Target):
+    """Stands in where a config is opened only to be edited, counted and saved."""
+
+    name = "none"
+    device = "no target"
+
+    def require_device(self) -> None:
+        raise UnsupportedError(
+            "This study has no target, so it can be edited and saved but not measured. Open the config with "
+            "target=gl.target('tensilelite', command=[...]), a gl.ReplayTarget of its results, or a target of ours."
+        )
+
+    def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
+        self.require_device()
+        return iter(())
 
 
 @dataclass(frozen=True)

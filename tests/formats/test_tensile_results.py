@@ -41,7 +41,7 @@ def test_three_sizes_and_a_custom_kernel(read):
 def test_cells_that_are_no_rate(read_faulty):
     rows = "".join(f"0, {SIZE}, {cells}\n" for cells in ("-1, 0", ", -nan", "oops, 8", "9"))
     table, unused = read_faulty(f"GFlops, {SIZES}, {A}, {B}\n{rows}")
-    assert table["status"].tolist() == ["wrong", "skipped", "untimed", "ok"]
+    assert table["status"].tolist() == ["failed", "skipped", "untimed", "ok"]
     assert table["gflops"].mean() == 8
     assert (A in unused[4], list(unused)) == (True, [4, 5])
 

@@ -6,22 +6,24 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from numbers import Integral
 from typing import Any
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
-from gemmlab.files import PathLike, name_of, read_text, write_text
+from gemmlab.files import PathLike, encoding_of, name_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, blame, dump_yaml, line_of, load_yaml
 from gemmlab.formats.tensile.names import FEATURES, ProblemType
-from gemmlab.formats.tensile.space import COMMON, FORK, entries_of, read_space, write_space
+from gemmlab.formats.tensile.space import COMMON, FORK, RETIRED, entries_of, read_space, without_retired, write_space
+from gemmlab.formats.yaml_edit import edited
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace
+from gemmlab.text import counted
 
 _FINAL = "BenchmarkFinalParameters"
-_RETIRED = ("InitialSolutionParameters", "BenchmarkForkParameters", "JoinParameters", "BenchmarkJoinParameters")
 _TOP_KEYS = ("BenchmarkProblems", "GlobalParameters", "Backend", "LibraryLogic", "LibraryClient", "TestParameters")
-_BLOCK_KEYS = (COMMON, FORK, _FINAL, "CustomKernels", *_RETIRED)
+_BLOCK_KEYS = (COMMON, FORK, _FINAL, "CustomKernels", *RETIRED)
 _TYPE_KEYS = (
     *("OperationType", "DataType", "DataTypeA", "DataTypeB", "DataTypeE", "DestDataType", "ComputeDataType"),
     *("TransposeA", "TransposeB", "Batched", "ComplexConjugateA", "ComplexConjugateB", "F32XdlMathOp"),
@@ -36,28 +38,45 @@ class Search:
     space: SearchSpace
     custom_kernels: list[str]
     line: int | None
-    _kind: ProblemType = field(repr=False)
+    kind: ProblemType = field(repr=False)
     _sizes: list["Sizes"] = field(repr=False)
+    number: int  # among all the blocks of the file, from 0
+    place: tuple[int, int] = field(repr=False)  # of its entry in BenchmarkProblems, and within that entry
+    # The YAML itself, with the keys that mean nothing to us.
+    block: dict[str, Any] = field(repr=False)
+    problem_type: dict[str, Any] = field(repr=False)
+    global_parameters: dict[str, Any] = field(repr=False)
+
+    @property
+    def final_parameters(self) -> list[dict[str, Any]]:
+        """The sizes, and what else is timed on each of them: BiasTypeArgs, ActivationArgs and so on."""
+        return [{name: value} for name, value, _ in entries_of(self.block, _FINAL, "block")]
+
+    @property
+    def title(self) -> str:
+        """As in "f16 NN bias, 23 sizes, 3,072 combinations"."""
+        kind = " ".join([self.kind.dtype, self.kind.trans, "+".join(self.kind.features)]).strip()
+        return f"{kind}, {counted(len(self.problems), 'size')}, {counted(self.space.size, 'combination')}"
 
     @cached_property
     def problems(self) -> list[Problem]:
         """The distinct problems. Each one's `epilogue` names all that sets it apart from a plain GEMM."""
-        return list(dict.fromkeys(self._kind.problem(size) for sizes in self._sizes for size in sizes))
+        return list(dict.fromkeys(self.kind.problem(size) for sizes in self._sizes for size in sizes))
 
     @property
     def operation(self) -> str:
         """`GEMM`, or the name of what is not one, such as `sparse GEMM` or `contraction`."""
-        return self._kind.operation
+        return self.kind.operation
 
     @property
     def epilogue(self) -> list[str]:
         """The features that can be left out without changing the operation."""
-        return [feature for feature in self._kind.features if feature not in OPERATION_FEATURES]
+        return [feature for feature in self.kind.features if feature not in OPERATION_FEATURES]
 
     @property
     def plain_problems(self) -> list[Problem]:
         """The problems without those features. Another operation stays marked, for a target to refuse."""
-        marks = "+".join(feature for feature in self._kind.features if feature in OPERATION_FEATURES)
+        marks = "+".join(feature for feature in self.kind.features if feature in OPERATION_FEATURES)
         return [replace(problem, epilogue=marks or None) for problem in self.problems]
 
 
@@ -70,28 +89,54 @@ class Config:
     backend_settings: dict[str, Any]
     document: dict[str, Any] = field(repr=False)
     source: str
+    _text: str = field(default="", repr=False, compare=False)  # as it was read, before any edit
+    _encoding: tuple[str, str] = field(default=("utf_8", ""), repr=False, compare=False)
+
+    def search(self, block: int) -> Search:
+        """One block, counted from 0."""
+        count = len(self.searches)
+        if isinstance(block, bool) or not isinstance(block, Integral) or not -count <= int(block) < count:
+            raise InputError(f"{self.source} has searches 0 to {count - 1}, got {block!r}.")
+        return self.searches[block]
 
     def with_space(self, index: int, space: SearchSpace | Mapping[str, Sequence[Any]]) -> "Config":
         """A copy in which one search has another space, or new lists for the parameters named."""
-        places = [(i, j) for i, group in enumerate(self.document["BenchmarkProblems"]) for j in _blocks(group)]
-        if not isinstance(index, int) or not -len(places) <= index < len(places):
-            raise InputError(f"{self.source} has searches 0 to {len(places) - 1}, got {index!r}.")
+        search = self.search(index)
         if not isinstance(space, SearchSpace):
-            space = self.searches[index].space.replace(space)
-        groups = [list(group or ()) for group in self.document["BenchmarkProblems"]]
-        i, j = places[index]
+            space = search.space.replace(space)
+        groups = [group and list(group) for group in self.document["BenchmarkProblems"]]
+        i, j = search.place
         groups[i][j] = write_space(groups[i][j], space)
         document = self.document | {"BenchmarkProblems": groups}
         if self.backend_settings.get("weights"):
-            document["Backend"] = self._reweighted(self.searches[index].space, space)
-        return _Reader(self.source).config(document)
+            document["Backend"] = self._reweighted(search.space, space)
+        config = _Reader(self.source).config(document)
+        searches = [replace(new, line=old.line) for new, old in zip(config.searches, self.searches, strict=True)]
+        return replace(config, searches=searches, _text=self._text, _encoding=self._encoding)
 
     def to_yaml(self) -> str:
-        """YAML for Tensile. Comments are not kept."""
-        return dump_yaml(self.document)
+        """YAML for Tensile: the text that was read, changed only where the config was."""
+        groups = [group and list(group) for group in self.document["BenchmarkProblems"]]
+        for group in filter(None, groups):
+            group[1:] = [block and without_retired(block) for block in group[1:]]
+        document = self.document | {"BenchmarkProblems": groups}
+        return edited(self._text, document, source=self.source) if self._text else dump_yaml(document)
 
     def write(self, path: PathLike, *, overwrite: bool = False) -> None:
-        write_text(path, self.to_yaml(), overwrite=overwrite)
+        """The file has the encoding and the line endings of the one that was read."""
+        codec, mark = self._encoding
+        write_text(path, mark + self.to_yaml(), overwrite=overwrite, codec=codec)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON, for a study's file."""
+        return {"source": self.source, "text": self.to_yaml(), "encoding": list(self._encoding)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Config":
+        """Whatever there was to warn of was said when the file was first read."""
+        text, source, (codec, mark) = stored["text"], stored["source"], stored["encoding"]
+        config = _Reader(source).config(load_yaml(text, source=source, lines=True))
+        return replace(config, _text=text, _encoding=(codec, mark))
 
     def _reweighted(self, old: SearchSpace, new: SearchSpace) -> dict[str, Any]:
         """Weights go by position in a list, so they must follow the values that remain."""
@@ -119,13 +164,18 @@ class Config:
 
 def read_config(path: PathLike) -> Config:
     """Read a Tensile tuning config. Its `searches` are its blocks, in file order."""
-    return parse_config(read_text(path, limit=MAX_BYTES), source=name_of(path))
+    text = read_text(path, limit=MAX_BYTES, newline="")
+    return replace(parse_config(text, source=name_of(path)), _encoding=encoding_of(path, text))
+
+
+def as_config(config: Config | PathLike) -> Config:
+    return config if isinstance(config, Config) else read_config(config)
 
 
 def parse_config(text: str, *, source: str = "config") -> Config:
     """As `read_config`, from text. A fault raises YamlError, which has the `line` and the `reason`."""
     reader = _Reader(source)
-    config = reader.config(load_yaml(text, source=source, lines=True))
+    config = replace(reader.config(load_yaml(text, source=source, lines=True)), _text=text)
     for note in reader.notes:
         warnings.warn(note, stacklevel=3)
     return config
@@ -148,12 +198,15 @@ class _Reader:
             raise YamlError(self.source, None, f"not a Tensile tuning config. {hint}")
         self.check_spelling(document, _TOP_KEYS)
         groups = document.get("BenchmarkProblems")
-        searches = list(self.searches(groups)) if isinstance(groups, list) else []
+        settings = document.get("GlobalParameters")
+        settings = _plain(settings) if isinstance(settings, dict) else {}
+        searches = list(self.searches(groups, settings)) if isinstance(groups, list) else []
         if not searches:
             raise self.error(document, "BenchmarkProblems", "BenchmarkProblems must list [problem type, block, ...].")
         return Config(searches, *self.backend(document), document, self.source)
 
-    def searches(self, groups: list[Any]) -> Iterator[Search]:
+    def searches(self, groups: list[Any], settings: dict[str, Any]) -> Iterator[Search]:
+        numbers = itertools.count()
         for index, group in enumerate(groups):
             if group is None:
                 continue
@@ -165,7 +218,19 @@ class _Reader:
             for at in _blocks(group):
                 if not isinstance(block := group[at], dict):
                     raise self.error(group, at, f"a block is a mapping with {FORK} and {_FINAL}.")
-                yield self.search(block, kind)
+                self.check_block(block)
+                yield Search(
+                    read_space(block, self.source),
+                    _custom_kernels(block),
+                    line_of(block),
+                    kind,
+                    self.problem_sizes(block, kind),
+                    next(numbers),
+                    (index, at),
+                    _plain(block),
+                    _plain(group[0]),
+                    settings,
+                )
 
     def problem_type(self, keys: dict[str, Any]) -> ProblemType:
         self.check_spelling(keys, _TYPE_KEYS, vital=("DataType", "TransposeA", "TransposeB", "Batched"))
@@ -176,14 +241,14 @@ class _Reader:
             kind.problem([1] * len(kind.roles))
         return kind
 
-    def search(self, block: dict[str, Any], kind: ProblemType) -> Search:
+    def check_block(self, block: dict[str, Any]) -> None:
         self.check_spelling(block, _BLOCK_KEYS)
-        for name in _RETIRED:
-            if block.get(name):
-                self.note(line_of(block, name), f"Tensile no longer runs {name}. It is kept, but is not searched.")
-        kernels = block.get("CustomKernels") or []
-        kernels = [str(name) for name in (kernels if isinstance(kernels, list) else [kernels])]
-        return Search(read_space(block, self.source), kernels, line_of(block), kind, self.problem_sizes(block, kind))
+        for name in RETIRED:
+            if block.get(name) is not None:
+                reason = (
+                    f"Tensile no longer runs {name}, and stops at it. It is not searched, and saving leaves it out."
+                )
+                self.note(line_of(block, name), reason)
 
     def problem_sizes(self, block: dict[str, Any], kind: ProblemType) -> list["Sizes"]:
         found: dict[str, list[Sizes]] = {form: [] for form in _SIZE_READERS}
@@ -242,6 +307,11 @@ class _Reader:
 
     def note(self, line: int | None, reason: str) -> None:
         self.notes.append(str(YamlError(self.source, line, reason)))
+
+
+def _custom_kernels(block: dict[str, Any]) -> list[str]:
+    kernels = block.get("CustomKernels") or []
+    return [str(name) for name in (kernels if isinstance(kernels, list) else [kernels])]
 
 
 def _likely(name: Any, known: Sequence[str]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gemmlab.formats.safe_yaml import line_of, load_yaml
 from gemmlab.formats.sheet import Sheet, each, frozen, has, is_set, joined, sheets, spread_out, to_floats
@@ -19,7 +20,8 @@ from gemmlab.gemm.table import COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROB
 _SIZE_ORDER = {3: ("m", "n", "k"), 4: ("m", "n", "batch", "k")}  # Tensile's batch stands before K
 _SIZE = re.compile(r"size[i-z]")
 _ABOUT_THE_SIZE = re.compile(r"size[i-z]|ld[a-e]|gflops(percu)?|totalflops|winner.*|tilespercu|totalgranularity|gbpsbw")
-_RATE_STATUSES = np.array([None, "skipped", "wrong"], object)  # of a rate, of 0 and of -1
+_RATE_STATUSES = np.array([None, "skipped", "failed"], object)  # of a rate, of 0 and of -1
+COLUMN = "gemmlab_column"  # the place of a row's solution in the header; it does not stay in the table
 
 
 def matches_csv(keys: list[str]) -> bool:
@@ -52,7 +54,11 @@ def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
         "solution": names[column],
         "gflops": rate,
         "status": _RATE_STATUSES[(rate <= 0).astype(int) + (rate < 0)],
+        COLUMN: column,
     }
+    source.report.header = names.tolist()
+    if (rate < 0).any():
+        columns["note"] = np.where(rate < 0, np.array(_NO_CAUSE, object), None)
     if "winnername" in sheet:
         columns[WINNER] = sheet.text("winnername")[row] == columns["solution"]
     if units is not None:
@@ -90,10 +96,67 @@ def _compute_units(sheet: Sheet, source: Source) -> Any:
     return np.full(len(sheet), np.round(np.median(flops[known] / us[known] / rate[known]) / 1e3))
 
 
+# A run with --cpu-only writes 1000.0 in every cell of a CSV with a header of its own.
+
+
+def matches_untimed_csv(keys: list[str]) -> bool:
+    return has(keys, "gflops", "size0", "size1", "size2", "solution_0")
+
+
+def read_untimed_csv(source: Source) -> Iterator[pd.DataFrame]:
+    source.report.note("Tensile ran without a GPU and made its rates up, so no row has one.", warn=True)
+    for sheet in sheets(source, matches_untimed_csv, max_columns=MAX_SOLUTION_COLUMNS):
+        sizes = [sheet.counts(key, required=True) for key in sheet.keys if re.fullmatch(r"size\d", key)]
+        order = _SIZE_ORDER[3 if len(sizes) in (3, 7) else 4]  # the leading dimensions may follow
+        problems = sheet.frame(dict(zip(order, sizes, strict=False)))
+        source.report.header = names = [name for name in sheet.names if name.lower().startswith("solution_")]
+        solutions = pd.DataFrame({"solution": names, COLUMN: range(len(names)), "status": "untimed"})
+        yield problems.merge(solutions, how="cross")
+
+
+# A cell of -1 has two meanings, and only the rest of the run's files can tell them apart.
+
+_NO_CAUSE = "Tensile wrote -1: the result was wrong, or the solution does not apply to this size. Its log says which."
+_CAUSES = {"wrong": "It failed Tensile's validation.", "skipped": "The solution does not apply to this size or GPU."}
+ASSERTS = {"AssertFree0ElementMultiple": "m", "AssertFree1ElementMultiple": "n", "AssertSummationElementMultiple": "k"}
+
+
+def unexplained(table: pd.DataFrame) -> NDArray[np.bool_]:
+    return table["note"].isin([_NO_CAUSE]).to_numpy() if "note" in table else np.zeros(len(table), bool)
+
+
+def explain_by_log(table: pd.DataFrame, log: pd.DataFrame) -> None:
+    keys = ["solution", "m", "n", "k", "batch"]
+    cells = pd.MultiIndex.from_frame(table[keys])
+    for status in _CAUSES:
+        _explain(table, cells.isin(pd.MultiIndex.from_frame(log.loc[log["status"] == status, keys])), status)
+
+
+def explain_unvalidated(table: pd.DataFrame) -> None:
+    """A run that checks nothing finds nothing wrong."""
+    _explain(table, True, "skipped")
+
+
+def explain_by_asserts(table: pd.DataFrame, parameters: pd.DataFrame) -> None:
+    """`parameters` has a row for each of the table's, with the multiples that its solution requires."""
+    for name, extent in ASSERTS.items():
+        if name in parameters and extent in table and unexplained(table).any():
+            multiple = pd.to_numeric(parameters[name], errors="coerce").to_numpy(float, na_value=1).clip(1)
+            _explain(table, table[extent].to_numpy(float, na_value=0) % multiple > 0, "skipped")
+
+
+def _explain(table: pd.DataFrame, rows: Any, status: str) -> None:
+    if (rows := unexplained(table) & rows).any():
+        table["status"], table["note"] = table["status"].mask(rows, status), table["note"].mask(rows, _CAUSES[status])
+
+
 # The client's log has a line for each measurement, amid the output of the build.
 
 _LOG_ROW = re.compile(r'(?!.*solution skipped)(\s*[\d.]+,\d+/\d|(.*,)?"\(\d+,)', re.IGNORECASE)  # progress, or sizes
-_LOG_STATUSES = {"PASSED": None, "NO_CHECK": None, "FAILED": "wrong", "DID_NOT_SATISFY_ASSERTS": "skipped"}
+_LOG_STATUSES = {
+    **{"PASSED": None, "NO_CHECK": None, "FAILED": "wrong"},
+    **{"DID_NOT_SATISFY_ASSERTS": "skipped", "WRONG_HARDWARE": "skipped"},
+}
 _VARIANTS = ("bias_type", "factor_dim", "activation_type")  # one size is run once for each of their values
 _LOG_COLUMNS = (
     *("run", "problem_progress", "solution_progress", "operation", "problem_sizes", "solution", "validation"),

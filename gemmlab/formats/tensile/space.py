@@ -9,6 +9,7 @@ from gemmlab.formats.safe_yaml import YamlError, blame, dump_yaml, line_of, load
 from gemmlab.search.space import SearchSpace
 
 COMMON, FORK = "BenchmarkCommonParameters", "ForkParameters"
+RETIRED = ("InitialSolutionParameters", "BenchmarkForkParameters", "JoinParameters", "BenchmarkJoinParameters")
 STRATEGY, ASSIGNMENT = "TileProcessingStrategy", "WorkAssignment"
 _MODES = {"StaticGrid": 3, "DynamicWorkQueue": 4, "Hybrid": 5}
 Check = Callable[[str, Any], None]  # refuses a parameter's value with an InputError
@@ -52,6 +53,18 @@ def _any_value(name: str, value: Any) -> None:
 
 def read_space(block: Mapping[str, Any], source: str, check: Check = _any_value) -> SearchSpace:
     """The space of one block. Forks win over common parameters, and the last repeat of a name wins."""
+    parameters, groups, spelling = _as_written(block, source, check)
+    with blame(source, spelling):
+        parameters, groups = _numbered(parameters, groups)
+        space = SearchSpace(parameters, groups=groups)
+        for name, values in space.genes.values.items():  # what the other spelling of Stream-K has become
+            for value in values:
+                check(name, value)
+        return space
+
+
+def _as_written(block: Mapping[str, Any], source: str, check: Check) -> tuple[dict[str, Any], list[Any], int | None]:
+    """The lists, the groups, and the last line that may spell Stream-K by name."""
     parameters: dict[str, list[Any]] = {}
     groups: list[list[dict[str, Any]]] = []
     spelling = None
@@ -67,27 +80,48 @@ def read_space(block: Mapping[str, Any], source: str, check: Check = _any_value)
                 for index, value in enumerate(parameters[name]):
                     _check(name, value, source, line_of(listed, index) or line, check)
         spelling = line if name in (STRATEGY, ASSIGNMENT, "Groups") else spelling
-    with blame(source, spelling):
-        parameters, groups = _numbered(parameters, groups)
-        space = SearchSpace(parameters, groups=groups)
-        for name, values in space.genes.values.items():  # what the other spelling of Stream-K has become
-            for value in values:
-                check(name, value)
-        return space
+    return parameters, groups, spelling
 
 
 def write_space(block: Mapping[str, Any], space: SearchSpace) -> dict[str, Any]:
-    """A copy of a block that searches `space`, in the block's own spelling of Stream-K."""
-    parameters, groups = dict(space.parameters), space.groups
-    if STRATEGY in repr([block.get(COMMON), block.get(FORK)]):
-        parameters, groups = _named(parameters, groups)
-    common = []
-    for name, values, _ in entries_of(block, COMMON, "block"):
-        if name == "ProblemSizes":
-            common.append({name: values})
-        elif len(parameters.get(name, ())) == 1:
-            common.append({name: parameters.pop(name)})
-    return {**block, **({COMMON: common or None} if COMMON in block else {}), FORK: _entries(parameters, groups)}
+    """A copy of a block that searches `space`. Each list stays in its place, and Stream-K keeps its spelling."""
+    parameters, groups, _ = _as_written(block, "block", _any_value)
+    before, after = _by_name(parameters, groups), _by_name(*_spelt_like(parameters, groups, space))
+    changed = {name: values for name, values in after.items() if values != before.get(name)}
+    written = without_retired(block)
+    for section in (FORK, COMMON):  # backwards, since it is the last repeat of a name that counts
+        entries = block.get(section)
+        rewritten = []
+        for entry in reversed(entries if isinstance(entries, list) else [entries]):
+            stays = [name for name in entry or () if name in after or name not in before]
+            if stays or not entry:
+                rewritten.append(entry and {name: changed.pop(name, entry[name]) for name in stays})
+        if entries:
+            written[section] = (rewritten[::-1] if isinstance(entries, list) else next(iter(rewritten), None)) or None
+    if isinstance(forks := written.get(FORK) or [], dict):
+        return written | {FORK: forks | changed}
+    return written | {FORK: [*forks, *({name: values} for name, values in changed.items())]} if changed else written
+
+
+def without_retired(block: Mapping[str, Any]) -> dict[str, Any]:
+    """Tensile ends its run at any value of these steps but null, even at an empty list."""
+    return {name: value for name, value in block.items() if name not in RETIRED or value is None}
+
+
+def _by_name(parameters: dict[str, Any], groups: list[Any]) -> dict[str, Any]:
+    return parameters | {"Groups": groups} if groups else parameters
+
+
+def _spelt_like(parameters: dict[str, Any], groups: list[Any], space: SearchSpace) -> tuple[dict[str, Any], list[Any]]:
+    """A space's lists and groups, with Stream-K spelt as it is in those given."""
+    if STRATEGY not in repr([parameters, groups]):
+        return space.parameters, space.groups
+    numbered, numbered_groups = _numbered(parameters, groups)
+    names = ("StreamK", STRATEGY, ASSIGNMENT)
+    if numbered_groups != space.groups or any(numbered.get(name) != space.parameters.get(name) for name in names):
+        return _named(space.parameters, space.groups)
+    others = {name: values for name, values in space.parameters.items() if name not in names}
+    return others | {name: parameters[name] for name in names if name in parameters}, groups
 
 
 def _entries(parameters: Mapping[str, Any], groups: Sequence[Any]) -> list[dict[str, Any]]:

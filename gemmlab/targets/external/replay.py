@@ -8,10 +8,14 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.errors import InputError, UnsupportedError, unknown
+from gemmlab.formats.tensile.config import Search
+from gemmlab.formats.tensile.join import rows_of
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import (
+    CONFIG_BLOCK,
     COST_COLUMNS,
     FAULTS,
+    LISTING_FILE,
     disturbed_rows,
     impossible_rows,
     parameter_columns,
@@ -47,6 +51,9 @@ class ReplayTarget(Target):
             raise InputError("The table needs a `gflops` or a `us` column, and no column twice.")
         parameters = [str(name) for name in parameter_columns(table)]
         table, self._device = _one_device(table.rename(columns=str), device)
+        self._whole = table
+        if CONFIG_BLOCK in table:  # a solution that is not one of the config's candidates cannot be proposed
+            table = table[table[CONFIG_BLOCK].notna() & (table[parameters].notna().any(axis=1) | (not parameters))]
         if "status" in table:
             table = table[table["status"].isin(("ok", *FAULTS))]
         table = table[~impossible_rows(table).to_numpy()]
@@ -76,6 +83,20 @@ class ReplayTarget(Target):
     def problems(self) -> list[Problem]:
         """The table's problems. A table without sizes has none, and stands for any one problem."""
         return [problem for problem in self._index if problem]
+
+    def for_block(self, search: Search) -> "ReplayTarget":
+        """The block's own rows, with the config's values as their parameters."""
+        table = rows_of(self._whole, search)
+        if table.empty:
+            raise UnsupportedError(f"The table has no solution of block {search.number} ({search.title}).")
+        return ReplayTarget(table, device=self._device)
+
+    def listing_file(self, candidate: Candidate) -> str | None:
+        values = self._values_of(candidate)
+        if LISTING_FILE not in self._table or values not in self._values:
+            return None
+        path = self._table[LISTING_FILE].iloc[self._values.index(values)]
+        return path if isinstance(path, str) else None
 
     def optimum(self, problem: Problem) -> float | None:
         """The best GFLOPS on record: what a perfect search would find."""
@@ -120,9 +141,9 @@ class ReplayTarget(Target):
 
     def _values_of(self, candidate: Candidate) -> Values:
         for name in self._names if len(candidate) < len(self._names) else ():
-            if name not in candidate and len(self._lists[name]) > 1:
+            if name not in candidate and len(self._lists[name]) > 1 and None not in self._lists[name]:
                 raise InputError(f"The table varies {name!r}, so the space needs it too. Narrow target.space().")
-        return tuple([freeze(candidate[name]) if name in candidate else v[0] for name, v in self._lists.items()])
+        return tuple([freeze(candidate.get(name, None if None in v else v[0])) for name, v in self._lists.items()])
 
     def _sweep(self, problem: Problem) -> dict[Values, list[int]]:
         """The problem's own rows, or those of the only recorded problem that it could mean."""
