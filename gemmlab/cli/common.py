@@ -32,7 +32,9 @@ _OPTIONS: dict[str, Callable[[re.Match[str]], str]] = {
     r"\bignore=\[([\w', ]*)\]": lambda found: " ".join(f"--ignore {name}" for name in re.findall(r"\w+", found[1])),
     r"\brow_major=(True|False)": lambda found: "--row-major" if found[1] == "True" else "--column-major",
     r"\bdecimal=(?=')": lambda found: "--decimal ",
-    r"(?<=ass )(unit|device|git_version)=": lambda found: f"--{found[1].replace('_', '-')}",
+    r"(?<=ass )(unit|device|git_version|release|folder|timeout|command)=": lambda found: (
+        f"--{found[1].replace('_', '-')}"
+    ),
 }
 
 
@@ -71,6 +73,7 @@ def _printable(text: str) -> str:
 # Options
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
+release_option = click.option("--release", metavar="YEAR", help="Write for TensileLite of 2024 or of 2026.")
 rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar="N", help="Problems to list (20).")
 
 

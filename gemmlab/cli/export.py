@@ -29,6 +29,7 @@ _LOSSES_SHOWN = 10
 @click.option("--target", metavar="NAME", help="Write for this target, not the one that it was tuned on.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU: write for this many threads.")
 @click.option("--system", metavar="NAME", help="CPU: write for linux or macos; by default, this machine's.")
+@common.release_option
 @click.option("--device", metavar="NAME", help="For a study of several devices: whose winners.")
 @click.option("--trust-edits", is_flag=True, help="Use the edited listings in the file. They are code.")
 @common.overwrite_option
@@ -46,7 +47,9 @@ def export(source: str, folder: str, **given: Any) -> None:
     also = [_problem(word, library) for word in given["also"]]
     if given["kernels"]:
         library = library.cut(given["kernels"], calls=given["calls"] and read_workload(given["calls"]))
-    paths = library.export(folder, prefix=given["prefix"], also=also, overwrite=given["overwrite"])
+    paths = library.export(
+        folder, prefix=given["prefix"], also=also, release=given["release"], overwrite=given["overwrite"]
+    )
     if library.losses is not None:
         _print_losses(library.losses)
     say(f"Wrote {len(paths)} files for {library.target.name} into {folder}. export.json lists the kernels.")

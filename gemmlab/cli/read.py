@@ -24,6 +24,7 @@ _WRITERS = {
 @click.option("--csv", metavar="FILE", help="Write the results table.")
 @click.option("--bench-yaml", metavar="FILE", help="Write the problems for hipblaslt-bench --yaml.")
 @click.option("--problem-sizes", metavar="FILE", help="Write the problems as Tensile's ProblemSizes.")
+@common.release_option
 @click.option("--override", metavar="FILE", help="Write the winners as a hipBLASLt override file.")
 @click.option("--git-version", metavar="HASH", help="With --override: hipBLASLt's hash, if the files state none.")
 @common.overwrite_option
@@ -35,6 +36,10 @@ def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | 
     """
     from gemmlab.analysis.report import summary
 
+    options = {
+        "write_override": {"git_version": git_version},
+        "write_problem_sizes": {"release": reading.pop("release")},
+    }
     outputs = {writer: path for option, writer in _WRITERS.items() if (path := reading.pop(option))}
     for path in outputs.values():
         common.require_writable(None if path == "-" else path, overwrite)
@@ -42,9 +47,7 @@ def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | 
     if "-" not in outputs.values():
         say(summary(table, rows=rows))
     for writer, path in outputs.items():
-        write = partial(
-            getattr(formats, writer), **({"git_version": git_version} if writer == "write_override" else {})
-        )
+        write = partial(getattr(formats, writer), **options.get(writer, {}))
         if path == "-":
             click.echo(write(table), nl=False)
         else:

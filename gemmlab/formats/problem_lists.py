@@ -10,8 +10,10 @@ import yaml
 from gemmlab.errors import InputError
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
+from gemmlab.formats.hipblaslt.options import completed
 from gemmlab.formats.safe_yaml import dump_yaml
-from gemmlab.formats.tensile.names import FEATURES, LETTERS
+from gemmlab.formats.tensile import blocks as tensile
+from gemmlab.formats.tensile.releases import release_named
 from gemmlab.gemm.epilogue import epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import LEADING_COLUMNS, OPERATION_FEATURES, problems_of
@@ -26,13 +28,6 @@ _BENCH_FEATURES: dict[str, dict[str, Any]] = {
     **{"gradient": {"gradient": True}, "amax": {"amaxD": True}},
     **{name: {"activation_type": name} for name in ACTIVATIONS},
 }
-_TENSILE_FEATURES: dict[str, dict[str, Any]] = {
-    **{feature: {key: True} for key, feature in FEATURES.items() if feature != "block_scale"},
-    **{"bias": {"UseBias": 1}, "scale_alpha": {"UseScaleAlphaVec": 1}},
-    **{"scale_ab": {"UseScaleAB": "Scalar"}, "rowwise": {"UseScaleAB": "Vector"}},
-    **{name: {"Activation": True} for name in ACTIVATIONS},
-}
-_LETTERS = {dtype: letter for letter, dtype in LETTERS.items()}
 
 
 def write_bench_yaml(
@@ -42,7 +37,10 @@ def write_bench_yaml(
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> str:
-    """A list for `hipblaslt-bench --yaml`. Every entry also gets `settings`, such as `{"algo_method": 1}`."""
+    """A list for `hipblaslt-bench --yaml`. Every entry also gets `settings`, such as `{"iters": 100}`.
+
+    `{"algo_method": 1}` times every solution, and brings along the further settings that this takes in a list.
+    """
     lines = []
     for problem, features in _prepared(problems, _BENCH_FEATURES, lambda dtype: True):
         entry: dict[str, Any] = {"function": "matmul", "M": problem.m, "N": problem.n, "K": problem.k}
@@ -52,7 +50,7 @@ def write_bench_yaml(
         scale = types["a_type"] if problem.dtype.startswith("cf") else types["compute_type"].replace("xf32", "f32")
         entry |= types | {"compute_type": f"c_{types['compute_type']}", "scale_type": scale}
         try:
-            entry |= features | dict(settings or {})
+            entry |= features | completed(settings or {})
             flow = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=1 << 20)
         except (yaml.YAMLError, TypeError, ValueError):
             raise InputError(f"settings takes plain numbers and text, got {settings!r}.") from None
@@ -60,35 +58,17 @@ def write_bench_yaml(
     return deliver("".join(dict.fromkeys(lines)), path, overwrite)
 
 
-def write_problem_sizes(problems: Problems, path: PathLike | None = None, *, overwrite: bool = False) -> str:
-    """Tensile's ProblemSizes. A list of them holds for one problem type, so each stands under its own."""
-    groups: dict[tuple[Any, ...], dict[tuple[int, ...], None]] = {}
-    for problem, features in _prepared(problems, _TENSILE_FEATURES, lambda dtype: dtype in _LETTERS):
-        size = [problem.m, problem.n, problem.batch, problem.k]
-        leading = [problem.stored("d")[2], problem.ldc or problem.m, problem.stored("a")[2], problem.stored("b")[2]]
-        packed = leading == [problem.m, problem.m, problem.stored("a")[0], problem.stored("b")[0]]
-        kind = tuple((_problem_type(problem) | features).items())
-        groups.setdefault(kind, {})[tuple(size if packed else size + leading)] = None
-    blocks = [
-        [dict(kind), {"ForkParameters": None, "BenchmarkFinalParameters": [{"ProblemSizes": _exacts(sizes)}]}]
-        for kind, sizes in groups.items()
-    ]
-    return deliver(dump_yaml({"BenchmarkProblems": blocks}), path, overwrite)
+def write_problem_sizes(
+    problems: Problems, path: PathLike | None = None, *, release: str | None = None, overwrite: bool = False
+) -> str:
+    """Tensile's ProblemSizes. A list of them holds for one problem type, so each stands under its own.
 
-
-def _exacts(sizes: Iterable[tuple[int, ...]]) -> list[dict[str, Any]]:
-    return [{"Exact": size} for size in sizes]
-
-
-def _problem_type(problem: Problem) -> dict[str, Any]:
-    dtype = problem.dtype.replace("xf32", "f32")
-    compute = {"i8": "i32"}.get(dtype, dtype if dtype in ("f64", "cf32", "cf64") else "f32")
-    kind: dict[str, Any] = {"OperationType": "GEMM", "DataType": _LETTERS[dtype]}
-    kind |= {"DestDataType": _LETTERS[problem.out_dtype or dtype], "ComputeDataType": _LETTERS[compute]}
-    kind |= {"HighPrecisionAccumulate": compute != dtype, "UseBeta": True, "Batched": True}
-    for side, letter in zip("AB", problem.trans, strict=True):
-        kind |= {f"Transpose{side}": letter != "N"} | ({f"ComplexConjugate{side}": True} if letter == "C" else {})
-    return kind | ({"F32XdlMathOp": "X"} if problem.dtype == "xf32" else {})
+    `release` is "2024" or "2026", the year of your TensileLite. They spell the fp8 types differently.
+    """
+    named = release_named(release)
+    prepared = _prepared(problems, tensile.features(named), lambda dtype: tensile.letter(dtype, named) is not None)
+    entries = tensile.benchmark_problems([(None, [problem for problem, _ in prepared])], named)
+    return deliver(dump_yaml({"GlobalParameters": {}, "BenchmarkProblems": entries}), path, overwrite)
 
 
 def _prepared(

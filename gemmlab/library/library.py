@@ -146,19 +146,25 @@ class Library:
         return library
 
     def export(
-        self, folder: PathLike, *, prefix: str | None = None, also: Iterable[Problem] = (), overwrite: bool = False
+        self,
+        folder: PathLike,
+        *,
+        prefix: str | None = None,
+        also: Iterable[Problem] = (),
+        release: str | None = None,
+        overwrite: bool = False,
     ) -> list[Path]:
         """Write the kernels as files that need no Python, and return their paths. It needs no device.
 
         `prefix` starts a CPU library's C names. Each untuned problem in `also` gets a kernel of its own too.
+        `release` is "2024" or "2026": the TensileLite that an AMD export's config is for. By default it suits both.
         """
         extra = list(also) if isinstance(also, Iterable) and not isinstance(also, str) else [also]
         if not all(isinstance(problem, Problem) for problem in extra):
             raise InputError(f"also takes a list of gl.Problem, got {also!r:.60}.")
         problems = dict.fromkeys([*self.winners, *extra])
-        return write_export(
-            self.target, list(map(self._exported, problems)), folder, prefix=prefix, overwrite=overwrite
-        )
+        target = self.target if release is None else self.target.for_tensile(release)
+        return write_export(target, list(map(self._exported, problems)), folder, prefix=prefix, overwrite=overwrite)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each tuned problem, with its winner, where that was found and how fast it was there."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from gemmlab.errors import UnsupportedError
+from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork
 from gemmlab.search.space import Candidate, SearchSpace
@@ -166,6 +166,10 @@ class Target(ABC):
     def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
         """These kernels as files that need no Python. `prefix` starts the names of C functions, where there are any."""
         raise UnsupportedError(f"Target {self.name!r} gives scores only: it has no kernels to export.")
+
+    def for_tensile(self, release: str) -> "Target":
+        """A copy whose exports are written for that release of TensileLite."""
+        raise InputError(f"Only an export for an AMD GPU has a Tensile config, and this one is for {self.name!r}.")
 
     def export_advice(self, paths: Sequence[Path]) -> str | None:
         """What to tell a user who has just exported these files."""

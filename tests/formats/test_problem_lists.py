@@ -111,6 +111,28 @@ def test_a_bench_list_reads_back(read):
     entries = yaml.safe_load(text)
     assert [entry["compute_type"] for entry in entries] == ["c_f32_r", "c_f32_r", "c_xf32_r", "c_f64_r"]
     assert entries[0].items() >= {"function": "matmul", "M": 64, "a_type": "f16_r", "algo_method": 1}.items()
+    assert entries[0].items() >= {"requested_solution_num": -1, "print_kernel_info": True}.items()
+
+
+def test_an_epilogue_has_all_that_tensile_needs_and_one_entry_for_its_type():
+    problems = [gl.Problem(8, 8, 8, dtype="f16", epilogue=f"bias+{name}") for name in ("relu", "gelu", "swish")]
+    (kind, relu, gelu), (other, swish) = yaml.safe_load(write_problem_sizes(problems))["BenchmarkProblems"]
+    assert kind.items() >= {"UseBias": 1, "Activation": True, "ActivationType": "hipblaslt_all"}.items()
+    assert other["ActivationType"] == "all"
+    for block, name in (relu, "relu"), (gelu, "gelu"), (swish, "silu"):
+        assert block["BenchmarkFinalParameters"][1:] == [
+            {"BiasTypeArgs": ["s"]},
+            {"ActivationArgs": [[{"Enum": name}]]},
+        ]
+
+
+def test_fp8_is_spelt_as_the_release_spells_it():
+    fnuz, ocp = (gl.Problem(8, 8, 8, dtype=dtype, out_dtype="f16") for dtype in ("f8_fnuz", "f8"))
+    assert "DataType: F8N\n" in write_problem_sizes(fnuz, release="2026")
+    with pytest.warns(UserWarning, match="'f8' cannot be written"):
+        assert write_problem_sizes([fnuz, ocp], release="2024").count("DataType: F8\n") == 1
+    with pytest.raises(gl.GemmlabError, match="Known: 2024, 2026"):
+        write_problem_sizes(fnuz, release="old")
 
 
 def test_problem_sizes_read_back(read):

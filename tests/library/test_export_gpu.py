@@ -37,7 +37,7 @@ def launches(folder):
 
 @pytest.fixture(scope="module")
 def amd(tmp_path_factory):
-    gl.Library(gl.target("gfx942"), AMD).export(folder := tmp_path_factory.mktemp("amd"))
+    gl.Library(gl.target("gfx942"), AMD).export(folder := tmp_path_factory.mktemp("amd"), release="2026")
     return folder
 
 

@@ -4,11 +4,13 @@ import asyncio
 import fcntl
 import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
@@ -22,6 +24,11 @@ arguments, here = sys.argv[1:], os.path.dirname(__file__)
 option = lambda name, default: arguments[arguments.index(name) + 1] if name in arguments else default
 with open(here + "/calls", "a") as file:
     print(json.dumps([arguments, os.environ.get("HIPBLASLT_BENCH_FREQ")]), file=file)
+if listed := option("--yaml", ""):
+    with open(here + "/seen.yaml", "w") as file:
+        for line in open(listed):
+            included = os.path.join(os.path.dirname(listed), line.removeprefix("include:").strip())
+            file.write(open(included).read() if os.path.isfile(included) else line)
 then, header = option("--then", ""), "transA,transB,batch_count,m,n,k,a_type,hipblaslt-Gflops,us"
 if then == "refuse":
     sys.exit("error: NO solution found!")
@@ -90,7 +97,32 @@ def test_only_the_heuristic_has_a_first_choice():
     Path("my problems.yaml").write_text("- {function: matmul, M: 64, algo_method: 1}\n")
     for table in (run_bench(yaml="my problems.yaml"), run_bench("hipblaslt-bench --algo_method all")):
         assert gl.analysis.winners(table).attrs["gain"] is None
-    assert [call[0] for call in calls()] == [["--yaml", "my problems.yaml"], ["--algo_method", "all"]]
+    assert calls()[1][0] == ["--algo_method", "all"]
+
+
+def test_options_that_a_list_would_override_go_into_its_entries():
+    Path("list.yaml").write_text("- {function: matmul, M: 64, iters: 1}\n- {function: matmul, M: 32}\n")
+    table = run_bench(
+        "-i 50 --device 1 --algo_method all --flush --b_type f8_r -r bf16_r --alpha=-1.5", yaml="list.yaml"
+    )
+    assert calls()[0][0][2:] == ["--device", "1"]
+    added = {"iters": 50, "algo_method": 1, "requested_solution_num": -1, "print_kernel_info": True, "flush": True}
+    added |= {"a_type": "bf16_r", "b_type": "f8_r", "c_type": "bf16_r", "d_type": "bf16_r", "alpha": -1.5}
+    assert yaml.safe_load(Path("seen.yaml").read_text()) == [{"function": "matmul", "M": m} | added for m in (64, 32)]
+    assert "first_choice" not in table
+    assert "iters: 1}" in Path("list.yaml").read_text()
+
+
+def test_a_list_reaches_the_program_under_a_plain_path_with_its_includes():
+    Path("my sizes").mkdir()
+    Path("my sizes/sizes.yaml").write_text("Definitions: [&sizes {M: 64}]\n")
+    text = "include: hipblaslt_common.yaml\ninclude: sizes.yaml\nTests:\n- {function: matmul, matrix_size: *sizes}\n"
+    Path("my sizes/a (1).yaml").write_text(text)
+    run_bench(yaml="my sizes/a (1).yaml")
+    assert re.fullmatch(r"[\w/.-]+", passed := calls()[0][0][1]) and not os.path.exists(passed)
+    assert Path("seen.yaml").read_text() == text.replace("include: sizes.yaml", "Definitions: [&sizes {M: 64}]")
+    with pytest.raises(InputError, match=r"each of its tests: \{iters: 5\}"):
+        run_bench("--iters 5", yaml="my sizes/a (1).yaml")
 
 
 def test_a_file_of_commands_runs_each_distinct_line_once_and_nothing_else():

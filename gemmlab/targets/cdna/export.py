@@ -3,68 +3,86 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gemmlab.formats.problem_lists import write_problem_sizes
-from gemmlab.formats.safe_yaml import dump_yaml, load_yaml
-from gemmlab.formats.tensile.space import write_space
+from gemmlab.errors import InputError, warn_caller
+from gemmlab.formats.safe_yaml import dump_yaml
+from gemmlab.formats.tensile import blocks
+from gemmlab.formats.tensile.releases import Release
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.plan import FORKS
-from gemmlab.search.genes import Candidate, key, plain
-from gemmlab.search.space import SearchSpace
+from gemmlab.search.genes import key
+from gemmlab.targets.cdna.translation import AT_LAUNCH, Translation, translate
 from gemmlab.targets.export import Export, ExportedKernel, kernel_folders, remark
 
 TENSILE_CONFIG = "tensile.yaml"
-# Fork parameters of ours that Tensile takes from its environment at launch, and would refuse in a config.
-AT_LAUNCH = {
-    "StreamKGrid": "TENSILE_STREAMK_FIXED_GRID",
-    "StreamKFullTiles": "TENSILE_STREAMK_FULL_TILES",
-    "StreamKSplit": "TENSILE_STREAMK_SPLIT",
-    "StreamKHybridMode": "TENSILE_STREAMK5_FORCE_MODE",
-}
-SETTINGS = {"KernelTime": True, "NumWarmups": 10, "EnqueuesPerSync": 20, "CSVExportWinner": True}
+SETTINGS = {"KernelTime": True, "NumWarmups": 10, "EnqueuesPerSync": 20, "CSVExportWinner": True, "KeepBuildTmp": True}
 DEFAULT_WORKSPACE = 128 << 20
 HEADING = """\
-# gemmlab's winners as a Tensile tuning config: a block for each candidate, with the sizes that it serves.
+# gemmlab's winners as a tuning config for {release}: a block for each candidate, with its sizes.
 # Tensile writes its own kernels for these parameters, so this times the choice and not gemmlab's assembly.
 # To see whether another choice is faster, add values to the lists.
 # Stream-K's launch settings are not fork parameters in Tensile: set any that a size lists in the environment.
 #
 """
+Translated = Sequence[tuple[ExportedKernel, Translation]]
 
 
-def with_tensile_config(exported: Sequence[ExportedKernel], prefix: str | None, arch: str) -> Export:
+def with_tensile_config(exported: Sequence[ExportedKernel], prefix: str | None, arch: str, release: Release) -> Export:
+    if arch in release.lacks:
+        raise InputError(f"{release.title} does not know {arch}. Name a later release, or none.")
     files, manifest = kernel_folders(exported, prefix)
-    files[TENSILE_CONFIG] = _config(exported, arch).encode()
+    translated = [(each, _translation(each, release)) for each in exported]
+    files[TENSILE_CONFIG] = (_heading(translated, release) + dump_yaml(_document(translated, arch, release))).encode()
+    for record, (_, translation) in zip(manifest["kernels"], translated, strict=True):
+        forks = None if translation.obstacle else translation.forks
+        record["tensile"] = {"candidate": forks, "changes": translation.changes, "left_out": translation.obstacle}
+    if lost := [(each, translation) for each, translation in translated if translation.obstacle]:
+        warn_caller(
+            f"{TENSILE_CONFIG} leaves out {len(lost):,} of {len(exported):,} sizes, whose kernels Tensile would not "
+            f"build. Its heading gives each reason. For {lost[0][0].problem}: {lost[0][1].obstacle}.",
+            UserWarning,
+        )
     return Export(files, {"tensile_config": TENSILE_CONFIG} | manifest)
 
 
-def _config(exported: Sequence[ExportedKernel], arch: str) -> str:
-    blocks: dict[Any, list[ExportedKernel]] = {}
-    for each in exported:
-        blocks.setdefault(key(_forks(each)), []).append(each)
-    groups = []
-    for served in blocks.values():
-        space = SearchSpace({name: [value] for name, value in _forks(served[0]).items()})
-        sizes = load_yaml(write_problem_sizes([each.problem for each in served]))["BenchmarkProblems"]
-        groups += [[kind, write_space(block, space)] for kind, block in sizes]
-    workspace = max(DEFAULT_WORKSPACE, *(each.kernel.plan.workspace_bytes for each in exported))
-    reads_c = all(each.problem.beta for each in exported)  # one setting serves the whole file: 0 is zero, and 1 is one
-    document = {
-        "GlobalParameters": SETTINGS | {"DataInitTypeBeta": int(reads_c), "MaxWorkspaceSize": workspace},
-        "BenchmarkProblems": groups,
-        "LibraryLogic": {"ArchitectureName": arch, "LibraryType": "Equality"},
+def _translation(each: ExportedKernel, release: Release) -> Translation:
+    translation = translate(each.kernel.plan, each.kernel.candidate, release)
+    if missing := blocks.obstacle(each.problem, release):
+        translation.obstacle = f"{release.title} has no {missing}"
+    return translation
+
+
+def _document(translated: Translated, arch: str, release: Release) -> dict[str, Any]:
+    """A block with no solution would end the whole run, so a candidate that Tensile would not build gets none."""
+    searches: dict[Any, tuple[blocks.Forks, list[Problem]]] = {}
+    for each, translation in translated:
+        if not translation.obstacle:
+            forks = [{name: [value]} for name, value in translation.forks.items()]
+            searches.setdefault(key(translation.forks), (forks, []))[1].append(each.problem)
+    workspace = max(DEFAULT_WORKSPACE, *(each.kernel.plan.workspace_bytes for each, _ in translated))
+    reads_c = all(each.problem.beta for each, _ in translated)  # one setting serves the file: 0 is zero, and 1 is one
+    document: dict[str, Any] = {
+        "GlobalParameters": SETTINGS | {"DataInitTypeBeta": int(reads_c), "MaxWorkspaceSize": workspace}
     }
-    notes = (remark("  ".join([f"{each.problem}: {each.speed}", *_environment(each)])) for each in exported)
-    return HEADING + "".join(f"# {note}\n" for note in notes) + dump_yaml(document)
+    if searches:
+        document["BenchmarkProblems"] = blocks.benchmark_problems(searches.values(), release)
+        document["LibraryLogic"] = {"ArchitectureName": arch, "LibraryType": "Equality"}
+    return document
 
 
-def _forks(each: ExportedKernel) -> Candidate:
-    """[] means no matrix instruction to Tensile, so ours is spelt out. It refuses split-K beside Stream-K."""
-    kernel = each.kernel
-    values = {name: value for name, value in kernel.candidate.items() if name not in AT_LAUNCH}
-    del values["DebugPersistentKernelLoopForever"]
-    values |= {"MatrixInstruction": kernel.plan.matrix_instruction} | ({"GlobalSplitU": 1} if values["StreamK"] else {})
-    return plain(values, "candidate")
+def _heading(translated: Translated, release: Release) -> str:
+    lines = []
+    for each, translation in translated:
+        if translation.obstacle:
+            lines += [f"{each.problem}: {each.speed}", f"  Left out: {translation.obstacle}."]
+        else:
+            lines.append("  ".join([f"{each.problem}: {each.speed}", *_environment(each, translation)]))
+            lines += [f"  {change}" for change in translation.changes]
+    return HEADING.format(release=release.title) + "".join(f"# {remark(line)}\n" for line in lines)
 
 
-def _environment(each: ExportedKernel) -> list[str]:
-    values = each.kernel.candidate
-    return [f"{variable}={values[name]}" for name, variable in AT_LAUNCH.items() if FORKS[name].shapes(values)]
+def _environment(each: ExportedKernel, translation: Translation) -> list[str]:
+    """Only the settings that matter both in our mode of Stream-K and in the one that was written."""
+    ours = each.kernel.candidate
+    written = ours | {"StreamK": translation.forks["StreamK"]}
+    shaping = [name for name in AT_LAUNCH if FORKS[name].shapes(ours) and FORKS[name].shapes(written)]
+    return [f"{AT_LAUNCH[name]}={ours[name]}" for name in shaping]

@@ -128,6 +128,9 @@ class HipTarget(IsolatedTarget):
     def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
         return self._modelled.export(exported, prefix)
 
+    def for_tensile(self, release: str) -> CdnaTarget:
+        return self._modelled.for_tensile(release)
+
     def enter_worker(self) -> None:
         hip.call("hipSetDevice", self.ordinal)
 

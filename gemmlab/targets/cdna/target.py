@@ -9,6 +9,7 @@ from typing import Any
 
 from gemmlab.errors import GemmlabError, InputError, MachineError, unknown
 from gemmlab.formats.tensile.names import fork_parameters
+from gemmlab.formats.tensile.releases import EITHER, release_named
 from gemmlab.gemm.device import recognise
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import MFMA_SHAPES, shapes
@@ -46,6 +47,7 @@ class CdnaTarget(CodegenTarget):
     noisy = True  # the model is not, but a finalist may yet fail on the emulator
     dtypes = tuple(MFMA_SHAPES)
     forks, rules = FORKS, RULES
+    _release = EITHER  # of the TensileLite that an export's config is for
 
     def __init__(self, part: Part) -> None:
         super().__init__()
@@ -91,7 +93,12 @@ class CdnaTarget(CodegenTarget):
         return _with_lists(names.decode(solution, self.name))
 
     def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:
-        return with_tensile_config(exported, prefix, self.name)
+        return with_tensile_config(exported, prefix, self.name, self._release)
+
+    def for_tensile(self, release: str) -> "CdnaTarget":
+        target = CdnaTarget(self.part)
+        target._release = release_named(release)
+        return target
 
     # Scores
 

@@ -6,12 +6,14 @@ import selectors
 import shlex
 import shutil
 import subprocess
+import tempfile
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from math import inf
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import pandas as pd
@@ -19,18 +21,19 @@ import pandas as pd
 from gemmlab import host
 from gemmlab.checks import checked_rate
 from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
-from gemmlab.files import PathLike, read_text
+from gemmlab.files import PathLike, path_of, read_text
 from gemmlab.formats.assemble import stack
 from gemmlab.formats.hipblaslt.bench import BenchParser
+from gemmlab.formats.hipblaslt.options import entry_settings, with_settings
 from gemmlab.formats.report import Report, attach, warn_of
 from gemmlab.gemm.table import FIRST_CHOICE
+from gemmlab.targets.external.shell import is_plain, plain_temporary_folder, split_words
 
 _STDERR_BYTES = 4000  # the end of stderr that a failure shows
 NAME = "hipblaslt-bench"
 MAX_BYTES = 256 << 20  # of a file of commands, or of one line of output
 _CALL = re.compile(r"\s*(?:(\d+)\s+)?((?:\w+=\S*\s+)*)(?:\S*hipblaslt-bench(?!\S)|(?=--?[a-z]))(.*)")
 _SETTING = re.compile(r"(HIPBLASLT_\w+|TENSILE_\w+|\w+_VISIBLE_DEVICES)=")  # a file must not set LD_PRELOAD
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#.*""")
 
 
 class BenchWarning(UserWarning):
@@ -53,15 +56,24 @@ def run_bench(
 
     A command that is silent for `idle` seconds is ended, and so is everything after `seconds` or Ctrl-C. The rows so
     far are kept, and `attrs["failures"]` and a warning say what happened. Only a run without any row raises.
+    With `yaml`, the options that hipblaslt-bench would ignore are put into a copy of its entries.
     `log` is a new file for the raw output. `watch(table)` is called with the rows so far, about once a second.
     """
     script = Report(os.fspath(commands or NAME))
-    planned = plan(arguments, yaml, commands, script)
+    if yaml and commands:
+        raise InputError("Pass either a YAML list of problems or a file of commands, not both.")
+    words, listed = _words(arguments), None
+    if yaml:
+        settings, words = entry_settings(words)
+        listed = with_settings(read_text(yaml, limit=MAX_BYTES), settings, os.fspath(yaml))
     limits = [inf if x is None else checked_rate(name, x) for name, x in (("idle", idle), ("seconds", seconds))]
-    path, deadline, counted = _locate(program), time.monotonic() + limits[1], max(planned.values()) > 1
     failures: list[str] = []
-    with _create(log) if log else nullcontext() as copy:
-        rows = _Results(watch, copy)
+    with ExitStack() as files:
+        if yaml and listed is not None:
+            words = ("--yaml", _passed_list(path_of(yaml), listed, files), *words)
+        planned = plan(words, commands, script)
+        path, deadline, counted = _locate(program), time.monotonic() + limits[1], max(planned.values()) > 1
+        rows = _Results(watch, files.enter_context(_create(log)) if log else None)
         for number, (command, calls) in enumerate(planned.items(), 1):
             echo = shlex.join([NAME, *command.arguments])
             rows.begin(f"output of command {number}", calls if counted else None)
@@ -77,13 +89,28 @@ def run_bench(
     table = rows.table(script)
     if table.empty and not table.attrs["overhead"]:
         raise KernelError("\n".join([f"{NAME} gave no results.", *_first(failures)]))
-    if yaml and re.search(r"algo_method:\s*\[?\s*[12ai]", read_text(yaml, limit=MAX_BYTES)):
+    if listed and re.search(r"algo_method:\s*\[?\s*[12ai]", listed):
         table = table.drop(columns=FIRST_CHOICE, errors="ignore")  # only the heuristic puts its own choice first
     table.attrs["failures"] = tuple(failures)
     warn_of(table, [script, *rows.reports])
     if failures:
         warnings.warn("\n".join([*_first(failures), f"Rows kept: {len(table):,}."]), BenchWarning, stacklevel=2)
     return table
+
+
+def _passed_list(path: Path, text: str, files: ExitStack) -> str:
+    """The path to pass. hipblaslt-bench hands it to a shell without quotes, so any but a plain one needs a copy."""
+    if is_plain(path) and path.read_bytes() == text.encode():
+        return str(path)
+    folder = Path(files.enter_context(tempfile.TemporaryDirectory(prefix="gemmlab-", dir=plain_temporary_folder())))
+    (folder / "original").symlink_to(path.resolve().parent)
+
+    def beside_original(include: re.Match[str]) -> str:
+        return f"include: original/{include[1]}" if (path.parent / include[1]).is_file() else include[0]
+
+    copy = folder / "problems.yaml"
+    copy.write_text(re.sub(r"(?m)^include\s*:\s*(\w[-.\w/]*|\.[-.\w/]+)", beside_original, text), encoding="utf-8")
+    return str(copy)
 
 
 def _first(failures: Sequence[str]) -> list[str]:
@@ -248,24 +275,12 @@ def _words(arguments: Any) -> tuple[str, ...]:
         if not isinstance(arguments, Sequence):
             raise InputError(f"arguments is text or a list, got {arguments!r}. Pass a file as yaml= or commands=.")
         return tuple(map(str, arguments))
-    text = _QUOTED.sub(lambda part: "" if part[0].startswith("#") else part[0], arguments)
-    if syntax := re.search(r"[|&;<>`$\0]", _QUOTED.sub("", text)):
-        raise InputError(f"{syntax[0]!r} needs a shell, and none is used. Remove it, or put it in quotes.")
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise InputError(f"Cannot split {arguments.strip()[:60]!r} into arguments: {error}.") from None
+    words = split_words(arguments)
     return tuple(words[1:] if words and os.path.basename(words[0]) == NAME else words)
 
 
-def plan(arguments: Any, yaml: PathLike | None, commands: PathLike | None, report: Report) -> Counter[Command]:
+def plan(shared: tuple[str, ...], commands: PathLike | None, report: Report) -> Counter[Command]:
     """Each distinct command, and how often it was asked for: a log of calls repeats a line for every call."""
-    shared = _words(arguments)
-    if yaml and commands:
-        raise InputError("Pass either a YAML list of problems or a file of commands, not both.")
-    if yaml:
-        read_text(yaml, limit=MAX_BYTES)
-        return Counter([Command(("--yaml", os.path.expanduser(yaml), *shared))])
     if not commands:
         if not shared:
             raise InputError("Nothing to run. Pass arguments such as '-m 512 -n 512 -k 512', a YAML list or commands.")
