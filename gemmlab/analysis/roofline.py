@@ -9,7 +9,8 @@ import pandas as pd
 from gemmlab.analysis.scores import SIZES, noted, score
 from gemmlab.errors import InputError
 from gemmlab.gemm.device import Device, recognise
-from gemmlab.gemm.dtypes import bytes_of
+from gemmlab.gemm.dtypes import FP8_RESULT, bytes_of, is_fp8
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.table import COMPUTE_UNITS
 from gemmlab.text import counted, listed
 
@@ -63,9 +64,10 @@ def _intensity(problem: Mapping[str, Any]) -> float:
         return np.nan
     m, n, k = (float(problem[name]) for name in SIZES)
     a, _, b = str(problem["dtype"]).replace("i8x4", "i8").partition("/")
-    out = str(problem.get("out_dtype", a))
+    out = str(problem.get("out_dtype", FP8_RESULT if is_fp8(a) else a))
     passes = 2 if problem.get("beta") else 1  # C is read as well as D written
-    moved = m * k * bytes_of(a) + k * n * bytes_of(b or a) + passes * m * n * bytes_of(out)
+    rows = m / 2 if Epilogue.parse(str(problem.get("epilogue"))).gated else m
+    moved = m * k * bytes_of(a) + k * n * bytes_of(b or a) + passes * rows * n * bytes_of(out)
     return (8 if a.startswith("cf") else 2) * m * n * k / moved if m * n * k else np.nan
 
 

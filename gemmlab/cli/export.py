@@ -1,6 +1,7 @@
 """`gemmlab export`: a library or a study's winners, as files that need no Python."""
 
 import warnings
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,7 +26,9 @@ _LOSSES_SHOWN = 10
 @click.option("--kernels", type=click.IntRange(1), metavar="K", help="Cut the library to K candidates first.")
 @click.option("--calls", metavar="FILE", help="With --kernels: a workload or log that says how often each size runs.")
 @click.option("--prefix", metavar="NAME", help="CPU: what the C functions' and files' names start with (gemmlab).")
-@click.option("--also", multiple=True, metavar="SIZE[:TYPE][:XY]", help="Give this untuned size a kernel of its own.")
+@click.option(
+    "--also", multiple=True, metavar="SIZE[:TYPE][:XY][:EPILOGUE]", help="Give an untuned size its own kernel."
+)
 @click.option("--target", metavar="NAME", help="Write for this target, not the one that it was tuned on.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU: write for this many threads.")
 @click.option("--system", metavar="NAME", help="CPU: write for linux or macos; by default, this machine's.")
@@ -85,8 +88,8 @@ def _library(source: str, given: dict[str, Any]) -> "Library":
 def _problem(word: str, library: "Library") -> Problem:
     """Unless the word gives a type, it is the first tuned size's."""
     size, *rest = word.split(":")
-    fields = {"trans" if set(part.upper()) <= set("NTC") else "dtype": part for part in rest}
-    return Problem.parse(size, **{"dtype": next((tuned.dtype for tuned in library.winners), "f32")} | fields)
+    problem = Problem.parse(size, dtype=next((tuned.dtype for tuned in library.winners), "f32"))
+    return reduce(Problem.with_word, rest, problem)
 
 
 def _print_losses(losses: "pd.DataFrame") -> None:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 ACTIVATIONS = ("relu", "gelu", "gelu_erf", "silu", "swiglu")
+BARE = "bare"  # what a user types for no epilogue
 FAST_ACCUMULATION = "fast_accumulation"
 _SYNONYMS = {"swish": "silu"}  # hipBLASLt's word
 # The feature that says whether A and B each have one scale for the whole tensor, or one for each row.
@@ -38,6 +39,11 @@ class Epilogue(NamedTuple):
     @staticmethod
     def of(problem: _Named) -> "Epilogue":
         return _parse(problem.epilogue)
+
+    @staticmethod
+    def parse(text: str) -> "Epilogue":
+        """What a user typed, in any order."""
+        return _parse(None if text == BARE else text.lower().replace(" ", ""))
 
     @property
     def gated(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError
 from gemmlab.gemm.dtypes import FP8_RESULT, input_types, is_fp8, type_name
-from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.epilogue import BARE, Epilogue
 from gemmlab.gemm.linear import layer_epilogue, layer_type
 
 LEADING = ("lda", "ldb", "ldc", "ldd")
@@ -96,6 +96,14 @@ class Problem:
             raise InputError(f"Cannot read {size!r} as a size. Write MxNxK or MxNxKxBATCH, such as 512x384x1024.")
         rest.update(zip(("m", "n", "k", "batch"), map(int, re.findall(r"\d+", size)), strict=False))
         return cls(**rest)
+
+    def with_word(self, word: str) -> Self:
+        """With what a user typed after a size: transposes, a type, an epilogue, or `bare` for no epilogue."""
+        if re.fullmatch("[NTC]{2}", word.upper()):
+            return replace(self, trans=word)
+        if word == BARE or "+" in word or not Epilogue.parse(word).others:
+            return replace(self, epilogue=Epilogue.parse(word).text)
+        return replace(self, dtype=word)
 
     @property
     def flops(self) -> int:

@@ -96,7 +96,7 @@ class Kernel(ABC):
             require_array(name, array := given.pop(name))
             if type_name(array.dtype) not in (kind, kind if name == "bias" else "f32"):  # f64 takes f32 scales too
                 raise InputError(f"{name} has dtype {array.dtype}, and this kernel takes {DTYPES[kind].numpy_name}.")
-            if math.prod(array.shape) != length or max(array.shape, default=1) < length:
+            if math.prod(array.shape) != length or (name == "bias" and length not in array.shape):
                 raise InputError(f"{name} has shape {tuple(array.shape)}, and this kernel takes ({length},).")
             flat[name] = array if array.ndim == 1 else array.reshape(length)
         if given:

@@ -12,6 +12,7 @@ from textwrap import wrap
 from typing import Any
 
 from gemmlab.errors import InputError, MachineError
+from gemmlab.gemm.epilogue import ACTIVATIONS, Epilogue
 from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
@@ -88,6 +89,7 @@ def _sources(
     blocks = {f"{prefix}_block_{stem_of(kernel.problem)}": kernel for kernel in block_kernels}
     kernels, (extended, saved) = own | blocks, X86_NEEDS.get(isa.name, AVX2_NEEDS)
     fields = wrap(f"int64_t {', '.join(LAUNCH_FIELDS)};", 112, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    fused = any(each.problem.epilogue for each in exported)
     blanks = {
         "VERSION": __version__,
         "ISA": isa.name,
@@ -100,6 +102,8 @@ def _sources(
         "POOL_FLAGS": str(POOL_FLAGS),
         "BUSY": str(BUSY),
         "LAUNCH_FIELDS": "\n".join(fields),
+        "FUSED": str(int(fused)),
+        "LIBRARIES": "-pthread -lm" if fused else "-pthread",
         "EXTENDED": extended,
         "SAVED": saved,
         "DECLARATIONS": "\n".join(f"KERNEL {symbol};" for symbol in kernels),
@@ -141,6 +145,8 @@ def _listed(each: ExportedKernel) -> list[str]:
     leading = " ".join(f"ld{name}={p.stored(matrix)[2]}" for name, matrix in zip("abc", "abd", strict=True))
     function, arguments = "sgemm" if p.dtype == "f32" else "dgemm", f"{p.trans} m={p.m} n={p.n} k={p.k} {leading}"
     call = f"{function}_batched {arguments} batch={p.batch}" if p.batch > 1 else f"{function} {arguments}"
+    if p.epilogue:
+        call = f"{function}_fused {arguments} batch={p.batch} epilogue={Epilogue.of(p).text}"
     speed = f"{each.speed}, from an edited listing" if each.edited else each.speed
     return [call, remark(f"    {speed}")]
 
@@ -159,7 +165,10 @@ def _shape(p: Problem, element: int) -> list[int]:
     """The fields of the dispatcher's `struct shape`."""
     leading = [ld if columns > 1 else 0 for _, columns, ld in map(p.stored, "abd")]
     strides = [Matrix.of(p, matrix).strides[0] if p.batch > 1 else 0 for matrix in "abd"]
-    return [element, *(int(letter != "N") for letter in p.trans), p.m, p.n, p.k, *leading, p.batch, *strides]
+    transposes, e = [int(letter != "N") for letter in p.trans], Epilogue.of(p)
+    scales = [[None, "tensor", "row"].index(kind) for kind in (e.scale_a, e.scale_b)]
+    epilogue = [int(e.bias), [None, *ACTIVATIONS].index(e.activation), int(e.gated), *scales]
+    return [element, *transposes, p.m, p.n, p.k, *leading, p.batch, *strides, *epilogue]
 
 
 # Building
@@ -175,7 +184,8 @@ def shared_library(files: Mapping[str, str], prefix: str, triple: str) -> bytes:
             list(tools.map(partial(_run, folder), (_compile(zig, unit, triple) for unit in units)))
             _run(folder, _link(zig, units, product, triple))
         elif triple == baseline().triple and (cc := shutil.which("cc")):
-            _run(folder, [cc, "-O3", "-shared", "-fPIC", "-pthread", _name_flag(prefix, triple), *units, "-o", product])
+            options = "-O3", "-shared", "-fPIC", "-pthread", _name_flag(prefix, triple)
+            _run(folder, [cc, *options, *units, "-lm", "-o", product])
         else:
             raise MachineError(f"No compiler for {triple} was found. Install one with `pip install ziglang`.")
         return Path(folder, product).read_bytes()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -81,11 +80,11 @@ def census(space: SearchSpace, target: Target | None, problems: Sequence[Problem
 
 
 def size_of(text: str, like: Problem) -> Problem:
-    """A size such as "512x384x1024", then optionally a type and transposes. Those default to `like`'s."""
+    """A size such as "512x384x1024", then optionally a type, transposes and an epilogue. Those default to `like`'s."""
     size, *words = text.split() or [""]
-    problem = Problem.parse(size, dtype=like.dtype, trans=like.trans)
+    problem = Problem.parse(size, dtype=like.dtype, trans=like.trans, epilogue=like.epilogue)
     for word in words:
-        problem = replace(problem, trans=word) if re.fullmatch("(?i)[NT]{2}", word) else replace(problem, dtype=word)
+        problem = problem.with_word(word)
     return problem
 
 

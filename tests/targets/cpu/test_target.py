@@ -100,7 +100,7 @@ def test_a_space_with_no_valid_candidate_says_which_rules_rejected_how_many():
         (gl.Problem(10**6, 10**6, 10**6), "too large for this machine's memory"),
         (gl.Problem(2**40, 1, 1), "too large"),
         (gl.Problem(8, 8, 8, dtype="bf16"), "f32 and f64, not bf16"),
-        (gl.Problem(8, 8, 8, epilogue="gelu"), "no epilogue 'gelu'"),
+        (gl.Problem(8, 8, 8, epilogue="bias+tanh"), "no epilogue 'tanh'"),
         (gl.Problem(0, 8, 8), "empty"),
         (gl.Problem(8, 8, 8, lda=7), "lda is 7"),
     ],

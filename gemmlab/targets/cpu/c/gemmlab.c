@@ -27,7 +27,10 @@ struct call {
     double alpha, beta;
     const char *a, *b;
     char *c;
+    const struct gemmlab_epilogue *epilogue; /* or null */
 };
+
+static int64_t rows_of_c(const struct shape *s) { return s->gated ? s->m / 2 : s->m; }
 
 /* ---- Memory. Each calling thread keeps an arena until it ends, so no two calls share flags or buffers. */
 
@@ -110,6 +113,11 @@ static int run_own_kernel(const struct kernel *kernel, const struct call *call)
     launch.alpha = bits_of(call->alpha, s->element);
     launch.beta = bits_of(call->beta, s->element);
     launch.pool = pool_for(THREADS, kernel->workers);
+    if (call->epilogue) {
+        launch.bias = (intptr_t)call->epilogue->bias;
+        launch.scale_a = (intptr_t)call->epilogue->scale_a;
+        launch.scale_b = (intptr_t)call->epilogue->scale_b;
+    }
     for (int64_t member = 0; member < s->batch; member += kernel->shape.batch) {
         launch.a = (intptr_t)(call->a + member * s->stride_a * s->element);
         launch.b = (intptr_t)(call->b + member * s->stride_b * s->element);
@@ -273,7 +281,8 @@ static int check(struct shape *s)
         return GEMMLAB_BAD_SIZE;
     if (!settle_strides(s, s->transa ? s->k : s->m, s->transa ? s->m : s->k, &s->lda, &s->stride_a) ||
         !settle_strides(s, s->transb ? s->n : s->k, s->transb ? s->k : s->n, &s->ldb, &s->stride_b) ||
-        !settle_strides(s, s->m, s->n, &s->ldc, &s->stride_c) || (s->batch > 1 && s->n > 0 && s->stride_c < s->m))
+        !settle_strides(s, rows_of_c(s), s->n, &s->ldc, &s->stride_c) ||
+        (s->batch > 1 && s->n > 0 && s->stride_c < rows_of_c(s)))
         return GEMMLAB_BAD_STRIDE;
     return cpu_is_fit ? GEMMLAB_OK : GEMMLAB_UNSUPPORTED_CPU;
 }
@@ -317,22 +326,37 @@ static int multiply(struct call call)
 
 /* ---- The interface */
 
-/* The shape of the arguments in scope. */
-#define SHAPE(element) \
-    {element, is_transposed(transa), is_transposed(transb), m, n, k, lda, ldb, ldc, batch, stride_a, stride_b, stride_c}
+/* The shape, and the call, of the arguments in scope. */
+#define SHAPE(element)                                                                                                \
+    {element, is_transposed(transa), is_transposed(transb), m, n, k, lda, ldb, ldc, batch, stride_a, stride_b, stride_c, \
+        0, 0, 0, 0, 0}
+#define CALL(epilogue) \
+    (struct call){SHAPE(sizeof *c), alpha, beta, (const char *)a, (const char *)b, (char *)c, epilogue}
+
+/* The bytes of an element, or 0. */
+static int64_t element_named(char type)
+{
+    return type == 'S' || type == 's' ? sizeof(float) : type == 'D' || type == 'd' ? sizeof(double) : 0;
+}
+
+static int path_of(struct shape shape)
+{
+    const int status = shape.element ? check(&shape) : GEMMLAB_BAD_LETTER;
+    return status != GEMMLAB_OK ? status : own_kernel(shape) ? GEMMLAB_OWN_KERNEL : GEMMLAB_BLOCKS;
+}
 
 int gemmlab_sgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha,
     const float *a, int64_t lda, int64_t stride_a, const float *b, int64_t ldb, int64_t stride_b,
     float beta, float *c, int64_t ldc, int64_t stride_c, int64_t batch)
 {
-    return multiply((struct call){SHAPE(sizeof *c), alpha, beta, (const char *)a, (const char *)b, (char *)c});
+    return multiply(CALL(NULL));
 }
 
 int gemmlab_dgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, double alpha,
     const double *a, int64_t lda, int64_t stride_a, const double *b, int64_t ldb, int64_t stride_b,
     double beta, double *c, int64_t ldc, int64_t stride_c, int64_t batch)
 {
-    return multiply((struct call){SHAPE(sizeof *c), alpha, beta, (const char *)a, (const char *)b, (char *)c});
+    return multiply(CALL(NULL));
 }
 
 int gemmlab_sgemm(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha, const float *a, int64_t lda,
@@ -350,11 +374,7 @@ int gemmlab_dgemm(char transa, char transb, int64_t m, int64_t n, int64_t k, dou
 int gemmlab_path_batched(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
     int64_t lda, int64_t stride_a, int64_t ldb, int64_t stride_b, int64_t ldc, int64_t stride_c, int64_t batch)
 {
-    if (!type || !strchr("SsDd", type))
-        return GEMMLAB_BAD_LETTER;
-    struct shape shape = SHAPE(type == 'S' || type == 's' ? sizeof(float) : sizeof(double));
-    const int status = check(&shape);
-    return status != GEMMLAB_OK ? status : own_kernel(shape) ? GEMMLAB_OWN_KERNEL : GEMMLAB_BLOCKS;
+    return path_of((struct shape)SHAPE(element_named(type)));
 }
 
 int gemmlab_path(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
@@ -362,6 +382,10 @@ int gemmlab_path(char type, char transa, char transb, int64_t m, int64_t n, int6
 {
     return gemmlab_path_batched(type, transa, transb, m, n, k, lda, 0, ldb, 0, ldc, 0, 1);
 }
+
+#if GEMMLAB_FUSED
+#include "gemmlab_epilogue.h"
+#endif
 
 const char *gemmlab_message(int code)
 {
@@ -373,6 +397,7 @@ const char *gemmlab_message(int code)
     case GEMMLAB_NULL_POINTER: return "a matrix is a null pointer";
     case GEMMLAB_UNSUPPORTED_CPU: return "this CPU cannot run @ISA@; export the library for another target";
     case GEMMLAB_NO_MEMORY: return "there is no memory for the packing buffers";
+    case GEMMLAB_BAD_EPILOGUE: return "the activation is unknown, or it is swiglu and m is odd or beta is not 0";
     case GEMMLAB_OWN_KERNEL: return "a kernel written for this call";
     case GEMMLAB_BLOCKS: return "untuned kernels, block by block";
     default: return "not a code of this library";

@@ -33,6 +33,7 @@ enum {
     GEMMLAB_NULL_POINTER = -4,
     GEMMLAB_UNSUPPORTED_CPU = -5,
     GEMMLAB_NO_MEMORY = -6,
+    GEMMLAB_BAD_EPILOGUE = -7,
     GEMMLAB_OWN_KERNEL = 1,
     GEMMLAB_BLOCKS = 2
 };
@@ -62,6 +63,35 @@ int gemmlab_path(char type, char transa, char transb, int64_t m, int64_t n, int6
     int64_t lda, int64_t ldb, int64_t ldc);
 int gemmlab_path_batched(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
     int64_t lda, int64_t stride_a, int64_t ldb, int64_t stride_b, int64_t ldc, int64_t stride_c, int64_t batch);
+
+enum { GEMMLAB_NO_ACTIVATION, GEMMLAB_RELU, GEMMLAB_GELU, GEMMLAB_GELU_ERF, GEMMLAB_SILU, GEMMLAB_SWIGLU };
+
+/* C[i][j] = activation(alpha * (op(A) * op(B))[i][j] * scale_a[i] * scale_b[j] + beta * C[i][j] + bias[i]).
+ * With GEMMLAB_SWIGLU, C has m / 2 rows and beta is 0: row i is silu(row i) * row (i + m / 2).
+ * The arrays have C's type, serve a whole batch, and may each be null. */
+struct gemmlab_epilogue {
+    int activation;
+    const void *bias, *scale_a, *scale_b;
+    int scale_a_per_row, scale_b_per_column; /* or else the scale is one number */
+};
+
+/* Only a library that has a kernel with an epilogue has these functions, for which it needs the maths library. */
+#define GEMMLAB_FUSED @FUSED@
+#if GEMMLAB_FUSED
+/* As the batched functions, with an epilogue. For one product, batch is 1 and the strides are 0. A PyTorch layer,
+ * y[tokens][out] = x[tokens][in] * weight[out][in]^T, is
+ *     gemmlab_sgemm_fused('T', 'N', out, tokens, in, 1, weight, in, 0, x, in, 0, 0, y, out, 0, 1, &epilogue)
+ * A listed call's epilogue must match too, and with scales beta must be 0. Any other takes a slow second pass. */
+int gemmlab_sgemm_fused(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha,
+    const float *a, int64_t lda, int64_t stride_a, const float *b, int64_t ldb, int64_t stride_b,
+    float beta, float *c, int64_t ldc, int64_t stride_c, int64_t batch, const struct gemmlab_epilogue *epilogue);
+int gemmlab_dgemm_fused(char transa, char transb, int64_t m, int64_t n, int64_t k, double alpha,
+    const double *a, int64_t lda, int64_t stride_a, const double *b, int64_t ldb, int64_t stride_b,
+    double beta, double *c, int64_t ldc, int64_t stride_c, int64_t batch, const struct gemmlab_epilogue *epilogue);
+int gemmlab_path_fused(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
+    int64_t lda, int64_t stride_a, int64_t ldb, int64_t stride_b, int64_t ldc, int64_t stride_c, int64_t batch,
+    const struct gemmlab_epilogue *epilogue);
+#endif
 
 #ifdef __cplusplus
 }

@@ -13,6 +13,7 @@ typedef void entry_point(struct launch *launch, int64_t worker, int64_t thread);
 struct shape {
     int64_t element; /* bytes */
     int64_t transa, transb, m, n, k, lda, ldb, ldc, batch, stride_a, stride_b, stride_c;
+    int64_t bias, activation, gated, scale_a, scale_b; /* a scale is 0 if absent, 1 if single, and 2 if a vector */
 };
 
 struct kernel {
