@@ -5,13 +5,14 @@ import gzip
 import io
 import math
 import os
+import re
 import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from itertools import chain, product
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,12 +26,14 @@ PathLike = str | os.PathLike[str]
 MAX_RATIO = 500
 _SMALL = 4 << 20  # unpacked bytes that are read at any ratio
 _FIRST_LINE = 256
-_AHEAD = 4096
 _SHORT = 1024
 
 _PIECE = 1 << 20  # bytes that are read at a time
+_LINES = 1 << 16  # and decoded at a time, so that a binary file is refused before much of it is
 _ENCODINGS = ["utf_8", "cp1252"]  # Windows programs write the second
-_WIDE_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_LETTERS = re.compile(rb"[\x80-\xff]+")
+_WIDE = re.compile(rb"^\xff\xfe|^\xfe\xff|([^\0]\0{1,3}){3}")  # a byte order mark, or zeros between the letters
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a spreadsheet workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "a spreadsheet workbook. Save the sheet as CSV",
@@ -203,27 +206,21 @@ def _unpacked(packed: "_Bytes", name: str) -> Iterator[bytes]:
 
 
 def _decoded(stream: "_Bytes") -> Iterator[bytes]:
-    """A file as UTF-8. Its first piece that is not plain ASCII, however far down, tells the encoding of the rest."""
-    # Further down, zeros are what a crash leaves in a log.
-    wide = b"\0" in stream.head[:_FIRST_LINE]
+    """A file as UTF-8. Several programs may have written one log, so each run of 8-bit letters is decoded by itself."""
     file = io.BufferedReader(stream)
-    pieces = iter(partial(file.read, _PIECE), b"")
-    for piece in pieces:
-        if piece.isascii() and not wide:
-            yield piece
-        else:
-            ahead = piece + file.read(_AHEAD)
-            encoding = _encoding(ahead, _WIDE_ENCODINGS if wide else _ENCODINGS)
-            yield from map(str.encode, codecs.iterdecode(chain([ahead], pieces), encoding, "replace"))
+    pieces = iter(lambda: file.read(_LINES) + file.readline(_PIECE), b"")
+    if _WIDE.search(stream.head[:_FIRST_LINE]):
+        encoding = _encoding(stream.head[:_SHORT], _WIDE_ENCODINGS)
+        return map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
+    recoded = cache(lambda run: run.decode(_encoding(run, _ENCODINGS), "replace").encode())
+    return (piece if piece.isascii() else _LETTERS.sub(lambda run: recoded(run[0]), piece) for piece in pieces)
 
 
 def _encoding(sample: bytes, encodings: list[str]) -> str:
-    while len(sample) > _PIECE and not sample[-1:].isascii():  # it must not end within a character
-        sample = sample[:-4]
     # Logs and tables are no prose, so no share of symbols rules an encoding out.
     matches = from_bytes(sample, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
     # Nearly any bytes fit the code page, and a tick or a cross in UTF-8 even reads better in it, so it comes last.
-    return min((match.encoding for match in matches), key=lambda name: name == "cp1252", default="utf_8")
+    return min((match.encoding for match in matches), key=lambda name: name == "cp1252", default=encodings[0])
 
 
 class _Bytes(io.RawIOBase):

@@ -76,6 +76,12 @@ def test_utf_8_is_not_mistaken_for_another_encoding(text):
     assert read_text(io.BytesIO(text.encode()), limit=1 << 20) == text
 
 
+@pytest.mark.parametrize("start", ["", "\0", "\0" * 5000, "a\0b\n"])
+def test_a_log_that_two_programs_wrote_keeps_the_letters_of_both(start):
+    data = start.encode() + "größe 64×64 ✓ 行列\n".encode() + "größe 64×64 µs\n".encode("cp1252")
+    assert read_text(io.BytesIO(data), limit=1 << 20) == f"{start}größe 64×64 ✓ 行列\ngröße 64×64 µs\n"
+
+
 def test_an_ambiguous_number_is_refused_with_the_way_out(read):
     text = "m\tn\tk\tus\n1\t1\t1\t1,234\n"
     with pytest.raises(gl.GemmlabError, match=r"line 2: '1,234' is ambiguous.*decimal="):
