@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gemmlab import widgets as widgets
     from gemmlab.analysis.compare import compare as compare
     from gemmlab.analysis.cover import cover as cover
+    from gemmlab.analysis.narrowing import narrow as narrow
     from gemmlab.analysis.pareto import pareto as pareto
     from gemmlab.errors import GemmlabError as GemmlabError
     from gemmlab.errors import MachineError as MachineError
@@ -52,6 +53,7 @@ _HOMES = {
     "Workload": "gemm.workload",
     "compare": "analysis.compare",
     "cover": "analysis.cover",
+    "narrow": "analysis.narrowing",
     "pareto": "analysis.pareto",
     "problems_of": "gemm.table",
     "read_bench": "formats.bench",

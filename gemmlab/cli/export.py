@@ -26,9 +26,7 @@ _LOSSES_SHOWN = 10
 @click.option("--kernels", type=click.IntRange(1), metavar="K", help="Cut the library to K candidates first.")
 @click.option("--calls", metavar="FILE", help="With --kernels: a workload or log that says how often each size runs.")
 @click.option("--prefix", metavar="NAME", help="CPU: what the C functions' and files' names start with (gemmlab).")
-@click.option(
-    "--also", multiple=True, metavar="SIZE[:TYPE][:XY][:EPILOGUE]", help="Give an untuned size a kernel."
-)
+@click.option("--also", multiple=True, metavar="SIZE[:TYPE][:XY][:EPILOGUE]", help="Give an untuned size a kernel.")
 @click.option("--target", metavar="NAME", help="Write for this target, not the one that it was tuned on.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU: write for this many threads.")
 @click.option("--system", metavar="NAME", help="CPU: write for linux or macos; by default, this machine's.")

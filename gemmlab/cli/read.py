@@ -19,6 +19,7 @@ _WRITERS = {
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--config", metavar="FILE", help="The Tensile config of the results, whose fork parameters to join.")
 @common.rows_option
 @common.reading_options
 @click.option("--csv", metavar="FILE", help="Write the results table.")

@@ -76,6 +76,12 @@ def _is_automatic(name: str, value: Any) -> bool:
     return isinstance(value, int) and value < 0 and name not in _SIGNED
 
 
+def macro_tile(instruction: Sequence[int]) -> tuple[int, int]:
+    """Of a nine-number MatrixInstruction."""
+    m, n, _, blocks, along_m, tile_m, tile_n, waves_m, waves_n = instruction
+    return m * along_m * tile_m * waves_m, n * (blocks // max(along_m, 1)) * tile_n * waves_n
+
+
 def _instruction_fit(requested: Any, stated: Instruction) -> Fit:
     if not isinstance(requested, tuple) or not all(isinstance(number, int) for number in requested):
         return Fit.DIFFERENT
@@ -83,11 +89,9 @@ def _instruction_fit(requested: Any, stated: Instruction) -> Fit:
         return Fit.DIFFERENT
     if len(requested) != 9:
         return Fit.SAME
-    m, n, _, blocks, along_m, tile_m, tile_n, waves_m, waves_n = requested
-    macro_tile = (m * along_m * tile_m * waves_m, n * (blocks // max(along_m, 1)) * tile_n * waves_n)
     # Tensile shares out the waves again where an instruction has several blocks.
-    waves = requested[7:] if blocks == 1 else stated.wave_group
-    wanted = (requested[5:7], waves, macro_tile)
+    waves = requested[7:] if requested[3] == 1 else stated.wave_group
+    wanted = (requested[5:7], waves, macro_tile(requested))
     agree = all(have in (None, want) for have, want in zip(stated[1:], wanted, strict=True))
     return Fit.SAME if agree else Fit.DIFFERENT
 

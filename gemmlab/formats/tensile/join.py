@@ -29,6 +29,7 @@ from gemmlab.text import counted, listed
 
 Fields = Mapping[str, Any]  # a solution's values, as Tensile derived them
 _MOST_READINGS = 200  # a solution that fits more combinations of alternatives says too little about the groups
+_MOSTLY = 0.9  # blocks that could have made this share of a file's solutions are told apart by other signs
 _TILE = ("MatrixInstruction", "DepthU", "WorkGroup", "ThreadTile")
 
 
@@ -208,15 +209,23 @@ def _without_doubles(requests: list[Request]) -> list[Request]:
 # A table's rows
 
 
+def with_blocks(table: pd.DataFrame, searches: Sequence[Search]) -> pd.DataFrame:
+    """A table that was read without its config, joined to it now. One that was joined stays as it is."""
+    if CONFIG_BLOCK in table:
+        return table
+    report = Report("The table", readings=dict.fromkeys(reading_columns(table)))
+    files = table.groupby(SOURCE_FILE, dropna=False, sort=False) if SOURCE_FILE in table else [(None, table)]
+    table = stack([joined(rows, searches, report) for _, rows in files] if len(table) else [table])
+    declare_readings(table, report.readings)
+    table.attrs["warnings"] = tuple(note for note, warn in report.notes.items() if warn)
+    return table if CONFIG_BLOCK in table else table.assign(**{CONFIG_BLOCK: np.nan})
+
+
 def rows_of(table: pd.DataFrame, search: Search) -> pd.DataFrame:
-    """The rows of one block, with its fork parameters alone. A table that was read without its config is joined now."""
-    if CONFIG_BLOCK not in table:
-        report = Report("The table", readings=dict.fromkeys(reading_columns(table)))
-        files = table.groupby(SOURCE_FILE, dropna=False, sort=False) if SOURCE_FILE in table else [(None, table)]
-        table = stack([joined(rows, [search], report) for _, rows in files] if len(table) else [table])
-        declare_readings(table, report.readings)
+    """The rows of one block, with its fork parameters alone."""
+    table = with_blocks(table, [search])
     others = [name for name in parameter_columns(table) if name not in search.space.genes.values]
-    rows = table[table.reindex(columns=[CONFIG_BLOCK])[CONFIG_BLOCK].isin([search.number])].drop(columns=others)
+    rows = table[table[CONFIG_BLOCK].isin([search.number])].drop(columns=others)
     return rows.drop(columns=[name for name in search.space.genes.values if name in rows and rows[name].isna().all()])
 
 
@@ -293,7 +302,8 @@ def _owners(searches: Sequence[Search], solutions: list[_Solution], sizes: set[A
             own_sizes = {(problem.m, problem.n, problem.k, problem.batch) for problem in search.problems}
             shared = len(sizes & own_sizes) / max(len(sizes | own_sizes), 1)
             # Two entries of one type write to the same files, and the later one's results remain.
-            claims.append(((count, alike, search.place[1] - 1 == place, shared, search.number), search, requests))
+            likeness = (alike, shared, search.place[1] - 1 == place, count, search.number)
+            claims.append(((min(count, _MOSTLY * len(requests)), *likeness), search, requests))
     claims.sort(key=lambda claim: claim[0], reverse=True)
     owners: list[Owner] = [(None, Request(objection="no block has its types and transposes"))] * len(solutions)
     for _, _, requests in reversed(claims):
