@@ -5,11 +5,13 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gemmlab.errors import FormatError, InputError
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.text import printable
 
@@ -78,8 +80,13 @@ rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar
 
 
 def target_options(command: Command) -> Command:
-    """Adds `target`, `threads`, `dtype` and `trans`, each None unless it is given."""
+    """Adds `target`, `threads`, `dtype`, `trans` and `epilogue`, each None unless it is given."""
     for option in (
+        click.option(
+            "--epilogue",
+            metavar="FEATURES",
+            help="What to fuse, such as bias+gelu, swiglu or scale_ab+rowwise. With bare, nothing is.",
+        ),
         click.option("--trans", metavar="XY", help="How A and B are stored: NN (default), NT, TN or TT."),
         click.option("--dtype", metavar="TYPE", help="The sizes' type; by default f32 on a CPU and bf16 on a GPU."),
         click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU threads; by default, every core."),
@@ -124,7 +131,8 @@ def chosen_target(name: str | None, threads: int | None) -> "Target":
 
 def problem_on(target: "Target", size: str, fields: dict[str, str]) -> Problem:
     """Unless `fields` gives a type, it is the target's default."""
-    return Problem.parse(size, **{"dtype": target.default_dtype} | fields)
+    problem = Problem.parse(size, **{"dtype": target.default_dtype} | fields)
+    return replace(problem, epilogue=Epilogue.parse(fields["epilogue"]).text) if "epilogue" in fields else problem
 
 
 def given(**options: Any) -> dict[str, Any]:

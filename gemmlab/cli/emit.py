@@ -9,6 +9,7 @@ from gemmlab.cli import common
 from gemmlab.cli.common import note
 from gemmlab.errors import InputError, StudyError
 from gemmlab.files import write_folder, write_text
+from gemmlab.gemm.epilogue import BARE
 from gemmlab.gemm.problem import Problem
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def emit(
     threads: int | None,
     dtype: str | None,
     trans: str | None,
+    epilogue: str | None,
     path: str | None,
     solution: str | None,
     output: str | None,
@@ -43,8 +45,8 @@ def emit(
     """
     sizes = [word for word in words if "=" not in word]
     changes = common.assignments([word for word in words if "=" in word])
-    size, fields = sizes[0] if sizes else "512x512x512", common.given(dtype=dtype, trans=trans)
-    asked = Problem.parse(size, **fields)
+    size, fields = sizes[0] if sizes else "512x512x512", common.given(dtype=dtype, trans=trans, epilogue=epilogue)
+    asked = Problem.parse(size, **fields).with_word(epilogue or BARE)
     if len(sizes) > 1:
         raise InputError(f"A kernel is for one size, and {len(sizes)} are given. Give one.")
     if output is not None and folder is not None:
@@ -90,7 +92,7 @@ def _first_guess(target: "Target", problem: Problem, changes: dict[str, Any]) ->
 
 
 def _only_problem(study: "Study", wanted: dict[str, Any]) -> Problem:
-    matches = [problem for problem in study.problems if wanted.items() <= problem.to_dict().items()]
+    matches = [problem for problem in study.problems if all(getattr(problem, name) == wanted[name] for name in wanted)]
     if len(matches) != 1:
         fault = (
             "several problems like that" if matches and wanted else "several problems" if matches else "no such size"

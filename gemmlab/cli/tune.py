@@ -4,7 +4,7 @@ import os
 import re
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,7 +75,8 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     _require_outputs(given)
     request = _request(given)
     target = common.chosen_target(given["target"], given["threads"])
-    blocks, workload = _blocks(words, target, common.given(dtype=given["dtype"], trans=given["trans"]))
+    fields = common.given(dtype=given["dtype"], trans=given["trans"], epilogue=given["epilogue"])
+    blocks, workload = _blocks(words, target, fields)
     deadline = None if given["seconds"] is None else time.monotonic() + given["seconds"]
     tables, studies, complete = [], [], True
     for number, block in enumerate(blocks, 1):
@@ -152,6 +153,11 @@ def _study_path(path: str | None, number: int, blocks: int) -> Path | None:
 def _study(block: "TuningBlock", target: "Target", request: _Request, path: Path | None) -> "Study":
     from gemmlab.study import Study
 
+    if path and any(problem.epilogue for problem in block.problems) and common.is_study(str(path)):
+        bare = list(dict.fromkeys(replace(problem, epilogue=None) for problem in block.problems))
+        if Study.open(path).problems == bare:
+            note(f"{path} holds these sizes without their epilogues, and goes on so. Name a new study to fuse them.")
+            block = replace(block, problems=bare)
     space = block.space
     if request.lists:
         space = (space or target.space(block.problems)).replace(request.lists)
@@ -221,16 +227,20 @@ def _blocks(
     if len(words) > 1:
         raise InputError("Give either sizes, such as 512x384x1024, or one file.")
     is_config = _is_config(path := words[0])
+    epilogue = fields.pop("epilogue", None)
     for name in fields:
         if is_config or name != "dtype":
             raise InputError(f"{path} gives its own {name}, so it takes no --{name}.")
     if is_config:
         config, workload = read_config(path), None
-        blocks, left_out = configs.blocks_of(config, target), configs.left_out(config, target)
+        blocks, left_out = configs.blocks_of(config, target, epilogue), configs.left_out(config, target)
     else:
         workload = read_workload(path, dtype=fields.get("dtype"))
         problems = workload.problems
-        blocks, left_out = [configs.accepted("", problems, target)], {"epilogue features": configs.epilogues(problems)}
+        blocks = [configs.accepted("", problems, target, epilogue)]
+        left_out = {"epilogue features": configs.lost_features(problems, target)}
+    if epilogue:
+        left_out.pop("epilogue features", None)
     for kind, names in left_out.items():
         if names:
             note(f"Left out, as {target.name} does not implement these {kind}: {', '.join(names)}")

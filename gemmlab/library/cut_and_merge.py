@@ -37,8 +37,11 @@ def with_calls(data: LibraryData, calls: Any) -> LibraryData:
         raise InputError("calls is a gl.Workload, a table with a 'calls' column, or a dict of counts by gl.Problem.")
     counts = dict.fromkeys(data.entries, 0.0)
     alike = {layout(problem): problem for problem in counts}
+    # A size may have been tuned with less of its epilogue, or none.
+    same_size = {layout(replace(problem, epilogue=None)): problem for problem in counts}
     for problem, count in calls.items():
-        if tuned := (problem if problem in counts else alike.get(layout(problem))):
+        nearest = alike.get(layout(problem)) or same_size.get(layout(replace(problem, epilogue=None)))
+        if tuned := (problem if problem in counts else nearest):
             counts[tuned] += 0 if count == 0 else checked_rate("A count of calls", count)
     if not any(counts.values()):
         raise InputError(f"calls names none of the tuned problems, such as {next(iter(counts), 'none')}.")
@@ -192,7 +195,7 @@ def merge(
 
 def _product(p: Problem) -> tuple[Any, ...]:
     """Equal for two spellings of one problem: a log gives every field, and a size leaves most at their defaults."""
-    return layout(p), p.ldc or p.stored("d")[2], p.beta or 0, p.out_dtype or p.dtype, p.epilogue
+    return layout(p), p.ldc or p.stored("d")[2], p.beta or 0, p.result_type
 
 
 def _decide(first: _Claim, second: _Claim, prefer: str | None) -> tuple[_Claim, _Claim, str]:

@@ -8,7 +8,8 @@ from typing import Any
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.formats.tensile.config import Config, Search
 from gemmlab.formats.tensile.names import PARAMETERS
-from gemmlab.gemm.epilogue import epilogue_features
+from gemmlab.gemm.dtypes import is_fp8
+from gemmlab.gemm.epilogue import Epilogue, epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search import registry as backends
@@ -35,9 +36,12 @@ class TuningBlock:
     target: Target = field(default_factory=NoTarget)  # as it was made ready for this block
 
 
-def accepted(title: str, problems: Iterable[Problem], target: Target) -> TuningBlock:
-    """A block of the problems that the target can solve without their epilogues, with each reason for refusing one."""
-    return _solvable(title, map(_plain, problems), target)
+def accepted(title: str, problems: Iterable[Problem], target: Target, epilogue: str | None = None) -> TuningBlock:
+    """A block of the problems that the target can solve, with each reason for refusing one.
+
+    Each has `epilogue` if one is given, and otherwise as much of its own as the target implements.
+    """
+    return _solvable(title, (_fitted(problem, target, epilogue) for problem in problems), target)
 
 
 def _solvable(title: str, problems: Iterable[Problem], target: Target) -> TuningBlock:
@@ -53,18 +57,22 @@ def _solvable(title: str, problems: Iterable[Problem], target: Target) -> Tuning
     return block
 
 
-def blocks_of(config: Config, target: Target) -> list[TuningBlock]:
+def blocks_of(config: Config, target: Target, epilogue: str | None = None) -> list[TuningBlock]:
     """One for each search of the config. A misspelt parameter raises InputError, before any has run."""
-    return [block_of(config, search, target) for search in config.searches]
+    return [block_of(config, search, target, epilogue) for search in config.searches]
 
 
-def block_of(config: Config, search: Search, target: Target) -> TuningBlock:
+def block_of(config: Config, search: Search, target: Target, epilogue: str | None = None) -> TuningBlock:
     """Its title counts the blocks from 1, as the command line does."""
     title = f"{config.source}, block {search.number + 1}{f' (line {search.line})' if search.line else ''}"
     target = target.for_block(search)
     if target.writes_kernels:
         _check_spelling(title, _unknown(search, target), target)
-    block = _solvable(title, _problems(search, target), target)
+        block = accepted(title, (_native_fp8(problem, target) for problem in search.timed_problems), target, epilogue)
+    elif epilogue:
+        raise InputError(f"Target {target.name!r} runs the config's own epilogue. Change that in its problem type.")
+    else:
+        block = _solvable(title, search.problems, target)
     if search.operation != "GEMM" and block.refusals and not block.problems:
         block.refusals = [f"Target {target.name!r} does not implement {search.operation}."]
     elif not search.problems:
@@ -74,9 +82,34 @@ def block_of(config: Config, search: Search, target: Target) -> TuningBlock:
     return block
 
 
-def _problems(search: Search, target: Target) -> list[Problem]:
-    """Our own writers get the GEMM without its epilogue. Any other target gets the problem as the config has it."""
-    return search.plain_problems if target.writes_kernels else search.problems
+def _solves(target: Target, problem: Problem) -> bool:
+    try:
+        target.require_writable(problem)
+    except (UnsupportedError, InputError):
+        return False
+    return True
+
+
+def _native_fp8(problem: Problem, target: Target) -> Problem:
+    """Older configs say F8 for whichever kind the GPU has. The two kinds take the same time."""
+    if not is_fp8(problem.dtype) or "fnuz" in problem.dtype:
+        return problem
+    fnuz = replace(problem, dtype="/".join(f"{name}_fnuz" for name in problem.dtype.split("/")))
+    return fnuz if _solves(target, replace(fnuz, epilogue=None)) else problem
+
+
+def _fitted(problem: Problem, target: Target, wanted: str | None = None) -> Problem:
+    """Another operation stays marked, for the target to refuse."""
+    own = Epilogue.of(problem)
+    marks = tuple(feature for feature in own.others if feature in OPERATION_FEATURES)
+    if wanted:
+        asked = Epilogue.parse(wanted)
+        return replace(problem, epilogue=asked._replace(others=asked.others + marks).text)
+    whole = own._replace(others=marks)
+    choices = (whole, whole._replace(scale_a=None, scale_b=None)) if target.writes_kernels else ()
+    fitting = (replace(problem, epilogue=choice.text) for choice in choices)
+    bare = replace(problem, epilogue=Epilogue(others=marks).text)
+    return next((each for each in fitting if _solves(target, each)), bare)
 
 
 def left_out(config: Config, target: Target, searches: Sequence[Search] | None = None) -> dict[str, list[str]]:
@@ -86,17 +119,17 @@ def left_out(config: Config, target: Target, searches: Sequence[Search] | None =
     found = {
         "parameters": [name for search in searches for name in _unknown(search, target)],
         "values": [f"{name}={value}" for search in searches for name, value in _odd_values(search, target)],
-        "epilogue features": [name for search in ours for name in search.epilogue],
+        "epilogue features": [name for search in ours for name in lost_features(search.timed_problems, target)],
         "custom kernels": [name for search in searches for name in search.custom_kernels],
         "sections": [name for name in ("GlobalParameters", "LibraryLogic") if ours and config.document.get(name)],
     }
     return {kind: list(dict.fromkeys(names)) for kind, names in found.items() if names}
 
 
-def opened(config: Config, number: int, target: Target) -> TuningBlock:
+def opened(config: Config, number: int, target: Target, epilogue: str | None = None) -> TuningBlock:
     """One block for a study, with a warning of all that it loses on this target."""
     search = config.search(number)
-    block = block_of(config, search, target)
+    block = block_of(config, search, target, epilogue)
     if isinstance(target, NoTarget):
         return block
     title = f"Block {search.number} of {config.source}"
@@ -167,15 +200,14 @@ def _uncut(groups: list[list[Candidate]], first: SearchSpace, whole: SearchSpace
     return [[each for entry in group for each in originals.get(key(entry), [entry])] for group in groups] + unseen
 
 
-def epilogues(problems: Iterable[Problem]) -> list[str]:
-    """The features that `accepted` leaves out."""
-    features = dict.fromkeys(feature for problem in problems for feature in epilogue_features(problem.epilogue))
-    return [feature for feature in features if feature and feature not in OPERATION_FEATURES]
-
-
-def _plain(problem: Problem) -> Problem:
-    marks = [feature for feature in epilogue_features(problem.epilogue) if feature in OPERATION_FEATURES]
-    return replace(problem, epilogue="+".join(marks) or None)
+def lost_features(problems: Iterable[Problem], target: Target) -> list[str]:
+    """The features that `accepted` leaves out of problems that it keeps."""
+    lost: list[str] = []
+    for problem in {(p.dtype, p.trans, p.beta, p.epilogue): _native_fp8(p, target) for p in problems}.values():
+        if _solves(target, kept := _fitted(problem, target)):
+            features = epilogue_features(Epilogue.of(problem).text)
+            lost += [feature for feature in features if feature not in epilogue_features(kept.epilogue)]
+    return list(dict.fromkeys(lost))
 
 
 def _unknown(search: Search, target: Target) -> list[str]:

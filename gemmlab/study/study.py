@@ -124,14 +124,16 @@ class Study:
         settings: Mapping[str, Any] | None = None,
         client: Any = None,
         trust_edits: bool = False,
+        epilogue: str | None = None,
     ) -> Self:
         """A study of one block of a Tensile config, counted from 0. `path` is the study's own file.
 
         A warning names whatever the target lacks, and that is left out. With no target the study can be edited and
         counted, and `study.config.write` saves the edits. The backend is the config's, or else `guided`.
+        On our own writers, `epilogue` takes the place of the config's: "bare", or features such as "bias+gelu".
         """
         config = as_config(config)
-        tuning = configs.opened(config, block, NoTarget() if target is None else as_target(target))
+        tuning = configs.opened(config, block, NoTarget() if target is None else as_target(target), epilogue)
         if backend is None or backend_name(backend) == config.backend:
             backend, own = configs.backend_of(config, tuning, backend)
             settings = own | dict(settings or {})

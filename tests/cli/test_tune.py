@@ -100,16 +100,15 @@ def test_ctrl_c_shows_the_winners_so_far_and_how_to_resume(gemmlab, scored, monk
 def test_a_config_runs_what_it_can_and_lists_the_rest_once(gemmlab, scored):
     Path("c.yaml").write_text(CONFIG)
     result = gemmlab("tune c.yaml --study run.gemmlab", code=1)
-    assert [line.partition("implement these ")[2] for line in result.stderr.splitlines()[:5]] == [
+    assert [line.partition("implement these ")[2] for line in result.stderr.splitlines()[:4]] == [
         "parameters: StaggerU, MatrixInstruction",
         "values: DepthU=-1, GlobalSplitU=0",
-        "epilogue features: bias",
         "custom kernels: Handmade",
         "sections: GlobalParameters",
     ]
     assert "not f16. Likewise 3 more sizes." in result.stderr and "does not implement sparse GEMM" in result.stderr
     study = gl.Study.open("run-3.gemmlab")
-    assert study.problems == [gl.Problem(40, 24, 64, dtype="f64")] and study.stopped == "finished"
+    assert study.problems == [gl.Problem(40, 24, 64, dtype="f64", epilogue="bias")] and study.stopped == "finished"
     assert {tuple(job.candidate.values()) for job in scored} == {(8, 1), (8, 2), (16, 1), (16, 2)}
 
 
@@ -140,8 +139,29 @@ def test_a_misspelt_key_stops_everything_and_suggests_the_right_one(gemmlab, sco
 def test_a_workload_gives_its_sizes_in_the_type_asked_for(gemmlab, scored):
     gl.write_definition(gl.Workload("w", [gl.Problem(16, 8, 32, dtype="bf16", epilogue="bias")]), "w.yaml")
     assert "not bf16" in gemmlab("tune w.yaml", code=2).stderr
-    assert "features: bias" in gemmlab("tune w.yaml --dtype f32 --budget 2").stderr
-    assert {job.problem for job in scored} == {gl.Problem(16, 8, 32)}
+    gemmlab("tune w.yaml --dtype f32 --budget 2")
+    assert {job.problem for job in scored} == {gl.Problem(16, 8, 32, epilogue="bias")}
+
+
+def test_a_files_epilogue_is_fused_as_far_as_the_target_has_it(gemmlab, scored):
+    problems = [
+        gl.Problem(16, 8, 32, epilogue="amax+swish+bias"),
+        gl.Problem(8, 8, 8, beta=1, epilogue="scale_ab+relu"),
+    ]
+    gl.write_definition(gl.Workload("w", problems), "w.yaml")
+    assert "features: amax, scale_ab\n" in gemmlab("tune w.yaml --budget 1").stderr
+    assert {job.problem.epilogue for job in scored} == {"bias+silu", "relu"}
+    scored.clear()
+    assert "Left out" not in gemmlab("tune w.yaml --budget 1 --epilogue bare --study run").stderr
+    assert "without their epilogues" in gemmlab("tune w.yaml --budget 2 --study run").stderr
+    assert {job.problem.epilogue for job in scored} == {None}
+
+
+def test_sizes_take_an_epilogue(gemmlab, scored):
+    gemmlab("tune 16x8x32 --epilogue GELU+bias --budget 1 --study run")
+    assert {job.problem.epilogue for job in scored} == {"bias+gelu"}
+    assert "---- Activation" in gemmlab("emit --study run --epilogue gelu+bias").stdout
+    assert "one activation out of relu" in gemmlab("tune 16x8x32 --epilogue bias+gleu", code=2).stderr
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)

@@ -194,3 +194,21 @@ def test_real_configs(corpus):
         counts = [(int(row["combinations"]), int(row["distinct_mnk"])) for row in expected if row["file"] == name]
         for each in (config, rewritten):
             assert [(s.space.size, len({(p.m, p.n, p.k) for p in s.problems})) for s in each.searches] == counts
+
+
+@pytest.mark.parametrize(
+    ("keys", "arguments", "expected"),
+    [
+        ("UseBias: 1, Activation: true, ActivationType: Gelu", "", ["bias+gelu"]),
+        ("UseBias: 2, Activation: true, ActivationType: all", "", ["bias_along_n"]),
+        ("Activation: true, ActivationType: hipblaslt_all", "[[Enum: none], [Enum: Relu]]", [None, "relu"]),
+        ("ActivationType: relu, UseScaleAB: Vector", "", ["scale_ab+rowwise"]),
+    ],
+)
+def test_the_epilogues_that_a_block_times_are_spelled_out(tmp_path, keys, arguments, expected):
+    final = f"[{{ProblemSizes: [{{Exact: [8, 8, 8]}}]}}, {{ActivationArgs: {arguments or 'null'}}}]"
+    (path := tmp_path / "c.yaml").write_text(
+        f"BenchmarkProblems: [[{{DataType: F8, {keys}}}, {{ForkParameters: null, BenchmarkFinalParameters: {final}}}]]"
+    )
+    timed = gl.read_config(path).searches[0].timed_problems
+    assert [(problem.epilogue, problem.out_dtype) for problem in timed] == [(each, "f8") for each in expected]

@@ -13,9 +13,10 @@ from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.files import PathLike, encoding_of, name_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, blame, dump_yaml, line_of, load_yaml
-from gemmlab.formats.tensile.names import FEATURES, ProblemType
+from gemmlab.formats.tensile.names import FEATURES, ProblemType, timed_epilogues
 from gemmlab.formats.tensile.space import COMMON, FORK, RETIRED, entries_of, read_space, without_retired, write_space
 from gemmlab.formats.yaml_edit import edited
+from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace
@@ -78,6 +79,13 @@ class Search:
         """The problems without those features. Another operation stays marked, for a target to refuse."""
         marks = "+".join(feature for feature in self.kind.features if feature in OPERATION_FEATURES)
         return [replace(problem, epilogue=marks or None) for problem in self.problems]
+
+    @property
+    def timed_problems(self) -> list[Problem]:
+        """Each size with each epilogue that Tensile would time on it, spelled out, and with its result's type."""
+        epilogues = timed_epilogues(self.kind.features, self.problem_type, self.final_parameters)
+        result = self.kind.out_dtype if is_fp8(self.kind.dtype) else None
+        return [replace(p, epilogue=each, out_dtype=p.out_dtype or result) for p in self.problems for each in epilogues]
 
 
 @dataclass(frozen=True)

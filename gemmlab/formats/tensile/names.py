@@ -107,6 +107,30 @@ class ProblemType:
         return Problem(**fields, dtype=self.dtype, trans=self.trans, out_dtype=out_dtype, epilogue=epilogue)
 
 
+def timed_epilogues(features: Sequence[str], keys: Mapping[str, Any], final: Sequence[Any]) -> list[str | None]:
+    """ActivationType names the activation, or leaves it to ActivationArgs, which may list several."""
+    named = [str(keys.get("ActivationType")).lower()]
+    if named[0] in ("all", "hipblaslt_all"):
+        named = [str(name).lower() for entry in final for name in _enums(entry.get("ActivationArgs"))] or ["none"]
+    spelled = {
+        "bias": "bias_along_n" if str(keys.get("UseBias")) == "2" else "bias",
+        "scale_ab": "scale_ab+rowwise" if str(keys.get("UseScaleAB")).lower() == "vector" else "scale_ab",
+    }
+
+    def epilogue(activation: str) -> str | None:
+        parts = (activation if feature == "activation" else spelled.get(feature, feature) for feature in features)
+        return "+".join(part for part in parts if part != "none") or None
+
+    return list(dict.fromkeys(map(epilogue, named)))
+
+
+def _enums(arguments: Any) -> list[Any]:
+    """As in [[{Enum: relu}], [{Enum: gelu}]]."""
+    if isinstance(arguments, list):
+        return [name for each in arguments for name in _enums(each)]
+    return [arguments["Enum"]] if isinstance(arguments, Mapping) and "Enum" in arguments else []
+
+
 def _letter(keys: Mapping[str, Any], side: str) -> str:
     if not is_on(keys.get(f"Transpose{side}", side == "B")):  # Tensile transposes B unless told otherwise
         return "N"
