@@ -9,7 +9,7 @@ from gemmlab.targets.cdna.emulator.wave import Shadow, Wave
 
 VECTORS = (1 << FILES["s"]) - 1
 EXEC_BITS = special("exec").bits
-TRANSCENDENTAL = ("v_rcp",)
+TRANSCENDENTAL = ("v_rcp", "v_exp")
 # After an MFMA of P passes, on top of P: using D, an overlapping C, and overwriting C (None: no hazard).
 AFTER_MFMA: dict[tuple[str, bool], tuple[int, int, int | None]] = {
     ("gfx90a", True): (3, 0, -1),  # True is f32

@@ -71,4 +71,5 @@ def _access(d: Decoder) -> Action:
 SIZES = {f"ds_{verb}_b{8 * size}": size for verb in ("read", "write") for size in (4, 8, 16)}
 SIZES |= {f"ds_{verb}2{st}_b{8 * size}": size for verb in ("read", "write") for st in ("", "st64") for size in (4, 8)}
 SIZES |= dict.fromkeys(("ds_read_u16", "ds_write_b16", "ds_write_b16_d16_hi"), 2)
+SIZES |= dict.fromkeys(("ds_read_u8", "ds_write_b8", "ds_write_b8_d16_hi"), 1)
 INSTRUCTIONS: dict[str, Decode] = dict.fromkeys(SIZES, _access)

@@ -1,4 +1,4 @@
-"""Memory, in cells of two bytes: the caller's arrays, mapped at far-apart addresses, and a workgroup's LDS."""
+"""Memory, in cells of one byte: the caller's arrays, mapped at far-apart addresses, and a workgroup's LDS."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ SPACING = 1 << 36
 START = (1 << 32) - 256
 GARBAGE = 0x7FC07FC0  # a NaN as f32, f16 and bf16, and far out of range as an offset
 READ, WRITE = 0, 1
-_RUNS = {size: np.arange(size // 2) for size in (2, 4, 8, 12, 16, 32, 64)}
+_RUNS = {size: np.arange(size) for size in (1, 2, 4, 8, 12, 16, 32, 64)}
 
 
 @dataclass(eq=False)
@@ -22,6 +22,7 @@ class MappedArray:
     cells: np.ndarray
     writable: bool
     initialised: bool
+    alignment: int  # of an access: 1 in an array of bytes, and otherwise 2
 
 
 class Memory:
@@ -30,10 +31,11 @@ class Memory:
 
     def add(self, name: str, array: np.ndarray, *, writable: bool = True, initialised: bool = True) -> int:
         """Map an array in place and return its address. If not `initialised`, the kernel must write before it reads."""
-        if not isinstance(array, np.ndarray) or not array.flags.forc or array.nbytes % 2 or array.dtype.hasobject:
-            raise InputError(f"{name} must be a contiguous NumPy array of an even number of bytes.")
-        address, cells = (len(self.buffers) + 1) * SPACING + START, array.ravel("K").view(np.uint16)
-        self.buffers.append(MappedArray(name, address, cells, writable and array.flags.writeable, initialised))
+        if not isinstance(array, np.ndarray) or not array.flags.forc or array.dtype.hasobject:
+            raise InputError(f"{name} must be a contiguous NumPy array.")
+        address, cells = (len(self.buffers) + 1) * SPACING + START, array.ravel("K").view(np.uint8)
+        writable = writable and array.flags.writeable
+        self.buffers.append(MappedArray(name, address, cells, writable, initialised, min(array.itemsize, 2)))
         return address
 
     def find(self, addresses: np.ndarray, size: int) -> tuple[MappedArray, np.ndarray]:
@@ -45,31 +47,31 @@ class Memory:
         if low < buffer.address or high > buffer.address + buffer.cells.nbytes:
             byte = (low if low < buffer.address else high - 1) - buffer.address
             raise Fault("range", f"This reaches byte {byte:,} of {buffer.name}, which has {buffer.cells.nbytes:,}.")
-        return buffer, cells_of(addresses - buffer.address, size, alignment=2)
+        return buffer, cells_of(addresses - buffer.address, size, alignment=buffer.alignment)
 
 
 def cells_of(offsets: np.ndarray, size: int, *, alignment: int = 4) -> np.ndarray:
     if np.bitwise_or.reduce(offsets) % min(size, alignment):
         raise Fault("range", f"An address here is not a multiple of {min(size, alignment)}.")
-    return (offsets >> 1)[:, None] + _RUNS[size]
+    return offsets[:, None] + _RUNS[size]
 
 
 def to_cells(rows: np.ndarray, size: int, *, high: bool = False) -> np.ndarray:
-    """From a row per register to a row of cells per lane."""
-    cells = np.ascontiguousarray(rows.T).view(np.uint16)
-    return cells if size > 2 else cells[:, int(high), None]
+    """From a row per register to a row of cells per lane. A `high` access begins at a register's upper half."""
+    first = 2 if high else 0
+    return np.ascontiguousarray(rows.T).view(np.uint8)[:, first : first + size]
 
 
 def from_cells(cells: np.ndarray) -> np.ndarray:
-    return (cells if cells.shape[1] == 1 else cells.view(np.uint32)).T
+    return cells.view(f"u{min(cells.shape[1], 4)}").T
 
 
 class Lds:
     """An access is safe from another wave's once that wave has waited for it and both have passed a barrier."""
 
     def __init__(self, size: int, waves: int) -> None:
-        self.size, self.cells = size, np.full(size // 2, GARBAGE & 0xFFFF, np.uint16)
-        self.latest = np.zeros((2, waves, size // 2), np.int32)  # the number of each wave's last read and write
+        self.size, self.cells = size, np.full(size // 4 + 1, GARBAGE, np.uint32).view(np.uint8)
+        self.latest = np.zeros((2, waves, size), np.int32)  # the number of each wave's last read and write
         self.settled = np.zeros((waves, 1), np.int32)  # how many accesses each wave had waited for at the barrier
         self.lines: list[list[int]] = [[0] for _ in range(waves)]
 
@@ -95,6 +97,6 @@ class Lds:
         line = self.lines[index][self.latest[kind, index, cells[at]]]
         return Fault(
             "race",
-            f"Wave {index} may still be {('reading', 'writing')[kind]} LDS byte {2 * cells[at]:,} at line {line}. "
+            f"Wave {index} may still be {('reading', 'writing')[kind]} LDS byte {cells[at]:,} at line {line}. "
             "Between the two it needs `s_waitcnt lgkmcnt(0)` and then `s_barrier`.",
         )

@@ -15,7 +15,7 @@ from gemmlab.targets.cdna.emulator.wave import LANES, WORD, Wave
 LATENCY = (400, 800)  # cycles, drawn for each operation
 RAW_BUFFER = 0x00020000
 WIDTHS = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
-LOADS, STORES = WIDTHS | {"ushort": 2}, WIDTHS | {"short": 2, "short_d16_hi": 2}
+LOADS, STORES = WIDTHS | {"ubyte": 1, "ushort": 2}, WIDTHS | {"byte": 1, "short": 2, "short_d16_hi": 2}
 ATOMICS: dict[str, Callable[[int, int], int]] = {
     "add": lambda old, data: old + data,
     "sub": lambda old, data: old - data,
@@ -88,7 +88,7 @@ def _issue(wave: Wave, registers: int, line: int, then: Callable[[], None] | Non
 
 
 def _one_word(cells: np.ndarray) -> bool:
-    return cells.shape[1] == 2 and cells[0, 0] == cells[-1, 0] and bool((cells == cells[0]).all())
+    return cells.shape[1] == 4 and cells[0, 0] == cells[-1, 0] and bool((cells == cells[0]).all())
 
 
 def _receive(wave: Wave, buffer: MappedArray, cell: int) -> Callable[[], None]:
@@ -162,7 +162,7 @@ def _atomic(d: Decoder) -> Action:
             coherence.store(wave, buffer, cells, step.line, cached=False, flag=True)
             old, cell = int(from_cells(buffer.cells[cells])[0, 0]), int(cells[0, 0])
             new = apply(old, int(wave.v[data.start, lane])) & WORD
-            buffer.cells[cells], wave.v[to, lane] = (new & 0xFFFF, new >> 16), old
+            buffer.cells[cells], wave.v[to, lane] = list(new.to_bytes(4, "little")), old
             if returns:
                 lessons.append(_receive(wave, buffer, cell))
             coherence.publish(wave, buffer, cell, keep=True)

@@ -91,10 +91,13 @@ OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "v_mul_f32": ("f=ff", operator.mul),
     "v_min_f32": ("f=ff", np.fmin),
     "v_max_f32": ("f=ff", np.fmax),
+    "v_maximum3_f32": ("f=fff", lambda a, b, c: np.maximum(np.maximum(a, b), c)),  # this one keeps a NaN
     "v_fma_f32": ("f=fff", lambda a, b, c: a.astype(np.float64) * b + c),
     "v_fmac_f32": ("f=fff", lambda a, b, c: a.astype(np.float64) * b + c),
-    "v_rcp_f32": ("f=f", np.reciprocal),
-    "v_rcp_iflag_f32": ("f=f", np.reciprocal),
+    # These three flush subnormal sources and results, whatever the kernel's mode.
+    "v_rcp_f32": ("f=f", lambda a: flushed(1 / flushed(a))),
+    "v_rcp_iflag_f32": ("f=f", lambda a: flushed(1 / flushed(a))),
+    "v_exp_f32": ("f=f", lambda a: flushed(np.exp2(a))),
     "v_cvt_f32_u32": ("f=u", lambda a: a),
     "v_cvt_f32_i32": ("f=i", lambda a: a),
     "v_cvt_u32_f32": ("u=f", lambda a: _to_whole(a, 0, WORD)),
@@ -111,7 +114,7 @@ OPERATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "v_cmp_o_f32": ("m=ff", lambda a, b: ~(np.isnan(a) | np.isnan(b))),
 }
 NEWER = dict.fromkeys(("v_mov_b64", "v_lshl_add_u64"), ("gfx942", "gfx950"))
-NEWER |= dict.fromkeys(("v_cvt_pk_f16_f32", "v_cvt_pk_bf16_f32"), ("gfx950",))  # type: ignore[arg-type]
+NEWER |= dict.fromkeys(("v_cvt_pk_f16_f32", "v_cvt_pk_bf16_f32", "v_maximum3_f32"), ("gfx950",))  # type: ignore[arg-type]
 ACCUMULATOR_MOVES = {"read": ("v", "a"), "write": ("a", "v"), "mov": ("a", "a")}
 
 
