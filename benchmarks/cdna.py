@@ -1,21 +1,24 @@
 """Seeded combinations of candidate, size, type, transposes and StreamK mode, each assembled and emulated.
 
-    python benchmarks/cdna.py [--count 300] [--first 0]
+    python benchmarks/cdna.py [--count 300] [--first 0] [--fused]
 
 Each must match float64 with no report from the emulator, and its trace must be the schedule's. Prints Markdown.
+With --fused each has a random epilogue and a ragged size, and fp8 takes its turn among the types.
 """
 
 import argparse
 import sys
 import time
 from collections import Counter, defaultdict
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import gemmlab as gl
-from gemmlab.gemm.dtypes import DTYPES
-from gemmlab.kernels.cdna.arch import ARCHS, shapes
+from gemmlab.gemm.dtypes import DTYPES, FP8, is_fp8
+from gemmlab.gemm.epilogue import ACTIVATIONS, Epilogue, epilogue_features
+from gemmlab.kernels.cdna.arch import ARCHS, shapes, types
 from gemmlab.targets.cdna import harness
 
 TARGETS = {name: gl.target(name) for name in ARCHS}
@@ -36,6 +39,8 @@ CHOICES = {
 }
 WAVES = ((1, 1), (1, 1), (2, 1), (1, 2), (2, 2), (2, 2), (4, 1), (1, 4), (4, 2))
 ORDERS = 8
+FP8_CHOICES = dict.fromkeys(("GlobalReadVectorWidthA", "GlobalReadVectorWidthB"), (-1, -1, 1, 2, 4, 8, 16))
+SCALES = ((None, None), (None, None), *product(("tensor", "row"), repeat=2))
 
 
 class Outcome(NamedTuple):
@@ -44,7 +49,13 @@ class Outcome(NamedTuple):
     contributors: int = 0  # the most parts of one tile
 
 
-def combination(seed: int) -> Any:
+def layer_types(arch: str) -> list[str]:
+    """Every type of an architecture, with the mixed pairs of fp8."""
+    fp8 = [name for name in types(arch) if name in FP8]
+    return [*types(arch), *(f"{a}/{b}" for a, b in product(fp8, repeat=2) if a != b)]
+
+
+def combination(seed: int, *, fused: bool = False) -> Any:
     """Modes, architectures and types take turns. The rest is drawn until it is valid and cuts some tile in three."""
     random = np.random.default_rng(seed)
 
@@ -53,22 +64,30 @@ def combination(seed: int) -> Any:
 
     mode, target, dtype = seed % 6, TARGETS[list(ARCHS)[seed // 6 % 3]], ("f16", "bf16", "f32")[seed // 18 % 3]
     trans = pick(("NN", "NT", "TN", "TT"))
+    epilogue = Epilogue()
+    if fused:
+        dtype = layer_types(target.name)[seed // 18 % len(layer_types(target.name))]
+    while fused and not epilogue:
+        epilogue = Epilogue(pick((False, True)), pick((None, *ACTIVATIONS)), *pick(SCALES))
+    choices, halves = CHOICES | FP8_CHOICES if is_fp8(dtype) else CHOICES, 2 if epilogue.gated else 1
     while True:
         (size, depth), waves = pick(list(shapes(target.name, dtype))), pick(WAVES)
         blocks = [pick((1, 1, 2, 3, 4) if size == 16 else (1, 1, 2)) for _ in waves]
-        candidate = {name: pick(values) for name, values in CHOICES.items()} | {"StreamK": mode}
+        candidate = {name: pick(values) for name, values in choices.items()} | {"StreamK": mode}
         candidate |= {
             "MatrixInstruction": (size, size, depth, 1, 1, *blocks, *waves),
             "DepthU": depth * pick((1, 2, 3, 4, 8)),
         }
-        tile = size * blocks[0] * waves[0], size * blocks[1] * waves[1], candidate["DepthU"]
+        tile = size * blocks[0] * waves[0] // halves, size * blocks[1] * waves[1], candidate["DepthU"]
         # Whole tiles, a multiple of 8, or anything.
         m, n, k = (
             max(-(-int(random.integers(1, most * extent + 1)) // step) * step, 1)
             for extent, most in zip(tile, (3, 4, 7), strict=True)
             for step in [pick((extent, 8, 1, 1))]
         )
-        plain = gl.Problem(m, n, k, pick((1, 1, 2, 3)), dtype, trans)
+        if fused and not (m % tile[0] or n % tile[1]):
+            continue
+        plain = gl.Problem(halves * m, n, k, pick((1, 1, 2, 3)), dtype, trans, epilogue=epilogue.text)
         padded = {f"ld{matrix}": plain.stored(matrix)[2] + pick((0, 0, 1, 8)) for matrix in "abd"}
         problem = gl.Problem(**plain.to_dict(), **padded)
         if target.rejections(problem, candidate):
@@ -124,9 +143,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--first", type=int, default=0)
-    given, outcomes = parser.parse_args(), defaultdict(list)
+    parser.add_argument("--fused", action="store_true")
+    given, outcomes, features = parser.parse_args(), defaultdict(list), Counter()
     for seed in range(given.first, given.first + given.count):
-        kernel = combination(seed)
+        kernel = combination(seed, fused=given.fused)
+        features.update([kernel.problem.dtype, *epilogue_features(kernel.problem.epilogue)])
         outcomes[kernel.schedule.mode].append(outcome := check(kernel))
         if outcome.fault:
             print(f"Seed {seed}, {kernel.plan.arch.name}, {kernel}: {outcome.fault}", file=sys.stderr)
@@ -138,6 +159,7 @@ def main() -> int:
             for column in zip(*((not o.fault, o.re_entered, o.contributors >= 3) for o in found), strict=True)
         ]
         print("|", " | ".join(map(str, [mode, len(found), *counts])), "|")
+    print("\nCombinations with", ", ".join(f"{name}: {count}" for name, count in sorted(features.items())))
     print("\n| Size | Seconds to emulate f16 | bf16 | f32 |\n|---|---|---|---|")
     for size in 128, 256:
         print(

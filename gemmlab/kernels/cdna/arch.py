@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gemmlab.gemm.operands import input_types
+from gemmlab.gemm.dtypes import input_types
 
 WAVE = 64
 
@@ -76,6 +76,11 @@ def types(arch: str) -> tuple[str, ...]:
 def shapes(arch: str, dtype: str) -> dict[tuple[int, int], int]:
     """A mixed pair of fp8 types has those of either."""
     return MFMA_SHAPES[input_types(dtype)[0]].get(arch, {})
+
+
+def shallowest(arch: str, dtype: str) -> int:
+    """The least K of a 16×16 instruction."""
+    return min(depth for size, depth in shapes(arch, dtype) if size == 16)
 
 
 def deepest(arch: str, dtype: str) -> dict[int, int]:

@@ -9,6 +9,8 @@ from gemmlab.kernels.cdna.registers import Registers
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.tile import WorkItem
 
+Join = tuple[Registers, Registers, int]  # a register, an element that was loaded into another, and its first bit
+
 
 class Feed:
     """The threads cover the operand's lines as a patch `across` vectors wide, which each load moves along or down."""
@@ -35,7 +37,7 @@ class Feed:
         free_stride, k_stride = side.strides(side.pitch)
         ops.offset(self.write_origin, (self.free, free_stride), (self.k, k_stride), "where it puts that in LDS")
         ops.find_lane(ops.v[0], ops.v[1], side.name)
-        group_stride = self.plan.mfma.inputs * k_stride
+        group_stride = self.plan.mfma.run * k_stride
         ops.offset(self.read_origin, (ops.v[0], free_stride), (ops.v[1], group_stride), "where it reads its fragments")
         for origin in (self.write_origin, self.read_origin) if lds_base else ():
             code("v_add_u32", origin, lds_base, origin, note="B follows A")
@@ -63,7 +65,7 @@ class Feed:
         """Point the descriptor at the tile's corner in one iteration."""
         side, tile = self.side, item.tile_m if self.side.name == "A" else item.tile_n
         free_stride, k_stride = side.strides(side.leading * side.element)
-        terms = [(tile, side.extent * free_stride), (iteration, side.depth * k_stride)]
+        terms = [(tile, side.covered * free_stride), (iteration, side.depth * k_stride)]
         self.ops.describe(
             self.descriptor, side.name.lower(), side.span, *terms, *self.ops.batch(item, side.name.lower())
         )
@@ -75,8 +77,28 @@ class Feed:
             ops.offset(ops.v[0], (self.free, free_stride), (self.k, k_stride))
             for offset, _, free, k in self._loads():
                 self.code("v_add_u32", offset, free * free_stride + k * k_stride, ops.v[0])
-                if side.size % side.extent:
-                    ops.guard(offset, offset, self.free, free, self.left)
+                if side.halves == 2:
+                    self._skip_to_up(offset, free, free_stride)
+                if side.ragged:
+                    self._guard_edge(offset, offset, free)
+
+    def _skip_to_up(self, offset: Registers, free: int, stride: int) -> None:
+        """The tile's second half is not next in memory: it is the same rows of up, half of the matrix further on."""
+        side, moved = self.side, self.ops.v[1]
+        self.code("v_cmp_le_i32", "vcc", side.covered - free, self.free, note="does this lane load a row of up?")
+        self.code("v_add_u32", moved, (side.size - side.covered) * stride, offset)
+        self.code("v_cndmask_b32", offset, offset, moved, "vcc")
+
+    def _guard_edge(self, to: Registers, offset: Registers, free: int) -> None:
+        """Mask the lanes whose element, `free` past their first, is beyond the edge of M or N."""
+        ops, row = self.ops, self.ops.v[2]
+        if self.side.halves == 1:
+            ops.guard(to, offset, self.free, free, self.left)
+            return
+        self.code("v_add_u32", row, free, self.free)
+        self.code("v_subrev_u32", ops.v[3], self.side.covered, row)
+        self.code("v_min_u32", row, row, ops.v[3], note="the row within its half")
+        ops.guard(to, offset, row, 0, self.left)
 
     def global_read(self) -> None:
         side, descriptor = self.side, self.descriptor
@@ -90,7 +112,7 @@ class Feed:
         """The same at the end of K, with zeros past it. Where a vector could straddle an edge, it is read singly."""
         ops, side = self.ops, self.side
         whole = (self.plan.problem.k if side.along_k else side.size) % side.width == 0
-        halves: list[tuple[Registers, Registers]] = []
+        joins: list[Join] = []
         for offset, data, free, k in self._loads():
             if whole or not side.along_k:
                 ops.guard(ops.v[0], offset, self.k, k, k_left)
@@ -101,19 +123,20 @@ class Feed:
                 if side.along_k:
                     ops.guard(ops.v[1], offset, self.k, k + index, k_left)
                 else:
-                    ops.guard(ops.v[1], ops.v[0], self.free, free + index, self.left)
-                to = data[index * side.element // 4]
-                if side.element == 2 and index % 2:
-                    halves.append((to, to := spare[len(halves)]))
+                    self._guard_edge(ops.v[1], ops.v[0], free + index)
+                register, bit = divmod(8 * index * side.element, 32)
+                to = spare[len(joins)] if bit else data[register]
+                if bit:
+                    joins.append((data[register], to, bit))
                 self.code(LOADS[side.element], to, ops.v[1], self.descriptor, at("0 offen", index * side.element))
-                if len(halves) == len(spare):
-                    self._join(halves)
-                    halves = []
-        self._join(halves)
+                if len(joins) == len(spare):
+                    self._join(joins)
+                    joins = []
+        self._join(joins)
 
-    def _join(self, halves: list[tuple[Registers, Registers]]) -> None:
-        for lower, upper in halves:
-            self.code("v_lshl_or_b32", lower, upper, 16, lower)
+    def _join(self, joins: list[Join]) -> None:
+        for register, element, bit in joins:
+            self.code("v_lshl_or_b32", register, element, bit, register)
 
     # LDS. An access is cut into the widest pieces that the padding leaves aligned.
 
@@ -131,26 +154,35 @@ class Feed:
                 part = at(data.group(index, ceil_div(piece, 4)), free * free_stride + k * k_stride + index * piece)
                 self.code(f"ds_write_b{8 * piece}", self.write_address, part, forks=self.lds_forks)
 
-    def fragment(self, step: int, block: int, registers: Registers | None = None) -> Registers:
+    def fragment(self, step: int, block: int) -> Registers:
         index = step % self.plan.sets * self.side.blocks + block
-        return (registers or self.fragments).group(index, self.plan.fragment_registers)
+        return self.fragments.group(index, self.plan.fragment_registers)
+
+    def _elements(self, fragment: Registers) -> Iterator[Join]:
+        """Where a lane's elements are on different lines, each is read singly, and all but the lowest are joined."""
+        bits = range(0, 32, 8 * self.side.element)
+        for register in fragment:
+            holders = register, *self.upper.group(register.first, len(bits) - 1)
+            yield from ((register, holder, bit) for holder, bit in zip(holders, bits, strict=True))
 
     def local_read(self, step: int) -> None:
         side, shape = self.side, self.plan.mfma
-        (free_stride, k_stride), size = side.strides(side.pitch), shape.inputs * side.element
+        (free_stride, k_stride), size = side.strides(side.pitch), shape.run * side.element
         for block in range(side.blocks):
             start = block * side.waves * shape.size * free_stride + step * shape.depth * k_stride
             fragment = self.fragment(step, block)
-            if self.upper.count:  # a lane's elements are on different lines
-                pairs = zip(fragment, self.fragment(step, block, self.upper), strict=True)
-                op, apart, parts = "ds_read_u16", k_stride, [half for pair in pairs for half in pair]
+            if self.upper.count:
+                op, parts = f"ds_read_u{8 * side.element}", [holder for _, holder, _ in self._elements(fragment)]
             else:
-                apart = gcd(size, side.pitch)
-                op, parts = f"ds_read_b{8 * apart}", [fragment.group(i, apart // 4) for i in range(size // apart)]
+                piece = gcd(size, side.pitch)
+                op, parts = (
+                    f"ds_read_b{8 * piece}",
+                    [fragment.group(i, piece // 4) for i in range(4 * fragment.count // piece)],
+                )
             for index, part in enumerate(parts):
-                forks = ("PrefetchLocalRead", *self.lds_forks)
-                self.code(op, part, at(self.read_address, start + index * apart), forks=forks)
+                k, forks = shape.k_of(index * shape.inputs // len(parts)), ("PrefetchLocalRead", *self.lds_forks)
+                self.code(op, part, at(self.read_address, start + k * k_stride), forks=forks)
 
     def pack(self, step: int) -> None:
         for block in range(self.side.blocks if self.upper.count else 0):
-            self._join(list(zip(self.fragment(step, block), self.fragment(step, block, self.upper), strict=True)))
+            self._join([join for join in self._elements(self.fragment(step, block)) if join[2]])

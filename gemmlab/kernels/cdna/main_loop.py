@@ -165,4 +165,6 @@ class MainLoop:
                 section.items += others[index * share : (index + 1) * share]
                 column, row = divmod(index, a.side.blocks)
                 sums, operands = self.sums.group(index, shape.sums), (a.fragment(step, row), b.fragment(step, column))
-                self.code(shape.opcode, sums, *operands, " ".join([str(sums), *shape.modifiers]), forks=("MatrixInstruction",))
+                self.code(
+                    shape.opcode, sums, *operands, " ".join([str(sums), *shape.modifiers]), forks=("MatrixInstruction",)
+                )

@@ -6,18 +6,20 @@ Nothing here waits for anything: see passes.py.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.registers import RegisterPool, Registers
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES, QUEUE_FLAG
-from gemmlab.kernels.signature import BUFFERS
+from gemmlab.kernels.signature import buffers
 from gemmlab.kernels.tile import ROW_BYTES, WorkItem
 
 CONSTANTS = {"BufferOOB": 0x80000000, "Srd127_96": 0x00020000}  # an offset that masks a lane; a raw buffer's format
 SGPRS = 94  # with more, a SIMD holds fewer waves
 
-LOADS = {2: "buffer_load_ushort", 4: "buffer_load_dword", 8: "buffer_load_dwordx2", 16: "buffer_load_dwordx4"}
+LOADS = {1: "buffer_load_ubyte", 2: "buffer_load_ushort", 4: "buffer_load_dword"}
+LOADS |= {8: "buffer_load_dwordx2", 16: "buffer_load_dwordx4"}
 STORES = {2: "buffer_store_short", 4: "buffer_store_dword", 8: "buffer_store_dwordx2", 16: "buffer_store_dwordx4"}
 _ARITHMETIC = {"+": "s_add_i32", "-": "s_sub_i32", "*": "s_mul_i32", "&": "s_and_b32", "min": "s_min_i32"}
 _COMPARISONS = {"==": "eq", "!=": "lg", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
@@ -26,6 +28,10 @@ _COMPARISONS = {"==": "eq", "!=": "lg", "<": "lt", "<=": "le", ">": "gt", ">=": 
 def at(operand: object, offset: int) -> str:
     """A memory instruction's last operand, with its immediate offset."""
     return f"{operand} offset:{offset}" if offset else str(operand)
+
+
+def _title(name: str) -> str:
+    return name.title().replace("_", "")
 
 
 class Cdna(Scalars):
@@ -41,13 +47,14 @@ class Cdna(Scalars):
         self.wave = self.variable("wave")
         self.serial = self.vgprs.check_out("Serial")
         self.masked = self.vgprs.check_out("BufferOOB")
-        self.pointers = {name: self.sgprs.check_out(f"Address{name.title()}", 2) for name in BUFFERS}
-        self.descriptors = {name: self.sgprs.check_out(f"Srd{name}", 4) for name in ("A", "B", "D", "WS")}
+        self.pointers = {name: self.sgprs.check_out(f"Address{_title(name)}", 2) for name in buffers(plan.problem)}
+        described = ["A", "B", "D", "WS", "Vector"] if plan.epilogue else ["A", "B", "D", "WS"]
+        self.descriptors = {name: self.sgprs.check_out(f"Srd{name}", 4) for name in described}
         self.s, self.v = self.sgprs.check_out("Tmp", 2), self.vgprs.check_out("Tmp", 4)
 
     def variable(self, name: str) -> str:
         if name not in self._variables:
-            self._variables[name] = str(self.sgprs.check_out(name.title().replace("_", "")))
+            self._variables[name] = str(self.sgprs.check_out(_title(name)))
         return self._variables[name]
 
     def move(self, to: str, value: Value, note: str = "") -> None:
@@ -234,5 +241,5 @@ class Cdna(Scalars):
 
     def batch(self, item: WorkItem, matrix: str) -> list[tuple[str, int]]:
         """The term for `describe` that finds the item's matrix, if there are several."""
-        _, columns, leading = self.plan.problem.stored(matrix)
-        return [(item.batch, columns * leading * self.plan.a.element)] if self.plan.problem.batch > 1 else []
+        layout = Matrix.of(self.plan.problem, matrix)
+        return [(item.batch, layout.strides[0] * layout.dtype.bytes)] if self.plan.problem.batch > 1 else []

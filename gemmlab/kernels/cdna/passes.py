@@ -17,6 +17,7 @@ from gemmlab.kernels.listing import Line, Listing, Section
 
 LARGEST = {"vmcnt": 63, "lgkmcnt": 15}
 LONGEST_NOP = 8
+TRANSCENDENTAL = ("v_exp", "v_rcp")
 UNORDERED = -(1 << 30)  # the age of a scalar load: they return in any order, so only lgkmcnt(0) covers one
 # Besides registers, a wave can owe these to the rest of its workgroup and to other workgroups.
 LDS, PUBLISHED = "this wave's LDS accesses", "the partial sums"
@@ -131,6 +132,9 @@ def _by_opcode(line: Line, plan: CdnaPlan, operands: list[tuple[str, ...]]) -> E
     if op.startswith("v_"):
         reads = "v_readfirstlane to read" if op.startswith("v_readfirstlane") else "a VALU to read"
         uses = touches + _ways(reads, rest) + _ways("a VALU to overwrite", first)
+        if op.startswith(TRANSCENDENTAL):  # these have a slower pipeline of their own, which forwards only to itself
+            return Effects(every, uses=uses, forbids=_for(later, "ordinary arithmetic to read", first))
+        uses += _ways("ordinary arithmetic to read", rest)
         if first[0] == "vcc" or first[0].startswith("s"):
             forbids = _for(5, "memory to read", first) + _for(2 * later, "a VALU to read", first)
         else:

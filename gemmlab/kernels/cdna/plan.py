@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, Self
 
-from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.dtypes import DTYPES, DType, input_types
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.operands import vectors
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma, shapes
+from gemmlab.kernels.cdna.arch import ARCHS, WAVE, Arch, Mfma, mfma, shallowest, shapes
 from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.plan import KernelPlan, Use
 from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
@@ -19,6 +21,9 @@ WIDEST = 16  # bytes that a lane loads or stores at once
 LDS_REACH = 1 << 16  # of the offset in an LDS instruction
 LASTING_VGPRS = 18  # the thread's number, temporaries, and its places in each operand and in LDS
 STORING_VGPRS = 48  # what the fix-up and the stores check out, once the main loop has checked its own in
+RUN = 4  # adjacent rows of D that a lane holds in adjacent accumulators
+EPILOGUE_SUMS = 16  # that the epilogue works on at once
+EPILOGUE_VGPRS = 32  # besides `epilogue_registers`: the stores' own, and C or the activation's temporaries
 AUTOMATIC = -1
 DEFAULT_TILES = (2, 2, 2, 2)  # a wave's instructions along M and N, then waves along M and N
 
@@ -30,6 +35,14 @@ class InstructionFork(Fork):
         if whole and len(value) in (0, 9):
             return None
         return f"{self.name} is {value!r}, and must be a list, [m, n, k, b, bm, tM, tN, wM, wN], each from 1 to 256"
+
+
+@dataclass(frozen=True)
+class WidthFork(Fork):
+    """Only fp8 can use the widest, so only its spaces offer that."""
+
+    def objection(self, value: Any) -> str | None:
+        return Fork.objection(replace(self, values=(*self.values, WIDEST)), value)
 
 
 def _for_each_operand(fork: Fork) -> list[Fork]:
@@ -66,7 +79,7 @@ FORKS = declare(
         "1: one LDS buffer despite prefetching, at the price of a second barrier. -1: only if two do not fit.",
         range(AUTOMATIC, 2),
     ),
-    _for_each_operand(Fork(
+    _for_each_operand(WidthFork(
         "GlobalReadVectorWidth", "GRVW", AUTOMATIC, (AUTOMATIC, 1, 2, 4, 8),
         "Elements of {} in one global load, of 16 bytes at most. -1 is the widest that the threads share evenly.",
     )),
@@ -84,7 +97,7 @@ class Operand(NamedTuple):
     """An iteration's part of A or B. In LDS it lies as it does in memory: `lines` lines of `length` elements."""
 
     name: str  # "A" or "B"
-    size: int  # of the problem, along the operand's free axis: M or N
+    size: int  # of the problem, along the operand's free axis: M or N. With two halves, that of one.
     along_k: bool  # whether K is the contiguous axis
     leading: int
     element: int  # bytes
@@ -94,6 +107,16 @@ class Operand(NamedTuple):
     extent: int  # of the macro tile along the free axis
     width: int = 1  # elements in one global load
     pad: int = 0
+    halves: int = 1  # 2 for swiglu's A, whose tile is some rows of the gate and then the same rows of up
+
+    @property
+    def covered(self) -> int:
+        """Rows or columns of D in a tile."""
+        return self.extent // self.halves
+
+    @property
+    def ragged(self) -> bool:
+        return self.size % self.covered > 0
 
     @property
     def lines(self) -> int:
@@ -115,7 +138,8 @@ class Operand(NamedTuple):
     @property
     def span(self) -> int:
         """Bytes of memory under those lines."""
-        return (self.lines * self.leading + self.length) * self.element
+        to_second_half = (self.halves - 1) * self.size * self.strides(self.leading * self.element)[0]
+        return (self.lines * self.leading + self.length) * self.element + to_second_half
 
     def strides(self, line: int) -> tuple[int, int]:
         """Bytes to the next element along the free axis and along K, where lines are `line` bytes apart."""
@@ -145,13 +169,14 @@ class CdnaPlan(KernelPlan):
 
     @classmethod
     def of(cls, arch: str, units: int, problem: Problem, values: Mapping[str, Any]) -> Self:
-        p, depth, element = replace(problem, beta=None), values["DepthU"], DTYPES[problem.dtype].bytes
-        numbers = values["MatrixInstruction"] or (16, 16, 4 if p.dtype == "f32" else 16, 1, 1, *DEFAULT_TILES)
+        p, depth, element = replace(problem, beta=None), values["DepthU"], element_bytes(problem.dtype)
+        numbers = values["MatrixInstruction"] or (16, 16, shallowest(arch, p.dtype), 1, 1, *DEFAULT_TILES)
         m, n, k, _, _, blocks_m, blocks_n, waves_m, waves_n = numbers
         instruction = mfma(arch, p.dtype, m, k) or Mfma("", 16, 4, 0)
-        a = Operand("A", p.m, p.trans[0] != "N", p.stored("a")[2], element, depth, blocks_m, waves_m, m)
+        a = Operand("A", p.result_rows, p.trans[0] != "N", p.stored("a")[2], element, depth, blocks_m, waves_m, m)
         b = Operand("B", p.n, p.trans[1] == "N", p.stored("b")[2], element, depth, blocks_n, waves_n, n)
         a, b = (side._replace(extent=side.extent * side.blocks * side.waves) for side in (a, b))
+        a = a._replace(halves=2 if Epilogue.of(p).gated else 1)
         a, b = (_widened(side, values, WAVE * waves_m * waves_n) for side in (a, b))
         a, b, buffers = _laid_out(ARCHS[arch], instruction, a, b, values)
         tiles = ceil_div(p.m, a.extent), ceil_div(p.n, b.extent), p.batch
@@ -164,6 +189,15 @@ class CdnaPlan(KernelPlan):
     @property
     def matrix_instruction(self) -> tuple[int, ...]:
         return (*self.instruction, self.a.blocks, self.b.blocks, self.a.waves, self.b.waves)
+
+    @property
+    def epilogue(self) -> Epilogue:
+        """These matrix cores always sum in f32, so fast accumulation changes nothing."""
+        return Epilogue.of(self.problem)._replace(fast_accumulation=False)
+
+    @property
+    def result(self) -> DType:
+        return DTYPES[self.problem.result_type]
 
     @property
     def depth(self) -> int:
@@ -205,7 +239,22 @@ class CdnaPlan(KernelPlan):
             "GlobalReadOffset": loads,
             "G2L": loads * ceil_div(side.width * side.element, 4),  # on the way from global memory to LDS
             "Valu": fragments,
-            "Pack": fragments if side.element == 2 and not side.along_k else 0,  # upper halves, read singly
+            "Pack": 0 if side.along_k else fragments * (4 // side.element - 1),  # upper elements, read singly
+        }
+
+    @property
+    def lane_rows(self) -> int:
+        """The sums that a lane holds in each of its columns."""
+        return self.a.blocks * self.mfma.sums
+
+    @property
+    def epilogue_registers(self) -> dict[str, int]:
+        epilogue, sums = self.epilogue, min(self.lane_rows, EPILOGUE_SUMS)
+        return {
+            "Value": sums,
+            "Bias": sums if epilogue.bias else 0,
+            "ScaleA": sums if epilogue.scale_a == "row" else 0,
+            "Factor": self.b.blocks if epilogue.scale_b == "row" else 1,
         }
 
     @property
@@ -215,7 +264,8 @@ class CdnaPlan(KernelPlan):
     @property
     def vgprs(self) -> int:
         loop = sum(round_up(count, 2) for side in (self.a, self.b) for count in self.loop_registers(side).values())
-        return round_up(LASTING_VGPRS + max(loop, STORING_VGPRS), 4)
+        finishing = EPILOGUE_VGPRS + sum(self.epilogue_registers.values()) if self.epilogue else 0
+        return round_up(LASTING_VGPRS + max(loop, STORING_VGPRS, finishing), 4)
 
     @property
     def agprs(self) -> int:
@@ -276,10 +326,15 @@ class CdnaPlan(KernelPlan):
         ]
 
 
+def element_bytes(dtype: str) -> int:
+    """Of A and of B, which are of one size even where their types differ."""
+    return DTYPES[input_types(dtype)[0]].bytes
+
+
 def _widened(side: Operand, values: Mapping[str, Any], threads: int) -> Operand:
     if (asked := values[f"GlobalReadVectorWidth{side.name}"]) != AUTOMATIC:
         return side._replace(width=asked)
-    choices = (side._replace(width=width) for width in (8, 4, 2) if width * side.element <= WIDEST)
+    choices = (side._replace(width=width) for width in (16, 8, 4, 2) if width * side.element <= WIDEST)
     return next((choice for choice in choices if choice.shares_evenly(threads)), side)
 
 
@@ -300,12 +355,12 @@ def _laid_out(
 def _pad(arch: Arch, shape: Mfma, side: Operand) -> int:
     """The least padding with which the lanes that LDS serves together read from different banks."""
     if side.along_k:  # adjacent lanes read adjacent lines, so each line begins one read further round the banks
-        return shape.inputs if side.element == 2 else 32 // shape.size
+        return shape.run if side.element < 4 else 32 // shape.size
     if shape.size == 32:  # half a wave reads one line
         return 0
-    row, run = 4 * arch.banks, shape.size * side.element  # half a wave reads runs from two lines, `inputs` apart
-    pads = range(0, row // side.element, WIDEST // side.element)
-    return next((pad for pad in pads if run <= shape.inputs * side._replace(pad=pad).pitch % row <= row - run), 0)
+    row, run = 4 * arch.banks, shape.size * side.element  # half a wave reads runs from two lines, a lane's run apart
+    pads = range(0, row // side.element, min(WIDEST // side.element, 8))
+    return next((pad for pad in pads if run <= shape.run * side._replace(pad=pad).pitch % row <= row - run), 0)
 
 
 def _instruction(plan: CdnaPlan) -> str | None:
@@ -345,8 +400,13 @@ def _occupancy(plan: CdnaPlan) -> str | None:
 
 
 def _span(plan: CdnaPlan) -> str | None:
-    d = (plan.b.extent * plan.problem.stored("d")[2] + plan.a.extent) * plan.a.element
-    return at_most(max(plan.a.span, plan.b.span, d), 2**31 - 1, "bytes under one tile")
+    d = (plan.b.extent * plan.problem.stored("d")[2] + plan.a.extent) * plan.result.bytes
+    spans = plan.a.span, plan.b.span, d, *(vector.nbytes for vector in vectors(plan.problem))
+    return at_most(max(spans), 2**31 - 1, "bytes under one tile")
+
+
+def _pairs(plan: CdnaPlan) -> str | None:
+    return f"tM is {plan.a.blocks}" if plan.a.blocks % plan.a.halves else None
 
 
 def _co_residency(plan: CdnaPlan) -> str | None:
@@ -359,8 +419,13 @@ RULES: tuple[Rule[CdnaPlan], ...] = (
     Rule("matrix instruction", "The writer uses square instructions of one block.", _instruction),
     Rule("waves", "A workgroup has 1, 2, 4, 8 or 16 waves, as threads find their places by shifts.", _waves),
     Rule("depth", "An iteration is a whole number of matrix instructions deep.", _depth),
+    Rule("gate and up", "With swiglu tM is even, so that each lane holds a gate and its partner.", _pairs),
     Rule("global read", "Every thread makes the same number of loads, each of 16 bytes at most.", _global_read),
-    Rule("padding", "Lines in LDS begin on four bytes, so the LdsPad of a 16-bit type is even.", _padding),
+    Rule(
+        "padding",
+        "Lines in LDS begin on four bytes, so the LdsPad of a 16-bit type is even, and of fp8 a multiple of 4.",
+        _padding,
+    ),
     Rule(
         "accumulators",
         "A wave keeps its part of the tile in the registers a0 to a255.",
@@ -390,7 +455,7 @@ RULES: tuple[Rule[CdnaPlan], ...] = (
     Rule(
         "store offset",
         "A column of the tile is reached by offsets of 12 bits. The assembler would drop the higher bits in silence.",
-        lambda plan: at_most(plan.a.extent * plan.a.element, 1 << 12, "bytes in a column"),
+        lambda plan: at_most(plan.a.covered * plan.result.bytes, 1 << 12, "bytes in a column"),
     ),
     Rule("span", "Offsets from a tile's corner stay below 2 GiB, as the top bit masks a lane.", _span),
     Rule("co-residency", "Workers that wait for each other's partial sums must all be running.", _co_residency),

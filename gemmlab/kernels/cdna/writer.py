@@ -1,6 +1,8 @@
 """The CDNA kernel: the entry and its ABI, the tile body inside the shared persistent loop, and two finishing passes."""
 
-from gemmlab.kernels.cdna.epilogue import BATCH, Epilogue
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.kernels.cdna.epilogue import AccumulatorEpilogue
+from gemmlab.kernels.cdna.global_write import BATCH, GlobalWrite
 from gemmlab.kernels.cdna.main_loop import MainLoop
 from gemmlab.kernels.cdna.ops import CONSTANTS, Cdna
 from gemmlab.kernels.cdna.passes import SHORT_RANGE, insert_waits, lengthen_branches
@@ -8,7 +10,7 @@ from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.registers import Registers
 from gemmlab.kernels.listing import Listing, Section
 from gemmlab.kernels.persistent import PersistentLoop
-from gemmlab.kernels.signature import ARGUMENT_BYTES, BUFFERS, OFFSETS, SCALARS
+from gemmlab.kernels.signature import SCALARS, argument_bytes, offsets
 from gemmlab.kernels.tile import TileBody, WorkItem
 
 KERNEL = "gemm"
@@ -18,7 +20,7 @@ RESERVED_SGPRS = 6  # VCC and the like, which the metadata counts
 def write(plan: CdnaPlan, *, traced: bool = False, reach: int = SHORT_RANGE) -> Listing:
     a, b = plan.a, plan.b
     note = (
-        f"D = alpha·op(A)·op(B) + beta·D for {plan.problem}, column-major.\n"
+        f"D = {_formula(plan.epilogue)} for {plan.problem}, column-major.\n"
         f"A tile is {a.extent}×{b.extent}×{plan.depth}: {a.waves}×{b.waves} waves, each with {a.blocks}×{b.blocks} of "
         f"{plan.mfma.opcode}.\n{plan.vgprs} VGPRs, {plan.agprs} AGPRs and {plan.lds_bytes} bytes of LDS leave room for "
         f"{plan.occupancy} workgroup(s) on a compute unit."
@@ -40,6 +42,15 @@ def write(plan: CdnaPlan, *, traced: bool = False, reach: int = SHORT_RANGE) -> 
     return code
 
 
+def _formula(epilogue: Epilogue) -> str:
+    terms = ["alpha·scale_a·op(A)·op(B)·scale_b" if epilogue.scale_a else "alpha·op(A)·op(B)"]
+    if not epilogue.gated:
+        terms.append("beta·D")
+    if epilogue.bias:
+        terms.append("bias")
+    return f"{epilogue.activation}({' + '.join(terms)})" if epilogue.activation else " + ".join(terms)
+
+
 class MfmaTiles(TileBody):
     """The sums stay in the accumulators. In the workspace they lie by register, then by thread, 16 bytes each."""
 
@@ -51,9 +62,9 @@ class MfmaTiles(TileBody):
 
     def compute(self, item: WorkItem) -> None:
         for side, tile in (self.plan.a, item.tile_m), (self.plan.b, item.tile_n):
-            if side.size % side.extent:
+            if side.ragged:
                 left = self.ops.variable(f"size_left_{side.name}")
-                self.ops.compute(left, tile, "*", side.extent)
+                self.ops.compute(left, tile, "*", side.covered)
                 self.ops.compute(left, side.size, "-", left, f"from the tile's corner to the edge of {side.name}")
         self.restart(item)
         self.main_loop.write(item)
@@ -96,19 +107,23 @@ class MfmaTiles(TileBody):
 
     def store(self, item: WorkItem) -> None:
         with self.code.section("Global write"), self.ops.vgprs.scope():
-            Epilogue(self.ops, self.accumulators).write(item)
+            tile = GlobalWrite(self.ops, self.accumulators)
+            tile.locate(item)
+            if self.plan.epilogue:
+                AccumulatorEpilogue(self.ops, tile).write(item)
+            tile.write()
 
 
 def _enter(ops: Cdna) -> None:
-    code = ops.code
+    code, starts = ops.code, offsets(ops.plan.problem)
     with code.section("Entry", "s[0:1] points to the arguments, s2 is the workgroup's number, and v0 the thread's."):
         for directive in ".text", f".globl {KERNEL}", ".p2align 8", f".type {KERNEL},@function":
             code.directive(directive)
         code.label(KERNEL)
         for name, pointer in ops.pointers.items():
-            code("s_load_dwordx2", pointer, ops.argument_address, OFFSETS[name])
+            code("s_load_dwordx2", pointer, ops.argument_address, starts[name])
         for name in SCALARS:
-            code("s_load_dword", ops.variable(name), ops.argument_address, OFFSETS[name])
+            code("s_load_dword", ops.variable(name), ops.argument_address, starts[name])
         code("v_lshrrev_b32", ops.v[0], 6, ops.serial)
         code("v_mov_b32", ops.masked, "BufferOOB")
         code("v_readfirstlane_b32", ops.wave, ops.v[0], note="this wave's number in the workgroup")
@@ -131,14 +146,15 @@ def _describe(ops: Cdna) -> None:
     plan, sgprs = ops.plan, ops.sgprs.used
     pointer, number = ".size: 8, .value_kind: global_buffer, .address_space: global", ".size: 4, .value_kind: by_value"
     arguments = [
-        f".name: {name}, .offset: {at}, {pointer if name in BUFFERS else number}" for name, at in OFFSETS.items()
+        f".name: {name}, .offset: {at}, {pointer if name in ops.pointers else number}"
+        for name, at in offsets(plan.problem).items()
     ]
     descriptor = f"""\
 .rodata
 .p2align 6
 .amdhsa_kernel {KERNEL}
   .amdhsa_group_segment_fixed_size {plan.lds_bytes}
-  .amdhsa_kernarg_size {ARGUMENT_BYTES}
+  .amdhsa_kernarg_size {argument_bytes(plan.problem)}
   .amdhsa_user_sgpr_kernarg_segment_ptr 1
   .amdhsa_system_sgpr_workgroup_id_x 1
   .amdhsa_next_free_sgpr {sgprs}
@@ -156,7 +172,7 @@ amdhsa.kernels:
     .symbol: {KERNEL}.kd
     .wavefront_size: 64
     .max_flat_workgroup_size: {plan.threads}
-    .kernarg_segment_size: {ARGUMENT_BYTES}
+    .kernarg_segment_size: {argument_bytes(plan.problem)}
     .kernarg_segment_align: 8
     .group_segment_fixed_size: {plan.lds_bytes}
     .private_segment_fixed_size: 0

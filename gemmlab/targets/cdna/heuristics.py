@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from itertools import product
 
-from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.dtypes import is_fp8
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cdna.arch import deepest
+from gemmlab.kernels.cdna.arch import deepest, shapes
+from gemmlab.kernels.cdna.plan import element_bytes
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.search.space import Candidate
 
@@ -22,21 +24,28 @@ TILES = {
 SHORTEST_PART = 256  # of K: a shorter one cannot pay for its fix-up
 
 
-def instructions(arch: str, dtype: str) -> list[tuple[int, ...]]:
-    """Values of MatrixInstruction: each tile, of the deepest instruction of each size that divides it."""
+def instructions(arch: str, problem: Problem) -> list[tuple[int, ...]]:
+    """Values of MatrixInstruction: each tile, of the deepest instruction of each size that divides it.
+
+    fp8 that is not stored along K is read from LDS by the byte, and gfx950's deepest then takes too many registers for
+    a large tile, so the others are offered too. With swiglu a wave's instructions along M come in pairs.
+    """
+    by_the_byte = is_fp8(problem.dtype) and (problem.trans[0] == "N" or problem.trans[1] != "N")
+    offered = shapes(arch, problem.dtype) if by_the_byte else deepest(arch, problem.dtype).items()
+    halves = 2 if Epilogue.of(problem).gated else 1
     return [
         (size, size, depth, 1, 1, m // (size * down), n // (size * across), down, across)
-        for size, depth in deepest(arch, dtype).items()
+        for size, depth in offered
         for (down, across), tiles in TILES.items()
         for m, n in tiles
-        if m % (size * down) == n % (size * across) == 0
+        if m % (size * down * halves) == n % (size * across) == 0
     ]
 
 
 def suggest(arch: str, units: int, problem: Problem) -> Iterator[Candidate]:
     pipeline = {"PrefetchGlobalRead": 2, "1LDSBuffer": 1, "WorkGroupMapping": 8}
-    depths = [line // DTYPES[problem.dtype].bytes for line in (64, 128)]
-    for numbers, depth in product(instructions(arch, problem.dtype), depths):
+    depths = [line // element_bytes(problem.dtype) for line in (64, 128)]
+    for numbers, depth in product(instructions(arch, problem), depths):
         size, *_, blocks_m, blocks_n, down, across = numbers
         tiles = (
             ceil_div(problem.m, size * blocks_m * down) * ceil_div(problem.n, size * blocks_n * across) * problem.batch

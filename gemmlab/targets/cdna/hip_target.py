@@ -23,7 +23,8 @@ from gemmlab.targets.cdna.target import CdnaTarget
 from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
-CHECK_SECONDS = 2e-7  # allowed for each element of D, which the host checks
+# Allowed for each element of D, which the host checks: of a bare product, and after an epilogue.
+CHECK_SECONDS, FUSED_CHECK_SECONDS = 2e-7, 8e-7
 
 
 def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: float | None = None) -> "HipTarget":
@@ -73,13 +74,14 @@ class HipKernel(CdnaKernel):
 
 class HipTarget(IsolatedTarget):
     name = "hip"
-    dtypes, forks, rules = CdnaTarget.dtypes, CdnaTarget.forks, CdnaTarget.rules
+    forks, rules, fuses = CdnaTarget.forks, CdnaTarget.rules, CdnaTarget.fuses
     builds_disturb = False
     slowest_gflops = 20.0  # the host works out the reference product within the time that this allows
 
     def __init__(self, card: hip.Card, ordinal: int, timeout: float | None) -> None:
         super().__init__(timeout)
         self.card, self.ordinal, self._modelled = card, ordinal, CdnaTarget(_part(card))
+        self.dtypes = self._modelled.dtypes
 
     @property
     def device(self) -> str:
@@ -139,4 +141,5 @@ class HipTarget(IsolatedTarget):
 
     def _patience(self, job: Job) -> float:
         p = job.problem
-        return self.timeout or super()._patience(job) + CHECK_SECONDS * p.batch * p.m * p.n
+        seconds = FUSED_CHECK_SECONDS if p.epilogue else CHECK_SECONDS
+        return self.timeout or super()._patience(job) + seconds * p.batch * p.m * p.n

@@ -13,16 +13,18 @@ from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.cdna.writer import KERNEL
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.signature import (
-    ARGUMENT_BYTES,
     ARGUMENTS,
     INPUTS,
-    OFFSETS,
+    VECTORS,
+    argument_bytes,
+    arguments,
     describe_buffers,
     describe_problem,
     describe_scalars,
+    offsets,
 )
 from gemmlab.kernels.tile import read_trace, trace_shape
-from gemmlab.targets.arrays import host_view, randomise, require_apart, stored_view
+from gemmlab.targets.arrays import host_view, random_vectors, randomise, require_apart, stored_view
 from gemmlab.targets.cdna import emulator, names
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.toolchain import build, code_bytes, find_zig
@@ -84,10 +86,11 @@ class CdnaKernel(Kernel):
         if max(abs(alpha), abs(beta)) > float(np.finfo(np.float32).max):
             raise InputError(f"alpha and beta are passed as f32, which cannot hold {max(alpha, beta, key=abs)}.")
         if out is None:
-            out = np.empty(self._transposed_shape(a, b), a.dtype).swapaxes(-1, -2)
+            out = np.empty(self._transposed_shape(a, b), self.plan.result.numpy).swapaxes(-1, -2)
         d = host_view("out", out)
-        require_apart(d, a=a, b=b)
-        buffers = self.buffers()
+        vectors = {name: host_view(name, array) for name, array in vectors.items()}
+        require_apart(d, a=a, b=b, **vectors)
+        buffers = self.buffers() | {name: np.ascontiguousarray(array) for name, array in vectors.items()}
         for matrix, array in {"a": a, "b": b, **({"d": d} if beta else {})}.items():
             stored_view(buffers[matrix], p, matrix)[...] = array
         self.execute(self.source, buffers, {"alpha": alpha, "beta": beta, "dynamic": int(dynamic)})
@@ -98,6 +101,7 @@ class CdnaKernel(Kernel):
         buffers, rows = self.buffers(), np.zeros(trace_shape(self.schedule), np.int64)
         for matrix in "ab":
             randomise(buffers[matrix], np.random.default_rng(0))
+        buffers |= random_vectors(self.problem, np.random.default_rng(0))
         self.execute(self.write(traced=True).text(), buffers | {"trace": rows}, {"dynamic": int(dynamic)})
         return read_trace(rows, TICKS_PER_US)
 
@@ -152,13 +156,15 @@ def expected_instructions(plan: CdnaPlan) -> int:
     )
     tail = 5 * (plan.a.extent + plan.b.extent) * plan.depth // plan.threads * (s.iterations - plan.wide_iterations)
     items = s.tickets + min(s.grid, s.tiles * s.iterations) * s.has_static
-    return plan.waves * (s.tiles * (s.iterations * iteration + tail) + items * (200 + 10 * plan.agprs) + 80 * s.workers)
+    item = 200 + (30 if plan.epilogue else 10) * plan.agprs
+    return plan.waves * (s.tiles * (s.iterations * iteration + tail) + items * item + 80 * s.workers)
 
 
 def describe(plan: CdnaPlan, solution: str) -> dict[str, Any]:
     """All that it takes to launch a code object. The emulator and HIP both launch from this description."""
     fields = describe_buffers(plan.problem, plan.workspace_bytes, plan.flag_bytes)
     fields |= describe_scalars(dynamic=plan.schedule.mode == 5 and plan.schedule.dynamic)
+    starts = offsets(plan.problem)
     return {
         "version": VERSION,
         "arch": plan.arch.name,
@@ -170,10 +176,10 @@ def describe(plan: CdnaPlan, solution: str) -> dict[str, Any]:
         "lds_bytes": plan.lds_bytes,  # the code object asks for them itself
         "workspace_bytes": plan.workspace_bytes,
         "flag_bytes": plan.flag_bytes,
-        "kernarg_bytes": ARGUMENT_BYTES,
+        "kernarg_bytes": argument_bytes(plan.problem),
         "arguments": [
-            {"name": name, "offset": OFFSETS[name], "size": argument.size, "type": argument.type, **fields[name]}
-            for name, argument in ARGUMENTS.items()
+            {"name": name, "offset": starts[name], "size": argument.size, "type": argument.type, **fields[name]}
+            for name, argument in arguments(plan.problem).items()
         ],
     }
 
@@ -184,5 +190,5 @@ def pack(description: Mapping[str, Any], given: Mapping[str, float]) -> bytes:
     for argument in description["arguments"]:
         value = given.get(argument["name"], argument.get("value", 0))
         start = argument["offset"]
-        block[start : start + argument["size"]] = ARGUMENTS[argument["name"]].pack(value)
+        block[start : start + argument["size"]] = (ARGUMENTS | VECTORS)[argument["name"]].pack(value)
     return bytes(block)

@@ -1,7 +1,7 @@
 """The CDNA parts, and a cost model for kernels on them. docs/emulator.md gives the model's measured error.
 
 A launch takes as long as its busiest compute unit. In the main loop the matrix cores, the caches, the LDS, memory and
-the wait for each fetch overlap, though not perfectly. Storing, the fix-up and the launch itself come on top.
+the wait for each fetch overlap, though not perfectly. The epilogue, storing, the fix-up and the launch come on top.
 """
 
 import math
@@ -12,9 +12,11 @@ from typing import Any, NamedTuple, Self
 from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.gemm.device import Device
-from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.dtypes import DTYPES, input_types, is_fp8
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cdna.arch import MFMA_SHAPES
+from gemmlab.kernels.cdna.arch import LONGEST_RUN, types
+from gemmlab.kernels.cdna.plan import element_bytes
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
 
@@ -72,6 +74,10 @@ LINE_BYTES = 128
 LOAD_CYCLES = 16  # a vector load takes this long to issue, however narrow it is
 OVERLAP = 3  # things that overlap take this norm of their times: the longest, and more when others come close
 LANES, ADDRESS_REGISTERS = 64, 32
+# A vector instruction takes a SIMD 4 cycles, and an exponential or a reciprocal 16. An activation has this many of each
+# for a sum. Swiglu's are shared by a pair.
+VECTOR_CYCLES, TRANSCENDENTAL_CYCLES = 4, 16
+ACTIVATIONS = {None: (0, 0), "relu": (2, 0), "gelu": (5, 2), "gelu_erf": (16, 2), "silu": (3, 2), "swiglu": (2, 1)}
 # What a bare tile shape is taken to have, since a tuner would find it.
 TUNED = {"PrefetchGlobalRead": 1, "PrefetchLocalRead": 1} | {fork.name: fork.default for fork in SCHEDULE_FORKS}
 
@@ -118,12 +124,12 @@ def terms(
     occupancy: int | None = None,
     constants: Constants = FITTED,
 ) -> dict[str, float]:
-    """`total_us` is loop + store + fix-up + launch. The five times before `loop_us` overlap to make it.
+    """`total_us` is loop + epilogue + store + fix-up + launch. The five times before `loop_us` overlap to make it.
 
     `occupancy` is a written kernel's workgroups to a compute unit. Without it, it is estimated from the tile.
     """
     part = _part(part, problem)
-    tile, element, values = Tile.of(values), DTYPES[problem.dtype].bytes, dict(values)
+    tile, element, values = Tile.of(values), element_bytes(problem.dtype), dict(values)
     (rows, columns), waves = tile.extents, math.prod(tile.waves)
     counts = (ceil_div(problem.m, rows), ceil_div(problem.n, columns), problem.batch)
     settings = TUNED | values
@@ -134,8 +140,8 @@ def terms(
     resident, rounds = min(occupancy, load.groups), ceil_div(load.groups, occupancy)
 
     # Cycles for one iteration of one workgroup.
-    flops_per_cycle = 1000 * part.device.peak_gflops[problem.dtype] / part.units / part.megahertz
-    if part.arch == "gfx950" and element == 2 and tile.size * tile.step < 512:
+    flops_per_cycle = 1000 * (part.device.peak(problem.dtype) or 0) / part.units / part.megahertz
+    if part.arch == "gfx950" and tile.size * tile.step < {1: 2048, 2: 512, 4: 0}[element]:
         flops_per_cycle /= 2  # its peak needs the deeper instructions
     matrix = 2 * rows * columns * tile.depth / flops_per_cycle * max(1, SIMDS / (waves * resident))
     lds, fetch = _lds_cycles(part, problem, tile, values), _fetch_cycles(problem, tile, values, constants)
@@ -155,9 +161,12 @@ def terms(
     element_us = rows * columns / constants.store_rate / part.megahertz  # for a byte of each element of a tile
     # A part is saved in f32, a flag makes a trip each way, and whoever sums the tile reads every part in turn.
     fix_up = (4 * element_us + 2 * constants.latency / part.megahertz) * (load.groups + load.parts - 1)
+    result_bytes = DTYPES[problem.result_type].bytes * problem.result_rows / problem.m  # for each sum
+    finishing = _epilogue_cycles(Epilogue.of(problem)) * rows * columns / LANES / min(SIMDS, waves * resident)
     serial = {
         "loop_us": sum(time**OVERLAP for time in overlapping.values()) ** (1 / OVERLAP),
-        "store_us": load.groups * load.items * element * element_us * (2 if problem.beta else 1),
+        "epilogue_us": load.groups * load.items * finishing / part.megahertz,
+        "store_us": load.groups * load.items * result_bytes * element_us * (2 if problem.beta else 1),
         "fix_up_us": fix_up if load.parts > 1 else 0.0,
         "launch_us": constants.launch_us,
     }
@@ -171,11 +180,23 @@ def gflops(part: Part | str, problem: Problem, values: Mapping[str, Any]) -> flo
 
 
 def _part(part: Part | str, problem: Problem) -> Part:
-    if problem.dtype not in MFMA_SHAPES or 0 in (problem.m, problem.n, problem.batch):
-        raise UnsupportedError(f"The model takes {', '.join(MFMA_SHAPES)} problems with a result, not {problem}.")
     if not isinstance(part, Part) and part not in PARTS:
         raise InputError(unknown("part", part, PARTS))
-    return part if isinstance(part, Part) else PARTS[part]
+    part = part if isinstance(part, Part) else PARTS[part]
+    known, sizes = types(part.arch), (problem.m, problem.n, problem.batch)
+    inputs = input_types(problem.dtype) if is_fp8(problem.dtype) else [problem.dtype]
+    if not set(inputs) <= set(known) or problem.result_type not in DTYPES or 0 in sizes:
+        raise UnsupportedError(f"The model takes {', '.join(known)} problems with a result, not {problem}.")
+    return part
+
+
+def _epilogue_cycles(epilogue: Epilogue) -> float:
+    """For one register of sums. It leaves the accumulators and returns, which a bare product's does not."""
+    if not (epilogue.bias or epilogue.activation or epilogue.scale_a):
+        return 0
+    ordinary, transcendental = ACTIVATIONS[epilogue.activation]
+    moves_and_scales = 3 if epilogue.scale_a == "row" else 2
+    return VECTOR_CYCLES * (ordinary + moves_and_scales) + TRANSCENDENTAL_CYCLES * transcendental
 
 
 def _count(name: str, value: Any) -> int:
@@ -215,7 +236,7 @@ def _operands(problem: Problem, tile: Tile) -> list[tuple[str, int, int, bool]]:
 
 
 def _fetch_cycles(problem: Problem, tile: Tile, values: Mapping[str, Any], constants: Constants) -> float:
-    element, cycles = DTYPES[problem.dtype].bytes, 0.0
+    element, cycles = element_bytes(problem.dtype), 0.0
     for name, size, extent, along_k in _operands(problem, tile):
         run, runs = (tile.depth * element, extent) if along_k else (extent * element, tile.depth)
         touched = run + LINE_BYTES - math.gcd(run, problem.stored(name.lower())[2] * element, LINE_BYTES)
@@ -228,12 +249,14 @@ def _fetch_cycles(problem: Problem, tile: Tile, values: Mapping[str, Any], const
 
 def _lds_cycles(part: Part, problem: Problem, tile: Tile, values: Mapping[str, Any]) -> float:
     """A tile is written once, and read by every wave that shares it."""
-    element, moved = DTYPES[problem.dtype].bytes, 0.0
+    element, moved = element_bytes(problem.dtype), 0.0
     for (name, _, extent, along_k), readers in zip(_operands(problem, tile), tile.waves[::-1], strict=True):
         ways, pad = 1.0, values.get(f"LdsPad{name}", -1)
         if along_k and pad >= 0:  # neighbouring lanes read a row apart, and so may meet in one bank
-            read = tile.size * tile.step // LANES * element
+            read = min(tile.size * tile.step // LANES, LONGEST_RUN) * element
             ways = min(max(math.gcd((tile.depth + pad) * element, part.lds_bytes_per_cycle) / read, 1), tile.size)
+        elif element == 1 and not along_k:  # each byte is read singly, and takes a bank's whole word
+            ways = 4
         moved += extent * tile.depth * element * (1 + readers * ways)
     return moved / part.lds_bytes_per_cycle
 
@@ -244,4 +267,4 @@ def _memory_bytes(problem: Problem, tile: Tile, s: Schedule, in_flight: int, val
     band = s.mapping if "WorkGroupMapping" in values else math.sqrt(together * rows / columns)
     across = min(max(band, together / s.tiles_m), s.tiles_n, together)
     panels = min(together / across * rows, problem.m) + min(across * columns, problem.n)
-    return s.tiles / together * panels * problem.k * DTYPES[problem.dtype].bytes
+    return s.tiles / together * panels * problem.k * element_bytes(problem.dtype)

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from gemmlab.errors import InputError
-from gemmlab.formats.tensile.names import PARAMETERS, fork_parameters, problem_fields
+from gemmlab.formats.tensile.names import LETTERS, PARAMETERS, fork_parameters, problem_fields
+from gemmlab.gemm.dtypes import is_fp8
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.arch import WAVE, deepest
 from gemmlab.kernels.cdna.plan import DEFAULT_TILES, FORKS
 from gemmlab.search.space import Candidate
 
 _TYPES = {"f32": "SB", "f16": "HHS_BH", "bf16": "BBS_BH"}
+_TYPES |= {dtype: f"{letters}BS_BH" for letters, dtype in LETTERS.items() if is_fp8(dtype)}
 _IN_THE_TILE = ("MatrixInstruction", "DepthU")
 
 
@@ -20,6 +23,7 @@ def encode(values: Mapping[str, Any], problem: Problem | None = None) -> str:
     if problem:
         a, b = (letter == "N" for letter in problem.trans)
         words += ["Ailk" if a else "Alik", "Bljk" if b else "Bjlk", _TYPES[problem.dtype]]
+        words += _features(Epilogue.of(problem))
     m, n, k, blocks, along_m, *tiles = values["MatrixInstruction"] or (16, 16, None, 1, 1, *DEFAULT_TILES)
     blocks_m, blocks_n, waves_m, waves_n = tiles
     across = m * along_m * waves_m
@@ -30,6 +34,15 @@ def encode(values: Mapping[str, Any], problem: Problem | None = None) -> str:
     named = {FORKS[name].abbreviation: values[name] for name in shown if name not in _IN_THE_TILE}
     named |= {"MIWT": f"{blocks_m}_{blocks_n}", "WG": f"{across}_{WAVE * waves_m * waves_n // across}_1"}
     return "_".join(words + [f"{short}{value}".replace("-", "n") for short, value in sorted(named.items())])
+
+
+def _features(epilogue: Epilogue) -> list[str]:
+    words = ["Bias"] if epilogue.bias else []
+    if epilogue.activation:
+        words.append(epilogue.activation.title().replace("_", ""))
+    if epilogue.scale_a:
+        words.append("SABV" if "row" in (epilogue.scale_a, epilogue.scale_b) else "SAB")
+    return words
 
 
 def decode(name: str, arch: str) -> Candidate:

@@ -11,9 +11,11 @@ from gemmlab.errors import GemmlabError, InputError, MachineError, unknown
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.formats.tensile.releases import EITHER, release_named
 from gemmlab.gemm.device import recognise
+from gemmlab.gemm.dtypes import is_fp8
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cdna.arch import MFMA_SHAPES, shapes
-from gemmlab.kernels.cdna.plan import FORKS, RULES, CdnaPlan
+from gemmlab.kernels.cdna.arch import shallowest, types
+from gemmlab.kernels.cdna.plan import FORKS, RULES, WIDEST, CdnaPlan
 from gemmlab.kernels.forks import complete
 from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job, Measurement
@@ -45,15 +47,15 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 class CdnaTarget(CodegenTarget):
     basis = "modelled"
     noisy = True  # the model is not, but a finalist may yet fail on the emulator
-    dtypes = tuple(MFMA_SHAPES)
+    fuses = True
     forks, rules = FORKS, RULES
     _release = EITHER  # of the TensileLite that an export's config is for
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self.name, self.part = part.arch, part
-        # Registers hold a tile of at most 2¹⁷ sums, or 362², and LDS must hold its two operands' 2 bytes an element.
-        self.largest_iteration = 363 * part.lds_bytes / 4
+        self.name, self.part, self.dtypes = part.arch, part, types(part.arch)
+        # Registers hold a tile of at most 2¹⁷ sums, or 362², and LDS must hold two operands of 2 bytes or of 1.
+        self.largest_iteration = 363 * part.lds_bytes / (2 if any(map(is_fp8, self.dtypes)) else 4)
         self._ranked, self._fault = lru_cache(256)(self._rank), lru_cache(1024)(self._emulate)
 
     @property
@@ -84,8 +86,8 @@ class CdnaTarget(CodegenTarget):
         return super().solution(values) if malformed else names.encode(values)
 
     def least_reach(self, problem: Problem) -> str | None:
-        depth = min(depth for _, depth in shapes(self.name, problem.dtype))
-        smallest = {"MatrixInstruction": [16, 16, depth, 1, 1, 1, 1, 1, 1], "DepthU": depth}
+        depth, blocks = shallowest(self.name, problem.dtype), 2 if Epilogue.of(problem).gated else 1
+        smallest = {"MatrixInstruction": [16, 16, depth, 1, 1, blocks, 1, 1, 1], "DepthU": depth}
         return self.rejections(problem, smallest).get("span")
 
     def candidate(self, solution: str) -> Candidate:
@@ -178,9 +180,12 @@ class CdnaTarget(CodegenTarget):
     # The default space
 
     def values(self, problems: Sequence[Problem]) -> dict[str, list[Any]]:
-        dtypes = dict.fromkeys(problem.dtype for problem in problems)
-        numbers = dict.fromkeys(each for dtype in dtypes for each in heuristics.instructions(self.name, dtype))
-        return {"MatrixInstruction": list(numbers)}
+        numbers = dict.fromkeys(each for problem in problems for each in heuristics.instructions(self.name, problem))
+        lists: dict[str, list[Any]] = {"MatrixInstruction": list(numbers)}
+        if any(is_fp8(problem.dtype) for problem in problems):  # the same bytes hold twice as many elements
+            further = {"DepthU": 256, "GlobalReadVectorWidthA": WIDEST, "GlobalReadVectorWidthB": WIDEST}
+            lists |= {name: [*self.forks[name].values, value] for name, value in further.items()}
+        return lists
 
     def starts(self, problem: Problem) -> list[Candidate]:
         return [_with_lists(start) for start in self._ranked(problem)]
