@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gemmlab.gemm.table import problems_of as problems_of
     from gemmlab.gemm.workload import Run as Run
     from gemmlab.gemm.workload import Workload as Workload
+    from gemmlab.inspection.explanation import explain as explain
     from gemmlab.library import Library as Library
     from gemmlab.search.space import SearchSpace as SearchSpace
     from gemmlab.study import Study as Study
@@ -54,6 +55,7 @@ _HOMES = {
     "compare": "analysis.compare",
     "cover": "analysis.cover",
     "narrow": "analysis.narrowing",
+    "explain": "inspection.explanation",
     "pareto": "analysis.pareto",
     "problems_of": "gemm.table",
     "read_bench": "formats.bench",

@@ -1,12 +1,24 @@
-"""Counts, lists and cells as they are written in messages."""
+"""Counts, lists and cells as they are written in messages, and the progress bar."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
 def counted(count: int, noun: str) -> str:
     """As in "1 row" and "1,024 rows"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def times_of(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+
+
+def sized(count: float) -> str:
+    """Bytes, as in "48 KiB"."""
+    scale, unit = next((step for step in ((1 << 20, "MiB"), (1 << 10, "KiB")) if count >= step[0]), (1, "B"))
+    return f"{count / scale:,.0f} {unit}" if count / scale >= 100 else f"{count / scale:.3g} {unit}"
 
 
 def listed(words: Sequence[str], total: int | None = None) -> str:
@@ -29,3 +41,25 @@ def clipped(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """With a space for each control code."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+@contextmanager
+def text_bar(show: bool | None) -> Iterator[Callable[[float, str], None] | None]:
+    """Yields what redraws it with a share and a caption, or None. By default it shows in notebooks and terminals.
+
+    A text bar, unlike a widget, leaves nothing broken in a saved notebook.
+    """
+    notebook = "ipykernel" in sys.modules and type(sys.stdout).__module__.startswith("ipykernel")
+    if not ((notebook or sys.stderr.isatty()) if show is None else show):
+        yield None
+        return
+    from tqdm import tqdm
+
+    stream, layout = sys.stdout if notebook else sys.stderr, "{percentage:3.0f}% |{bar:24}| {elapsed} {desc}"
+    with tqdm(total=1.0, file=stream, bar_format=layout, leave=False, mininterval=0.2, miniters=0) as bar:
+
+        def redraw(done: float, caption: str) -> None:
+            bar.set_description_str(caption, refresh=False)
+            bar.update(min(done, 1.0) - bar.n)
+
+        yield redraw

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,6 +42,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Tests run kernels, so the host keeps the real system and architecture, and gains no instructions."""
+    cache = tempfile.TemporaryDirectory(prefix="gemmlab-cache-")  # in place of the user's
+    config.add_cleanup(cache.cleanup)
+    os.environ["GEMMLAB_CACHE"] = cache.name
     if name := config.getoption("--host", None):
         host, real = HOSTS[name], REAL_HOST
         features = host.features & real.features if host.architecture == real.architecture else real.features

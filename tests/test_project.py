@@ -24,7 +24,7 @@ IMPORTS = {
     "study": ("search", "formats", "analysis", "targets", "library"),
     "inspection": ("search", "kernels", "formats", "analysis", "targets", "study"),
     "widgets": ("search", "kernels", "formats", "samples", "analysis", "targets", "study", "inspection"),
-    "cli": ("search", "kernels", "formats", "samples", "analysis", "targets", "library", "study"),
+    "cli": ("search", "kernels", "formats", "samples", "analysis", "targets", "library", "study", "inspection"),
     "course": ("search", "kernels", "formats", "samples", "analysis", "targets", "library", "study", "inspection"),
 }
 FAMILIES = re.compile(r"gemmlab\.(kernels|targets)\.(cpu|ptx|cuda|cdna)\b")

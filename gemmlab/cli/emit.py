@@ -1,5 +1,6 @@
 """`gemmlab emit`: a kernel's assembly."""
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -43,27 +44,9 @@ def emit(
     SIZE is column-major MxNxK or MxNxKxBATCH (default 512x512x512). Each NAME=VALUE sets a fork parameter, and
     the others are the target's first guess: gemmlab emit 512x512x512 StreamK=3 DepthU=128
     """
-    sizes = [word for word in words if "=" not in word]
-    changes = common.assignments([word for word in words if "=" in word])
-    size, fields = sizes[0] if sizes else "512x512x512", common.given(dtype=dtype, trans=trans, epilogue=epilogue)
-    asked = Problem.parse(size, **fields).with_word(epilogue or BARE)
-    if len(sizes) > 1:
-        raise InputError(f"A kernel is for one size, and {len(sizes)} are given. Give one.")
     if output is not None and folder is not None:
         raise InputError("--output is a file for the source, and --out a folder for all of a kernel. Give one.")
-    if path is None:
-        if solution is not None:
-            raise InputError("--solution names a row of a study. Add --study FILE.")
-        writer = common.chosen_target(target, threads)
-        kernel = _first_guess(writer, common.problem_on(writer, size, fields), changes)
-    else:
-        from gemmlab.study import Study
-
-        common.refuse_library(path)
-        study = Study.open(path, common.chosen_target(target, threads) if target or threads else None)
-        named = [*fields, "m", "n", "k", "batch"] if sizes else list(fields)
-        wanted = {name: getattr(asked, name) for name in named}
-        kernel = _from_study(study, _only_problem(study, wanted), solution, changes)
+    kernel = chosen_kernel(words, target, threads, dtype, trans, epilogue, path, solution)
     text = kernel.source.rstrip("\n") + "\n"
     if folder is not None:
         _write_folder(folder, kernel, overwrite)
@@ -71,6 +54,37 @@ def emit(
         click.echo(text, nl=False)
     else:
         write_text(output, text, overwrite=overwrite)
+
+
+def chosen_kernel(
+    words: Sequence[str],
+    target: str | None,
+    threads: int | None,
+    dtype: str | None,
+    trans: str | None,
+    epilogue: str | None,
+    path: str | None,
+    solution: str | None,
+) -> Any:
+    """The kernel that a size, some assignments and the options name."""
+    sizes = [word for word in words if "=" not in word]
+    changes = common.assignments([word for word in words if "=" in word])
+    size, fields = sizes[0] if sizes else "512x512x512", common.given(dtype=dtype, trans=trans, epilogue=epilogue)
+    asked = Problem.parse(size, **fields).with_word(epilogue or BARE)
+    if len(sizes) > 1:
+        raise InputError(f"A kernel is for one size, and {len(sizes)} are given. Give one.")
+    if path is None:
+        if solution is not None:
+            raise InputError("--solution names a row of a study. Add --study FILE.")
+        writer = common.chosen_target(target, threads)
+        return _first_guess(writer, common.problem_on(writer, size, fields), changes)
+    from gemmlab.study import Study
+
+    common.refuse_library(path)
+    study = Study.open(path, common.chosen_target(target, threads) if target or threads else None)
+    named = [*fields, "m", "n", "k", "batch"] if sizes else list(fields)
+    wanted = {name: getattr(asked, name) for name in named}
+    return _from_study(study, _only_problem(study, wanted), solution, changes)
 
 
 def _write_folder(folder: str, kernel: Any, overwrite: bool) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gemmlab.gemm.table import COST_COLUMNS
 from gemmlab.kernels.plan import KernelPlan, Use
+from gemmlab.text import sized
 
 
 class Gauge(NamedTuple):
@@ -25,16 +26,11 @@ def resources(plan: KernelPlan, built: Mapping[str, Any]) -> dict[str, str]:
 
 def cost_texts(record: Mapping[str, Any]) -> dict[str, str]:
     known = {name: record[name] for name in COST_COLUMNS if record.get(name) is not None}
-    return {name.removesuffix("_bytes"): size(n) if "bytes" in name else f"{n:g}" for name, n in known.items()}
-
-
-def size(count: float) -> str:
-    scale, unit = next((step for step in ((1 << 20, "MiB"), (1 << 10, "KiB")) if count >= step[0]), (1, "B"))
-    return f"{count / scale:,.4g} {unit}" if count / scale >= 100 else f"{count / scale:.3g} {unit}"
+    return {name.removesuffix("_bytes"): sized(n) if "bytes" in name else f"{n:g}" for name, n in known.items()}
 
 
 def _gauge(use: Use) -> Gauge:
-    text = size if use.in_bytes else str
+    text = sized if use.in_bytes else str
     return Gauge(use.name, use.used / use.available, f"{text(use.used)} of {text(use.available)}")
 
 

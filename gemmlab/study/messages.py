@@ -1,18 +1,15 @@
 """What a study says: its progress bar, its summary, and what to know before trusting its figures."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-
-from tqdm import tqdm
 
 from gemmlab.errors import warn_caller
 from gemmlab.gemm.table import FAULTS
 from gemmlab.study import ranking
 from gemmlab.study.evaluator import Limits
 from gemmlab.study.history import Record, Row
-from gemmlab.text import counted
+from gemmlab.text import counted, text_bar
 
 # The machine counts as busy beyond either of these.
 STALLED_SHARE = 0.1  # of the time, for which other programs had the cores
@@ -36,14 +33,12 @@ def warn(text: str) -> None:
 
 @contextmanager
 def progress_bar(record: Callable[[], Record], limits: Limits, show: bool | None) -> Iterator[Callable[[], None]]:
-    """Yields the function that redraws it. A text bar, unlike a widget, leaves nothing broken in a saved notebook."""
-    notebook = "ipykernel" in sys.modules and type(sys.stdout).__module__.startswith("ipykernel")
-    if not ((notebook or sys.stderr.isatty()) if show is None else show):
-        yield lambda: None
-        return
-    stream, first = sys.stdout if notebook else sys.stderr, record().history.measured
-    layout = "{percentage:3.0f}% |{bar:24}| {elapsed} {desc}"
-    with tqdm(total=1.0, file=stream, bar_format=layout, leave=False, mininterval=0.2, miniters=0) as bar:
+    """Yields the function that redraws it."""
+    with text_bar(show) as draw:
+        if not draw:
+            yield lambda: None
+            return
+        first = record().history.measured
 
         def redraw() -> None:
             spec, _, history = record()
@@ -51,8 +46,7 @@ def progress_bar(record: Callable[[], Record], limits: Limits, show: bool | None
             best = f", best {leader.gflops:,.1f} GFLOPS {spec.basis}" if leader else ""
             spent = (history.measured - first) / max(limits.budget - first, 1) if limits.budget else 0.0
             passed = limits.elapsed / limits.seconds if limits.seconds else 0.0
-            bar.set_description_str(f"{counted(history.measured, 'candidate')}{best}", refresh=False)
-            bar.update(min(max(spent, passed), 1.0) - bar.n)
+            draw(max(spent, passed), f"{counted(history.measured, 'candidate')}{best}")
 
         yield redraw
 

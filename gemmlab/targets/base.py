@@ -8,10 +8,12 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.gemm.ceilings import Ceilings
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets.export import Export, ExportedKernel
+from gemmlab.targets.profiler import Profiler
 
 if TYPE_CHECKING:
     from gemmlab.formats.tensile.config import Search
@@ -26,6 +28,7 @@ class Job:
     best_us: float | None = None  # the time to beat; a clearly slower candidate is cut short
     source: str | None = None  # a user's edit of this candidate's listing, run in its place
     operands: Mapping[str, Any] | None = None  # a workload's `files`, `input_data` and `tolerance` for the problem
+    variant: str = ""  # the name of the profiler's variant that `source` is. It is timed without being checked.
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,18 @@ class Target(ABC):
         It holds on any machine that this target's spec suits. The timing's `device` label may give a tighter one.
         """
         return None
+
+    def ceilings(self, dtype: str = "f32", *, again: bool = False) -> Ceilings | None:
+        """A CPU's peak, FMA latency and bandwidths, measured once and cached. None where they cannot be measured."""
+        return None
+
+    def profiler(self, problem: Problem) -> Profiler:
+        """What explains this target's kernels for a problem."""
+        raise UnsupportedError(f"Target {self.name!r} has no kernels that can be explained.")
+
+    def sample(self, jobs: Sequence[Job]) -> list[Measurement]:
+        """Time one problem's jobs in turn for a moment. Each result's `readings` are its samples and its traces."""
+        raise UnsupportedError(f"Target {self.name!r} times no kernels.")
 
     def starts(self, problem: Problem) -> list[Candidate]:
         """Valid candidates worth trying first, best first."""

@@ -168,7 +168,9 @@ class CodegenTarget(Target):
 
     def kernel(self, problem: Problem, candidate: Candidate, *, source: str | None = None) -> Kernel:
         """The kernel for a candidate, whose missing parameters take their defaults. `source` replaces its listing."""
-        return self.new_kernel(problem, complete(self.forks, candidate), self.valid_plan(problem, candidate), source)
+        kernel = self.new_kernel(problem, complete(self.forks, candidate), self.valid_plan(problem, candidate), source)
+        kernel.target = self
+        return kernel
 
     def valid_plan(self, problem: Problem, candidate: Candidate) -> Any:
         self.require_writable(problem)

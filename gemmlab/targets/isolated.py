@@ -178,6 +178,13 @@ class IsolatedTarget(CodegenTarget):
         ours, *theirs = self._run("versus", [job])
         return {"gemmlab": ours} | {result.note: result for result in theirs}
 
+    def sample(self, jobs: Sequence[Job]) -> list[Measurement]:
+        return self._run("sample", jobs)
+
+    def probe(self, dtype: str) -> Measurement:
+        """Called in the measuring process only. The `readings` are the device's ceilings."""
+        raise NotImplementedError
+
     def close(self) -> None:
         with self._turn:
             if self._process:

@@ -29,6 +29,7 @@ WITHHELD = "This edited listing came from a file, so it does not run. Read it, a
 
 class Kernel(ABC):
     suffix: str  # of a file that holds the source
+    target: Any  # the one that wrote it
     withheld = False  # whether the source is an edit from a file, which nobody has agreed to run
     watch: Callable[[float], None] | None = None  # is told how much of a long trace is done, and may raise to end it
 
@@ -36,6 +37,10 @@ class Kernel(ABC):
         self.problem, self.candidate, self.plan = problem, candidate, plan
         self.schedule: Schedule = plan.schedule
         self._edited, self._matrices, self._vectors = source, matrices(problem), vectors(problem)
+
+    @property
+    def edited(self) -> bool:
+        return self._edited is not None
 
     @abstractmethod
     def write(self, *, traced: bool = False) -> Listing: ...

@@ -20,6 +20,7 @@ from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.isolated import IsolatedTarget
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.registry import target
+from gemmlab.targets.sampling import Sampler
 from gemmlab.targets.timing import Harness, Reference, steady_rounds
 
 KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
@@ -35,6 +36,7 @@ class RequestHandler:
         self.target, self.harnesses = device, dict[Problem, Harness]()
         self.kernels: dict[Any, Future[Kernel]] = {}
         self._assemblers = ThreadPoolExecutor(host.permitted_cores())
+        self._sampler = Sampler(device)
         device.enter_worker()
 
     def prepare(self, jobs: list[Job]) -> list[Measurement]:
@@ -84,6 +86,12 @@ class RequestHandler:
 
     def versus(self, jobs: list[Job]) -> list[Measurement]:
         return self.interleave(jobs, vendors=True)
+
+    def sample(self, jobs: list[Job]) -> list[Measurement]:
+        return self._sampler.sample(self.harnesses[jobs[0].problem], jobs, [self._build(job).result() for job in jobs])
+
+    def probe(self, jobs: list[Job]) -> list[Measurement]:
+        return [self.target.probe(job.problem.dtype) for job in jobs]
 
     def measure_on_operands(self, jobs: list[Job]) -> list[Measurement]:
         """The job's operands replace the harness's own, so the harness serves no other job."""

@@ -19,6 +19,7 @@ from gemmlab.targets.cdna import hip
 from gemmlab.targets.cdna.harness import HipHarness, bytes_needed
 from gemmlab.targets.cdna.kernel import CdnaKernel, assemble
 from gemmlab.targets.cdna.model import PARTS, Part
+from gemmlab.targets.cdna.profiler import CdnaProfiler
 from gemmlab.targets.cdna.target import CdnaTarget
 from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
@@ -116,6 +117,9 @@ class HipTarget(IsolatedTarget):
     def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
         fastest = max(part.device.peak(problem.dtype) or 0 for part in PARTS.values())
         return gpu_ceiling(device, problem.dtype, fastest) or None
+
+    def profiler(self, problem: Problem) -> CdnaProfiler:
+        return CdnaProfiler(self, problem, self._modelled)
 
     def values(self, problems: Sequence[Problem]) -> Mapping[str, Sequence[Any]]:
         return self._modelled.values(problems)

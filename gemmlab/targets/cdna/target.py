@@ -23,6 +23,7 @@ from gemmlab.targets.cdna import harness, heuristics, model, names
 from gemmlab.targets.cdna.export import with_tensile_config
 from gemmlab.targets.cdna.kernel import CdnaKernel
 from gemmlab.targets.cdna.model import PARTS, Part
+from gemmlab.targets.cdna.profiler import CdnaProfiler
 from gemmlab.targets.codegen import CodegenTarget
 from gemmlab.targets.export import Export, ExportedKernel
 
@@ -119,6 +120,9 @@ class CdnaTarget(CodegenTarget):
         return model.terms(
             self.part, problem, _resolved(kernel.plan, kernel.candidate), occupancy=kernel.plan.occupancy
         )
+
+    def profiler(self, problem: Problem) -> CdnaProfiler:
+        return CdnaProfiler(self, problem, self)
 
     def _named(self, solution: str) -> Candidate:
         """The whole candidate if the name is one of ours, and otherwise what it says."""

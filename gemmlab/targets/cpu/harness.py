@@ -164,7 +164,7 @@ def timed(call: Callable[[], object], calls: int, threads: int, pool_clocks: Seq
         call()
     seconds = time.perf_counter() - began
     used = [now - start for now, start in zip(host.cpu_seconds(pool_clocks), before, strict=True)]
-    stalled = stalled_share(seconds, used, threads, slept=host.sleeps() > sleeps) if _cpu_time_is_fine() else 0.0
+    stalled = stalled_share(seconds, used, threads, slept=host.sleeps() > sleeps) if cpu_time_is_fine() else 0.0
     return Sample(seconds / calls * 1e6, stalled)
 
 
@@ -178,6 +178,6 @@ def stalled_share(seconds: float, used: Sequence[float], threads: int, *, slept:
 
 
 @cache
-def _cpu_time_is_fine() -> bool:
+def cpu_time_is_fine() -> bool:
     """Some sandboxes count CPU time in ticks that are longer than a batch. There the spread must do."""
     return len({time.thread_time_ns() for _ in range(100)}) > 50

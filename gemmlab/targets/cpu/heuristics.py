@@ -76,7 +76,7 @@ def suggest(isa: Isa, problem: Problem, threads: int) -> Iterator[Candidate]:
         half = replace(problem, m=problem.result_rows, epilogue=None)
         yield from (_limited(candidate, half) for candidate in suggest(isa, half, threads))
         return
-    shares = _shares(problem, threads)
+    shares = shares_of(problem, threads)
     for share in shares[:1]:
         yield from (feed | share for feed in _feeds(isa, problem, share)[:10])
     for share in shares[1:]:
@@ -93,7 +93,7 @@ def _limited(candidate: Candidate, problem: Problem) -> Candidate:
     return limited
 
 
-def _shares(problem: Problem, threads: int) -> list[Candidate]:
+def shares_of(problem: Problem, threads: int) -> list[Candidate]:
     """Ways to divide the work among threads, those that make each read the least first."""
     if threads == 1:
         return [{}]

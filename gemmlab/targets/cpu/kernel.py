@@ -30,6 +30,7 @@ SCALES_AND_BETA = "a CPU kernel keeps its sums in D and scales them there, so wi
 class CpuKernel(Kernel):
     suffix = ".S"
     plan: Plan
+    trace_address = 0  # where the launches of a traced build write, while a harness times them
 
     def __init__(
         self, candidate: Candidate, plan: Plan, source: str | None, cores: Sequence[int], require: Callable[[], None]
@@ -40,7 +41,7 @@ class CpuKernel(Kernel):
     def __reduce__(self) -> Any:
         """A copy loads its own code."""
         arguments = self.candidate, self.plan, self._edited, self._cores, self._require_device
-        return type(self), arguments, {"withheld": self.withheld}
+        return type(self), arguments, {"withheld": self.withheld, "target": self.target}
 
     def write(self, *, traced: bool = False) -> Listing:
         return writer.write(self.plan, traced=traced)
@@ -60,7 +61,9 @@ class CpuKernel(Kernel):
 
     def new_launch(self) -> Launch:
         self.require_launchable()
-        return Launch(self._code, self.plan, self._cores)
+        launch = Launch(self._code, self.plan, self._cores)
+        launch.set(trace=self.trace_address)
+        return launch
 
     def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
         problem, a, b = self.problem, host_view("a", a), host_view("b", b)

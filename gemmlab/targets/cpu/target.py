@@ -1,12 +1,14 @@
 """The host's CPU, or one of its instruction sets by name."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from gemmlab import host
 from gemmlab.checks import checked_counts
-from gemmlab.errors import InputError, UnsupportedError, unknown
+from gemmlab.errors import InputError, MachineError, UnsupportedError, unknown
+from gemmlab.gemm.ceilings import Ceilings, cache_ceilings, cached_ceilings
 from gemmlab.gemm.device import CLOCK_HEADROOM, Device
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
@@ -17,9 +19,11 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.cpu import heuristics
 from gemmlab.targets.cpu.assemble import ISAS, baseline, host_system
+from gemmlab.targets.cpu.ceilings import measure_ceilings
 from gemmlab.targets.cpu.export import build_advice, c_library
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
 from gemmlab.targets.cpu.kernel import SCALES_AND_BETA, CpuKernel
+from gemmlab.targets.cpu.profiler import CpuProfiler
 from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
@@ -68,6 +72,7 @@ class CpuTarget(IsolatedTarget):
     def __init__(self, isa: Isa, threads: int, cores: tuple[int, ...], timeout: float | None) -> None:
         super().__init__(timeout)
         self.name, self.isa, self.threads, self.cores = isa.name, isa, threads, cores
+        self._ceilings: dict[str, Ceilings] = {}
 
     @property
     def device(self) -> str:
@@ -116,6 +121,36 @@ class CpuTarget(IsolatedTarget):
         super().require_writable(problem)
         if problem.beta and Epilogue.of(problem).scale_a:
             raise UnsupportedError(f"Target {self.name!r} cannot solve {problem}: {SCALES_AND_BETA}")
+
+    def ceilings(self, dtype: str = "f32", *, again: bool = False) -> Ceilings | None:
+        problem = Problem(1, 1, 1, dtype=dtype)
+        self.require_writable(problem)
+        if not self._runs_here():
+            return None
+        known = self._ceilings.get(problem.dtype) or cached_ceilings(self.device, problem.dtype, self.cores)
+        if known and not again:
+            return known
+        (result,) = self._run("probe", [Job(problem, {})])
+        if result.status != "ok":
+            raise MachineError(f"Could not measure this machine's ceilings: {result.note}")
+        measured = Ceilings(**result.readings)
+        if not result.disturbed:  # otherwise they may be too low, and are measured again when next needed
+            self.keep_ceilings(problem.dtype, measured)
+        return measured
+
+    def keep_ceilings(self, dtype: str, measured: Ceilings) -> None:
+        self._ceilings[dtype] = measured
+        cache_ceilings(measured, self.device, dtype, self.cores)
+
+    def probe(self, dtype: str) -> Measurement:
+        measured, disturbed = measure_ceilings(self.isa, dtype, self.threads, self.cores)
+        return Measurement("ok", disturbed=disturbed, readings=asdict(measured))
+
+    def profiler(self, problem: Problem) -> CpuProfiler:
+        return CpuProfiler(self, problem, runs_here=self._runs_here())
+
+    def _runs_here(self) -> bool:
+        return self.isa.runs_here and self.isa.system == host_system()
 
     def require(self, problem: Problem) -> None:
         self.require_writable(problem)

@@ -93,6 +93,8 @@ def _arguments(plan: GpuPlan) -> list[dict[str, Any]]:
 class Launcher:
     """All methods need the device's context to be current, and only queue work."""
 
+    trace_address = 0  # where the launches of a traced build write, while a harness times them
+
     def __init__(self, module: Any, plan: GpuPlan, ordinal: int) -> None:
         self.plan, self.ordinal, self._function = plan, ordinal, call("cuModuleGetFunction", module, KERNEL.encode())
         limit = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -155,7 +157,9 @@ class Launcher:
                 scratch.reserve("workspace", self._workspace_bytes),
                 scratch.reserve("flags", self._flag_bytes),
             )
-        table, _keep_alive = self._arguments(a, b, d, workspace, flags, trace, alpha, beta, dynamic)
+        table, _keep_alive = self._arguments(
+            a, b, d, workspace, flags, trace or self.trace_address, alpha, beta, dynamic
+        )
         call("cuLaunchKernelEx", self._config(stream), self._function, table, 0)
 
     def _configure(self, stream: int) -> Any:

@@ -40,10 +40,7 @@ def gflops(plan: GpuPlan) -> float:
 def terms(plan: GpuPlan) -> dict[str, float]:
     """The parts of a launch, in microseconds."""
     p, rates, hopper = plan.problem, RATES[plan.gpu.arch], plan if isinstance(plan, HopperPlan) else None
-    units = (
-        whole_clusters(plan.gpu, hopper.cluster) * hopper.cluster // plan.ranks if hopper else plan.gpu.multiprocessors
-    )
-    iterations, items, parts = _busiest(plan, units)
+    iterations, items, parts = busiest(plan)
     memory = sum(math.prod(matrix.shape) * matrix.dtype.bytes for matrix in matrices(p)) / rates.memory_bytes
     slot = plan.slot_bytes / rates.slot_bytes
     store = slot * (0.4 if hopper and hopper.staged else 0.6) / (1 if plan.fix_up == "last" else parts)
@@ -51,7 +48,7 @@ def terms(plan: GpuPlan) -> dict[str, float]:
     refills = (items - 1) * LAUNCH_US / plan.occupancy / 2
     fix_up = HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot
     return {
-        "main loop": _slowest(iterations * _iteration_us(plan, rates), memory),
+        "main loop": _slowest(iterations * _iteration_us(plan), memory),
         "epilogue": store * (1 + (items - 1) * (1 - (hopper.held_boxes / hopper.tile_boxes if hopper else 0))),
         "refills": refills if not hopper or plan.schedule.mode == 0 else 0.0,
         "fix-up": fix_up if parts > 1 else 0.0,
@@ -59,9 +56,11 @@ def terms(plan: GpuPlan) -> dict[str, float]:
     }
 
 
-def _busiest(plan: GpuPlan, units: int) -> tuple[float, int, int]:
-    """The iterations and items of the busiest of `units` processors, and the most parts that a tile is cut into."""
-    s = plan.schedule
+def busiest(plan: GpuPlan) -> tuple[float, int, int]:
+    """The iterations and items of the busiest processor, and the most parts that a tile is cut into."""
+    s, units = plan.schedule, plan.gpu.multiprocessors
+    if isinstance(plan, HopperPlan):
+        units = whole_clusters(plan.gpu, plan.cluster) * plan.cluster // plan.ranks
     if s.mode == 0 or s.dynamic:
         items, whole = ceil_div(s.tickets, min(units, s.workers)), (s.tiles - s.split_tiles) // units
         last = s.part_length if s.split_tiles else s.iterations
@@ -72,8 +71,9 @@ def _busiest(plan: GpuPlan, units: int) -> tuple[float, int, int]:
     return ceil_div(s.grid, units) * iterations, ceil_div(s.tiles, min(units, s.grid)), parts
 
 
-def _iteration_us(plan: GpuPlan, rates: Rates) -> float:
-    layout, rows, columns = plan.layout, plan.rows, plan.columns
+def iteration(plan: GpuPlan) -> dict[str, float]:
+    """What one iteration would take if each of these were all, in microseconds."""
+    layout, rows, columns, rates = plan.layout, plan.rows, plan.columns, RATES[plan.gpu.arch]
     if isinstance(plan, HopperPlan):
         read = rows.extent // 64 * (64 + columns.extent)  # each wgmma reads its rows and all the columns
         fetched = sum(operand.extent / plan.sharers(operand) ** 0.5 for operand in (rows, columns))
@@ -84,6 +84,11 @@ def _iteration_us(plan: GpuPlan, rates: Rates) -> float:
     reading = plan.depth * plan.element("a") * read / rates.shared_bytes
     fetching = plan.depth * plan.element("a") * fetched / rates.operand_bytes
     stalling = LATENCY_US / (plan.stages - 1) / plan.occupancy
+    return {"arithmetic": arithmetic, "reading": reading, "fetching": fetching, "stalling": stalling}
+
+
+def _iteration_us(plan: GpuPlan) -> float:
+    arithmetic, reading, fetching, stalling = iteration(plan).values()
     return _slowest(max(arithmetic, reading), fetching, stalling) + TRAFFIC_SHARE * fetching
 
 

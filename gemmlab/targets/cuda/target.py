@@ -21,6 +21,7 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.cuda import driver, heuristics, model
 from gemmlab.targets.cuda.harness import CudaHarness, bytes_needed
 from gemmlab.targets.cuda.kernel import CudaKernel
+from gemmlab.targets.cuda.profiler import CudaProfiler
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
 
 STARTS = 48
@@ -165,6 +166,9 @@ class CudaTarget(IsolatedTarget):
         # The fastest that run them are the H100 SXM and, for sm_80, Blackwell. `multiprocessors` sets no limit, as a
         # grid of tiles spreads over the whole GPU.
         return gpu_ceiling(device, problem.dtype, {"sm_90a": 989.4e3, "sm_80": 2500e3}[self.name])
+
+    def profiler(self, problem: Problem) -> CudaProfiler:
+        return CudaProfiler(self, problem)
 
     def starts(self, problem: Problem) -> list[Candidate]:
         return [dict(start) for start in self._ranked(problem)]

@@ -34,11 +34,10 @@ from gemmlab.gemm.table import (
     reading_columns,
     records_of,
 )
-from gemmlab.inspection.resource_use import size
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
 from gemmlab.targets.external.replay import cell_value
-from gemmlab.text import shown
+from gemmlab.text import shown, sized
 
 RANK = "rank"  # stands in for a cost where a table has none
 _FASTEST = 500
@@ -280,5 +279,5 @@ def cost_text(name: str, value: float) -> str:
     if name == EDGE_WASTE:
         return f"{100 * value:.3g}%"
     if is_bytes(name) and value >= 0:
-        return size(value)
+        return sized(value)
     return f"{value:,.0f}" if value % 1 == 0 and abs(value) < 1e5 else short_number(value)

@@ -1,0 +1,72 @@
+"""`gemmlab explain`: what limits a kernel, or why one is faster than another."""
+
+from io import BytesIO
+from typing import Any
+
+import click
+
+from gemmlab.cli import common
+from gemmlab.cli.emit import chosen_kernel
+from gemmlab.errors import InputError
+from gemmlab.files import path_of, write_folder
+
+FIGURES = ("png", "svg", "pdf")
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[SIZE] [NAME=VALUE]...")
+@common.target_options
+@click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target.")
+@click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner.")
+@click.option("--to", "changes", multiple=True, metavar="NAME=VALUE", help="Compare with the kernel so changed.")
+@click.option("--to-best", is_flag=True, help="Compare with the study's winner, or the target's first guess.")
+@click.option("--seconds", type=click.FloatRange(0, min_open=True), metavar="S", help="Time for measuring (2.5).")
+@click.option("--figure", metavar="FILE", help="Also draw it, as .png, .svg or .pdf.")
+@common.overwrite_option
+def explain(
+    words: tuple[str, ...],
+    target: str | None,
+    threads: int | None,
+    dtype: str | None,
+    trans: str | None,
+    epilogue: str | None,
+    path: str | None,
+    solution: str | None,
+    changes: tuple[str, ...],
+    to_best: bool,
+    seconds: float | None,
+    figure: str | None,
+    overwrite: bool,
+) -> None:
+    """Say what limits a kernel and what to try next, or what each parameter changes on the way to another.
+
+    SIZE is column-major MxNxK or MxNxKxBATCH (default 512x512x512). Each NAME=VALUE sets a fork parameter, and
+    the others are the target's first guess: gemmlab explain 512x512x512 ThreadTile0=1 ThreadTile1=1
+
+    The exit status is 1 if the machine was too busy to tell.
+    """
+    from gemmlab.inspection import explanation
+
+    if figure is not None and path_of(figure).suffix.lower().lstrip(".") not in FIGURES:
+        raise InputError(f"--figure draws .png, .svg or .pdf, and {figure} is none of those.")
+    common.require_writable(figure, overwrite)
+    later = common.assignments(changes)
+    kernels = [chosen_kernel(words, target, threads, dtype, trans, epilogue, path, solution)]
+    click.get_current_context().call_on_close(kernels[0].target.close)
+    if to_best or later:
+        sizes = [word for word in words if "=" not in word]
+        goal = chosen_kernel(sizes, target, threads, dtype, trans, epilogue, path, None) if to_best else kernels[0]
+        kernels.append(goal.target.kernel(goal.problem, goal.candidate | later) if later else goal)
+    result = explanation.explain(*kernels, **common.given(seconds=seconds))
+    common.say(str(result))
+    if figure is not None:
+        _draw(result, figure)
+    if result.unsure:
+        click.get_current_context().exit(common.FELL_SHORT)
+
+
+def _draw(result: Any, name: str) -> None:
+    path, image = path_of(name), BytesIO()
+    result.figure().savefig(image, format=path.suffix.lower().lstrip("."), dpi=150)
+    write_folder(path.parent, {path.name: image.getvalue()}, overwrite=True)
+    common.note(f"Wrote {path}")

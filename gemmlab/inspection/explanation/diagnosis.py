@@ -1,0 +1,137 @@
+"""From a record to an explanation: the losses, the limit, and whether the record is good enough to name it."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from gemmlab.inspection.explanation.display import in_sentence, percent
+from gemmlab.inspection.explanation.places import places_of
+from gemmlab.inspection.explanation.record import Record
+from gemmlab.inspection.explanation.results import Explanation, Loss
+from gemmlab.targets.kernel import Kernel
+from gemmlab.targets.profiler import KERNEL, LOSSES, PARTS, TRACED, UNEXPLAINED, USEFUL, Account, Profiler, Times
+from gemmlab.text import counted
+
+NOTABLE = 0.25  # of the arithmetic's time. With no loss as large as this, a kernel is limited by its arithmetic.
+SMALLEST_SHARE = 0.0005
+RESAMPLES = 60
+AGREEMENT = 0.75  # of the resamples must name the same limit, or one that costs about as much
+ABOUT_AS_MUCH = 0.8
+SLOWED = 0.25  # of the arithmetic's time: with more unexplained, the cores were not all ours
+CLEAR = 2.0  # a limit this many times the next stands even then
+
+
+def weights_of(losses: Times) -> dict[str, float]:
+    """Each limit's claim to be named, the greatest first."""
+    weights = defaultdict[str, float](float, arithmetic=NOTABLE * losses[USEFUL])
+    for name, us in losses.items():
+        if limit := LOSSES.get(name):
+            weights[limit] += us
+    return dict(sorted(weights.items(), key=lambda item: -item[1]))
+
+
+def limit_of(losses: Times) -> str:
+    return next(iter(weights_of(losses)))
+
+
+def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
+    account = _account(profiler, kernel, record)
+    times, places = account.losses, places_of(profiler, kernel)
+    us = record.quiet_times()[KERNEL] if record.rounds else sum(times.values())
+    gflops = kernel.problem.flops / us / 1e3
+    peak = gflops * us / times[USEFUL]  # the profiler's, unless the kernel beat that
+    homes = {name: places.get(part, ()) for part, names in PARTS.items() for name in names}
+    for name in PARTS["main loop"]:
+        homes[name] = (*homes[name], *places.get("edges", ()))
+    homes["edge waste"] = homes["edge waste"] or places.get("main loop", ())
+    losses = [
+        Loss(
+            name,
+            LOSSES[name],
+            lost / us,
+            peak * lost / us,
+            "modelled" if name in account.modelled else profiler.basis,
+            profiler.evidence(name, kernel.candidate),
+            homes.get(name, ()),
+        )
+        for name, lost in sorted(_shown(times).items(), key=lambda item: (item[0] == UNEXPLAINED, -item[1]))
+    ]
+    limit = limit_of(times)
+    return Explanation(
+        kernel,
+        profiler.device,
+        limit,
+        us,
+        gflops,
+        peak,
+        profiler.basis,
+        unsure=_doubt(profiler, kernel, record, times) if record.rounds else None,
+        evidence=_evidence(profiler, kernel, limit, losses, gflops / peak),
+        method=_method(profiler, record, account),
+        losses=tuple(losses),
+        times=times,
+        parts={part: account.parts[part] for part in PARTS if account.parts.get(part, 0) > 0},
+        places=places,
+    )
+
+
+def _account(profiler: Profiler, kernel: Kernel, record: Record) -> Account:
+    return profiler.account(kernel.candidate, record.quiet_times(), record.quiet_trace())
+
+
+def _shown(times: Times) -> dict[str, float]:
+    """Losses too small to tell from nothing go to what is unexplained."""
+    least = SMALLEST_SHARE * sum(times.values())
+    shown = {name: us for name, us in times.items() if us >= least and name not in (USEFUL, UNEXPLAINED)}
+    return shown | {UNEXPLAINED: max(sum(times.values()) - times[USEFUL] - sum(shown.values()), 0.0)}
+
+
+def _doubt(profiler: Profiler, kernel: Kernel, record: Record, times: Times) -> str | None:
+    again = "Close other programs, or allow more seconds, and try again."
+    if record.disturbed:
+        return f"The machine is busy: other programs had the cores for {record.stalled:.0%} of the time. {again}"
+    weights = weights_of(times)
+    first, second, *_ = (*weights.values(), 0.0)
+    if profiler.shares_cores and times[UNEXPLAINED] > SLOWED * times[USEFUL] and first < CLEAR * second:
+        rate = times[USEFUL] / (times[USEFUL] + times[UNEXPLAINED])
+        return f"The machine is busy or throttled: even bare arithmetic ran at only {rate:.0%} of the peak. {again}"
+    # Other draws of the same rounds show whether the noise could have led to another answer.
+    draws = np.random.default_rng(0).integers(record.rounds, size=(RESAMPLES, min(record.rounds, 100)))
+    named = Counter(limit_of(_account(profiler, kernel, record.only(draw.tolist())).losses) for draw in draws)
+    if sum(count for limit, count in named.items() if weights[limit] >= ABOUT_AS_MUCH * first) < AGREEMENT * RESAMPLES:
+        return f"The machine is busy: the timings vary too much to tell one cause from another. {again}"
+    return None
+
+
+def _evidence(profiler: Profiler, kernel: Kernel, limit: str, losses: list[Loss], reached: float) -> str:
+    named = [loss for loss in losses if loss.limit or loss.name != UNEXPLAINED]
+    own = [loss for loss in named if loss.limit == limit and (limit != "arithmetic" or loss is named[0])]
+    others = [loss for loss in named if loss not in own[:1] and loss.share >= 0.02]
+    result = f"{profiler.basis.capitalize()}: {percent(reached)} of the peak."
+    if not own or (limit == "arithmetic" and own[0].share < NOTABLE * reached / 2):
+        largest = (
+            f"The largest loss is {in_sentence(named[0].name)}, with {percent(named[0].share)} of the time."
+            if named
+            else ""
+        )
+        return " ".join(filter(None, (profiler.evidence(USEFUL, kernel.candidate), result, largest)))
+    cost = f"That takes {percent(own[0].share)} of the time"
+    cost += f", and {in_sentence(others[0].name)} {percent(others[0].share)}." if others else "."
+    return " ".join(filter(None, (own[0].evidence, result, cost)))
+
+
+def _method(profiler: Profiler, record: Record, account: Account) -> str:
+    peak = f"The peak is {profiler.peak_source}."
+    if not record.rounds:
+        return f"Nothing was timed: these figures come from a model of {profiler.target.name} kernels. {peak}"
+    times, rounds = record.quiet_times(), counted(record.rounds, "round")
+    if variants := len(times.keys() - {KERNEL, TRACED}):
+        method = f"The kernel was timed as it is, in {rounds} with {variants} variants that each leave some work out."
+    else:
+        method = f"The kernel was timed as it is, in {rounds}."
+    if TRACED in times:
+        cost = times[TRACED] / times.get("no fix-up", times[KERNEL]) - 1
+        method += f" Time stamps were taken in a further build, and changed its time by {cost:+.1%}."
+    if account.modelled:
+        method += " A model divides the time among the losses that are marked modelled."
+    return f"{method} {peak}"

@@ -1,0 +1,70 @@
+"""Timing kernels and their variants in turn, in the measuring process. The samples go back as they are."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gemmlab.kernels.tile import FIELDS, PHASES
+from gemmlab.targets.base import Job, Measurement, Target
+from gemmlab.targets.kernel import Kernel
+from gemmlab.targets.profiler import TRACED
+from gemmlab.targets.timing import Harness, Timer
+
+SLICE_SECONDS = 0.1  # one request's, so that the caller can show progress, and stop
+
+
+class _Timed(NamedTuple):
+    timer: Timer
+    read_trace: Callable[[], tuple[np.ndarray, float]] | None = None
+
+
+class Sampler:
+    """It keeps the timers of the latest request, as the next is usually the same."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self._rounds = target, 0
+        self._harness: Harness | None = None
+        self._timed: dict[Kernel, _Timed] = {}
+
+    def sample(self, harness: Harness, jobs: Sequence[Job], kernels: Sequence[Kernel]) -> list[Measurement]:
+        """At least one round. Stops at the first kernel that is wrong, and then returns only that one."""
+        if harness is not self._harness or list(self._timed) != list(dict.fromkeys(kernels)):
+            self._harness, self._timed = harness, {}
+            for job, kernel in zip(jobs, kernels, strict=True):
+                if not job.variant and (fault := harness.check(kernel, 1.0, harness.problem.beta or 0.0)):
+                    return [Measurement("wrong", note=fault)]
+                read = self.target.profiler(job.problem).attach_trace(kernel) if job.variant == TRACED else None
+                self._timed[kernel] = _Timed(harness.timer(kernel), read)
+        readings: list[dict[str, list[Any]]] = [{"samples": [], "traces": []} for _ in jobs]
+        began = time.perf_counter()
+        while not readings[0]["samples"] or time.perf_counter() - began < SLICE_SECONDS:
+            self._rounds += 1
+            for index in np.roll(range(len(jobs)), self._rounds):  # so that none always follows the pause
+                timer, read = self._timed[kernels[index]]
+                readings[index]["samples"].append((timer(), harness.stalled))
+                if read:
+                    readings[index]["traces"].append(summarise(*read()))
+        return [Measurement("untimed", readings=each) for each in readings]
+
+
+def summarise(rows: np.ndarray, ticks_per_us: float) -> dict[str, float]:
+    """A trace's `span`, and the time that its processors spent in each phase, or `between` workers, in all.
+
+    Workers that share a processor share its time. Rows that an earlier launch left are older than a worker's first.
+    """
+    phase, unit, stamp = (rows[:, :, FIELDS.index(name)] for name in ("phase", "unit", "time"))
+    current = (phase > 0) & (stamp >= stamp[:, :1])
+    stamp = np.where(current, stamp - stamp[:, 0].min(), 0) / ticks_per_us
+    lengths = np.where(current[:, 1:], np.diff(stamp, axis=1), 0)
+    order = np.lexsort((stamp[:, 0], unit[:, 0]))
+    units, starts, stops = unit[order, 0], stamp[order, 0], stamp.max(axis=1)[order]
+    busy = present = 0.0
+    for own in np.split(np.arange(len(units)), np.flatnonzero(np.diff(units)) + 1):
+        reached = np.maximum.accumulate(stops[own])
+        present += reached[-1] - starts[own][0]
+        busy += reached[-1] - starts[own][0] - np.maximum(starts[own][1:] - reached[:-1], 0).sum()
+    scale = busy / (lengths.sum() or 1)
+    phases = {name: scale * lengths[phase[:, 1:] == PHASES.index(name)].sum() for name in PHASES[2:]}
+    return {name: float(us) for name, us in (phases | {"between": present - busy, "span": stops.max()}).items()}
