@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gemmlab.analysis.pareto import pareto as pareto
     from gemmlab.errors import GemmlabError as GemmlabError
     from gemmlab.errors import MachineError as MachineError
+    from gemmlab.formats.assembly.listing import read_listing as read_listing
     from gemmlab.formats.bench import read_bench as read_bench
     from gemmlab.formats.definitions import read_definition as read_definition
     from gemmlab.formats.definitions import read_workload as read_workload
@@ -61,6 +62,7 @@ _HOMES = {
     "read_bench": "formats.bench",
     "read_config": "formats.tensile.config",
     "read_definition": "formats.definitions",
+    "read_listing": "formats.assembly.listing",
     "read_workload": "formats.definitions",
     "run_bench": "targets.external.hipblaslt",
     "run_workload": "study.workload_run",

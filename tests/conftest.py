@@ -1,4 +1,5 @@
 import os
+import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -116,3 +117,19 @@ def corpus():
     if not folder or not Path(folder).is_dir():
         pytest.skip("GEMMLAB_CORPUS does not name a folder of real tuning and benchmark files")
     return Path(folder)
+
+
+@pytest.fixture
+def tensile_assembly():
+    """A made-up kernel in TensileLite's layout, where "== title" stands for a banner."""
+    text = (Path(__file__).with_name("formats") / "tensile_kernel.txt").read_text()
+    rule = f"/{'*' * 42}/"
+
+    def banner(match):
+        return "\n".join([rule, *(f"/* {title:<38} */" for title in match[1].split(" | ")), rule])
+
+    def assembly(*, stream_k=True):
+        kept = text.replace("SK ", "") if stream_k else re.sub(r"(?m)^SK .*\n", "", text)
+        return re.sub(r"(?m)^== (.*)", banner, kept)
+
+    return assembly

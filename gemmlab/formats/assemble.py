@@ -58,7 +58,8 @@ def combine(tables: Sequence[tuple[str, pd.DataFrame]], readings: Container[str]
 
 def tidy(table: pd.DataFrame, readings: Container[str]) -> pd.DataFrame:
     """The columns in their order and their plainest types, and none that is empty."""
-    kept = [name for name in table.columns if name in names.FIXED_COLUMNS or table[name].notna().any()]
+    always = (*names.FIXED_COLUMNS, names.LISTING_FILE)  # even empty, the last says that the kernels are Tensile's
+    kept = [name for name in table.columns if name in always or table[name].notna().any()]
     return pd.DataFrame({name: typed(name, table[name]) for name in _in_order(kept, readings)}, copy=False)
 
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from gemmlab.inspection.listing import ListingIndex, ListingRow
 
-_REGISTER = re.compile(r"(?<![\w.%])(%[A-Za-z_]+|[xyz]mm|[kvsaqdxw])(?:(\d+)\b|\[(\d+):(\d+)\])")
+_REGISTER = re.compile(r"(?<![\w.%])(%[A-Za-z_]+|[xyz]mm|acc|[kvsaqdxw])(?:(\d+)\b|\[(\d+):(\d+)\])")
 _WORD = re.compile(r"[A-Za-z_.$][\w.$]*")
 _HOME = re.compile(r"^(\.set [vsa]gpr\w+|#define \w+)\b.*")  # where a named register lives
+_COUNTER = re.compile(r"_[A-Z0-9]{16}(?:_\d+)?$|_?\d+$")  # Tensile also makes labels unique with random letters
 _LONG = 250_000  # pairs of lines, beyond which a section is compared a window at a time
 _WINDOW = 200
 
@@ -25,14 +26,15 @@ class _CutListing:
     """A listing cut at its headings, with the form in which each row is compared."""
 
     def __init__(self, listing: ListingIndex) -> None:
-        labels = {row.op: re.sub(r"_?\d+$", "", row.op) for row in listing.rows if row.kind == "label"}
+        labels = {row.op: _COUNTER.sub("", row.op) for row in listing.rows if row.kind == "label"}
 
         @cache
         def plain(text: str) -> str:
             return _unnumbered(_WORD.sub(lambda word: labels.get(word[0], word[0]), _HOME.sub(r"\1", text)))
 
         self.rows = [row for row in listing.rows if row.kind != "comment"]
-        self.forms = [row.op if row.kind == "section" else plain(str(row)) for row in self.rows]
+        self.forms = [plain(row.op if row.kind == "section" else str(row)) for row in self.rows]
+        self.forms[0] = ""  # the whole listing's name
         headings = [number for number, row in enumerate(self.rows) if row.kind == "section"]
         self.pieces = [range(*ends) for ends in pairwise([*headings, len(self.rows)])]
         self.names = [self.forms[number] for number in headings]
@@ -65,7 +67,7 @@ class Comparison:
         self._sides, self.changes = (baseline, other), diff(baseline, other)
         self.rows = [change.row for change in self.changes]
         self.signs = [change.sign for change in self.changes]
-        self.homes = baseline.homes | other.homes
+        self.homes, self.help = baseline.homes | other.homes, baseline.help | other.help
         self.ends: dict[int, int] = {}
         unfinished: list[int] = []
         for number, row in enumerate([*self.rows, ListingRow("section", 0, "")]):
@@ -83,7 +85,7 @@ class Comparison:
     def opening(self) -> int:
         """The first instruction that differs in the main loop, or else anywhere."""
         changed = [n for n, (sign, row) in enumerate(self.changes) if sign != " " and row.kind == "instruction"]
-        loop = set(self.find(lambda side: list(range(side.opening, side.ends[side.opening]))))
+        loop = set(self.find(lambda side: side.within(side.main_section or 0)))
         return next((number for number in changed if number in loop), min(changed or loop, default=0))
 
     def text(self) -> str:

@@ -1,74 +1,25 @@
 """An index of a listing: numbered rows, sections, and the uses of each register under any of its names."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice, pairwise
 from typing import NamedTuple, Self
 
-from gemmlab.caching import cached_property
+from gemmlab.caching import cached_property, no_collection
+from gemmlab.formats.assembly.listing import ReadListing
+from gemmlab.formats.assembly.symbols import Symbols
 from gemmlab.inspection.opcodes import KINDS, explain
-from gemmlab.kernels.listing import Line, Section
+from gemmlab.inspection.registers import NAME, RegisterNames
+from gemmlab.kernels.listing import LOOP, MAIN_LOOP, PERSISTENT_LOOP, Section
+from gemmlab.text import counted
 
-# A register, a range, a symbol or a label. The browser cuts operands by the same pattern.
-NAME = r"\b[vsa]\[[\w +:]+\]|\bv\d+\.\w+(?:\[\d+\]| ?- ?v\d+\.\w+)?|%\w+(?:\.[xyz]\b)?|\b[A-Za-z_]\w*"
-MOST_IN_RANGE = 512
-
-_DEFINITION = re.compile(r"#define\s+(\w+)\s+([a-z]\w*)|\.set\s+([vsa]gpr\w+),\s*(\d+)")
-_AMD = re.compile(r"([vsa])(?:(\d+)|\[(?:([A-Za-z_]\w*)\+?)?(\d*)(?::(?:[A-Za-z_]\w*\+?)?(\d*))?\])")
-_ARM_VECTOR = re.compile(r"[bhsdqv](\d+)(?:\.\w+(?:\[\d+\]|-v(\d+)\.\w+)?)?")
-_ONLY_ARM = re.compile(r"\b(v\d+\.\w+|[xw]\d+)\b")  # where these occur, s3 is part of v3
-# A narrower name, and the whole register.
-_ARM_PARTS = {r"w(\d+|zr)": r"x\1", "wsp": "sp", "fp": "x29", "lr": "x30"}
-_OTHER_PARTS = {
-    r"[xy]mm(\d+)": r"zmm\1",
-    r"e?([a-d])x|([a-d])[lh]": r"r\1\2x",
-    r"e(si|di|bp|sp)|(si|di|bp|sp)l?": r"r\1\2",
-    r"(r\d+)[dwb]": r"\1",
-    r"(vcc|exec)_(?:lo|hi)": r"\1",
-}
-
-
-class RegisterNames:
-    """Writers give one register several symbols in turn. So a symbol stands for itself, and a register for them all."""
-
-    def __init__(self, directives: Iterable[str], operands: Iterable[str]) -> None:
-        found = filter(None, (_DEFINITION.fullmatch(text.strip()) for text in directives))
-        self._symbols = {match[1] or match[3]: match[2] or match[4] for match in found}
-        self._arm = any(map(_ONLY_ARM.search, [*self._symbols.values(), *operands]))
-
-    def meant_by(self, name: str) -> set[str]:
-        """What a reader who asks for this name is looking for."""
-        name = name.replace(" ", "")
-        if not self._arm and (amd := _AMD.fullmatch(name)):
-            return {f"{amd[3]}+{number}" if amd[3] else f"{amd[1]}{number}" for number in _numbers(amd)}
-        if self._arm and (vector := _ARM_VECTOR.fullmatch(name)):
-            first, last = int(vector[1]), int(vector[2] or vector[1])
-            return {f"v{(first + step) % 32}" for step in range((last - first) % 32 + 1)}
-        for part, whole in (_ARM_PARTS if self._arm else _OTHER_PARTS).items():
-            if name not in self._symbols and (match := re.fullmatch(part, name)):
-                return {match.expand(whole)}
-        return {name}
-
-    def touched_by(self, name: str) -> set[str]:
-        """All that an operand with this name is a use of."""
-        amd = _AMD.fullmatch(name.replace(" ", ""))
-        symbol = {amd[3]} if amd and amd[3] else set()
-        home = self.home(name)
-        return self.meant_by(name) | symbol | (self.meant_by(home) if home else set())
-
-    def home(self, name: str) -> str | None:
-        """The registers behind a symbol, such as rdx or v[10:11]."""
-        amd = _AMD.fullmatch(name.replace(" ", ""))
-        if not amd or not (base := self._symbols.get(amd[3], "")).isdigit() or not (numbers := _numbers(amd)):
-            return None if self._symbols.get(name, "").isdigit() else self._symbols.get(name)
-        first, last = int(base) + numbers[0], int(base) + numbers[-1]
-        return f"{amd[1]}{first}" if first == last else f"{amd[1]}[{first}:{last}]"
-
-
-def _numbers(amd: re.Match[str]) -> range:
-    """Of the registers in v5, a[4:7] or v[vgprA+2:vgprA+3], counted from the symbol if there is one."""
-    first = int(amd[2] or amd[4] or 0)
-    return range(first, min(int(amd[5] or first), first + MOST_IN_RANGE) + 1)
+MOST_IN_MACRO = 100_000  # instructions
+SHOWN_OF_MACRO = 12
+# How many numbers an instruction works on, roughly. It tells a compiler's vector loop from those for the remainder.
+_LANES = {r"mma|mfma": 64, r"p[sdh] .*zmm": 16, r"p[sdh] .*ymm": 8, r"p[sdh] |\.\d+[hsd]\b|v_pk_": 4}
 
 
 class ListingRow(NamedTuple):
@@ -78,6 +29,7 @@ class ListingRow(NamedTuple):
     operands: str = ""  # or the section's fork parameters
     note: str = ""
     guard: str = ""
+    number: int = 0  # of its line, in a listing that was read
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.guard and f"@{self.guard}", self.op, self.operands)))
@@ -91,25 +43,13 @@ class ListingIndex:
         self.ends: dict[int, int] = {}
         self._declared: dict[str, str] = getattr(listing, "registers", {})
         self._shaped: dict[str, list[range]] = {}
-        self._add(listing, 0)
+        self.read = listing if isinstance(listing, ReadListing) else None
+        with no_collection():
+            self._add(listing, 0)
 
     @classmethod
     def of_text(cls, source: str) -> Self:
-        """A listing that a user edited. Its text keeps the sections' names, and not their nesting."""
-        root = section = Section("edited listing")
-        for text in source.splitlines():
-            code, _, note = (part.strip() for part in text.partition("//"))
-            if not code and (heading := re.fullmatch(r"---- (.*?)(?:  \[(.*)\])?", note)):
-                root.items.append(section := Section(heading[1], forks=tuple(re.findall(r"\w+", heading[2] or ""))))
-            elif code.endswith(":"):
-                section.items.append(Line(code[:-1], note=note, kind="label"))
-            elif parts := re.fullmatch(r"(?:@(\S+)\s+)?((?:lock )?[a-z][^\s;]*)\s*(.*?);?", code):
-                section.items.append(Line(parts[2], (parts[3],), note, guard=parts[1] or ""))
-            elif code:
-                section.items.append(Line(code, note=note, kind="directive"))
-            elif note:
-                section.note += note + "\n"
-        return cls(root)
+        return cls(ReadListing("listing", source))
 
     def _add(self, section: Section, depth: int) -> None:
         rows, first = self.rows, len(self.rows)
@@ -119,7 +59,8 @@ class ListingIndex:
             if not isinstance(item, Section):
                 for fork in item.forks:
                     self._shaped.setdefault(fork, []).append(range(len(rows), len(rows) + 1))
-                rows.append(ListingRow(item.kind, depth + 1, item.op, ", ".join(item.operands), item.note, item.guard))
+                op, operands, note, _, kind, guard, number = item
+                rows.append(ListingRow(kind, depth + 1, op, ", ".join(operands), note, guard, number))
             elif item.items:
                 self._add(item, depth + 1)
         self.ends[first] = len(rows)
@@ -129,6 +70,9 @@ class ListingIndex:
     def sections(self, name: str) -> list[int]:
         return sorted(row for row in self.ends if self.rows[row].op == name)
 
+    def within(self, section: int) -> list[int]:
+        return list(range(section, self.ends[section]))
+
     def children(self, section: int) -> Iterator[int]:
         depth = self.rows[section].depth + 1
         return (
@@ -137,32 +81,78 @@ class ListingIndex:
 
     @property
     def opening(self) -> int:
-        """Where to begin reading: the main loop, which is where the time goes."""
-        return self._main_section or 0
+        """Where to begin reading. A file opens at its persistent loop, and all else at the main loop."""
+        loops = self.sections(PERSISTENT_LOOP) if self.read else []
+        return loops[0] if loops else self.main_section or 0
 
     @cached_property
-    def _main_section(self) -> int | None:
-        """The main loop with the most multiplies, and of those the shortest: the steady state."""
+    def main_section(self) -> int | None:
+        """The main loop with the most multiplies, and of those the shortest: the steady state.
+
+        Where none has that name, it is the innermost loop that does the most arithmetic.
+        """
 
         def merit(section: int) -> tuple[int, int]:
             loop = self._instructions(section)
             return _kinds(loop)["multiply"], -len(loop)
 
-        return max(self.sections("Main loop"), key=merit, default=None)
+        if named := self.sections(MAIN_LOOP):
+            return max(named, key=merit)
+        loops = sorted(row for row in self.ends if self.rows[row].op.startswith(LOOP))
+        following = zip(loops, [*loops[1:], len(self.rows)], strict=False)
+        innermost = [loop for loop, after in following if after >= self.ends[loop] or self._only_waits(after)]
+        return max(innermost, key=lambda loop: _arithmetic(self._instructions(loop)), default=None)
+
+    def _only_waits(self, loop: int) -> bool:
+        kinds = _kinds(self._instructions(loop))
+        return bool(kinds["synchronise"]) and not kinds["multiply"]
 
     def _instructions(self, section: int) -> list[ListingRow]:
-        return [row for row in self.rows[section : self.ends[section]] if row.kind == "instruction"]
+        """With each call of a macro replaced by the macro's own."""
+        rows = (row for row in self.rows[section : self.ends[section]] if row.kind == "instruction")
+        return [each for row in rows for each in self._macros.get(row.op, (row,))]
+
+    @cached_property
+    def _macros(self) -> dict[str, list[ListingRow]]:
+        """A macro may call those before it."""
+        macros: dict[str, list[ListingRow]] = {}
+        for name, lines in self.read.macros.items() if self.read else ():
+            rows = (ListingRow("instruction", 0, line.op, ", ".join(line.operands)) for line in lines)
+            expanded = (each for row in rows for each in macros.get(row.op, (row,)))
+            macros[name] = list(islice(expanded, MOST_IN_MACRO))
+        return macros
+
+    @cached_property
+    def help(self) -> dict[str, str]:
+        """For each opcode that has some. A macro's is its beginning."""
+        opcodes = {row.op for row in self.rows if row.kind == "instruction"}
+        found = {op: explain(op).help for op in opcodes - self._macros.keys() if explain(op).help}
+        for name in opcodes & self._macros.keys():
+            rows = self._macros[name]
+            found[name] = "\n".join(
+                [f"A macro of {counted(len(rows), 'instruction')}:", *map(str, rows[:SHOWN_OF_MACRO])]
+            )
+        return found
+
+    @cached_property
+    def _symbols(self) -> Symbols:
+        directives = ((n, row.op.strip()) for n, row in enumerate(self.rows) if row.kind == "directive")
+        return Symbols((n, text) for n, text in directives if not text.startswith(".long"))
 
     @cached_property
     def _registers(self) -> RegisterNames:
-        directives = (row.op for row in self.rows if row.kind == "directive")
-        return RegisterNames(directives, {row.operands for row in self.rows if row.kind == "instruction"})
+        return RegisterNames(self._symbols, {row.operands for row in self.rows if row.kind == "instruction"})
 
     @cached_property
     def homes(self) -> dict[str, str]:
         """Where each symbol in the operands lives, or its type if the assembler decides that."""
-        names = set(re.findall(NAME, "\n".join({row.operands for row in self.rows if row.kind == "instruction"})))
-        return self._declared | {name: home for name in names if (home := self._registers.home(name))}
+        found = defaultdict[str, dict[str, int]](dict)  # each home of a name, with its first row
+        for start, stop in pairwise([0, *self._symbols.changes(), len(self.rows)]):
+            texts = {row.operands for row in self.rows[start:stop] if row.kind == "instruction"}
+            for name in set(re.findall(NAME, "\n".join(texts))):
+                if home := self._registers.home(name, start):
+                    found[name].setdefault(home, self.rows[start].number or start)
+        return self._declared | {name: _in_turn(homes) for name, homes in found.items()}
 
     @property
     def forks(self) -> list[str]:
@@ -180,15 +170,22 @@ class ListingIndex:
 
     def uses(self, name: str) -> list[int]:
         """The rows that name a label or a register, in any of its widths, within a range or by a symbol."""
-        wanted = self._registers.meant_by(name)
-        texts = {number: _names_of(row) for number, row in enumerate(self.rows) if row.kind in ("label", "instruction")}
-        names = {text: re.findall(NAME, text) for text in set(texts.values())}
-        found = {each for each in set().union(*names.values()) if wanted & self._registers.touched_by(each)}
-        return [number for number, text in texts.items() if found.intersection(names[text])]
+        wanted, starts = self._registers.meant_by(name), [0, *self._symbols.changes()]
+
+        @cache
+        def touches(each: str, place: int) -> bool:
+            return bool(wanted & self._registers.touched_by(each, place))
+
+        @cache
+        def holds(text: str, place: int) -> bool:
+            return any(touches(each, place) for each in re.findall(NAME, text))
+
+        rows = ((number, row) for number, row in enumerate(self.rows) if row.kind in ("label", "instruction"))
+        return [number for number, row in rows if holds(_names_of(row), starts[bisect_right(starts, number) - 1])]
 
     def main_loop(self) -> list[ListingRow]:
         """Its instructions."""
-        return [] if self._main_section is None else self._instructions(self._main_section)
+        return [] if self.main_section is None else self._instructions(self.main_section)
 
     def mix(self) -> dict[str, int]:
         """The main loop's instructions, by kind of work."""
@@ -198,6 +195,19 @@ class ListingIndex:
 
 def _kinds(rows: list[ListingRow]) -> Counter[str]:
     return Counter(explain(row.op).kind for row in rows)
+
+
+def _arithmetic(rows: list[ListingRow]) -> tuple[int, ...]:
+    """Multiply-adds count first, then other work on vectors, then length."""
+    work = Counter[str]()
+    for row in rows:
+        work[explain(row.op).kind] += next((lanes for like, lanes in _LANES.items() if re.search(like, str(row))), 1)
+    return work["multiply"], work["vector"], len(rows)
+
+
+def _in_turn(homes: dict[str, int]) -> str:
+    first, *later = homes
+    return ", ".join([first, *(f"then {home} from line {homes[home]:,}" for home in later)])
 
 
 def _names_of(row: ListingRow) -> str:

@@ -29,6 +29,13 @@ def cost_texts(record: Mapping[str, Any]) -> dict[str, str]:
     return {name.removesuffix("_bytes"): sized(n) if "bytes" in name else f"{n:g}" for name, n in known.items()}
 
 
+def stated(resources: Mapping[str, int]) -> dict[str, str]:
+    """What a listing that was read says of itself. Scratch memory and accumulators are named only if they are used."""
+    used = {name: n for name, n in resources.items() if n or name == "shared_bytes"}
+    texts = {name: sized(n) if "bytes" in name else str(n) for name, n in used.items()}
+    return {name.removesuffix("_bytes").replace("_", " "): text for name, text in texts.items()}
+
+
 def _gauge(use: Use) -> Gauge:
     text = sized if use.in_bytes else str
     return Gauge(use.name, use.used / use.available, f"{text(use.used)} of {text(use.available)}")

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+LineKind = Literal["instruction", "label", "directive", "comment"]
+MAIN_LOOP, PERSISTENT_LOOP = "Main loop", "Persistent loop"  # the names of those sections
+LOOP = "Loop at "  # with its label, the name of any other loop in a listing that was read
 COMMENT_COLUMN = 64
 _ASCII = str.maketrans("×·−", "x*-")  # ptxas refuses anything else, even in a comment
 
@@ -18,8 +21,9 @@ class Line(NamedTuple):
     operands: tuple[str, ...] = ()
     note: str = ""
     forks: tuple[str, ...] = ()  # fork parameters that shaped this line, besides those of its sections
-    kind: Literal["instruction", "label", "directive"] = "instruction"
+    kind: LineKind = "instruction"
     guard: str = ""  # the predicate, in instruction sets that have them
+    number: int = 0  # from 1, in the text that it was read from
 
 
 @dataclass
@@ -101,6 +105,8 @@ class Listing(Section):
             yield from self._render(item) if isinstance(item, Section) else (self._format(item),)
 
     def _format(self, line: Line) -> str:
+        if line.kind == "comment":
+            return f"// {line.note}"
         if line.kind == "instruction":
             op = f"@{line.guard} {line.op}" if line.guard else line.op
             text = f"    {op:<15} {', '.join(line.operands)}".rstrip() + self.terminator

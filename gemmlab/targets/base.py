@@ -96,7 +96,7 @@ class Target(ABC):
         return self
 
     def listing_file(self, candidate: Candidate) -> str | None:
-        """The path of the assembly that another tool wrote for a candidate, if it is known."""
+        """The path of the assembly that another tool wrote for a candidate: empty if it is lost, None if none did."""
         return None
 
     def recipe(self) -> dict[str, Any] | None:

@@ -1,102 +1,65 @@
 """AssemblyInspector: the selected kernel's listing, its diff against the baseline, and its workers' timeline."""
 
-from collections import Counter
 from contextlib import suppress
 from typing import Any
 
 import pandas as pd
-import traitlets
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from gemmlab.analysis.figures import canvas
-from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
-from gemmlab.inspection import resource_use, timeline
-from gemmlab.inspection.diff import Comparison
-from gemmlab.inspection.opcodes import explain
+from gemmlab.errors import GemmlabError, InputError, UnsupportedError
+from gemmlab.gemm.table import LISTING_FILE
+from gemmlab.inspection import timeline
 from gemmlab.inspection.timeline import Timeline
-from gemmlab.targets.kernel import WITHHELD, Kernel
-from gemmlab.text import counted
+from gemmlab.targets.kernel import Kernel
+from gemmlab.text import clipped, counted
 from gemmlab.widgets.diagrams import LaneChart, lanes_legend
-from gemmlab.widgets.markup import button, field, figure_button, h, menu, meter, note, page, slot, table_button
-from gemmlab.widgets.state.kernels import Cursor, InspectedKernel, KernelCache, Query, writer_of
-from gemmlab.widgets.state.selection import Choice, Selection
-from gemmlab.widgets.view import Download, LinkedView, action, pane, task_status
+from gemmlab.widgets.listing import ListingView
+from gemmlab.widgets.markup import button, field, figure_button, h, note, page, slot, table_button
+from gemmlab.widgets.state import listings
+from gemmlab.widgets.state.kernels import InspectedKernel, KernelCache, writer_of
+from gemmlab.widgets.state.selection import Choice
+from gemmlab.widgets.view import Download, action, pane, task_status
 
 MODES = ("no loop", "even shares", "shared first", "whole first", "queue", "hybrid")
-OPCODES_IN_LAB, OPCODES_ALONE = 5, 14
+NO_KERNEL = "This listing is text alone. Only a kernel that gemmlab writes has a schedule, and can be run."
 PICTURED_LINES = 24
 _TIMELINE = "_inspected", "_shown_trace", "_longest_trace"
 
 
-class AssemblyInspector(LinkedView):
-    """Of a study, a saved study's path, or a results table of gemmlab's kernels. Rows are numbered from 0."""
+class AssemblyInspector(ListingView):
+    """Of a study, a results table, a listing or several, or the path of any of these. Rows are numbered from 0.
 
-    _rows = traitlets.Bytes().tag(sync=True)  # JSON, which as text would be encoded and parsed a second time
-    _marks = traitlets.Unicode().tag(sync=True)
+    With a second listing as `baseline`, it opens on their diff.
+    """
 
-    def __init__(self, source: Any) -> None:
-        selection = Selection.of(source)
+    def __init__(self, source: Any, *, baseline: Any = None) -> None:
+        selection, given = listings.opened(source, baseline)
         self.mode: int | None = None  # the StreamK that `set_mode` put in place of a candidate's own
-        self.diffing = self.tracing = False
-        self._kernels, self._cursor = KernelCache(selection), Cursor()
-        self._inspected: InspectedKernel | None = None
+        self.tracing = False
         self._last_traced: InspectedKernel | None = None
         self._own: Choice = selection.choice  # what was selected before `set_mode`
         self._looked_at: Any = None
         self._traces: list[Timeline] = []
-        code = slot("tools", "bar.line.tools"), slot("refusal"), h("div.listing.fill"), slot("finding", "status")
         lanes = h("div.layers.fill", slot("lanes", "fill"), slot("now", "over"))
         figure = h("div.column.fill", slot("headline"), lanes, slot("keys", "status.keys"), data_figure="timeline")
-        super().__init__(
-            selection,
-            "Assembly",
-            page("Assembly", code, kind="code"),
-            page("Main loop", slot("loop"), slot("costs"), kind="detail"),
-            page("Timeline", slot("modes", "bar.modes"), figure, slot("walk", "bar.line.walk"), kind="detail.timeline"),
-        )
+        parts = slot("modes", "bar.modes"), figure, slot("walk", "bar.line.walk")
+        only_files = LISTING_FILE in selection.data.index.table
+        pages = [] if only_files else [page("Timeline", parts, kind="detail.timeline")]
+        super().__init__(KernelCache(selection, given), *pages)
+        if baseline is not None:
+            self.show_diff()
 
     @property
     def kernel(self) -> Kernel:
         """The one on show."""
-        return self._shown().kernel
-
-    @property
-    def marked(self) -> list[str]:
-        """The lines that are highlighted."""
-        return [str(self._cursor.rows[number]) for number in self._cursor.marked]
-
-    @action
-    def search(self, text: str) -> None:
-        """Highlight the lines that hold some text, in the listing or in the diff."""
-        self._ask(Query("search", text))
-
-    @action
-    def show_uses(self, name: str) -> None:
-        """Highlight the uses of a register or a label."""
-        self._ask(Query("uses", name), jump=False)
-
-    @action
-    def show_fork(self, name: str | None) -> None:
-        """Highlight the lines that a fork parameter shaped."""
-        if name is not None and name not in self.kernel.candidate:
-            raise InputError(unknown("fork parameter", name, self.kernel.candidate))
-        self._ask(Query("fork", name or ""))
-
-    @action
-    def fold(self, section: str | None = None, *, folded: bool = True) -> None:
-        """Fold or open the sections of this name. Without one, all those that hold no other."""
-        self._cursor.fold(section, folded)
-
-    @action
-    def show_diff(self, shown: bool = True) -> None:
-        if shown:
-            self._baseline()
-        self.diffing = shown
+        return self._written().kernel
 
     @action
     def set_mode(self, mode: int | None) -> None:
         """Select the same candidate with another StreamK, and draw it on the same axis. None is its own."""
+        self._written()
         if mode == self._kernels.get(self._own).kernel.schedule.mode:
             mode = None
         self.tracing &= self._kernels.get(self._own, mode).trace is not None
@@ -108,7 +71,7 @@ class AssemblyInspector(LinkedView):
 
     def trace(self, *, wait: bool = True) -> None:
         """Run a traced build of the kernel on show, and draw that in place of the plan."""
-        inspected, tasks = self._shown(), self.data.tasks
+        inspected, tasks = self._written(), self.data.tasks
         inspected.kernel.require_traceable()
         self._kernels.require_sound()
         timing = writer_of(self.selection).basis == "measured"  # the emulator has a clock of its own
@@ -125,7 +88,7 @@ class AssemblyInspector(LinkedView):
     @action
     def show_trace(self, trace: pd.DataFrame) -> None:
         """Draw what `kernel.trace()` gave for the kernel on show, at another time or on another machine."""
-        self._shown().adopt(trace)
+        self._written().adopt(trace)
         self.tracing = True
 
     @action
@@ -135,7 +98,7 @@ class AssemblyInspector(LinkedView):
     @action
     def show_item(self, worker: int, item: int = 0) -> None:
         """Highlight the sections that a worker runs for one of its work items, and its closing branch."""
-        listing, shown = self._shown().listing, self._timeline()
+        listing, shown = self._written().listing, self._timeline()
         if item not in range(count := len(shown.items(worker))):
             raise InputError(
                 f"Worker {worker} has {count} work items, numbered from 0. There are {shown.workers} workers."
@@ -144,40 +107,14 @@ class AssemblyInspector(LinkedView):
         self._redraw()
         self._cursor.visit(timeline.visit(listing, shown, worker, item), item)
 
-    def diff(self) -> list[str]:
-        """The lines that differ from the baseline's, each after its "+" or "-"."""
-        return [f"{sign} {row}" for sign, row in self._comparison().changes if sign != " "]
-
-    def mix(self) -> dict[str, int]:
-        """The main loop's instructions by kind."""
-        return self._shown().listing.mix()
-
     def timeline(self) -> pd.DataFrame:
         """The timeline on show. `attrs["unit"]` is that of `start` and `stop`."""
         table = pd.DataFrame(self._timeline().spans)
         table.attrs["unit"] = self._timeline().unit
         return table
 
-    def help(self, opcode: str) -> str:
-        return explain(opcode).help
-
-    def _shown(self) -> InspectedKernel:
-        return self._kernels.get(self.selection.choice)
-
-    def _baseline(self) -> InspectedKernel:
-        if self.selection.baseline is None:
-            raise InputError("There is no baseline to compare with. Pin a candidate first.")
-        return self._kernels.get(self.selection.baseline)
-
-    def _comparison(self) -> Comparison:
-        return self._shown().against(self._baseline())
-
-    def _ask(self, query: Query, *, jump: bool = True) -> None:
-        self._shown()  # which says why, if there is no kernel
-        self._cursor.ask(query, jump=jump)
-
     def _timeline(self) -> Timeline:
-        return self._shown_trace or self._shown().planned
+        return self._shown_trace or self._written().planned
 
     @property
     def _shown_trace(self) -> Timeline | None:
@@ -187,21 +124,14 @@ class AssemblyInspector(LinkedView):
     def _longest_trace(self) -> float:
         return max((trace.length for trace in self._traces), default=0.0)
 
-    def _redraw(self) -> None:
-        with self._lock, self.hold_sync():
-            self._follow_selection()
-            self.diffing &= self.selection.baseline is not None
-            try:
-                inspected = self._inspected = self._shown()
-                self._objection = WITHHELD if inspected.kernel.withheld else None
-                self._cursor.show(self._comparison() if self.diffing else inspected.listing)
-                if inspected.trace and inspected.trace not in self._traces:
-                    self._traces.append(inspected.trace)
-            except GemmlabError as error:
-                self._inspected, self._objection = None, str(error)
-                self._cursor.show(None)
-            self._rows, self._marks = self._cursor.rows_json, self._cursor.marks_json()
-            super()._redraw()
+    def _written(self) -> InspectedKernel:
+        if not isinstance(shown := self._shown(), InspectedKernel):
+            raise UnsupportedError(NO_KERNEL)
+        return shown
+
+    @property
+    def _inspected(self) -> InspectedKernel | None:
+        return self._listed if isinstance(self._listed, InspectedKernel) else None
 
     def _follow_selection(self) -> None:
         """A candidate's traces share an axis with those of its StreamK variants, until something else is selected."""
@@ -210,28 +140,8 @@ class AssemblyInspector(LinkedView):
             self._own, self.mode = choice, None
         if self._looked_at != (looked_at := (self._own.candidate, self._own.source, self.selection.problem)):
             self._looked_at, self._traces = looked_at, []
-
-    @action
-    def _show_uses_from(self, row: int, name: str) -> None:
-        """The next match is then the one after the row that was clicked."""
-        self.show_uses(name)
-        self._cursor.at = row
-
-    @action
-    def _show_section(self, name: str | None) -> None:
-        self._ask(Query("section", name or ""))
-
-    @action
-    def _toggle(self, row: int) -> None:
-        self._cursor.toggle(row)
-
-    @action
-    def _fold_all(self, folded: bool) -> None:
-        self.fold(folded=folded)
-
-    @action
-    def _next(self, step: int) -> None:
-        self._cursor.advance(step)
+        if self._inspected and self._inspected.trace and self._inspected.trace not in self._traces:
+            self._traces.append(self._inspected.trace)
 
     @action
     def _trace(self) -> None:
@@ -242,100 +152,18 @@ class AssemblyInspector(LinkedView):
         self.show_item(worker, [span.start for span in self._timeline().items(worker)].index(start))
 
     @action
-    def _download(self) -> Download:
-        """What the listing's page shows."""
-        if not self.diffing:
-            return Download(f"gemm{self.kernel.suffix}", self.kernel.source)
-        name = writer_of(self.selection).solution
-        old, new = name(self._baseline().kernel.candidate), name(self.kernel.candidate)
-        return Download("gemm.diff", f"--- {old}\n+++ {new}\n{self._comparison().text()}")
-
-    @action
-    def _download_mix(self) -> Download:
-        counts = Counter(row.op for row in self._shown().listing.main_loop()).most_common()
-        rows = [(op, explain(op).kind, count) for op, count in counts]
-        return Download.of_table("main-loop", pd.DataFrame(rows, columns=["opcode", "kind", "count"]))
-
-    @action
     def _download_timeline(self) -> Download:
         unit = "us" if self._shown_trace else "iterations"
         names = {"start": f"start_{unit}", "stop": f"stop_{unit}"}
         return Download.of_table("timeline", self.timeline().rename(columns=names))
 
-    # The listing
-
-    @pane("_inspected", "mode")
+    @pane("_listed", "mode", "diffing", "selection.baseline")
     def _subtitle(self) -> Any:
+        if self._listed and not self._inspected:
+            against = self.diffing and f", against {clipped(self._name(self._baseline()), 60)}"
+            return clipped(self._listed.tree.name, 60 if against else 120), against
         what = self._inspected and f"{writer_of(self.selection).name} for {self.selection.label}"
         return what, self.mode is not None and f"; a variant with StreamK {self.mode}"
-
-    @pane("_objection")
-    def _refusal(self) -> Any:
-        return self._objection and h("p.note.refusal", self._objection)
-
-    @pane("_inspected", "diffing", "selection.baseline", "selection.choice", "_cursor.query")
-    def _tools(self) -> Any:
-        if not self._inspected and not self.diffing:
-            return None
-        forks = self._inspected.listing.forks if self._inspected else []
-        sections = [self._cursor.rows[row].op for row in sorted(self._cursor.ends)[1:]]
-        asked = {self._cursor.query.kind: self._cursor.query.text or None}
-        pinned = self.selection.baseline == self.selection.choice
-        return (
-            field("Search the listing", "search", type="search", placeholder="Search", value=asked.get("search")),
-            menu("Go to a section", _options("Section", sections), asked.get("section"), "_show_section", bare=True),
-            menu("Shaped by", _options("Shaped by", forks), asked.get("fork"), "show_fork", bare=True),
-            button("Pin", "_pin", not pinned, on=pinned, kind="alone", tip="Make this kernel the baseline"),
-            button("Diff", "show_diff", not self.diffing, on=self.diffing, tip="Compare with the baseline"),
-        )
-
-    @pane("_inspected", "diffing", "_cursor.summary")
-    def _finding(self) -> Any:
-        moves = button("↑", "_next", -1, aria_label="Previous match"), button("↓", "_next", 1, aria_label="Next match")
-        what = "Diff" if self.diffing else "Listing"
-        return self._inspected and (
-            moves if self._cursor.stops else None,
-            h("span.note.cut", self._cursor.summary, tip=self._cursor.summary),
-            button("Fold", "_fold_all", True, kind="end"),
-            button("Unfold", "_fold_all", False),
-            button(what, "_download", kind="download", aria_label=f"Download the {what.lower()}"),
-        )
-
-    # The main loop
-
-    @pane("_inspected")
-    def _loop(self) -> Any:
-        if not self._inspected:
-            return None
-        if not (loop := self._inspected.listing.main_loop()):
-            return note("This kernel has no main loop.")
-        title = h("span.cut", h("b", counted(len(loop), "instruction")), h("span.note", " in a trip of the main loop"))
-        downloads = h("span.end", figure_button("main-loop"), table_button("the instruction mix", "_download_mix"))
-        mix = self._inspected.listing.mix().items()
-        bars = (meter(kind, count / len(loop), f"{count:,}", "inline", minor=kind != "multiply") for kind, count in mix)
-        common = enumerate(Counter(row.op for row in loop).most_common(OPCODES_ALONE))
-        opcodes = (
-            h(
-                "div.opcode" if place < OPCODES_IN_LAB else "div.opcode.alone",
-                h("code.cut", op),
-                h("span.note", f"{count:,}"),
-                tip=f"{op}\n{self.help(op)}",
-            )
-            for place, (op, count) in common
-        )
-        columns = h("div.mix", h("div", bars), h("div", opcodes))
-        return h("div", h("div.status", title, downloads), columns, data_figure="main-loop")
-
-    @pane("_inspected", "data.version")
-    def _costs(self) -> Any:
-        if not self._inspected:
-            return None
-        entry = self.selection.entry
-        costs = resource_use.resources(
-            self._inspected.kernel.plan, {} if entry is None else self.data.index.record(entry)
-        )
-        pairs = (h("span", h("span.note", name), " ", text) for name, text in costs.items())
-        return h("div.costs", pairs, h("span.note", "(planned)") if entry is None else None)
 
     # The timeline
 
@@ -384,7 +212,7 @@ class AssemblyInspector(LinkedView):
 
     @pane(*_TIMELINE, "_rooms")
     def _lanes(self) -> Any:
-        return self._inspected and self._chart().draw()
+        return self._chart().draw() if self._inspected else self._listed and note(NO_KERNEL)
 
     @pane(*_TIMELINE, "_rooms", "_cursor.visited")
     def _now(self) -> Any:
@@ -394,7 +222,7 @@ class AssemblyInspector(LinkedView):
     @pane(*_TIMELINE)
     def _keys(self) -> Any:
         with suppress(GemmlabError):
-            axis = self._caption(self._shown())[1]
+            axis = self._caption(self._written())[1]
             return h("span.note.cut", axis, tip=axis), h("span.end", lanes_legend(self._timeline()))
 
     @pane(*_TIMELINE, "_cursor.visited")
@@ -410,13 +238,14 @@ class AssemblyInspector(LinkedView):
             return box, h("span.group", back, on), h("span.note.story", story, tip=story)
 
     def _figure(self) -> Figure | None:
-        if not (inspected := self._inspected):
+        if not self._listed:
             return None
         try:
+            inspected = self._written()
             busy, axis = self._caption(inspected)
             figure = _plot(self._shown_trace or inspected.planned, f"{axis}. {busy}.")
-        except UnsupportedError:  # there are too many work items to plan
-            figure = canvas.new_figure(8, 0.4, "Assembly")
+        except UnsupportedError:  # there is no schedule, or it has too many work items to plan
+            figure = canvas.new_figure(8, 0.4, canvas.plain(clipped(self._name(self._listed), 80)))
         return _with_text_below(figure, self._cursor.excerpt(PICTURED_LINES))
 
 
@@ -435,7 +264,3 @@ def _with_text_below(figure: Figure, lines: list[str]) -> Figure:
     figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, inches / height, 1, 1 - inches / height)))
     figure.text(0.01, inches / height, "\n".join(lines), family="monospace", fontsize=8, va="top", parse_math=False)
     return figure
-
-
-def _options(prompt: str, names: list[str]) -> dict[str | None, str]:
-    return {None: prompt, **{name: name for name in names}}

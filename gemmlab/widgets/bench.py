@@ -17,8 +17,9 @@ from gemmlab.analysis.winners import winners_of
 from gemmlab.errors import InputError
 from gemmlab.formats.bench import read_files
 from gemmlab.formats.source import Options
-from gemmlab.gemm.table import DERIVED_COLUMNS, SOURCE_FILE, reading_columns
+from gemmlab.gemm.table import DERIVED_COLUMNS, LISTING_FILE, SOURCE_FILE, reading_columns
 from gemmlab.text import counted, listed
+from gemmlab.widgets.assembly import AssemblyInspector
 from gemmlab.widgets.markup import (
     alert,
     button,
@@ -54,6 +55,7 @@ class BenchExplorer(Frame):
 
     def __init__(self, table: Any = None, *, before: Any = None) -> None:
         self.pareto: ParetoExplorer | None = None
+        self.assembly: AssemblyInspector | None = None
         self._files = _Files(self._show)
         super().__init__(self._files)
         self.add_class("gemmlab-bench")
@@ -88,12 +90,18 @@ class BenchExplorer(Frame):
     def _show(self, table: pd.DataFrame, is_new: bool) -> ParetoExplorer:
         if self.pareto is None:
             self.pareto = ParetoExplorer(table)
-            self.children = (self._files, self.pareto)
         else:
             self.pareto.data.load(table)
             if is_new:  # a baseline outlives a filter, but not its table
                 self.pareto.selection.unpin()
+        self._show_listings(self.pareto, LISTING_FILE in table and table[LISTING_FILE].notna().any())
         return self.pareto
+
+    def _show_listings(self, pareto: ParetoExplorer, has_files: bool) -> None:
+        """A Tensile run's assembly stands beside its front."""
+        self.assembly = (self.assembly or AssemblyInspector(pareto.selection)) if has_files else None
+        self.children = tuple(filter(None, (self._files, pareto, self.assembly)))
+        self.add_class("gemmlab-listings") if has_files else self.remove_class("gemmlab-listings")
 
     def _figure(self) -> Figure | None:
         """The page that is in sight. Until a browser has said which, a comparison comes first."""

@@ -22,8 +22,8 @@ function listing(box, model) {
   const page = box.appendChild(document.createElement("div"));
   let data, marks, visible, marked, folded, jump;
 
-  function line(number) {
-    const [kind, depth, op, text, note, guard] = data.rows[number];
+  function rowOf(number) {
+    const [kind, depth, op, text, note, guard, line] = data.rows[number];
     const sign = data.signs[number];
     const row = document.createElement("div");
     row.className = `row ${kind}`;
@@ -43,7 +43,7 @@ function listing(box, model) {
     } else {
       body.append(op);
     }
-    row.append(span("gutter", sign ?? number), body, span("remark", note && `${kind === "comment" ? "" : "  "}// ${note}`));
+    row.append(span("gutter", sign ?? (data.numbered ? line || "" : number)), body, span("remark", note && `${kind === "comment" ? "" : "  "}// ${note}`));
     row.onmouseenter = () => {
       const isCut = row.lastChild.getBoundingClientRect().right > box.getBoundingClientRect().right;
       row.dataset.tip = isCut ? `${body.textContent.trim().replace(/ +/g, " ")}\n${note}`.trim() : "";
@@ -58,7 +58,7 @@ function listing(box, model) {
     if (drawn === `${first} ${end}`) return;
     drawn = `${first} ${end}`;
     page.style.paddingTop = `${first * ROW_PIXELS}px`;
-    page.replaceChildren(...visible.slice(first, end).map(line));
+    page.replaceChildren(...visible.slice(first, end).map(rowOf));
   }
 
   // A box that is not yet laid out cannot scroll, so the jump waits until it is.
@@ -82,6 +82,7 @@ function listing(box, model) {
     marks = JSON.parse((markText = model.get("_marks")));
     [marked, folded, visible] = [new Set(marks.marked), new Map(marks.folded), []];
     for (let number = 0; number < data.rows.length; number = folded.get(number) ?? number + 1) visible.push(number);
+    box.style.setProperty("--digits", String(data.rows.at(-1)?.[6] || data.rows.length).length);
     box.hidden = !visible.length;
     page.style.height = `${visible.length * ROW_PIXELS}px`;
     drawn = null;

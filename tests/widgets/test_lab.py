@@ -198,7 +198,6 @@ def test_a_file_of_results_opens_or_names_the_view_for_it(study, tmp_path):
     [
         ("tuning.yaml", "GlobalParameters: {}\nBenchmarkProblems: []\n", "Tensile tuning config.*gl.read_config"),
         ("forks.yaml", "- DepthU: [32]\n", "space_from_yaml"),
-        ("kernel.s", "s_endpgm\n", r"is a listing.*study\.measure"),
         ("notes.txt", "Nothing yet.\n", "no results in a format"),
     ],
 )

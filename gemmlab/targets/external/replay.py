@@ -92,11 +92,11 @@ class ReplayTarget(Target):
         return ReplayTarget(table, device=self._device)
 
     def listing_file(self, candidate: Candidate) -> str | None:
-        values = self._values_of(candidate)
-        if LISTING_FILE not in self._table or values not in self._values:
+        if LISTING_FILE not in self._table:
             return None
-        path = self._table[LISTING_FILE].iloc[self._values.index(values)]
-        return path if isinstance(path, str) else None
+        values = self._values_of(candidate)
+        path = self._table[LISTING_FILE].iloc[self._values.index(values)] if values in self._values else None
+        return path if isinstance(path, str) else ""
 
     def optimum(self, problem: Problem) -> float | None:
         """The best GFLOPS on record: what a perfect search would find."""

@@ -18,6 +18,7 @@ from gemmlab.analysis.problems import select
 from gemmlab.caching import no_collection
 from gemmlab.checks import checked_rate
 from gemmlab.errors import FormatError, GemmlabError, InputError, StudyError
+from gemmlab.formats.assembly.listing import is_listing
 from gemmlab.formats.bench import read_bench
 from gemmlab.gemm.device import recognise
 from gemmlab.gemm.problem import Problem
@@ -30,7 +31,6 @@ from gemmlab.widgets.state.lineage import Lineage
 from gemmlab.widgets.state.tasks import Listeners, Progress, TaskRunner
 
 POLL_SECONDS = 1.0
-LISTINGS = (".s", ".asm", ".ptx", ".sass")
 Level = float | Mapping[Problem | str, float] | None  # GFLOPS, for all problems or by problem
 Levels = dict[str, tuple[str, float]]  # the caption and GFLOPS of "vendor" and "peak"
 _sources: "list[weakref.ref[DataSource]]" = []
@@ -259,10 +259,10 @@ def _poll(reference: "weakref.ref[DataSource]") -> None:
 
 def _opened(path: str | os.PathLike[str]) -> Study | pd.DataFrame:
     """A file of any other kind is refused with the call that opens it."""
-    if Path(path).suffix.lower() in LISTINGS and os.path.isfile(path):
+    if is_listing(path) and os.path.isfile(path):
         raise InputError(
-            f"{path} is a listing, and the views show the kernels of a study or a results table. "
-            "study.measure(candidate, source=text) adds your edit of a listing to a study."
+            f"{path} is a listing, which gl.widgets.AssemblyInspector(path) opens. "
+            "study.measure(candidate, source=text) adds your edit of a kernel's listing to a study."
         )
     try:
         return Study.open(path)

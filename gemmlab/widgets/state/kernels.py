@@ -1,30 +1,35 @@
-"""The kernel behind the selection: its writer, its cached listing and timelines, and the reader's place in it."""
+"""What is behind the selection: a kernel with its writer and timelines, or a listing from a file."""
 
-import json
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import InputError, KernelError, UnsupportedError, unknown
-from gemmlab.gemm.table import FAULTS
+from gemmlab.errors import InputError, KernelError, UnsupportedError
+from gemmlab.formats.assembly.listing import ReadListing, is_listing, read_listing
+from gemmlab.gemm.table import FAULTS, LISTING_FILE
 from gemmlab.inspection import timeline
 from gemmlab.inspection.diff import Comparison
-from gemmlab.inspection.listing import NAME, ListingIndex, ListingRow
-from gemmlab.inspection.opcodes import explain
-from gemmlab.inspection.timeline import Timeline, Visit
+from gemmlab.inspection.listing import ListingIndex
+from gemmlab.inspection.timeline import Timeline
 from gemmlab.kernels.forks import Fork
+from gemmlab.kernels.listing import Listing
 from gemmlab.targets import registry
 from gemmlab.targets.base import Target
 from gemmlab.targets.kernel import Kernel
-from gemmlab.text import counted
 from gemmlab.widgets.state.selection import Choice, Selection
 from gemmlab.widgets.state.tasks import TaskStopped
 
 TRACE_COLUMNS = ("worker", "phase", "tile", "begin", "end", "unit", "start_us", "stop_us")
+NO_FILE = (
+    "The folder has no .s file for this solution. Tensile keeps them, under 1_BenchmarkProblems, "
+    "if the config's GlobalParameters have KeepBuildTmp: true."
+)
 _writer_for = lru_cache(maxsize=16)(registry.target_of)
 
 
@@ -61,19 +66,52 @@ def meanings_of(selection: Selection) -> dict[str, str]:
     return {name: fork.meaning for name, fork in forks_of(selection).items()} | own
 
 
-class InspectedKernel:
-    """A kernel that is written once, with its listing, diff and timelines. `trace` is None until it has been traced."""
+class InspectedListing:
+    """A listing that is indexed once, with its diff."""
 
-    def __init__(self, kernel: Kernel, *, edited: bool) -> None:
-        self.kernel, self.edited = kernel, edited
-        self.trace: Timeline | None = None
-        self.recorded = False  # whether the trace was made elsewhere
-        self.progress: float | None = None  # of a trace that is being made, where that can be told
+    def __init__(self, tree: Listing) -> None:
+        self.tree = tree
         self.against = lru_cache(maxsize=1)(self._against)
 
     @cached_property
     def listing(self) -> ListingIndex:
-        return ListingIndex.of_text(self.kernel.source) if self.edited else ListingIndex(self.kernel.listing)
+        return ListingIndex(self.tree)
+
+    @property
+    def source(self) -> str:
+        return self.tree.source if isinstance(self.tree, ReadListing) else self.tree.text()
+
+    @property
+    def file_name(self) -> str:
+        return self.tree.name if Path(self.tree.name).suffix else f"{self.tree.name}.s"
+
+    def _against(self, baseline: "InspectedListing") -> Comparison:
+        """Text does not say how a writer nested its sections, so a listing that was read is compared with text."""
+        sides = baseline, self
+        if any(side.listing.read for side in sides):
+            return Comparison(
+                *(side.listing if side.listing.read else ListingIndex.of_text(side.source) for side in sides)
+            )
+        return Comparison(baseline.listing, self.listing)
+
+
+class InspectedKernel(InspectedListing):
+    """A kernel that is written once, with its timelines. `trace` is None until it has been traced."""
+
+    def __init__(self, kernel: Kernel, *, edited: bool) -> None:
+        super().__init__(ReadListing("edited listing", kernel.source) if edited else kernel.listing)
+        self.kernel, self.edited = kernel, edited
+        self.trace: Timeline | None = None
+        self.recorded = False  # whether the trace was made elsewhere
+        self.progress: float | None = None  # of a trace that is being made, where that can be told
+
+    @property
+    def source(self) -> str:
+        return self.kernel.source
+
+    @property
+    def file_name(self) -> str:
+        return f"gemm{self.kernel.suffix}"
 
     @cached_property
     def planned(self) -> Timeline:
@@ -110,20 +148,42 @@ class InspectedKernel:
             raise InputError("That trace has other work items than this kernel. Select the one that it came from.")
         self.trace, self.recorded = timeline.traced(schedule, trace, self.processors), True
 
-    def _against(self, baseline: "InspectedKernel") -> Comparison:
-        # Text has no tree, so an edited listing is compared with the other's text.
-        if self.edited or baseline.edited:
-            return Comparison(ListingIndex.of_text(baseline.kernel.source), ListingIndex.of_text(self.kernel.source))
-        return Comparison(baseline.listing, self.listing)
-
 
 class KernelCache:
-    """The kernels that were looked at last."""
+    """The kernels and files that were looked at last. `given` has listings that came as objects, by name."""
 
-    SIZE = 16
+    SIZE, FILES = 16, 4
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, given: Mapping[str, Listing]) -> None:
         self.selection, self._kept = selection, dict[str, InspectedKernel]()
+        self._given = {name: InspectedListing(listing) for name, listing in given.items()}
+        self._read = lru_cache(self.FILES)(lambda path, version: InspectedListing(read_listing(path)))
+
+    def listing(self, choice: Choice) -> InspectedListing:
+        """Another tool's file if the choice has one, and otherwise its kernel."""
+        if choice.solution in self._given:
+            return self._given[choice.solution]
+        if (path := self._file(choice)) is None:
+            return self.get(choice)
+        if not path:
+            raise UnsupportedError(NO_FILE if choice.solution else "Select a measured solution to see its assembly.")
+        if not os.path.isfile(path) or not is_listing(path):
+            raise UnsupportedError(f"This solution's assembly should be in {path}, and there is no such listing.")
+        return self._read(path, (os.path.getmtime(path), os.path.getsize(path)))
+
+    def _file(self, choice: Choice) -> str | None:
+        """None where the kernels are not another tool's, and empty where they are and this one has no file."""
+        data, index = self.selection.data, self.selection.data.index
+        if data.target:
+            return data.target.listing_file(choice.candidate)
+        if LISTING_FILE not in index.table:
+            return None
+        entry = index.entry(self.selection.number, choice.solution)
+        own = index.outcome(self.selection.number, choice.solution) if entry is None else index.record(entry)
+        if own:
+            return str(own.get(LISTING_FILE, ""))
+        elsewhere = index.table.loc[index.table["solution"] == choice.solution, LISTING_FILE].dropna()
+        return str(elsewhere.iloc[0]) if len(elsewhere) else ""  # a baseline may have been pinned on another problem
 
     def get(self, choice: Choice, mode: int | None = None) -> InspectedKernel:
         """A choice's kernel on the selected problem, as it is or with another StreamK."""
@@ -148,126 +208,3 @@ class KernelCache:
             statuses = set(rows.loc[rows["solution"] == self.selection.solution, "status"])
             for status in statuses.intersection(FAULTS):
                 raise KernelError(f"This kernel's status is {status!r}, so it is not run again for a trace.")
-
-
-CONTEXT = 3  # rows kept in sight above a match
-# Each kind of query: how it is captioned, and what answers it.
-_KINDS: dict[str, tuple[str, Callable[[ListingIndex, str], list[int]]]] = {
-    "search": ("“{}”", ListingIndex.search),
-    "uses": ("Uses of {}", ListingIndex.uses),
-    "fork": ("Shaped by {}", ListingIndex.shaped_by),
-    "section": ("Headings of {}", ListingIndex.sections),
-}
-
-
-class Query(NamedTuple):
-    kind: str = "search"
-    text: str = ""
-
-
-class Cursor:
-    """A query stays in force when another listing or a diff is shown."""
-
-    def __init__(self) -> None:
-        self.query, self._jumps = Query(), 0
-        self.stops: list[int] = []  # where the arrows go
-        self._load(None)
-
-    def show(self, code: ListingIndex | Comparison | None) -> None:
-        if code is not self._code:
-            self._load(code)
-
-    def _load(self, code: ListingIndex | Comparison | None) -> None:
-        self._code = code
-        self.rows: list[ListingRow] = code.rows if code else []
-        self.ends = code.ends if code else {}
-        self.signs = code.signs if isinstance(code, Comparison) else []
-        self.folded: set[int] = set()
-        opcodes = {row.op for row in self.rows if row.kind == "instruction"}
-        data = {
-            "rows": self.rows,
-            "signs": "".join(self.signs),
-            "help": {op: explain(op).help for op in opcodes if explain(op).help},
-            "homes": code.homes if code else {},
-            "name": NAME,
-        }
-        self.rows_json = json.dumps(data, separators=(",", ":"), check_circular=False).encode()
-        self._go(code.opening if code else 0, lead=CONTEXT if self.signs else 0)
-        self.ask(self.query, jump=self.query.kind != "uses")
-
-    def ask(self, query: Query, *, jump: bool = True) -> None:
-        """Highlight the rows that answer a query. One with no text clears the highlights."""
-        self.query, (caption, answer) = query, _KINDS[query.kind]
-        if self._code and query.text:
-            self._mark(caption.format(query.text), self._code.find(lambda listing: answer(listing, query.text)))
-            if self.marked and jump:
-                self._go(next((row for row in self.stops if row >= self.at), self.marked[0]))
-            return
-        self._mark("", [])
-        self.summary = counted(len(self.rows), "line") if self.rows else ""
-        if self.signs:
-            self.stops = _firsts([number for number, sign in enumerate(self.signs) if sign != " "])
-            counts = f"{self.signs.count('+'):,} added, {self.signs.count('-'):,} removed"
-            self.summary = counts if self.stops else "The same as the baseline"
-
-    def _mark(self, what: str, rows: list[int]) -> None:
-        self.marked, self.current, self.item = rows, list[int](), -1
-        self.stops = _firsts(rows)
-        self.visited: Visit | None = None
-        self.summary = f"{what}: {counted(len(rows), 'line')}"
-
-    def visit(self, visit: Visit, item: int) -> None:
-        rows = [row for section in visit.sections for row in range(section, self.ends[section])]
-        self.query = Query()
-        self._mark(f"Run by worker {visit.item.worker}, item {item}", rows)
-        self.visited, self.item, self.current = visit, item, visit.branches
-        self.stops = visit.sections
-        # An outline of the sections, with only the close open, fits in the box.
-        loops = {max(row for row in self.ends if row < at < self.ends[row]) for at in visit.sections}
-        inner = {row for row in self.ends for loop in loops if loop < row < self.ends[loop]}
-        self.folded = {row for row in inner if not any(row < branch < self.ends[row] for branch in visit.branches)}
-        if visit.branches:
-            self._go(visit.branches[0], lead=17)
-        else:
-            self._go(min(visit.sections, default=0))
-
-    def advance(self, step: int) -> None:
-        if self.stops:
-            ahead = [row for row in self.stops[::step] if (row - self.at) * step > 0]
-            self._go((ahead or self.stops[::step])[0])
-            self.current = [self.at]
-
-    def toggle(self, row: int) -> None:
-        self.folded ^= {row} & self.ends.keys()
-
-    def fold(self, name: str | None, folded: bool) -> None:
-        names = {row: self.rows[row].op for row in self.ends}
-        if name is not None and name not in names.values():
-            raise InputError(unknown("section", name, dict.fromkeys(names.values())))
-        leaves = {row for row in names if not any(row < other < self.ends[row] for other in names)}
-        rows = {row for row in names if names[row] == name} if name else leaves if folded else set(names)
-        self.folded = self.folded | rows if folded else self.folded - rows
-        self._jumps += 1
-
-    def excerpt(self, count: int) -> list[str]:
-        """The rows from the reader's place on, as plain text."""
-        first, lines = max(self.at - self._lead, 0), []
-        for number, row in enumerate(self.rows[first : first + count], first):
-            code = f"    {row}" if row.kind == "instruction" else str(row)
-            remark = f"  // {row.note}" if row.note else ""
-            lines.append(f"{self.signs[number] if self.signs else number:>5} {code}{remark}"[:115])
-        return lines
-
-    def marks_json(self) -> str:
-        place = {"at": self.at, "lead": self._lead, "jump": self._jumps}
-        folded = [(row, self.ends[row]) for row in sorted(self.folded)]
-        return json.dumps({"marked": self.marked, "current": self.current, "folded": folded, **place})
-
-    def _go(self, row: int, lead: int = CONTEXT) -> None:
-        self.at, self._lead, self._jumps = row, lead, self._jumps + 1
-        self.folded = {first for first in self.folded if not first < row < self.ends[first]}
-
-
-def _firsts(rows: list[int]) -> list[int]:
-    """The first of each run of neighbours."""
-    return [row for row, before in zip(rows, [-2, *rows], strict=False) if row != before + 1]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.table import LISTING_FILE
 from gemmlab.search.space import Candidate
 from gemmlab.study import Study
 from gemmlab.widgets.state.data import DataSource, Level, ReferenceLines
@@ -115,9 +116,12 @@ class Selection:
             return Choice(study.solution(solution) if study else None, dict(solution))
         if study:
             return Choice(solution, study.candidate(solution), study.source(solution))
-        if not len(entries := (self._index.names == solution).nonzero()[0]):
+        if len(entries := (self._index.names == solution).nonzero()[0]):
+            return Choice(solution, self._index.candidate(entries[0]))
+        table = self._index.table
+        if LISTING_FILE not in table or not (table["solution"] == solution).any():
             raise InputError(f"The table has no valid timing of a solution {solution!r}.")
-        return Choice(solution, self._index.candidate(entries[0]))
+        return Choice(solution, {})  # its assembly can still be read
 
     def _leader(self) -> Choice:
         if len(entries := self._index.entries(self.number)):

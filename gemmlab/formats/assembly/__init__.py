@@ -1,0 +1,1 @@
+"""Assembly text, read into the tree that the writers return."""
