@@ -5,13 +5,24 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import gemmlab as gl
+from gemmlab.gemm.epilogue import Epilogue
 
 
 def read_suite(path: Path, **changes: str | None) -> list[gl.Problem]:
-    """A CSV with the columns m, n, k, trans and dtype. `changes` replaces the last two where it is not None."""
+    """A CSV with the columns m, n, k, trans and dtype. `changes` replaces the last two where it is not None.
+
+    A suite of layers has bias, activation and scales, and needs no trans: PyTorch's layout is TN.
+    """
     with path.open(newline="") as file:
         rows = [row | {name: value for name, value in changes.items() if value} for row in csv.DictReader(file)]
-    return [gl.Problem(*(int(row[size]) for size in "mnk"), dtype=row["dtype"], trans=row["trans"]) for row in rows]
+    return list(map(_problem, rows))
+
+
+def _problem(row: dict[str, str]) -> gl.Problem:
+    scales = row.get("scales") or None
+    epilogue = Epilogue(row.get("bias") == "1", row.get("activation") or None, scales, scales)
+    sizes = (int(row[size]) for size in "mnk")
+    return gl.Problem(*sizes, dtype=row["dtype"], trans=row.get("trans", "TN"), epilogue=epilogue.text)
 
 
 def size(problem: gl.Problem) -> str:

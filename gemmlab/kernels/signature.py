@@ -88,7 +88,12 @@ def argument_bytes(problem: Problem) -> int:
 def describe_buffers(problem: Problem, workspace_bytes: int, flag_bytes: int) -> dict[str, dict[str, Any]]:
     """What a caller allocates. A buffer of 0 bytes is never touched, and may be null."""
     layouts: dict[str, dict[str, Any]] = {
-        matrix.name: {"bytes": matrix.nbytes, "shape": list(matrix.shape), "strides": list(matrix.strides)}
+        matrix.name: {
+            "bytes": matrix.nbytes,
+            "shape": list(matrix.shape),
+            "strides": list(matrix.strides),
+            "dtype": matrix.type_name,
+        }
         for matrix in matrices(problem)
     }
     layouts |= {"workspace": {"bytes": workspace_bytes}, "flags": {"bytes": flag_bytes}, "trace": {"bytes": 0}}

@@ -15,7 +15,6 @@ from gemmlab.files import PathLike, encoding_of, name_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, blame, dump_yaml, line_of, load_yaml
 from gemmlab.formats.tensile.names import FEATURES, ProblemType, timed_epilogues
 from gemmlab.formats.tensile.space import COMMON, FORK, RETIRED, entries_of, read_space, without_retired, write_space
-from gemmlab.formats.yaml_edit import edited
 from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
@@ -124,6 +123,8 @@ class Config:
 
     def to_yaml(self) -> str:
         """YAML for Tensile: the text that was read, changed only where the config was."""
+        from gemmlab.formats.yaml_edit import edited  # nothing else needs ruamel.yaml, which is slow to load
+
         groups = [group and list(group) for group in self.document["BenchmarkProblems"]]
         for group in filter(None, groups):
             group[1:] = [block and without_retired(block) for block in group[1:]]

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Self
 
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare
 from gemmlab.kernels.listing import Listing
@@ -13,6 +15,7 @@ from gemmlab.kernels.ptx.ops import MAILBOX_BYTES, Ptx, at, braces
 from gemmlab.kernels.ptx.plan import (
     CHUNK,
     GPU_RULES,
+    MMA_TYPES,
     SOURCE_SWAP,
     Gpu,
     GpuPlan,
@@ -27,6 +30,7 @@ from gemmlab.kernels.tile import WorkItem
 
 STEP = 16  # K in one mma.sync
 OTHER_REGISTERS = 56  # what a thread needs besides its sums and its fragments of the operands
+LOADER_REGISTERS = 6  # for the second half of A, with swiglu
 TILES = (16, 32, 64, 96, 128, 192, 256)
 
 FORKS = declare(
@@ -46,32 +50,43 @@ FORKS = declare(
 )  # fmt: skip
 
 
+def _layout(tile_m: int, values: Mapping[str, Any]) -> Layout:
+    sides = [(tile_m, values["Warps0"]), (values["MacroTile1"], values["Warps1"])]
+    (rows, down), (columns, across) = reversed(sides) if values["SourceSwap"] else sides
+    blocks, width = ceil_div(rows, 16 * down), ceil_div(columns, 8 * across)
+    return Layout(down * across, down, 16 * blocks, 0, 8 * width, blocks, 16, width)
+
+
 @dataclass(frozen=True)
 class AmperePlan(GpuPlan):
     @classmethod
     def of(cls, gpu: Gpu, problem: Problem, values: Mapping[str, Any]) -> Self:
         tile_m, tile_n, swap, depth = values["MacroTile0"], values["MacroTile1"], values["SourceSwap"], values["DepthU"]
-        sides = [(tile_m, values["Warps0"]), (tile_n, values["Warps1"])]
-        (rows, down), (columns, across) = reversed(sides) if swap else sides
-        blocks, width = ceil_div(rows, 16 * down), ceil_div(columns, 8 * across)
-        layout = Layout(down * across, down, 16 * blocks, 0, 8 * width, blocks, 16, width)
+        layouts = _layout(tile_m, values), _layout(tile_m // 2 if Epilogue.of(problem).gated else tile_m, values)
         tiles, iterations = (
             (ceil_div(problem.m, tile_m), ceil_div(problem.n, tile_n), problem.batch),
             ceil_div(problem.k, depth),
         )
         schedule = Schedule.of(tiles, iterations, values, 1)
         fix_up = values["FixUp"] if schedule.mode == 0 and schedule.split > 1 else "last"
-        plan = cls(gpu, padded(problem), bool(swap), tile_m, tile_n, depth, values["Stages"], layout, fix_up, schedule)
+        plan = cls(
+            gpu, padded(problem), bool(swap), tile_m, tile_n, depth, values["Stages"], *layouts, fix_up, schedule
+        )
         return replace(plan, schedule=Schedule.of(tiles, iterations, values, plan.resident))
 
     @property
     def registers(self) -> int:
         """The sums, and two steps' fragments: one is multiplied while the next is read."""
-        return 4 * self.layout.fragments + 2 * (4 * self.layout.blocks + 2 * self.layout.width) + OTHER_REGISTERS
+        others = OTHER_REGISTERS + LOADER_REGISTERS if self.epilogue.gated else OTHER_REGISTERS
+        return 4 * self.layout.fragments + 2 * (4 * self.layout.blocks + 2 * self.layout.width) + others
 
     def lines(self, operand: Operand) -> tuple[int, int]:
-        """An operand's part of a stage lies as it does in memory: this many lines of this many elements."""
-        return (operand.extent, self.depth) if operand.along_k else (self.depth, operand.extent)
+        """An operand's part of a stage lies as it does in memory: this many lines of this many elements.
+
+        With swiglu, each half of A has such a part.
+        """
+        extent = self.half(operand).extent
+        return (extent, self.depth) if operand.along_k else (self.depth, extent)
 
     def pitch(self, operand: Operand) -> int:
         """An odd number of 16-byte chunks, so that the eight lines of an ldmatrix fall in different banks."""
@@ -80,9 +95,12 @@ class AmperePlan(GpuPlan):
     def part_bytes(self, operand: Operand) -> int:
         return self.lines(operand)[0] * self.pitch(operand)
 
+    def operand_bytes(self, operand: Operand) -> int:
+        return self.halves(operand) * self.part_bytes(operand)
+
     @property
     def stage_bytes(self) -> int:
-        return self.part_bytes(self.rows) + self.part_bytes(self.columns)
+        return self.operand_bytes(self.rows) + self.operand_bytes(self.columns)
 
     @property
     def shared_bytes(self) -> int:
@@ -113,8 +131,9 @@ class Loader:
     Neighbouring threads take neighbouring chunks of a line, and all of them together a band of lines.
     """
 
-    def __init__(self, ops: Ptx, plan: AmperePlan, operand: Operand, offset: int) -> None:
-        self.ops, self.code, self.plan, self.operand, name = ops, ops.code, plan, operand, operand.name
+    def __init__(self, ops: Ptx, plan: AmperePlan, operand: Operand, half: int, offset: int) -> None:
+        self.ops, self.code, self.plan, self.operand, self.half = ops, ops.code, plan, operand, half
+        self.name = name = "up" if half else operand.name
         self.lines, length = plan.lines(operand)
         self.band, self.partial = divmod(plan.threads, length // CHUNK)
         self.line, self.start = ops.variable(f"{name}_line"), ops.variable(f"{name}_start")
@@ -122,12 +141,15 @@ class Loader:
         ops.compute(self.start, self.start, "*", CHUNK)
         self.to = ops.let(f"{name}_to", "mad.lo.s32", self.line, plan.pitch(operand), "%shared")
         self.code("mad.lo.s32", self.to, self.start, operand.element, self.to)
-        ops.compute(self.to, self.to, "+", offset)
+        ops.compute(self.to, self.to, "+", offset + half * plan.part_bytes(operand))
 
     def aim(self, item: WorkItem) -> None:
         """Point at the item's first iteration, and count what is left of the matrix from there."""
-        ops, operand, name = self.ops, self.operand, self.operand.name
-        free, k = (f"%first_{operand.axis}", operand.size), ("%k", "%k_end")
+        ops, operand, name, size = self.ops, self.operand, self.name, self.plan.half(self.operand).size
+        corner = f"%first_{operand.axis}"
+        if self.half:
+            corner = ops.let("first_up", "add.s32", corner, size, note="the same rows of A's second half")
+        free, k = (corner, (self.half + 1) * size), ("%k", "%k_end")
         (first_line, last_line), (first, last) = (free, k) if operand.along_k else (k, free)
         line, start = (
             ops.let("line_index", "add.s32", first_line, self.line),
@@ -136,7 +158,7 @@ class Loader:
         terms = [(line, operand.leading * operand.element), (start, operand.element)]
         if self.plan.problem.batch > 1:
             terms.append((item.batch, operand.batch_stride * operand.element))
-        self.source = ops.pointer(f"{name}_from", ops.parameter(name), *terms)
+        self.source = ops.pointer(f"{name}_from", ops.parameter(operand.name), *terms)
         self.lines_left = ops.let(f"{name}_lines_left", "sub.s32", last_line, line)
         self.left = ops.let(f"{name}_left", "sub.s32", last, start)
 
@@ -184,20 +206,24 @@ class WarpTiles(Sums):
 
     def __init__(self, ops: Ptx, plan: AmperePlan) -> None:
         super().__init__(ops, plan)
-        layout, second = plan.layout, plan.part_bytes(plan.rows)
+        layout, results, second = plan.layout, plan.results, plan.operand_bytes(plan.rows)
         self.left = [ops.array(f"rows_{turn}", 4 * layout.blocks, "b32") for turn in ("even", "odd")]
         self.right = [ops.array(f"columns_{turn}", 2 * layout.width, "b32") for turn in ("even", "odd")]
         with self.code.section(
             "Addresses", "Where each thread writes to a stage, and reads from it.", ("Warps0", "Warps1")
         ):
-            self.loaders = [Loader(ops, plan, plan.rows, 0), Loader(ops, plan, plan.columns, second)]
+            self.loaders = [
+                Loader(ops, plan, operand, half, offset)
+                for operand, offset in ((plan.rows, 0), (plan.columns, second))
+                for half in range(plan.halves(operand))
+            ]
             group, member = ops.variable("group"), ops.variable("member")
             ops.divide(group, member, "%warp", layout.group)
             # An ldmatrix reads four 8×8 matrices, and lane l gives the address of a line of matrix l div 8.
             odd, late = ops.let("odd", "and.b32", "%lane", 8), ops.let("late", "bfe.u32", "%lane", 4, 1)
             ops.compute(late, late, "*", 8)
-            row = ops.let("read_row", "mad.lo.s32", member, layout.warp_rows, odd)
-            column = ops.let("read_column", "mad.lo.s32", group, layout.group_columns, late)
+            row = ops.let("read_row", "mad.lo.s32", member, results.warp_rows, odd)
+            column = ops.let("read_column", "mad.lo.s32", group, results.group_columns, late)
             self._find_reads("rows", plan.rows, row, late, 0)
             self._find_reads("columns", plan.columns, column, odd, second)
 
@@ -211,6 +237,7 @@ class WarpTiles(Sums):
     def compute(self, item: WorkItem) -> None:
         ops, code, plan = self.ops, self.code, self.plan
         locate(ops, plan, item)
+        self.epilogue.prefetch()
         self.restart(item)
         with code.section("Fill the stages", "All but one are on their way before the first is read.", ("Stages",)):
             k, end = (
@@ -264,19 +291,21 @@ class WarpTiles(Sums):
             base = self.ops.let("read_address", "add.s32", f"%{side}_base", "%read_stage")
             pitch = plan.pitch(operand)
             free_step, k_step = (pitch, operand.element) if operand.along_k else (operand.element, pitch)
-            for first in range(0, len(registers[0]), 4):
-                matrices = registers[step % 2][first : first + 4]
+            count = len(registers[0]) // plan.halves(operand)
+            for half, first in product(range(plan.halves(operand)), range(0, count, 4)):
+                matrices = registers[step % 2][half * count :][:count][first : first + 4]
+                offset = half * plan.part_bytes(operand) + 4 * first * free_step + step * STEP * k_step
                 op = f"ldmatrix.sync.aligned.m8n8.x{len(matrices)}{'' if operand.along_k else '.trans'}.shared.b16"
-                self.code(op, braces(matrices), at(base, 4 * first * free_step + step * STEP * k_step))
+                self.code(op, braces(matrices), at(base, offset))
 
     def _multiply(self, turn: int) -> None:
-        kind = self.plan.problem.dtype
-        for index, fragment in enumerate(self.fragments):
+        kind = MMA_TYPES[self.plan.problem.dtype]
+        for index in range(self.plan.layout.fragments):
             block, column = divmod(index, self.plan.layout.width)
             left, right, sums = (
                 self.left[turn][4 * block :][:4],
                 self.right[turn][2 * column :][:2],
-                braces(fragment.sums),
+                braces(self.registers[4 * index :][:4]),
             )
             self.code(
                 f"mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32", sums, braces(left), braces(right), sums

@@ -1,12 +1,15 @@
-"""Alpha, beta, and the direct way to D: each thread stores its own sums, whatever D's size and strides."""
+"""From finished sums to results: alpha, the scales, the bias, beta and the activation, and the direct way to D."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from gemmlab.gemm.operands import Matrix
+from gemmlab.gemm.operands import Matrix, Vector, vectors
+from gemmlab.kernels.epilogue import EpilogueWriter
+from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.ptx.ops import Ptx, at, braces
 from gemmlab.kernels.ptx.plan import GpuPlan, Operand
+from gemmlab.kernels.ptx.vectors import PtxVectors
 from gemmlab.kernels.tile import WorkItem
 
 ONE, ZERO = "0f3F800000", "0f00000000"
@@ -20,31 +23,160 @@ class Fragment(NamedTuple):
     sums: Sequence[str]
 
 
+Halves = Sequence[Sequence[Fragment]]  # those that become D's, and with swiglu their partners in the up projection
+
+
+def sums_of(fragments: Sequence[Fragment]) -> list[str]:
+    return [total for fragment in fragments for total in fragment.sums]
+
+
 class Patch(NamedTuple):
-    """Fragments at constant distances from a row and a column that are known at run time."""
+    """Fragments at constant distances from a row and a column of D that are known at run time."""
 
     row: str
     column: str
-    fragments: Sequence[Fragment]
+    halves: Halves
     exists: str = ""  # a predicate
 
+    @property
+    def fragments(self) -> Sequence[Fragment]:
+        return self.halves[0]
 
-class Epilogue:
+
+def _inside(ops: Ptx, name: str, operand: Operand, index: str, offset: int, also: str = "") -> str:
+    """A predicate, unless the tiles fit exactly: `offset` past `index` is within D, along this operand's axis."""
+    plan, half = ops.plan, ops.plan.half(operand)
+    tiles = plan.schedule.tiles_m if operand.axis == "m" else plan.schedule.tiles_n
+    if tiles * plan.spread(operand.axis) * half.extent == half.size:
+        return also
+    return ops.test(name, index, "<", half.size - offset, also)
+
+
+class Factors:
+    """The bias and the scales. Each thread loads those of its own rows and columns, through the L1 cache."""
+
+    def __init__(self, ops: Ptx, plan: GpuPlan, arithmetic: EpilogueWriter[str]) -> None:
+        self.ops, self.code, self.plan, self.arithmetic = ops, ops.code, plan, arithmetic
+        self.vectors = vectors(plan.problem)
+        self.for_all = [vector for vector in self.vectors if vector.name != "bias" and vector.length == 1]
+
+    def _along(self, operand: Operand) -> list[Vector]:
+        """Those with an element for each row of op(A), or for each column of op(B)."""
+        names = ("scale_a", "bias") if operand.axis == "m" else ("scale_b",)
+        return [vector for vector in self.vectors if vector.name in names and vector not in self.for_all]
+
+    def prefetch(self) -> None:
+        """It must come after any wait for the previous kernel, which often computes the scales."""
+        ops, plan = self.ops, self.plan
+        with self.code.section("Prefetch the factors", "They arrive while the main loop runs."):
+            for vector in self.for_all:
+                self.code("prefetch.global.L1", at(ops.parameter(vector.name)))
+            for operand in filter(self._along, (plan.rows, plan.columns)):
+                tile = plan.half(operand)
+                index = ops.let("index", "mul.lo.s32", "%thread", ceil_div(tile.extent, plan.layout.threads))
+                ops.compute(index, index, "min", tile.extent - 1)
+                ops.compute(index, index, "+", f"%first_{operand.axis}")
+                ops.compute(index, index, "min", tile.size - 1)
+                for vector in self._along(operand):
+                    for half in range(plan.halves(operand)):
+                        self.code("prefetch.global.L1", at(self._address(vector, operand, index, half)))
+
+    def apply(self, patches: Sequence[Patch], alpha: str) -> None:
+        """A thread has few rows and many columns, so all that is the same along a row becomes one factor."""
+        with self.code.section("Scales and bias"):
+            for vector in self.for_all:
+                scale = self.ops.let("scale", "ld.global.f32", at(self.ops.parameter(vector.name)), kind="f32")
+                self.code("mul.f32", alpha, alpha, scale, note="one scale for the whole tensor")
+            for patch in patches:
+                for half in range(len(patch.halves)):
+                    self._apply(patch, half, alpha)
+
+    def _apply(self, patch: Patch, half: int, alpha: str) -> None:
+        plan, fragments = self.plan, patch.halves[half]
+        for operand, index in (plan.rows, patch.row), (plan.columns, patch.column):
+            for vector in self._along(operand):
+                self._address(vector, operand, index, half)
+        rows = {}
+        for row in sorted({fragment.row + down for fragment in fragments for down in (0, 8)}):
+            scale, bias = self._load(plan.rows, patch.row, row, f"row{row}")
+            if scale:
+                self.code("mul.f32", scale, scale, alpha)
+            rows[row] = scale or alpha, bias
+        for column in sorted({fragment.column for fragment in fragments}):
+            for step in 0, 1:
+                scale, column_bias = self._load(plan.columns, patch.column, column + step, "column")
+                for fragment in (fragment for fragment in fragments if fragment.column == column):
+                    for total, row in zip(fragment.sums[step::2], (fragment.row, fragment.row + 8), strict=True):
+                        factor, row_bias = rows[row]
+                        scales = [scale, factor] if scale else [factor]
+                        self.arithmetic.scale_and_shift(total, scales, row_bias or column_bias)
+
+    def _address(self, vector: Vector, operand: Operand, index: str, half: int) -> str:
+        ops, element = self.ops, vector.dtype.bytes
+        address = ops.pointer(f"{vector.name}_address", ops.parameter(vector.name), (index, element))
+        if half and operand.axis == "m":
+            self.code("add.s64", address, address, self.plan.half(operand).size * element, note="the second half")
+        return address
+
+    def _load(self, operand: Operand, index: str, offset: int, name: str) -> tuple[str | None, str | None]:
+        """The scale and the bias of one row or column in f32, where it has them."""
+        ops, loaded, wanted = self.ops, dict[str, str](), self._along(operand)
+        inside = _inside(ops, "inside", operand, index, offset) if wanted else ""
+        for vector in wanted:
+            bits, value = vector.dtype.bits, ops.register(f"{name}_{vector.name}", "f32")
+            raw = value if bits == 32 else ops.register("single", "b16")
+            if inside:  # otherwise this load would have to wait for the last one into the register
+                self.code(f"mov.b{bits}", raw, 0)
+            self.code(f"ld.global.b{bits}", raw, at(f"%{vector.name}_address", offset * bits // 8), when=inside)
+            if raw != value:
+                self.code(f"cvt.f32.{vector.type_name}", value, raw)
+            loaded[vector.name] = value
+        return loaded.get(f"scale_{operand.name}"), loaded.get("bias")
+
+
+class TileEpilogue:
+    """`scale` does all that is linear. Then `store` does the rest, or else a writer that stages D calls `activate`."""
+
     def __init__(self, ops: Ptx, plan: GpuPlan) -> None:
         self.ops, self.code, self.plan = ops, ops.code, plan
         d = Matrix.of(plan.problem, "d")
-        self.type, leading = d.type_name, d.strides[2]
+        self.type, rows, leading = d.type_name, d.shape[1], d.strides[2]
         self.strides = {axis: step * d.dtype.bytes for axis, step in zip(("batch", "m", "n"), d.strides, strict=True)}
         # With M on the columns, a thread's two neighbours are neighbours in memory too.
-        self.pairs = plan.swap and leading % 2 == 0 and plan.problem.m % 2 == 0
-        self.sectors = leading % 4 == 0 and plan.problem.m % 4 == 0
+        self.pairs = plan.swap and leading % 2 == 0 and rows % 2 == 0
+        self.sectors = leading % 4 == 0 and rows % 4 == 0
+        self.arithmetic = EpilogueWriter(PtxVectors(ops), plan.epilogue.activation, d.dtype)
+        self.factors = Factors(ops, plan, self.arithmetic)
+
+    @property
+    def formula(self) -> str:
+        features = self.plan.epilogue
+        terms = ["alpha·sums·scales" if features.scale_a else "alpha·sums"]
+        if not features.gated:
+            terms.append("beta·D")
+        if features.bias:
+            terms.append("bias")
+        total = " + ".join(terms)
+        return f"D = {features.activation}({total})." if features.activation else f"D = {total}."
+
+    def prefetch(self) -> None:
+        if self.factors.vectors:
+            self.factors.prefetch()
 
     def scale(self, item: WorkItem, patches: Sequence[Patch]) -> None:
-        ops, code = self.ops, self.code
+        ops = self.ops
         alpha, beta = ops.parameter("alpha"), ops.parameter("beta")
-        with ops.only(ops.let("scales", "setp.neu.f32", alpha, ONE, kind="pred"), "Scaled"):
-            for total in (total for patch in patches for fragment in patch.fragments for total in fragment.sums):
-                code("mul.f32", total, total, alpha)
+        if self.factors.vectors:
+            self.factors.apply(patches, alpha)
+        else:
+            with ops.only(ops.let("scales", "setp.neu.f32", alpha, ONE, kind="pred"), "Scaled"):
+                for total in (total for patch in patches for half in patch.halves for total in sums_of(half)):
+                    self.code("mul.f32", total, total, alpha)
+        if not self.plan.epilogue.gated:
+            self._add_c(item, patches, beta)
+
+    def _add_c(self, item: WorkItem, patches: Sequence[Patch], beta: str) -> None:
+        ops, code = self.ops, self.code
         reads = ops.let("reads_c", "setp.neu.f32", beta, ZERO, kind="pred")
         with ops.only(reads, "AddedC", "with beta 0, C is never read"), code.section("Add C"):
             for address, guard, sums in self._places(item, patches):
@@ -58,13 +190,22 @@ class Epilogue:
                 for total, half in zip(sums, halves, strict=False):
                     code("fma.rn.f32", total, ops.let("c", f"cvt.f32.{self.type}", half, kind="f32"), beta, total)
 
+    def activate(self, sums: Sequence[str], ups: Sequence[str]) -> None:
+        if activation := self.plan.epilogue.activation:
+            with self.code.section("Activation", f"{activation}, on {len(sums)} results a thread."):
+                for total, up in zip_longest(sums, ups):
+                    self.arithmetic.activate(total, up)
+
     def store(self, item: WorkItem, patches: Sequence[Patch]) -> None:
+        """The direct way to D: each thread stores its own results, whatever D's size and strides."""
+        for patch in patches:
+            self.activate(sums_of(patch.fragments), sums_of(patch.halves[1]) if self.plan.epilogue.gated else ())
         with self.code.section("Store D", forks=("SourceSwap",)):
             for patch in patches:
                 runs, rest = self._runs(patch.fragments)
                 if runs:
                     self._store_sectors(item, patch, runs)
-                for address, guard, sums in self._places(item, [patch._replace(fragments=rest)] if rest else []):
+                for address, guard, sums in self._places(item, [patch._replace(halves=[rest])] if rest else []):
                     self.code(f"st.global.b{16 * len(sums)}", address, self.narrow("pair", sums), when=guard)
 
     def _runs(self, fragments: Sequence[Fragment]) -> tuple[list[Fragment], list[Fragment]]:
@@ -104,8 +245,8 @@ class Epilogue:
             code("selp.b32", pairs[0], traded, pairs[0], is_odd)
             code("selp.b32", pairs[1], pairs[1], traded, is_odd)
             down, across = (run.column, run.row) if plan.swap else (run.row, run.column)
-            inside = self._inside("inside", plan.operand("a"), m, down, patch.exists)
-            inside = self._inside("inside", plan.operand("b"), n, across, inside)
+            inside = _inside(ops, "inside", plan.operand("a"), m, down, patch.exists)
+            inside = _inside(ops, "inside", plan.operand("b"), n, across, inside)
             line = ops.let("line", "add.s64", corner, across * self.strides["n"], kind="b64")
             code("st.global.v2.b32", at(line, down * self.strides["m"]), braces(pairs), when=inside)
 
@@ -134,23 +275,18 @@ class Epilogue:
             for block, fragments in ((row, list(same)) for row, same in groupby(patch.fragments, lambda f: f.row)):
                 for first, row in (0, block), (2, block + 8):
                     line = ops.let("line", "add.s64", corner, row * row_step, kind="b64")
-                    row_inside = self._inside("row_inside", rows, patch.row, row, patch.exists)
+                    row_inside = _inside(ops, "row_inside", rows, patch.row, row, patch.exists)
                     for fragment in fragments:
                         for step in range(0, 2, together):
                             column = fragment.column + step
-                            inside = self._inside("inside", columns, patch.column, column, row_inside)
+                            inside = _inside(ops, "inside", columns, patch.column, column, row_inside)
                             yield at(line, column * column_step), inside, fragment.sums[first + step :][:together]
-
-    def _inside(self, name: str, operand: Operand, index: str, offset: int, also: str) -> str:
-        tiles = self.plan.schedule.tiles_m if operand.axis == "m" else self.plan.schedule.tiles_n
-        if tiles * self.plan.spread(operand.axis) * operand.extent == operand.size:
-            return also
-        return self.ops.test(name, index, "<", operand.size - offset, also)
 
 
 def locate(ops: Ptx, plan: GpuPlan, item: WorkItem) -> None:
-    """Set `first_m` and `first_n`, the corner of this workgroup's tile."""
-    for axis, tile, extent in ("m", item.tile_m, plan.tile_m), ("n", item.tile_n, plan.tile_n):
+    """Set `first_m` and `first_n`, the corner of this workgroup's tile in D."""
+    rows = plan.half(plan.operand("a")).extent
+    for axis, tile, extent in ("m", item.tile_m, rows), ("n", item.tile_n, plan.tile_n):
         first = ops.let(f"first_{axis}", "mul.lo.s32", tile, extent * plan.spread(axis))
         if plan.spread(axis) > 1:
             ops.code("mad.lo.s32", first, f"%rank_{axis}", extent, first, note="its part of the cluster's tile")

@@ -9,7 +9,7 @@ from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import WARP, GpuPlan
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES
-from gemmlab.kernels.signature import ARGUMENTS, BUFFERS
+from gemmlab.kernels.signature import ARGUMENTS, POINTER, VECTORS
 from gemmlab.kernels.tile import ROW_BYTES
 
 MAP_BYTES, MAP_ALIGNMENT = 128, 64  # of a tensor map
@@ -30,7 +30,8 @@ def braces(registers: Iterable[object]) -> str:
 
 
 def _parameter_type(name: str) -> str:
-    return "u64" if name in BUFFERS else ARGUMENTS[name].type
+    kind = (ARGUMENTS | VECTORS)[name].type
+    return "u64" if kind == POINTER else kind
 
 
 class Ptx(Scalars):

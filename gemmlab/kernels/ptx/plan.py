@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gemmlab.caching import cached_property
-from gemmlab.gemm.operands import matrices
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.operands import Matrix, matrices
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, round_up
 from gemmlab.kernels.plan import KernelPlan, Use
 from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_RULES, Schedule
-from gemmlab.kernels.signature import ARGUMENTS
+from gemmlab.kernels.signature import arguments
 
-# The inputs of the matrix instructions, which PTX names as we do. CHUNK and the fragments' layouts are for 16 bits.
-MMA_TYPES = ("bf16", "f16")
-CHUNK = 8  # elements in 16 bytes, the unit of every copy to shared memory
+MMA_TYPES = {"bf16": "bf16", "f16": "f16"}  # the inputs of mma.sync, with PTX's names for them
+WGMMA_TYPES = MMA_TYPES | {"f8": "e4m3", "bf8": "e5m2"}
+CHUNK_BYTES = 16  # the unit of every copy to shared memory
+CHUNK = 8  # 16-bit elements in those bytes
 WARP = 32
 RESERVED_SHARED = 1024  # what the system takes for each workgroup
 
@@ -85,6 +87,7 @@ class GpuPlan(KernelPlan):
     depth: int
     stages: int
     layout: Layout
+    results: Layout  # of D's elements. With swiglu it is half as long along M as that of the sums.
     fix_up: str
     schedule: Schedule
 
@@ -110,6 +113,10 @@ class GpuPlan(KernelPlan):
         """The fewest with which a thread's main loop does not spill."""
 
     @cached_property
+    def epilogue(self) -> Epilogue:
+        return Epilogue.of(self.problem)
+
+    @cached_property
     def _elements(self) -> dict[str, int]:
         return {matrix.name: matrix.dtype.bytes for matrix in matrices(self.problem)}
 
@@ -125,7 +132,7 @@ class GpuPlan(KernelPlan):
     @property
     def arguments(self) -> tuple[str, ...]:
         """The rest of its parameters, from the signature."""
-        return tuple(ARGUMENTS)
+        return tuple(arguments(self.problem))
 
     def operand(self, name: str) -> Operand:
         p = self.problem
@@ -142,6 +149,18 @@ class GpuPlan(KernelPlan):
     @property
     def columns(self) -> Operand:
         return self.operand("a" if self.swap else "b")
+
+    def halves(self, operand: Operand) -> int:
+        """With swiglu, a tile of A is some rows of the gate and the same rows of the up projection.
+
+        Each warp takes its sums from both alike, so the two that make an element of D meet in one thread.
+        """
+        return 2 if self.epilogue.gated and operand.axis == "m" else 1
+
+    def half(self, operand: Operand) -> Operand:
+        """One of those halves, or else the whole operand. D has its size and its extent."""
+        halves = self.halves(operand)
+        return operand._replace(size=operand.size // halves, extent=operand.extent // halves)
 
     @property
     def workgroups(self) -> int:
@@ -195,8 +214,17 @@ class GpuPlan(KernelPlan):
 
 
 def padded(problem: Problem) -> Problem:
-    """Copies to shared memory need rows that begin on 16 bytes. A launch first copies an input whose rows do not."""
-    lda, ldb = (round_up(problem.stored(name)[2], CHUNK) for name in "ab")
+    """The problem with inputs that a kernel can read. A launch first copies any that lies otherwise.
+
+    Copies to shared memory must begin on 16 bytes, at each row and at swiglu's second half. wgmma cannot transpose fp8.
+    """
+    element = Matrix.of(problem, "a").dtype.bytes
+    second_half_unaligned = Epilogue.of(problem).gated and problem.m // 2 % CHUNK
+    if problem.trans[0] == "N" and (element == 1 or second_half_unaligned):
+        problem = replace(problem, trans="T" + problem.trans[1], lda=None)
+    if problem.trans[1] != "N" and element == 1:
+        problem = replace(problem, trans=problem.trans[0] + "N", ldb=None)
+    lda, ldb = (round_up(problem.stored(name)[2], CHUNK_BYTES // element) for name in "ab")
     return replace(problem, lda=lda, ldb=ldb, beta=None)
 
 
@@ -224,6 +252,12 @@ def _co_residency(plan: GpuPlan) -> str | None:
     return at_most(plan.schedule.workers, plan.resident, "workers resident at once") if plan.waits else None
 
 
+def _halves(plan: GpuPlan) -> str | None:
+    if plan.epilogue.gated and plan.layout.fragments != 2 * plan.results.fragments:
+        return f"a warp has an odd number of fragments along M in a tile of {plan.tile_m}"
+    return None
+
+
 def _displacement(plan: GpuPlan) -> str | None:
     reach = plan.tile_n * plan.problem.stored("d")[2] * plan.element("d")
     return None if plan.swap else at_most(reach, 2**31 - 1, "bytes")
@@ -235,6 +269,7 @@ GPU_RULES: tuple[Rule[GpuPlan], ...] = (
         "The stages, and whatever the epilogue stages, must fit in a multiprocessor's shared memory.",
         lambda plan: at_most(plan.shared_bytes, plan.gpu.shared_bytes, "bytes of shared memory"),
     ),
+    Rule("halves", "With swiglu, half of each warp's fragments along M are the gate's.", _halves),
     Rule("co-residency", "Workers that wait for each other's partial sums must all be running.", _co_residency),
     Rule(
         "displacement",

@@ -1,4 +1,4 @@
-"""The NVIDIA harness: a check by projections, and graph replays between device events on operands that rotate."""
+"""The NVIDIA harness: guarded random operands, and graph replays between device events while they rotate."""
 
 import importlib.util
 import math
@@ -6,20 +6,23 @@ import secrets
 import time
 import weakref
 from collections.abc import Callable
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gemmlab.gemm.operands import Matrix, matrices
+from gemmlab.gemm.dtypes import is_fp8
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.operands import matrices, vectors
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.kernels.forks import round_up
+from gemmlab.targets.arrays import random_vectors
 from gemmlab.targets.base import Measurement
-from gemmlab.targets.cuda import model
+from gemmlab.targets.cuda import model, pytorch
+from gemmlab.targets.cuda.checkers import Checker, LatticeChecker, ProjectionChecker
 from gemmlab.targets.cuda.driver import Card, api, call, new_stream
 from gemmlab.targets.cuda.kernel import CudaKernel
-from gemmlab.targets.cuda.memory import Buffer, GpuMatrix, count_poison, project, randomise, scratch_for
-from gemmlab.targets.reference import error_bound, projection_factor, typical_result
+from gemmlab.targets.cuda.memory import Buffer, GpuMatrix, randomise, scratch_for, upload
 from gemmlab.targets.timing import Harness, Pace, Reference, Timer
 
 GUARD_BYTES = 1 << 14
@@ -27,68 +30,19 @@ ROTATION = 8  # about this many times the L2 cache pass before an operand is use
 MAX_SETS = 128  # so problems under a few megabytes are timed from the cache, which is where they would be
 BATCH_US = 1000
 LONGEST_REST_SECONDS = 0.05  # a timing that is longer than this meets the power limit whatever came before it
-SEGMENT = 256
-POISON = 0xFF  # as every byte, it is a NaN in both types
-
-
-class Checker:
-    """Checks a large product cheaply but wholly, by Freivalds' idea: if D = A·B then D·v = A·(B·v) for a random v.
-
-    Every element of D is in one projection. Each covers a segment of one row, so that rounding cannot hide a fault.
-    """
-
-    def __init__(self, problem: Problem, a: GpuMatrix, b: GpuMatrix, ordinal: int, stream: int) -> None:
-        self.problem, self.ordinal, self.stream, p = problem, ordinal, stream, problem
-        self.shape, random = (p.batch, ceil_div(p.n, SEGMENT), p.m), np.random.default_rng()
-        weights = random.uniform(0.5, 1, p.n) * random.choice((-1, 1), p.n)
-        self._weights, self._sums = Buffer(weights.nbytes), Buffer(8 * math.prod(self.shape))
-        call("cuMemcpyHtoDAsync", self._weights.address, weights.ctypes.data, weights.nbytes, stream)
-        segments = self.shape[1]
-        through_b = Buffer(8 * p.batch * segments * p.k)
-        self._weigh(through_b, b)
-        by_segment = through_b.address, segments * p.k, p.k
-        project(ordinal, self._sums.address, a, by_segment, segments, p.k, 0, stream)
-        self._product = self._fetch(np.empty(self.shape))
-
-    def _weigh(self, sums: Buffer, matrix: GpuMatrix) -> None:
-        weights = self._weights.address, 0, SEGMENT
-        project(self.ordinal, sums.address, matrix, weights, self.shape[1], SEGMENT, SEGMENT, self.stream)
-
-    def _fetch(self, array: np.ndarray) -> np.ndarray:
-        call("cuMemcpyDtoHAsync", array.ctypes.data, self._sums.address, array.nbytes, self.stream)
-        call("cuStreamSynchronize", self.stream)
-        return array
-
-    def projection(self, d: GpuMatrix) -> np.ndarray:
-        self._weigh(self._sums, d)
-        return self._fetch(np.empty(self.shape))
-
-    def fault(self, d: GpuMatrix, alpha: float, added: np.ndarray | float = 0.0, beta: float = 0.0) -> str | None:
-        """`added` is the projection of C."""
-        p, found = self.problem, self.projection(d)
-        typical = typical_result(p, alpha, beta)
-        # Tensor cores truncate, which adds a bias at each step of 16 products.
-        bound = error_bound(p, result=typical, sums=typical, roundings=p.k / 4)
-        tolerance = projection_factor(min(p.n, SEGMENT)) * bound
-        bad = ~(np.abs(found - alpha * self._product - beta * added) <= tolerance)
-        if not bad.any():
-            return None
-        batch, segment, row = map(int, np.argwhere(bad)[0])
-        where = f"row {row}, columns {segment * SEGMENT} to {min((segment + 1) * SEGMENT, p.n) - 1}"
-        why = "is NaN or was never written" if np.isnan(found[batch, segment, row]) else "is wrong"
-        return f"{bad.sum():,} of {bad.size:,} projections fail: in matrix {batch}, {where}, something {why}"
-
-    def strays(self, memory: int, size: int) -> int:
-        """How many elements besides D's were written in the poisoned memory around it."""
-        d = Matrix.of(self.problem, "d")
-        elements = size // d.dtype.bytes
-        call("cuMemsetD8Async", self._sums.address, 0, 8, self.stream)
-        count_poison(self.ordinal, self._sums.address, memory, elements, self.stream)
-        return elements - int(self._fetch(np.empty(1, np.int64))[0]) - math.prod(d.shape)
+POISON = 0xFF  # as every byte, it is a NaN in every type
 
 
 def bytes_needed(problem: Problem) -> int:
     return sum(matrix.nbytes for matrix in matrices(problem))
+
+
+def _halvings(problem: Problem) -> int:
+    """How often A is halved. Where no scales do it, this brings the sums to where a bias shows and activations bend."""
+    epilogue = Epilogue.of(problem)
+    if not epilogue or epilogue.scale_a or is_fp8(problem.dtype):
+        return 0
+    return max(round(math.log2(math.sqrt(problem.k + 1) / 6)), 0)
 
 
 class CudaHarness(Harness):
@@ -111,21 +65,42 @@ class CudaHarness(Harness):
         for start in range(self._memory.address + GUARD_BYTES, self._memory.address + self.nbytes, sum(sizes)):
             a, b, d = (GpuMatrix.stored(start + sum(sizes[:i]), problem, matrix) for i, matrix in enumerate("abd"))
             self.sets.append((a, b, d))
-            for view in a, b, d:
-                self._randomise(view)
-        self._checker = Checker(problem, *self.sets[0][:2], self.ordinal, self.stream)
+            self._randomise(a, _halvings(problem))
+            self._randomise(b)
+            self._randomise(d)
+        factors = random_vectors(problem, np.random.default_rng())
+        self._vectors = self._place(factors)
+        self._factors = [view.address for view in self._vectors.values()]
+        self._checker = self._new_checker(factors)
 
-    def _randomise(self, view: GpuMatrix) -> None:
-        randomise(self.ordinal, view, secrets.randbits(63), self.stream)
+    def _randomise(self, view: GpuMatrix, halvings: int = 0) -> None:
+        randomise(self.ordinal, view, secrets.randbits(63), self.stream, halvings)
+
+    def _place(self, factors: dict[str, np.ndarray]) -> dict[str, GpuMatrix]:
+        """The bias and the scales as columns on the GPU, between guard zones of their own."""
+        room = round_up(max((array.nbytes for array in factors.values()), default=0), 1024) + GUARD_BYTES
+        self._vector_memory, views = Buffer(GUARD_BYTES + len(factors) * room), {}
+        call("cuMemsetD8Async", self._vector_memory.address, POISON, self._vector_memory.size, self.stream)
+        for index, vector in enumerate(vectors(self.problem)):
+            address = self._vector_memory.address + GUARD_BYTES + index * room
+            upload(address, factors[vector.name], self.stream)
+            views[vector.name] = GpuMatrix(address, (1, vector.length, 1), (vector.length, 1, 1), vector.dtype)
+        return views
+
+    def _new_checker(self, factors: dict[str, np.ndarray]) -> Checker:
+        problem, (a, b, _) = self.problem, self.sets[0]
+        if problem.epilogue or is_fp8(problem.dtype):
+            return LatticeChecker(problem, (a, b), factors, 2.0 ** -_halvings(problem), self.ordinal, self.stream)
+        return ProjectionChecker(problem, a, b, self.ordinal, self.stream)
 
     def check(self, kernel: CudaKernel, alpha: float, beta: float) -> str | None:
         launcher, (a, b, d) = kernel.launcher(self.ordinal), self.sets[0]
         call("cuMemsetD8Async", d.address - GUARD_BYTES, POISON, self._d_bytes, self.stream)
-        c: np.ndarray | float = 0.0
+        c = None
         if beta:
             self._randomise(d)
-            c = self._checker.projection(d)
-        launcher.multiply(a, b, d, self.stream, alpha, beta, kernel.schedule.dynamic)
+            c = self._checker.remember(d)
+        launcher.multiply(a, b, d, self.stream, alpha, beta, kernel.schedule.dynamic, self._factors)
         if fault := self._checker.fault(d, alpha, c, beta):
             return fault
         if strays := self._checker.strays(d.address - GUARD_BYTES, self._d_bytes):
@@ -154,7 +129,9 @@ class CudaHarness(Harness):
     def timer(self, kernel: CudaKernel) -> Timer:
         launcher, beta, dynamic = kernel.launcher(self.ordinal), self.problem.beta or 0.0, kernel.schedule.dynamic
         self._us = self._us or sum(model.terms(kernel.plan).values())  # only to give every graph one length
-        return self.graph_timer(lambda a, b, d: launcher.multiply(a, b, d, self.stream, 1.0, beta, dynamic))
+        return self.graph_timer(
+            lambda a, b, d: launcher.multiply(a, b, d, self.stream, 1.0, beta, dynamic, self._factors)
+        )
 
     def graph_timer(self, multiply: Callable[[GpuMatrix, GpuMatrix, GpuMatrix], Any]) -> Timer:
         """`multiply` queues one product. The graph holds many, and the events too, so the host cannot disturb it."""
@@ -182,32 +159,25 @@ class CudaHarness(Harness):
         return timer
 
     def vendors(self) -> dict[str, Timer]:
-        """cuBLAS is reached through PyTorch, where that is installed."""
+        """cuBLAS is reached through PyTorch, where that is installed. A fused layer's peer is PyTorch's own."""
         if not importlib.util.find_spec("torch"):
             return {}
         import torch
 
         if not torch.cuda.is_available():
             return {}
-        beta = self.problem.beta or 0.0
+        tensors = {view: pytorch.transposed_tensor(view, self.ordinal) for operands in self.sets for view in operands}
+        vectors = {name: pytorch.transposed_tensor(view, self.ordinal)[0] for name, view in self._vectors.items()}
 
-        def tensor(view: GpuMatrix) -> Any:
-            dtype = getattr(torch, view.dtype.numpy_name)
-            strides = tuple(view.dtype.bytes * stride for stride in view.strides)
-            interface = {"shape": view.shape, "typestr": "<f2", "data": (view.address, False), "strides": strides}
-            foreign = SimpleNamespace(__cuda_array_interface__=interface | {"version": 2})
-            return torch.as_tensor(foreign, device=f"cuda:{self.ordinal}").view(dtype).mT.squeeze(0)
+        def multiply(peer: pytorch.Peer, a: GpuMatrix, b: GpuMatrix, d: GpuMatrix) -> None:
+            peer(tensors[b], tensors[a], tensors[d])
 
-        tensors = {view: tensor(view) for operands in self.sets for view in operands}
-
-        def multiply(a: GpuMatrix, b: GpuMatrix, d: GpuMatrix) -> None:
-            if beta:
-                (tensors[d].addmm_ if self.problem.batch == 1 else tensors[d].baddbmm_)(
-                    tensors[b], tensors[a], beta=beta
-                )
-            else:
-                torch.matmul(tensors[b], tensors[a], out=tensors[d])
-
+        timers = {}
         with torch.cuda.stream(torch.cuda.ExternalStream(self.stream, self.ordinal)):
-            multiply(*self.sets[0])
-            return {"cuBLAS": self.graph_timer(multiply)}
+            for name, peer in pytorch.peers(self.problem, vectors).items():
+                try:
+                    multiply(peer, *self.sets[0])
+                except (RuntimeError, ValueError):  # PyTorch takes fp8 only in some sizes, layouts and pairs of types
+                    continue
+                timers[name] = self.graph_timer(partial(multiply, peer))
+        return timers

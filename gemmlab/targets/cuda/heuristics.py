@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
-from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.gemm.dtypes import is_fp8
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import ceil_div, round_up
+from gemmlab.kernels.ptx.hopper.plan import OTHER_REGISTERS, REGISTER_SPLITS, SPAN, SPAN_BYTES
 from gemmlab.kernels.ptx.plan import Gpu, whole_clusters
 from gemmlab.search.space import Candidate
 
 ROW_SIDES = ((64, 1), (128, 2), (192, 3), (256, 2), (384, 3))  # rows and consumers
+GATED_ROW_SIDES = ((128, 1), (256, 2), (384, 3))  # with swiglu on the rows, a consumer has a block from each half
 WARP_TILES = (
     (128, 128, 2, 2), (256, 128, 4, 2), (128, 256, 2, 4), (128, 64, 2, 2), (64, 128, 2, 2), (192, 128, 4, 2),
     (128, 192, 2, 4), (128, 96, 2, 2), (64, 64, 2, 2), (128, 32, 4, 1), (32, 128, 1, 4), (64, 16, 4, 1), (32, 32, 2, 2),
@@ -19,12 +22,15 @@ SHORTEST_PART = 256  # of K: a shorter one cannot pay for its fix-up
 
 
 def hopper(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
+    gated = Epilogue.of(problem).gated
     for swap, (along_rows, along_columns) in enumerate(((problem.m, problem.n), (problem.n, problem.m))):
-        for rows, consumers in ROW_SIDES:
-            if rows > 64 and rows - 64 >= along_rows:
+        sides = GATED_ROW_SIDES if gated and not swap else ROW_SIDES
+        for rows, consumers in sides:
+            if rows > sides[0][0] and rows - 64 >= along_rows:
                 continue
             down = ceil_div(along_rows, rows) * problem.batch
-            for columns in _widths(along_columns, down, gpu.multiprocessors):
+            widest, step = _widest(problem, rows, consumers), 16 if gated and swap else 8
+            for columns in _widths(along_columns, down, gpu.multiprocessors, widest, step):
                 m, n = (columns, rows) if swap else (rows, columns)
                 tile = {"MacroTile0": m, "MacroTile1": n, "SourceSwap": swap, "Consumers": consumers}
                 pairs = [{name: 2} for name, fits in (("ClusterM", problem.m > m), ("ClusterN", problem.n > n)) if fits]
@@ -34,13 +40,21 @@ def hopper(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
                         yield from _hopper_feeds(gpu, problem, tiles | schedule)
 
 
-def _widths(size: int, down: int, units: int) -> list[int]:
+def _widest(problem: Problem, rows: int, consumers: int) -> int:
+    """Promotion takes the registers of one more block of rows, which leaves room for fewer columns."""
+    if not is_fp8(problem.dtype) or Epilogue.of(problem).fast_accumulation:
+        return 256
+    blocks = rows // SPAN // consumers + 1
+    return 2 * (REGISTER_SPLITS[consumers][0] - OTHER_REGISTERS) // blocks // 8 * 8
+
+
+def _widths(size: int, down: int, units: int, widest: int, step: int) -> list[int]:
     """The narrowest tile for each number of tiles across that just fills whole waves, or an even part of one."""
-    fewest = ceil_div(ceil_div(size, 256) * down, units)
+    fewest = ceil_div(ceil_div(size, widest) * down, units)
     fills = [waves * units for waves in range(fewest, fewest + 3)] + [units // parts for parts in range(2, 9)]
     counts = {fill // down for fill in fills} | {ceil_div(size, width) for width in (64, 128, 192, 256)}
-    widths = {round_up(ceil_div(size, count), step) for count in counts if count for step in (8, 16)}
-    return sorted(width for width in widths if width <= 256)
+    widths = {round_up(ceil_div(size, count), unit) for count in counts if count for unit in (step, 2 * step)}
+    return sorted(width for width in widths if width <= widest)
 
 
 def _schedules(gpu: Gpu, problem: Problem, tile: Candidate, fix_ups: tuple[str, ...]) -> Iterator[Candidate]:
@@ -76,10 +90,11 @@ def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candi
     feed = base | {"NonTemporalA": int(once[0]), "NonTemporalB": int(once[1])}
     feed |= {"L2Promotion": 256 if streams and min(m, n) <= 128 else 128, "DependentLaunch": 2}
     feed |= {"Epilogue": "deferred"} if base.get("StreamK") else {}
-    element = DTYPES[problem.dtype].bytes
-    slab = (base["MacroTile0"] + base["MacroTile1"]) * 64 * element
+    element = 1 if is_fp8(problem.dtype) else 2
+    slab, shallow = (base["MacroTile0"] + base["MacroTile1"]) * SPAN_BYTES, SPAN_BYTES // element
     # Deeper stages read longer runs of each row, which suits the memory, as long as the ring keeps enough of them.
-    depth = 128 if gpu.shared_bytes // (2 * slab) >= (3 if streams else 4) and k >= 512 else 64
+    deep = gpu.shared_bytes // (2 * slab) >= (3 if streams else 4) and k >= 8 * shallow
+    depth = 2 * shallow if deep else shallow
     iteration = (m + n) * problem.batch * base.get("GlobalSplitU", 1) * depth * element
     ahead = min((1, 2, 4), key=lambda count: abs(count * iteration - HANDOVER_BYTES)) if streams else 2
     # Turns hide stores behind arithmetic. They only cost time where the consumers wait for loads, or K is shallow.
@@ -88,7 +103,7 @@ def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candi
     # With half of the shared memory, the next kernel can move in and keep the memory busy while this one finishes.
     stages = (gpu.shared_bytes // 2 - 2048) // slab
     if stages >= 6 and not base.get("StreamK"):
-        yield feed | {"Stages": min(stages, 8), "EarlyPrefetch": 8}
+        yield feed | {"DepthU": shallow, "Stages": min(stages, 8), "EarlyPrefetch": 8}
 
 
 def ampere(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:

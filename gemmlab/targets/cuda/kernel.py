@@ -1,7 +1,7 @@
 """An NVIDIA kernel that can be called on PyTorch, CuPy and NumPy arrays."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -15,7 +15,7 @@ from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import GpuPlan
 from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.search.space import Candidate
-from gemmlab.targets.arrays import host_view, overlap, require_apart, stored_view
+from gemmlab.targets.arrays import host_view, overlap, random_vectors, require_apart, stored_view
 from gemmlab.targets.cuda import driver
 from gemmlab.targets.cuda.compile import Cubin, compile_ptx, disassemble
 from gemmlab.targets.cuda.launch import Launcher, describe
@@ -24,11 +24,13 @@ from gemmlab.targets.cuda.memory import (
     GpuMatrix,
     address_of,
     common_ordinal,
+    contiguous,
     current_stream,
     new_like,
     ordinal_of,
     randomise,
     temporary,
+    upload,
 )
 from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut
 
@@ -105,29 +107,33 @@ class CudaKernel(Kernel):
         return self._launchers[ordinal]
 
     def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
-        ordinal = common_ordinal(a=a, b=b, out=out)
+        inputs = {"a": a, "b": b} | vectors
+        ordinal = common_ordinal(**inputs, out=out)
         if ordinal is None:
-            return self._run_from_host(host_view("a", a), host_view("b", b), out, alpha, beta, dynamic)
+            on_host = {name: host_view(name, array) for name, array in inputs.items()}
+            return self._run_from_host(on_host, out, alpha, beta, dynamic)
         if out is None:
-            out = new_like(a, self._transposed_shape(a, b)).swapaxes(-1, -2)
-        views = {"a": GpuMatrix.of(a), "b": GpuMatrix.of(b)}
+            out = new_like(a, self._transposed_shape(a, b), self._matrices[2].dtype).swapaxes(-1, -2)
+        inputs |= {name: contiguous(array) for name, array in vectors.items()}
+        views = {name: GpuMatrix.of(array) for name, array in inputs.items()}
         d = GpuMatrix.of(out)
         if any(size > 1 and not stride for size, stride in zip(d.shape, d.strides, strict=True)):
             raise InputError("out is broadcast, so several results would share one place.")
         for name, view in views.items():
             if d.overlaps(view):
                 raise overlap(name)
-        launcher = self.launcher(ordinal)
+        launcher, factors = self.launcher(ordinal), [views[name].address for name in vectors]
         with driver.current(ordinal):
-            launcher.multiply(views["a"], views["b"], d, current_stream(a, ordinal), alpha, beta, dynamic)
+            launcher.multiply(views["a"], views["b"], d, current_stream(a, ordinal), alpha, beta, dynamic, factors)
         return out
 
-    def _run_from_host(self, a: np.ndarray, b: np.ndarray, out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
+    def _run_from_host(self, inputs: dict[str, np.ndarray], out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
         launcher, stored = self.launcher(self._target.ordinal), self.plan.problem
+        a, b, *vectors = inputs.values()
         if out is None:
-            out = np.empty(self._transposed_shape(a, b), a.dtype).mT
+            out = np.empty(self._transposed_shape(a, b), self._matrices[2].dtype.numpy).mT
         d = host_view("out", out)
-        require_apart(d, a=a, b=b)
+        require_apart(d, **inputs)
         with driver.current(launcher.ordinal), ExitStack() as temporaries:
             addresses = []
             for matrix, array in zip("abd", (a, b, d), strict=True):
@@ -136,24 +142,25 @@ class CudaKernel(Kernel):
                 if matrix != "d" or beta:
                     stored_view(memory, stored, matrix)[...] = array
                     driver.call("cuMemcpyHtoD", addresses[-1], memory.ctypes.data, memory.nbytes)
-            launcher.launch(addresses[0], addresses[1], addresses[2], DEFAULT_STREAM, alpha, beta, dynamic)
+            factors = _uploaded(vectors, temporaries)
+            launcher.launch(addresses[0], addresses[1], addresses[2], DEFAULT_STREAM, alpha, beta, dynamic, 0, factors)
             driver.call("cuMemcpyDtoH", memory.ctypes.data, addresses[-1], memory.nbytes)
         d[...] = stored_view(memory, stored, "d").reshape(d.shape)
         return out
 
     def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
         ordinal, stored = ordinal_of(x), self.plan.problem
-        if ordinal is None or any(stored.stored(matrix) != self.problem.stored(matrix) for matrix in "ab"):
+        if ordinal is None or matrices(stored) != self._matrices:
             return None
         launch, context, cu = self.launcher(ordinal).launch, driver.context(ordinal), driver.api()
-        kind, shape, dynamic = type(x), tuple(result.shape), self.schedule.dynamic
+        kind, shape, dtype, dynamic = type(x), tuple(result.shape), self._matrices[2].dtype, self.schedule.dynamic
         layouts = [_layout(array) for array in (w, x, result)]
         a_bytes, b_bytes, d_bytes = (matrix.nbytes for matrix in matrices(stored))
 
         def multiply(x: Any, w: Any, out: Any) -> Any:
             if not isinstance(x, kind) or [_layout(w), _layout(x)] != layouts[:2]:
                 return None
-            out = new_like(x, shape) if out is None else out
+            out = new_like(x, shape, dtype) if out is None else out
             if _layout(out) != layouts[2]:
                 return None
             a, b, d = address_of(w), address_of(x), address_of(out)
@@ -179,11 +186,20 @@ class CudaKernel(Kernel):
             a, b, d, trace = (temporaries.enter_context(temporary(size, DEFAULT_STREAM)) for size in sizes)
             for seed, (matrix, address) in enumerate({"a": a, "b": b}.items()):
                 randomise(ordinal, GpuMatrix.stored(address, stored, matrix), seed, DEFAULT_STREAM)
+            factors = _uploaded(random_vectors(stored, np.random.default_rng(0)).values(), temporaries)
             for _ in range(TRACE_WARM_UPS + 1):
                 driver.call("cuMemsetD8Async", trace, 0, rows.nbytes, DEFAULT_STREAM)
-                launcher.launch(a, b, d, DEFAULT_STREAM, 1.0, 0.0, dynamic, trace)
+                launcher.launch(a, b, d, DEFAULT_STREAM, 1.0, 0.0, dynamic, trace, factors)
             driver.call("cuMemcpyDtoH", rows.ctypes.data, trace, rows.nbytes)
         return read_trace(rows, ticks_per_us=1000)
+
+
+def _uploaded(arrays: Iterable[np.ndarray], temporaries: ExitStack) -> list[int]:
+    addresses = []
+    for array in arrays:
+        addresses.append(temporaries.enter_context(temporary(array.nbytes, DEFAULT_STREAM)))
+        upload(addresses[-1], array, DEFAULT_STREAM)
+    return addresses
 
 
 def _layout(array: Any) -> Any:

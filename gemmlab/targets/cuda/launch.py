@@ -1,6 +1,7 @@
 """The launch of an NVIDIA kernel: its description in launch.json, and the launcher, which reads the same figures."""
 
 import ctypes
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gemmlab.errors import UnsupportedError
-from gemmlab.gemm.operands import Matrix
+from gemmlab.gemm.operands import Matrix, vectors
 from gemmlab.kernels.ptx.hopper.plan import HopperPlan
 from gemmlab.kernels.ptx.ops import MAP_ALIGNMENT, MAP_BYTES
 from gemmlab.kernels.ptx.plan import GpuPlan, TensorMap
-from gemmlab.kernels.signature import ARGUMENTS, describe_buffers, describe_problem, describe_scalars
+from gemmlab.kernels.signature import arguments, describe_buffers, describe_problem, describe_scalars
 from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cuda.driver import api, call, card
 from gemmlab.targets.cuda.memory import (
@@ -60,6 +61,7 @@ def tensor_map(plan: HopperPlan, tensor: TensorMap) -> dict[str, Any]:
 
 def describe(plan: GpuPlan, solution: str) -> dict[str, Any]:
     buffers = describe_buffers(plan.problem, plan.workspace_bytes, plan.flag_bytes)
+    alignments = dict.fromkeys(buffers, ALIGNMENT) | {each.name: each.dtype.bytes for each in vectors(plan.problem)}
     return {
         "version": VERSION,
         "arch": plan.gpu.arch,
@@ -70,7 +72,7 @@ def describe(plan: GpuPlan, solution: str) -> dict[str, Any]:
         **geometry(plan),
         "workspace_bytes": plan.workspace_bytes,
         "flag_bytes": plan.flag_bytes,
-        "buffers": {name: fields | {"alignment": ALIGNMENT} for name, fields in buffers.items()},
+        "buffers": {name: fields | {"alignment": alignments[name]} for name, fields in buffers.items()},
         "arguments": _arguments(plan),
     }
 
@@ -84,7 +86,7 @@ def _arguments(plan: GpuPlan) -> list[dict[str, Any]]:
             for name, tensor in plan.maps.items()
         ]
     for name in plan.arguments:
-        argument = ARGUMENTS[name]
+        argument = arguments(plan.problem)[name]
         fields = scalars.get(name, {"buffer": name, "meaning": argument.meaning})
         described.append({"name": name, "size": argument.size, "type": argument.type, **fields})
     return described
@@ -129,8 +131,17 @@ class Launcher:
         return call("cuOccupancyMaxActiveClusters", self._function, config)
 
     def multiply(
-        self, a: GpuMatrix, b: GpuMatrix, d: GpuMatrix, stream: int, alpha: float, beta: float, dynamic: bool
+        self,
+        a: GpuMatrix,
+        b: GpuMatrix,
+        d: GpuMatrix,
+        stream: int,
+        alpha: float,
+        beta: float,
+        dynamic: bool,
+        factors: Sequence[int] = (),
     ) -> None:
+        """`factors` are the addresses of the bias and the scales that the problem has, in the signature's order."""
         problem, addresses = self.plan.problem, []
         with ExitStack() as temporaries:
             for matrix, view in zip("abd", (a, b, d), strict=True):
@@ -143,12 +154,21 @@ class Launcher:
                     if matrix != "d" or beta:
                         copy_matrix(self.ordinal, view, given, stream)
                 addresses.append(view.address)
-            self.launch(addresses[0], addresses[1], addresses[2], stream, alpha, beta, dynamic)
+            self.launch(addresses[0], addresses[1], addresses[2], stream, alpha, beta, dynamic, factors=factors)
             if view is not d:
                 copy_matrix(self.ordinal, d, view, stream)
 
     def launch(
-        self, a: int, b: int, d: int, stream: int, alpha: float, beta: float, dynamic: bool, trace: int = 0
+        self,
+        a: int,
+        b: int,
+        d: int,
+        stream: int,
+        alpha: float,
+        beta: float,
+        dynamic: bool,
+        trace: int = 0,
+        factors: Sequence[int] = (),
     ) -> None:
         workspace = flags = 0
         if self._flag_bytes:
@@ -157,9 +177,8 @@ class Launcher:
                 scratch.reserve("workspace", self._workspace_bytes),
                 scratch.reserve("flags", self._flag_bytes),
             )
-        table, _keep_alive = self._arguments(
-            a, b, d, workspace, flags, trace or self.trace_address, alpha, beta, dynamic
-        )
+        trace = trace or self.trace_address
+        table, _keep_alive = self._arguments(a, b, d, workspace, flags, trace, alpha, beta, dynamic, *factors)
         call("cuLaunchKernelEx", self._config(stream), self._function, table, 0)
 
     def _configure(self, stream: int) -> Any:
@@ -174,12 +193,13 @@ class Launcher:
             config.attrs, config.numAttrs = [early], 1
         return config
 
-    def _pack(self, *arguments: Any) -> tuple[int, Any]:
+    def _pack(self, *passed: Any) -> tuple[int, Any]:
         """The address of a table of pointers to the parameters, and the memory that holds both."""
-        plan, given, values = self.plan, dict(zip(ARGUMENTS, arguments, strict=True)), []
+        plan, declared, values = self.plan, arguments(self.plan.problem), []
+        given = dict(zip(declared, passed, strict=True))
         if isinstance(plan, HopperPlan):
             values = [_encode(plan, tensor, given[tensor.matrix]) for tensor in plan.maps.values()]
-        values += [ARGUMENTS[name].pack(given[name]) for name in plan.arguments]
+        values += [declared[name].pack(given[name]) for name in plan.arguments]
         memory = aligned(len(values) * MAP_BYTES, MAP_BYTES)
         memory.data[:] = b"".join(value.ljust(MAP_BYTES, b"\0") for value in values)
         table = memory.ctypes.data + MAP_BYTES * np.arange(len(values), dtype=np.int64)

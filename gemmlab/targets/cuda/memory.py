@@ -105,7 +105,7 @@ class GpuMatrix(NamedTuple):
 
     @classmethod
     def of(cls, array: Any) -> Self:
-        shape, strides = (1, *array.shape)[-3:], (0, *map(int, element_strides(array)))[-3:]
+        shape, strides = (1, 1, *array.shape)[-3:], (0, 0, *map(int, element_strides(array)))[-3:]
         return cls(address_of(array), shape, strides, DTYPES[type_name(array.dtype)])
 
     @classmethod
@@ -117,6 +117,13 @@ class GpuMatrix(NamedTuple):
         """Whether the kernel can use it where it lies."""
         axes = zip(self.shape, self.strides, Matrix.of(problem, matrix).strides, strict=True)
         return self.address % ALIGNMENT == 0 and all(size <= 1 or stride == wanted for size, stride, wanted in axes)
+
+    def lines(self, axis: int, chosen: range) -> Self:
+        """A view of some of its rows (axis 1) or columns (axis 2)."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = len(chosen), chosen.step * self.strides[axis]
+        address = self.address + chosen.start * self.strides[axis] * self.dtype.bytes
+        return self._replace(address=address, shape=tuple(shape), strides=tuple(strides))
 
     def bounds(self) -> tuple[int, int]:
         element = self.dtype.bytes
@@ -155,17 +162,39 @@ def current_stream(array: Any, ordinal: int) -> int:
     return sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
 
 
-def new_like(array: Any, shape: tuple[int, ...]) -> Any:
+def new_like(array: Any, shape: tuple[int, ...], dtype: DType) -> Any:
+    """A new array of the same library, on the same GPU."""
     if hasattr(array, "new_empty"):
-        return array.new_empty(shape)
+        return array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.numpy_name))
     with array.device:
-        return sys.modules["cupy"].empty(shape, array.dtype)
+        return sys.modules["cupy"].empty(shape, dtype.numpy)
+
+
+def contiguous(array: Any) -> Any:
+    """The array itself, or a copy that is queued on the current stream."""
+    if hasattr(array, "contiguous"):
+        return array.contiguous()
+    with array.device:
+        return sys.modules["cupy"].ascontiguousarray(array)
+
+
+def upload(address: int, array: np.ndarray, stream: int) -> None:
+    """The driver has taken the array's contents by the time this returns."""
+    compact = np.ascontiguousarray(array)
+    call("cuMemcpyHtoDAsync", address, compact.ctypes.data, compact.nbytes, stream)
+
+
+def download(array: np.ndarray, address: int, stream: int) -> np.ndarray:
+    """Fill a contiguous array, once the stream has done all that is queued."""
+    call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, stream)
+    call("cuStreamSynchronize", stream)
+    return array
 
 
 # The kernels of utilities.ptx. These calls only queue work.
 
 THREADS = 256
-UTILITY_TYPES = {"f16": 0, "bf16": 1}  # the codes that they take
+UTILITY_TYPES = {"f16": 0, "bf16": 1, "f8": 2, "bf8": 3}  # the codes that they take
 
 
 def utilities_source() -> str:
@@ -196,11 +225,24 @@ def _in_order(*views: GpuMatrix) -> list[tuple[int, ...]]:
 
 
 def copy_matrix(ordinal: int, to: GpuMatrix, source: GpuMatrix, stream: int) -> None:
-    _launch(ordinal, "copy", stream, *_in_order(to, source))
+    _launch(ordinal, "copy", stream, *_in_order(to, source), (to.dtype.bytes,))
 
 
-def randomise(ordinal: int, to: GpuMatrix, seed: int, stream: int) -> None:
-    _launch(ordinal, "randomise", stream, *_in_order(to), (seed, UTILITY_TYPES[to.dtype.name]))
+def fetch(ordinal: int, source: GpuMatrix, stream: int) -> np.ndarray:
+    """A copy in the host's memory."""
+    array = np.empty(source.shape, source.dtype.numpy)
+    if not array.size:
+        return array
+    with temporary(array.nbytes, stream) as address:
+        copy_matrix(
+            ordinal, source._replace(address=address, strides=tuple(map(int, element_strides(array)))), source, stream
+        )
+        return download(array, address, stream)
+
+
+def randomise(ordinal: int, to: GpuMatrix, seed: int, stream: int, halvings: int = 0) -> None:
+    """Uniform between −1 and 1, and then halved this many times."""
+    _launch(ordinal, "randomise", stream, *_in_order(to), (seed, UTILITY_TYPES[to.dtype.name], halvings))
 
 
 def project(

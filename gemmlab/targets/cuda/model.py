@@ -16,7 +16,7 @@ from gemmlab.kernels.ptx.plan import GpuPlan, whole_clusters
 class Rates(NamedTuple):
     """Per microsecond. All but the last are one multiprocessor's."""
 
-    flops: float
+    flops: float  # on 16-bit inputs
     shared_bytes: float  # read by the matrix instructions
     operand_bytes: float  # fetched through the L2 cache
     slot_bytes: float  # of partial sums, which no other multiprocessor is fetching at the same time
@@ -30,6 +30,10 @@ LATENCY_US = 0.7  # a trip to memory: a ring that holds less than this stalls
 HANDSHAKE_US = 2.0
 TRAFFIC_SHARE = 0.09  # moving data costs power, and so clock, even while it is hidden behind arithmetic
 DRIFT = 1.1  # Stream-K workers at different places along K no longer find each other's operands in the L2 cache
+PROMOTION = 1.06  # adding fp8's runs costs power, and the tensor cores sometimes wait for it
+LONE_PROMOTION = 1.7  # with no other consumer to work for, they always do
+TRANSCENDENTALS_PER_US = 26e3  # exponentials and reciprocals, of one multiprocessor
+TRANSCENDENTALS = {"gelu": 2, "gelu_erf": 2.5, "silu": 2, "swiglu": 1}  # for each sum; gelu_erf's polynomial counts too
 SOFTNESS = 3  # limits that are close add up a little: they are combined by this norm, not by their maximum
 
 
@@ -43,7 +47,9 @@ def terms(plan: GpuPlan) -> dict[str, float]:
     iterations, items, parts = busiest(plan)
     memory = sum(math.prod(matrix.shape) * matrix.dtype.bytes for matrix in matrices(p)) / rates.memory_bytes
     slot = plan.slot_bytes / rates.slot_bytes
-    store = slot * (0.4 if hopper and hopper.staged else 0.6) / (1 if plan.fix_up == "last" else parts)
+    store = slot * (0.4 if hopper and hopper.staged else 0.6) / plan.halves(plan.operand("a"))
+    activation = plan.tile_m * plan.tile_n * TRANSCENDENTALS.get(plan.epilogue.activation or "", 0)
+    store = (store + activation / TRANSCENDENTALS_PER_US) / (1 if plan.fix_up == "last" else parts)
     slots_moved = {"last": parts + (plan.schedule.mode in (0, 4)), "shared": 2, "cluster": 1}[plan.fix_up]
     refills = (items - 1) * LAUNCH_US / plan.occupancy / 2
     fix_up = HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot
@@ -80,7 +86,7 @@ def iteration(plan: GpuPlan) -> dict[str, float]:
     else:
         read, fetched = layout.warps * (16 * layout.blocks + 8 * layout.width), rows.extent + columns.extent
     idle_quarters = max(1, 4 / layout.warps / plan.occupancy)
-    arithmetic = 2 * rows.extent * columns.extent * plan.depth / rates.flops * idle_quarters
+    arithmetic = rows.extent * columns.extent * plan.depth * plan.element("a") / rates.flops * idle_quarters
     reading = plan.depth * plan.element("a") * read / rates.shared_bytes
     fetching = plan.depth * plan.element("a") * fetched / rates.operand_bytes
     stalling = LATENCY_US / (plan.stages - 1) / plan.occupancy
@@ -89,6 +95,8 @@ def iteration(plan: GpuPlan) -> dict[str, float]:
 
 def _iteration_us(plan: GpuPlan) -> float:
     arithmetic, reading, fetching, stalling = iteration(plan).values()
+    if isinstance(plan, HopperPlan) and plan.promotes:
+        arithmetic *= PROMOTION if plan.consumers * plan.occupancy > 1 else LONE_PROMOTION
     return _slowest(max(arithmetic, reading), fetching, stalling) + TRAFFIC_SHARE * fetching
 
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from gemmlab.checks import checked_counts
 from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.device import Device, gpu_ceiling, recognise
+from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx import ampere
 from gemmlab.kernels.ptx.hopper import plan as hopper
 from gemmlab.kernels.ptx.hopper import writer as hopper_writer
-from gemmlab.kernels.ptx.plan import MMA_TYPES, Gpu, GpuPlan
+from gemmlab.kernels.ptx.plan import MMA_TYPES, WGMMA_TYPES, Gpu, GpuPlan
 from gemmlab.search.space import Candidate
 from gemmlab.targets.cuda import driver, heuristics, model
 from gemmlab.targets.cuda.harness import CudaHarness, bytes_needed
@@ -32,6 +33,7 @@ MIRRORS = 2  # the model can hardly tell a candidate from its mirror images
 class Family(NamedTuple):
     nominal: Gpu  # what kernels are written for where there is no GPU to ask
     runs_on: Callable[[tuple[int, int]], bool]  # by compute capability
+    dtypes: tuple[str, ...]
     forks: Mapping[str, Fork]
     rules: Sequence[Rule[Any]]
     plan: Callable[[Gpu, Problem, Mapping[str, Any]], GpuPlan]
@@ -41,11 +43,11 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "sm_90a": Family(
-        Gpu("sm_90a", 132, 227 << 10), lambda capability: capability == (9, 0),
+        Gpu("sm_90a", 132, 227 << 10), lambda capability: capability == (9, 0), tuple(WGMMA_TYPES),
         hopper.FORKS, hopper.RULES, hopper.HopperPlan.of, hopper_writer.write, heuristics.hopper,
     ),
     "sm_80": Family(
-        Gpu("sm_80", 108, 163 << 10), lambda capability: capability >= (8, 0),
+        Gpu("sm_80", 108, 163 << 10), lambda capability: capability >= (8, 0), tuple(MMA_TYPES),
         ampere.FORKS, ampere.RULES, ampere.AmperePlan.of, ampere.write, heuristics.ampere,
     ),
 }  # fmt: skip
@@ -120,7 +122,7 @@ def _named(card: driver.Card) -> str:
 
 
 class CudaTarget(IsolatedTarget):
-    dtypes = MMA_TYPES
+    fuses = True
     batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
     slowest_gflops = 1000.0
@@ -130,6 +132,7 @@ class CudaTarget(IsolatedTarget):
         super().__init__(timeout)
         self.name, self.gpu, self.ordinal, self.card, self.family = gpu.arch, gpu, ordinal, card, FAMILIES[gpu.arch]
         self.forks, self.rules, self._ranked = self.family.forks, self.family.rules, lru_cache(256)(self._rank)
+        self.dtypes = self.family.dtypes
 
     @property
     def device(self) -> str:
@@ -165,7 +168,8 @@ class CudaTarget(IsolatedTarget):
     def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
         # The fastest that run them are the H100 SXM and, for sm_80, Blackwell. `multiprocessors` sets no limit, as a
         # grid of tiles spreads over the whole GPU.
-        return gpu_ceiling(device, problem.dtype, {"sm_90a": 989.4e3, "sm_80": 2500e3}[self.name])
+        peak = {"sm_90a": 989.4e3, "sm_80": 2500e3}[self.name]
+        return gpu_ceiling(device, problem.dtype, 2 * peak if is_fp8(problem.dtype) else peak)
 
     def profiler(self, problem: Problem) -> CudaProfiler:
         return CudaProfiler(self, problem)

@@ -6,14 +6,30 @@ import gemmlab as gl
 from gemmlab.targets.cuda import driver
 
 
+def launching(name):
+    target = gl.target(name)
+    if not target.card:
+        pytest.skip(f"needs an NVIDIA GPU that runs {name}")
+    yield target
+    target.close()
+
+
 @pytest.fixture(params=["sm_90a", "sm_80"])
 def gpu(request):
     """A target that can launch here."""
-    target = gl.target(request.param)
-    if not target.card:
-        pytest.skip(f"needs an NVIDIA GPU that runs {request.param}")
-    yield target
-    target.close()
+    yield from launching(request.param)
+
+
+@pytest.fixture
+def hopper():
+    yield from launching("sm_90a")
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    module.manual_seed(0)
+    return module
 
 
 @pytest.fixture

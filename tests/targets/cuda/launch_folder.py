@@ -9,9 +9,12 @@ import ml_dtypes
 import numpy as np
 from cuda.bindings import driver as cu
 
-DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
+DTYPES = {
+    "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16,
+    "f8": ml_dtypes.float8_e4m3fn, "bf8": ml_dtypes.float8_e5m2,
+}  # fmt: skip
 SCALARS = {"f32": np.float32, "u32": np.uint32}
-POISON = 0xFF  # as every byte, it is a NaN in both types
+POISON = 0xFF  # as every byte, it is a NaN in every type
 
 
 def call(name, *arguments):
@@ -20,8 +23,24 @@ def call(name, *arguments):
     return results[0] if results else None
 
 
-def matrix(memory, buffer, dtype):
-    return np.ndarray(buffer["shape"], dtype, memory, strides=[2 * stride for stride in buffer["strides"]])
+def array(memory, buffer):
+    dtype = np.dtype(DTYPES[buffer["dtype"]])
+    strides = [dtype.itemsize * stride for stride in buffer.get("strides", [1])]
+    return np.ndarray(buffer["shape"], dtype, memory, strides=strides)
+
+
+def expected(features, a, b, bias=None, scale_a=None, scale_b=None):
+    result = a @ b
+    if scale_a is not None:
+        result *= np.outer(scale_a, scale_b)
+    if bias is not None:
+        result += bias[:, None]
+    if "swiglu" in features:
+        gate, up = np.split(result, 2, axis=1)
+        return gate / (1 + np.exp(-gate)) * up
+    if "gelu" in features:
+        return result / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (result + 0.044715 * result**3)))
+    return result
 
 
 def tensor_map(fields, addresses):
@@ -65,7 +84,7 @@ def configuration(launch):
 
 def main(folder, image):
     launch = json.loads((folder / "launch.json").read_text())
-    buffers, dtype = launch["buffers"], DTYPES[launch["problem"]["dtype"]]
+    buffers, features = launch["buffers"], (launch["problem"].get("epilogue") or "").split("+")
     call("cuInit", 0)
     call("cuCtxSetCurrent", call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0)))
     module = call("cuModuleLoadData", (folder / launch[image]).read_bytes() + b"\0")
@@ -74,7 +93,8 @@ def main(folder, image):
     call("cuFuncSetAttribute", function, limit, launch["shared_bytes"])
 
     host = {name: np.full(each["bytes"], 0 if each["zeroed"] else POISON, np.uint8) for name, each in buffers.items()}
-    a, b, d = (matrix(host[name], buffers[name], dtype) for name in "abd")
+    inputs = {name: array(host[name], buffer) for name, buffer in buffers.items() if "shape" in buffer}
+    d = inputs.pop("d")
     addresses = {name: int(call("cuMemAlloc", memory.size)) if memory.size else 0 for name, memory in host.items()}
 
     def upload(name):
@@ -87,12 +107,15 @@ def main(folder, image):
     table = np.array([value.ctypes.data for value in values], np.uint64)
     random = np.random.default_rng(0)
     for _ in range(2):  # the flags are zeroed only once
-        a[...], b[...], d[...] = random.normal(size=a.shape), random.normal(size=b.shape), np.nan
-        for name in "abd":
+        for name, each in inputs.items():
+            each[...] = random.normal(scale=0.1 if name.startswith("scale") else 1, size=each.shape)
             upload(name)
+        d[...] = np.nan
+        upload("d")
         call("cuLaunchKernelEx", configuration(launch), function, table.ctypes.data, 0)
         call("cuMemcpyDtoH", host["d"].ctypes.data, addresses["d"], host["d"].size)
-        np.testing.assert_allclose(d.astype(float), a.astype(float) @ b.astype(float), rtol=2**-7, atol=0.01)
+        exact = expected(features, **{name: each.astype(float) for name, each in inputs.items()})
+        np.testing.assert_allclose(d.astype(float), exact, rtol=2**-7, atol=0.01)
     print(f"{launch['solution']} is right")
 
 

@@ -21,13 +21,6 @@ RAGGED = gl.Problem(520, 331, 1001, dtype="bf16", trans="TN")
 MODES = [{"StreamK": mode, "StreamKGrid": 7, "StreamKSplit": 3, "GlobalSplitU": 1} for mode in range(6)]
 
 
-@pytest.fixture
-def torch():
-    module = pytest.importorskip("torch")
-    module.manual_seed(0)
-    return module
-
-
 def operands(torch, problem):
     dtype = {"bf16": torch.bfloat16, "f16": torch.float16}[problem.dtype]
     shapes = (problem.m, problem.k), (problem.k, problem.n), (problem.m, problem.n)

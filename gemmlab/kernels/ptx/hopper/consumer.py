@@ -1,10 +1,12 @@
 """The consumers: warpgroups that multiply each stage as it fills, straight from shared memory."""
 
+from itertools import product
+
+from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.ptx.epilogue import locate
 from gemmlab.kernels.ptx.hopper.plan import (
     BLOCK_BYTES,
     FRAGMENT_BYTES,
-    SPAN,
     SPAN_BYTES,
     SWIZZLE_BYTES,
     WARPGROUP,
@@ -13,11 +15,17 @@ from gemmlab.kernels.ptx.hopper.plan import (
 from gemmlab.kernels.ptx.hopper.producer import EMPTY, FULL, inbox_ring, stage_ring, ticket_ring
 from gemmlab.kernels.ptx.hopper.staging import DeferredStaging, Staging
 from gemmlab.kernels.ptx.ops import SUMMING_BARRIER, Ptx, at, braces
-from gemmlab.kernels.ptx.plan import Operand
+from gemmlab.kernels.ptx.plan import WGMMA_TYPES, Operand
 from gemmlab.kernels.ptx.sums import Sums
+from gemmlab.kernels.scalars import Value
 from gemmlab.kernels.tile import WorkItem
 
-STEP = 16  # K in one wgmma
+STEP_BYTES = 32  # along K in one wgmma
+OVERLAPPED = "One stage's wgmmas are issued before the last stage's have finished, so the tensor cores never drain."
+PROMOTED = (
+    "With fp8, wgmma keeps only about 14 bits of a sum. So it sums runs of 128 along K, which are then added in f32.\n"
+    "While one consumer waits and adds, the tensor cores work for another."
+)
 # A descriptor counts in 16 bytes. Its low word has the address and the distance between blocks of 64 along M or N;
 # its high word has the distance between groups of eight rows, and the kind of swizzle.
 DESCRIPTOR_LOW = BLOCK_BYTES // 16 << 16
@@ -41,7 +49,7 @@ class Consumer(Sums):
 
     def __init__(self, ops: ConsumerOps, plan: HopperPlan) -> None:
         super().__init__(ops, plan)
-        self.ring = stage_ring(ops, plan)
+        self.ring, self._step = stage_ring(ops, plan), STEP_BYTES // plan.element("a")
         self.ring.enter(producer=False)
         if plan.schedule.mode >= 4:
             ticket_ring(ops, plan).enter(producer=False)
@@ -53,7 +61,7 @@ class Consumer(Sums):
             ops.let("rows_base", "mad.lo.s32", "%consumer", plan.layout.blocks * BLOCK_BYTES // 16, base)
             ops.let("columns_base", "add.s32", base, plan.slab_bytes(plan.rows) // 16)
         staging = DeferredStaging if plan.held_boxes else Staging
-        self.staging = staging(ops, plan, self.epilogue, self.fragments) if plan.staged else None
+        self.staging = staging(ops, plan, self.epilogue, self.halves) if plan.staged else None
         if plan.dependent:
             self.code("griddepcontrol.wait", note="it may still use D or the flags", forks=("DependentLaunch",))
         if plan.dependent == 1:
@@ -62,35 +70,30 @@ class Consumer(Sums):
     def compute(self, item: WorkItem) -> None:
         ops, code, plan = self.ops, self.code, self.plan
         locate(ops, plan, item)
-        if not plan.problem.k:
+        self.epilogue.prefetch()
+        if plan.promotes or not plan.problem.k:
             self.restart(item)
+        if not plan.problem.k:
             return
         current = ops.let("current", "mov.b32", item.begin)
         if plan.lead:
             self._find_turn(item)
-        note = "One stage's wgmmas are issued before the last stage's have finished, so the tensor cores never drain."
+        note, iterate = (PROMOTED, self._promote_stage) if plan.promotes else (OVERLAPPED, self._multiply_stage)
         with code.section("Main loop", note, ("MacroTile0", "MacroTile1", "Consumers", "DepthU")):
             again = code.label("MainLoop")
             if plan.lead:
                 waits = ops.test("waits_turn", current, "==", "%turn_begin", "%follows")
                 code("bar.sync", "%turn_barrier", 2 * WARPGROUP, when=waits, note="our turn?", forks=("ConsumerLead",))
-            started = ops.test("started", current, ">", item.begin)
-            barriers = self.ring.wait(FULL, "has this stage arrived?")
-            self._multiply(started)
-            code("wgmma.wait_group.sync.aligned", 1, note="the previous stage has been read")
-            self._release(ops.let("releases", "and.pred", "%signals", started, kind="pred"))
-            ops.let("previous", "mov.b32", barriers)
-            self.ring.advance()
-            if self.staging:
-                self.staging.between_iterations(current, item)
+            iterate(current, item)
             ops.compute(current, current, "+", 1)
             ops.branch(again, current, "<", item.end)
         if plan.lead:
             following = ops.let("next_turn_barrier", "add.s32", "%turn_barrier", 1)
             note = "our last wgmmas are queued, so it is the next consumer's turn"
             code("bar.arrive", following, 2 * WARPGROUP, when="%leads", note=note, forks=("ConsumerLead",))
-        code("wgmma.wait_group.sync.aligned", 0)
-        self._release("%signals")
+        if not plan.promotes:
+            code("wgmma.wait_group.sync.aligned", 0)
+            self._release("%previous", "%signals")
 
     def _find_turn(self, item: WorkItem) -> None:
         ops, plan = self.ops, self.plan
@@ -105,38 +108,80 @@ class Consumer(Sums):
             ops.let("turn_begin", "sub.s32", item.end, plan.lead)
             ops.let("turn_barrier", "add.s32", "%consumer", SUMMING_BARRIER + plan.consumers, note="after their own")
 
-    def _multiply(self, started: str) -> None:
-        ops, plan, layout = self.ops, self.plan, self.plan.layout
-        rows, columns, kind = plan.rows, plan.columns, plan.problem.dtype
-        op = f"wgmma.mma_async.sync.aligned.m64n{columns.extent}k{STEP}.f32.{kind}.{kind}"
+    def _multiply_stage(self, current: str, item: WorkItem) -> None:
+        ops, code, plan = self.ops, self.code, self.plan
+        started = ops.test("started", current, ">", item.begin)
+        barriers = self._await_stage()
+        code("wgmma.fence.sync.aligned")
+        for k in range(0, plan.depth, self._step):
+            columns = self._descriptor("columns", self._offset(plan.columns, k))
+            note = f"k+{k}" if k else "a tile's first overwrites the sums"
+            for block in range(plan.layout.blocks):
+                self._wgmma(self._block(block), block, k, columns, 1 if k else started, note)
+        code("wgmma.commit_group.sync.aligned")
+        code("wgmma.wait_group.sync.aligned", 1, note="the previous stage has been read")
+        self._release(ops.variable("previous"), ops.let("releases", "and.pred", "%signals", started, kind="pred"))
+        ops.move("%previous", barriers)
+        self.ring.advance()
+        if self.staging:
+            self.staging.between_iterations(current, item)
+
+    def _promote_stage(self, current: str, item: WorkItem) -> None:
+        """Every block of rows passes through the same registers, a slab at a time."""
+        code, plan = self.code, self.plan
+        run, barriers = self.ops.array("run", 4 * plan.layout.width, "f32"), self._await_stage()
+        runs = list(product(range(0, plan.depth, plan.slab_depth), range(plan.layout.blocks)))
+        for first, block in runs:
+            code("wgmma.fence.sync.aligned")
+            for k in range(first, first + plan.slab_depth, self._step):
+                columns = self._descriptor("columns", self._offset(plan.columns, k))
+                note = f"k+{k}" if k > first else f"k+{k} begins a run"
+                self._wgmma(run, block, k, columns, int(k > first), note)
+            code("wgmma.commit_group.sync.aligned")
+            code("wgmma.wait_group.sync.aligned", 0)
+            if (first, block) == runs[-1]:
+                self._release(barriers, "%signals")
+            with code.section("Promote"):
+                for total, term in zip(self._block(block), run, strict=True):
+                    code("add.f32", total, total, term)
+        self.ring.advance()
+        if self.staging:
+            self.staging.between_iterations(current, item)
+
+    def _await_stage(self) -> str:
+        """Returns the address of the stage's barriers."""
+        barriers = self.ring.wait(FULL, "has this stage arrived?")
         for side in "rows", "columns":
-            ops.let(f"{side}_stage", "mad.lo.s32", self.ring.index, plan.stage_bytes // 16, f"%{side}_base")
-        self.code("wgmma.fence.sync.aligned")
-        for k in range(0, plan.depth, STEP):
-            right = self._descriptor("columns", self._offset(columns, k))
-            for block in range(layout.blocks):
-                left = self._descriptor("rows", self._offset(rows, k) + block * BLOCK_BYTES)
-                sums = braces(self.registers[block * 4 * layout.width :][: 4 * layout.width])
-                transposed = int(not rows.along_k), int(not columns.along_k)
-                note = f"k+{k}" if k else "a tile's first overwrites the sums"
-                self.code(op, sums, left, right, 1 if k else started, 1, 1, *transposed, note=note)
-        self.code("wgmma.commit_group.sync.aligned")
+            self.ops.let(f"{side}_stage", "mad.lo.s32", self.ring.index, self.plan.stage_bytes // 16, f"%{side}_base")
+        return barriers
+
+    def _block(self, block: int) -> list[str]:
+        """The sums of 64 rows."""
+        count = 4 * self.plan.layout.width
+        return self.registers[block * count :][:count]
+
+    def _wgmma(self, sums: list[str], block: int, k: int, columns: str, adds: Value, note: str) -> None:
+        plan, sides = self.plan, (self.plan.rows, self.plan.columns)
+        kinds = ".".join(WGMMA_TYPES[Matrix.of(plan.problem, side.name).type_name] for side in sides)
+        op = f"wgmma.mma_async.sync.aligned.m64n{plan.columns.extent}k{self._step}.f32.{kinds}"
+        rows = self._descriptor("rows", self._offset(plan.rows, k) + block * BLOCK_BYTES)
+        transposed = [int(not side.along_k) for side in sides if side.element == 2]  # fp8 has no such operands
+        self.code(op, braces(sums), rows, columns, adds, 1, 1, *transposed, note=note)
 
     def _offset(self, operand: Operand, k: int) -> int:
-        slab, k = divmod(k, SPAN)
+        slab, k = divmod(k, self.plan.slab_depth)
         k_stride = operand.element if operand.along_k else SPAN_BYTES
-        return slab * self.plan.stage_bytes * SPAN // self.plan.depth + k * k_stride
+        return slab * self.plan.stage_bytes // self.plan.slabs + k * k_stride
 
     def _descriptor(self, side: str, offset: int) -> str:
         low = self.ops.let("low", "add.s32", f"%{side}_stage", offset // 16) if offset else f"%{side}_stage"
         return self.ops.let(f"{side}_descriptor", "mov.b64", braces((low, hex(DESCRIPTOR_HIGH))), kind="b64")
 
-    def _release(self, guard: str) -> None:
-        previous = self.ops.variable("previous")
+    def _release(self, barriers: str, guard: str) -> None:
         if self.plan.ranks == 1:
-            self.code("mbarrier.arrive.shared.b64", "_", at(previous, EMPTY), when=guard, note="release it")
+            self.code("mbarrier.arrive.shared.b64", "_", at(barriers, EMPTY), when=guard, note="release it")
             return
-        remote = self.ops.let("remote", "mapa.shared::cluster.u32", previous, "%lane", when=guard)
+        remote = self.ops.let("remote", "mapa.shared::cluster.u32", barriers, "%lane", when=guard)
         note = "release it to every producer that writes to it"
         self.code("mbarrier.arrive.shared::cluster.b64", "_", at(remote, EMPTY), when=guard, note=note)
 
@@ -144,7 +189,7 @@ class Consumer(Sums):
         if not self.staging:
             super().store(item)
             return
-        with self.code.section("Epilogue", "D = alpha·sums + beta·D.", ("Epilogue",)):
+        with self.code.section("Epilogue", self.epilogue.formula, ("Epilogue",)):
             self.epilogue.scale(item, [self._own_patch()])
             self.staging.store(item)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from gemmlab.caching import cached_property
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import Fork, Rule, at_most, ceil_div, declare, round_up
 from gemmlab.kernels.ptx.ops import MAILBOX_BYTES
@@ -23,7 +25,6 @@ from gemmlab.kernels.ptx.plan import (
     whole_clusters,
 )
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
-from gemmlab.kernels.signature import ARGUMENTS, INPUTS
 
 WARPGROUP = 4 * WARP
 SPAN_BYTES = 128  # what the swizzle permutes
@@ -48,7 +49,7 @@ FORKS = declare(
         "the next still multiplies. It is at most one less than the stages.",
         range(MAX_STAGES), needs="Consumers",
     ),
-    Fork("DepthU", "DU", 64, (64, 128, 256), "K in one stage."),
+    Fork("DepthU", "DU", 64, (64, 128, 256), "K in one stage. With fp8 it is rounded up to 128s.", range(64, 513, 64)),
     Fork(
         "Stages", "S", 0, (2, 3, 4, 5, 6, 8, 12, 0),
         "Stages in the ring. 0 is as many as fit; with fewer, two workgroups may share a multiprocessor.",
@@ -95,6 +96,11 @@ class Places(NamedTuple):
     stride: int  # from one consumer to the next
 
 
+def _layout(rows: int, columns: int, consumers: int) -> Layout:
+    blocks = ceil_div(rows, SPAN * consumers)
+    return Layout(4 * consumers, 4, 16, SPAN * blocks, 0, blocks, SPAN, ceil_div(columns, 8))
+
+
 @dataclass(frozen=True)
 class HopperPlan(GpuPlan):
     consumers: int
@@ -111,19 +117,20 @@ class HopperPlan(GpuPlan):
     @classmethod
     def of(cls, gpu: Gpu, problem: Problem, values: Mapping[str, Any]) -> Self:
         tile_m, tile_n, swap = values["MacroTile0"], values["MacroTile1"], bool(values["SourceSwap"])
-        rows, columns = (tile_n, tile_m) if swap else (tile_m, tile_n)
-        consumers, depth = values["Consumers"], min(values["DepthU"], round_up(max(problem.k, 1), SPAN))
-        blocks = ceil_div(rows, SPAN * consumers)
+        consumers, slab_depth = values["Consumers"], SPAN_BYTES // Matrix.of(problem, "a").dtype.bytes
+        depth = round_up(min(values["DepthU"], max(problem.k, 1)), slab_depth)
+        results_m = tile_m // 2 if Epilogue.of(problem).gated else tile_m
+        layouts = [_layout(*((tile_n, m) if swap else (m, tile_n)), consumers) for m in (tile_m, results_m)]
         cluster_m = min(values["ClusterM"], ceil_div(problem.m, tile_m))
         cluster_n = min(values["ClusterN"], ceil_div(problem.n, tile_n))
         tiles = ceil_div(problem.m, tile_m * cluster_m), ceil_div(problem.n, tile_n * cluster_n), problem.batch
         schedule = Schedule.of(tiles, ceil_div(problem.k, depth), values, whole_clusters(gpu, cluster_m * cluster_n))
         fix_up = values["FixUp"] if schedule.mode == 0 and schedule.split > 1 else "last"
-        whole_chunks = problem.m % CHUNK == 0 and problem.stored("d")[2] % CHUNK == 0
+        d_rows, _, ldd = problem.stored("d")
+        whole_chunks = d_rows % CHUNK == 0 and ldd % CHUNK == 0
         staged = values["Epilogue"] != "direct" and whole_chunks and fix_up == "last"
         plan = cls(
-            gpu, padded(problem), swap, tile_m, tile_n, depth, values["Stages"],
-            Layout(4 * consumers, 4, 16, SPAN * blocks, 0, blocks, SPAN, columns // 8),
+            gpu, padded(problem), swap, tile_m, tile_n, depth, values["Stages"], layouts[0], layouts[1],
             fix_up, schedule, consumers, lead=0, cluster_m=cluster_m, cluster_n=cluster_n,
             staged=staged, held_boxes=0,
             non_temporal="".join(name for name in "ab" if values[f"NonTemporal{name.upper()}"]),
@@ -156,12 +163,24 @@ class HopperPlan(GpuPlan):
     # Registers
 
     @property
+    def promotes(self) -> bool:
+        """Whether wgmma sums only short runs along K, which takes one more block of registers."""
+        return self.element("a") == 1 and not self.epilogue.fast_accumulation
+
+    @property
     def registers(self) -> int:
-        return 4 * self.layout.fragments + self.held_boxes * self._box_registers + OTHER_REGISTERS
+        blocks = self.layout.blocks + 1 if self.promotes else self.layout.blocks
+        return 4 * blocks * self.layout.width + self.held_boxes * self._box_registers + OTHER_REGISTERS
+
+    @property
+    def defers_activation(self) -> bool:
+        """Whether held boxes are still to be activated. That hides the exponentials, for twice the registers."""
+        return self.epilogue.activation not in (None, "relu", "swiglu")
 
     @property
     def _box_registers(self) -> int:
-        return self.box_bytes // (4 * WARPGROUP)
+        rounded = self.box_bytes // (4 * WARPGROUP)
+        return 2 * rounded if self.defers_activation else rounded
 
     def _room_for_held_boxes(self) -> int:
         """In the registers, and after the last tile in the stages."""
@@ -177,26 +196,41 @@ class HopperPlan(GpuPlan):
     def threads(self) -> int:
         return self.layout.threads + (WARPGROUP if self.moves_registers else WARP)
 
-    # Shared memory: the stages, the epilogue's boxes, the barriers and the mailbox. A stage is slabs of 64 along K.
+    # Shared memory: the stages, the epilogue's boxes, the barriers and the mailbox. A stage is slabs along K.
+
+    @property
+    def slab_depth(self) -> int:
+        return SPAN_BYTES // self.element("a")
+
+    @property
+    def slabs(self) -> int:
+        return self.depth // self.slab_depth
 
     def slab_bytes(self, operand: Operand) -> int:
         return (operand.extent if operand.along_k else round_up(operand.extent, SPAN)) * SPAN_BYTES
 
     def box_extent(self, operand: Operand) -> int:
-        """Along M or N, in one copy. A box is 64 elements along the contiguous axis and at most 256 along the other."""
-        return operand.extent // ceil_div(operand.extent, 256) if operand.along_k else SPAN
+        """Along M or N, in one copy. A box is 128 bytes along the contiguous axis and at most 256 along the other."""
+        run = self.run_extent(operand)
+        return run // ceil_div(run, 256) if operand.along_k else SPAN
+
+    def run_extent(self, operand: Operand) -> int:
+        """How much of the tile is consecutive in memory. With swiglu, a consumer has a run from each half of A."""
+        if self.halves(operand) == 1:
+            return operand.extent
+        return operand.extent // 2 if self.swap else ceil_div(operand.extent, 2 * self.consumers)
 
     @cached_property
     def stage_bytes(self) -> int:
-        return (self.slab_bytes(self.rows) + self.slab_bytes(self.columns)) * self.depth // SPAN
+        return (self.slab_bytes(self.rows) + self.slab_bytes(self.columns)) * self.slabs
 
     @property
     def box_bytes(self) -> int:
-        return min(self.columns.extent, SPAN) * SPAN_BYTES
+        return min(8 * self.results.width, SPAN) * SPAN_BYTES
 
     @property
     def tile_boxes(self) -> int:
-        return self.layout.blocks * ceil_div(self.columns.extent, SPAN)
+        return self.results.blocks * ceil_div(8 * self.results.width, SPAN)
 
     def _room_for_stages(self) -> int:
         epilogue = self.consumers * self.box_bytes if self.staged and self.schedule.mode else 0
@@ -210,7 +244,7 @@ class HopperPlan(GpuPlan):
     def places_in_stages(self) -> Places:
         """After its last tile a consumer may overwrite its own rows of each slab, as no other consumer reads them."""
         own = self.layout.blocks * BLOCK_BYTES
-        slabs = range(0, self.ring_bytes, self.stage_bytes * SPAN // self.depth)
+        slabs = range(0, self.ring_bytes, self.stage_bytes // self.slabs)
         return Places([slab + block for slab in slabs for block in range(0, own, BLOCK_BYTES)], own)
 
     @property
@@ -245,17 +279,18 @@ class HopperPlan(GpuPlan):
         maps = {}
         for operand in (self.operand("a"), self.operand("b")) if self.problem.k else ():
             rows = (self.box_extent(operand) if operand.along_k else SPAN) // self.sharers(operand)
-            maps[f"map_{operand.name}"] = TensorMap(operand.name, (SPAN, rows))
-        if self.staged and self.columns.extent >= SPAN:
+            maps[f"map_{operand.name}"] = TensorMap(operand.name, (self.slab_depth, rows))
+        columns = 8 * self.results.width
+        if self.staged and columns >= SPAN:
             maps["map_d"] = TensorMap("d", (SPAN, SPAN))
-        if self.staged and (rest := self.columns.extent % SPAN):
+        if self.staged and (rest := columns % SPAN):
             maps["map_d_rest"] = TensorMap("d", (rest, SPAN), False) if self.swap else TensorMap("d", (SPAN, rest))
         return maps
 
     @property
     def arguments(self) -> tuple[str, ...]:
         """A and B are reached through their tensor maps alone."""
-        return tuple(name for name in ARGUMENTS if name not in INPUTS)
+        return tuple(name for name in super().arguments if name not in ("a", "b"))
 
 
 def _rows(plan: HopperPlan) -> str | None:
@@ -265,8 +300,15 @@ def _rows(plan: HopperPlan) -> str | None:
 
 def _multicast(plan: HopperPlan) -> str | None:
     columns = plan.columns
-    if columns.along_k and columns.extent % (8 * plan.sharers(columns)):
-        return f"{columns.extent} columns are not a multiple of 8 × {plan.sharers(columns)}"
+    if columns.along_k and plan.run_extent(columns) % (8 * plan.sharers(columns)):
+        return f"{plan.run_extent(columns)} columns are not a multiple of 8 × {plan.sharers(columns)}"
+    return None
+
+
+def _gate_boxes(plan: HopperPlan) -> str | None:
+    a = plan.operand("a")
+    if plan.epilogue.gated and not a.along_k and plan.run_extent(a) % SPAN:
+        return f"half the tile is {plan.run_extent(a)}, which is not a multiple of 64"
     return None
 
 
@@ -285,10 +327,11 @@ RULES: tuple[Rule[Any], ...] = (
     ),
     Rule(
         "registers",
-        "A consumer keeps its part of the tile in registers, and the warpgroups share 65,536 of them.",
+        "A consumer keeps its part of the tile in registers, with 64 rows more to promote fp8. All share 65,536.",
         lambda plan: at_most(plan.registers, REGISTER_SPLITS[plan.consumers][0], "registers a thread"),
     ),
     Rule("multicast", "Each workgroup's part of a shared operand is whole 8-row swizzle patterns.", _multicast),
+    Rule("gate boxes", "With swiglu, where M is contiguous in A, the halves are copied in boxes of 64.", _gate_boxes),
     Rule(
         "cluster",
         "A cluster has up to 8 workgroups. It shares operands in step, or sums one tile; tickets go to one workgroup.",

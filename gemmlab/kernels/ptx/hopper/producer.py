@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gemmlab.kernels.ptx.epilogue import locate
-from gemmlab.kernels.ptx.hopper.plan import MAX_STAGES, SPAN, SPAN_BYTES, HopperPlan
+from gemmlab.kernels.ptx.hopper.plan import MAX_STAGES, SPAN_BYTES, HopperPlan
 from gemmlab.kernels.ptx.ops import Ptx, at, braces
 from gemmlab.kernels.ptx.plan import Operand
 from gemmlab.kernels.tile import TileBody, WorkItem
@@ -184,15 +184,26 @@ class Producer(TileBody):
     def _boxes(self, operand: Operand, item: WorkItem) -> Iterator[tuple[int, str]]:
         """Each box of one iteration: its offset in the operand's part of a stage, and its map with coordinates."""
         ops, plan, first = self.ops, self.plan, f"%first_{operand.axis}"
-        for slab in range(plan.depth // SPAN):
+        for slab in range(plan.slabs):
             for box in range(0, operand.extent, plan.box_extent(operand)):
-                k = ops.let("box_k", "add.s32", "%k", slab * SPAN) if slab else "%k"
-                free = ops.let("box_free", "add.s32", first, box) if box else first
+                k = ops.let("box_k", "add.s32", "%k", slab * plan.slab_depth) if slab else "%k"
+                free = ops.let("box_free", "add.s32", first, self._source(operand, box)) if box else first
                 inner, outer = (k, free) if operand.along_k else (free, k)
                 if plan.sharers(operand) > 1:
                     outer = ops.let("box_row", "mad.lo.s32", *self._own_part(operand), outer, note="our part of it")
-                offset = slab * plan.stage_bytes * SPAN // plan.depth + box * SPAN_BYTES
+                offset = slab * plan.stage_bytes // plan.slabs + box * SPAN_BYTES
                 yield offset, f"[%map_{operand.name}, {braces((inner, outer, item.batch))}]"
+
+    def _source(self, operand: Operand, place: int) -> int:
+        """How far from the tile's first row of the operand this place in a stage is filled from.
+
+        With swiglu the runs alternate between the halves of A. Where the gate's last tile overhangs, it reads rows of
+        the other half, whose results are never stored.
+        """
+        length = self.plan.run_extent(operand)
+        run, within = divmod(place, length)
+        pair, half = divmod(run, 2)
+        return half * self.plan.half(operand).size + pair * length + within
 
     def _own_part(self, operand: Operand) -> tuple[str, int]:
         """This workgroup's place among those that share the operand, and the rows of a box that each fetches."""

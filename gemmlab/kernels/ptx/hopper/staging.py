@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gemmlab.kernels.ptx.epilogue import Epilogue, Fragment
+from gemmlab.kernels.ptx.epilogue import Fragment, Halves, TileEpilogue, sums_of
 from gemmlab.kernels.ptx.hopper.plan import SPAN, SPAN_BYTES, SWIZZLE_BYTES, WARPGROUP, HopperPlan, Places
 from gemmlab.kernels.ptx.ops import SUMMING_BARRIER, Ptx, at, braces
 from gemmlab.kernels.tile import WorkItem
@@ -15,10 +15,17 @@ class Box(NamedTuple):
     row: int
     column: int
     sums: Sequence[str]
+    ups: Sequence[str] = ()  # with swiglu, what each sum's gate multiplies
 
     @property
     def whole(self) -> bool:
         return len(self.sums) == 4 * ACROSS
+
+
+def _boxes(fragments: Sequence[Fragment], width: int) -> list[Box]:
+    blocks = [fragments[first : first + width] for first in range(0, len(fragments), width)]
+    groups = [block[first : first + ACROSS] for block in blocks for first in range(0, width, ACROSS)]
+    return [Box(group[0].row, group[0].column, sums_of(group)) for group in groups]
 
 
 class Staging:
@@ -27,18 +34,18 @@ class Staging:
     One stmatrix stores two fragments as four 8×8 matrices. Lane l gives the address of line l mod 8 of matrix l div 8.
     """
 
-    def __init__(self, ops: Ptx, plan: HopperPlan, epilogue: Epilogue, fragments: Sequence[Fragment]) -> None:
+    def __init__(self, ops: Ptx, plan: HopperPlan, epilogue: TileEpilogue, halves: Halves) -> None:
         self.ops, self.code, self.plan, self.epilogue = ops, ops.code, plan, epilogue
-        width = plan.layout.width
-        blocks = [fragments[first : first + width] for first in range(0, len(fragments), width)]
-        groups = [block[first : first + ACROSS] for block in blocks for first in range(0, width, ACROSS)]
-        self.boxes = [Box(g[0].row, g[0].column, [total for fragment in g for total in fragment.sums]) for g in groups]
+        self.boxes = _boxes(halves[0], plan.results.width)
+        if plan.epilogue.gated:
+            ups = _boxes(halves[1], plan.results.width)
+            self.boxes = [box._replace(ups=up.sums) for box, up in zip(self.boxes, ups, strict=True)]
         ops.test("stores", ops.let("in_group", "and.b32", "%thread", WARPGROUP - 1), "==", 0)
         ops.let("own_barrier", "add.s32", "%consumer", SUMMING_BARRIER + 1)
 
     def store(self, item: WorkItem) -> None:
         plan = self.plan
-        self.ops.let("box_first_row", "mad.lo.s32", "%consumer", plan.layout.group_rows, f"%first_{plan.rows.axis}")
+        self.ops.let("box_first_row", "mad.lo.s32", "%consumer", plan.results.group_rows, f"%first_{plan.rows.axis}")
         self.ops.let("box_first_column", "mov.b32", f"%first_{plan.columns.axis}")
         self.ops.let("box_batch", "mov.b32", item.batch)
         if not self.boxes:
@@ -51,6 +58,7 @@ class Staging:
         else:
             self.barrier()  # another warp may still be reading its rows of the stages
         for index, box in enumerate(self.boxes):
+            self.epilogue.activate(box.sums, box.ups)
             if index >= count:
                 self.make_room(count - 1)
             self.store_box(box, self._rounded(box), places.offsets[index % count])
@@ -82,7 +90,7 @@ class Staging:
         across = ops.let("across", "shr.u32", "%lane", 4, note="which of the two fragments")
         lines, chunk = (down, across) if plan.swap else (across, down)
         line = ops.let("box_line", "mad.lo.s32", lines, 8, low)
-        if plan.swap and (rest := plan.columns.extent % SPAN):
+        if plan.swap and (rest := plan.half(plan.columns).extent % SPAN):
             plain = ops.let(
                 "plain_address",
                 "mad.lo.s32",
@@ -137,15 +145,17 @@ WIDEST_SPACING = 8  # iterations between two boxes: all workers end their tiles 
 class DeferredStaging(Staging):
     """The deferred epilogue: a finished tile waits in spare registers, and is stored during the next main loop.
 
-    Rounded to 16 bits, a box takes half the registers. Boxes for which there are none are stored at once.
+    Rounded to 16 bits, a box takes half the registers. One that waits for its activation too is held in f32. Boxes for
+    which there are no registers are stored at once.
 
     `next_box` is the first held box that is still to be stored.
     """
 
-    def __init__(self, ops: Ptx, plan: HopperPlan, epilogue: Epilogue, fragments: Sequence[Fragment]) -> None:
-        super().__init__(ops, plan, epilogue, fragments)
+    def __init__(self, ops: Ptx, plan: HopperPlan, epilogue: TileEpilogue, halves: Halves) -> None:
+        super().__init__(ops, plan, epilogue, halves)
         self.boxes, held = self.boxes[: -plan.held_boxes], self.boxes[-plan.held_boxes :]
-        self.held = [(box, ops.array(f"held{index}_", len(box.sums) // 2, "b32")) for index, box in enumerate(held)]
+        kind, together = ("f32", 1) if plan.defers_activation else ("b32", 2)
+        self.held = [(box, ops.array(f"held{i}_", len(box.sums) // together, kind)) for i, box in enumerate(held)]
         self.next_box = ops.let("next_box", "mov.b32", len(held), note="none is held yet")
         for name in "box_first_row", "box_first_column", "box_batch":
             ops.variable(name)
@@ -158,11 +168,27 @@ class DeferredStaging(Staging):
                 self._store_next()
                 ops.jump(again)
         super().store(item)
-        with self.code.section("Hold", f"{len(self.held)} box(es) are rounded, and wait for the next main loop."):
-            for box, pairs in self.held:
-                for index, pair in enumerate(pairs):
-                    self.epilogue.round_pair(pair, box.sums[2 * index :][:2])
+        state = "stay in f32" if self.plan.defers_activation else "are rounded"
+        with self.code.section("Hold", f"{len(self.held)} box(es) {state}, and wait for the next main loop."):
+            for box, registers in self.held:
+                self._hold(box, registers)
             ops.move(self.next_box, 0)
+
+    def _hold(self, box: Box, registers: Sequence[str]) -> None:
+        if self.plan.defers_activation:
+            for register, total in zip(registers, box.sums, strict=True):
+                self.code("mov.f32", register, total)
+            return
+        self.epilogue.activate(box.sums, box.ups)
+        for index, pair in enumerate(registers):
+            self.epilogue.round_pair(pair, box.sums[2 * index :][:2])
+
+    def _store_held(self, box: Box, registers: Sequence[str], offset: int) -> None:
+        if self.plan.defers_activation:
+            self.epilogue.activate(registers, ())
+            self.store_box(box, self._rounded(box._replace(sums=registers)), offset)
+        else:
+            self.store_box(box, registers, offset)
 
     def between_iterations(self, current: str, item: WorkItem) -> None:
         ops = self.ops
@@ -180,16 +206,16 @@ class DeferredStaging(Staging):
             places = self.plan.places_in_stages
             self.barrier()  # another warp may still be reading its rows of them
             self.find_addresses(places)
-            for index, (box, pairs) in enumerate(self.held):
+            for index, (box, registers) in enumerate(self.held):
                 with self.ops.when(self.next_box, "<=", index, "StoredBefore"):
-                    self.store_box(box, pairs, places.offsets[index])
+                    self._store_held(box, registers, places.offsets[index])
         super().finish()
 
     def _store_next(self) -> None:
         places = self.plan.places_after_stages
         self.find_addresses(places)
         self.make_room(0)
-        for index, (box, pairs) in enumerate(self.held):
+        for index, (box, registers) in enumerate(self.held):
             with self.ops.when(self.next_box, "==", index, "OtherBox"):
-                self.store_box(box, pairs, places.offsets[0])
+                self._store_held(box, registers, places.offsets[0])
         self.ops.compute(self.next_box, self.next_box, "+", 1)
