@@ -4,6 +4,7 @@ A profiler says what to time, and turns the times into losses. It has a model of
 of parameters are ranked. Apart from a device's ceilings it measures nothing, so tests can give it recorded times.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
@@ -13,12 +14,14 @@ import numpy as np
 
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.listing import Section
+from gemmlab.kernels.tile import trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.kernel import Kernel
 from gemmlab.text import counted
 
 KERNEL, TRACED = "kernel", "traced"  # among the names of what is timed: the kernel itself, and its traced build
 USEFUL, UNEXPLAINED = "arithmetic", "unexplained"  # the time that the problem needs at the peak, and what no loss took
+MOST_TRACE_BYTES = 128 << 20
 # Each loss, with the limit that it counts towards.
 LOSSES = {
     "launch": "launch",
@@ -144,6 +147,11 @@ class Profiler(ABC):
 
     def plan(self, candidate: Candidate) -> Any:
         return self.target.judge(self.problem, candidate)[0]
+
+
+def is_traceable(kernel: Kernel) -> bool:
+    """Under a dynamic queue every worker needs room for all the work items, which can be far too much."""
+    return 8 * math.prod(trace_shape(kernel.schedule)) <= MOST_TRACE_BYTES
 
 
 def balanced(losses: Times, total_us: float) -> dict[str, float]:

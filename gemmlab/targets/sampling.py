@@ -38,14 +38,16 @@ class Sampler:
                 read = self.target.profiler(job.problem).attach_trace(kernel) if job.variant == TRACED else None
                 self._timed[kernel] = _Timed(harness.timer(kernel), read)
         readings: list[dict[str, list[Any]]] = [{"samples": [], "traces": []} for _ in jobs]
-        began = time.perf_counter()
+        began, slow_to_read = time.perf_counter(), False  # a large trace is read once, and stands for every round
         while not readings[0]["samples"] or time.perf_counter() - began < SLICE_SECONDS:
             self._rounds += 1
             for index in np.roll(range(len(jobs)), self._rounds):  # so that none always follows the pause
                 timer, read = self._timed[kernels[index]]
                 readings[index]["samples"].append((timer(), harness.stalled))
                 if read:
-                    readings[index]["traces"].append(summarise(*read()))
+                    traces, reading = readings[index]["traces"], time.perf_counter()
+                    traces.append(traces[-1] if traces and slow_to_read else summarise(*read()))
+                    slow_to_read = slow_to_read or time.perf_counter() - reading > SLICE_SECONDS / 10
         return [Measurement("untimed", readings=each) for each in readings]
 
 
@@ -54,6 +56,7 @@ def summarise(rows: np.ndarray, ticks_per_us: float) -> dict[str, float]:
 
     Workers that share a processor share its time. Rows that an earlier launch left are older than a worker's first.
     """
+    rows = rows[:, : np.count_nonzero(rows[:, :, 0].any(axis=0))]
     phase, unit, stamp = (rows[:, :, FIELDS.index(name)] for name in ("phase", "unit", "time"))
     current = (phase > 0) & (stamp >= stamp[:, :1])
     stamp = np.where(current, stamp - stamp[:, 0].min(), 0) / ticks_per_us

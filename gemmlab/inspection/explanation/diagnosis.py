@@ -104,20 +104,15 @@ def _doubt(profiler: Profiler, kernel: Kernel, record: Record, times: Times) -> 
 
 
 def _evidence(profiler: Profiler, kernel: Kernel, limit: str, losses: list[Loss], reached: float) -> str:
-    named = [loss for loss in losses if loss.limit or loss.name != UNEXPLAINED]
-    own = [loss for loss in named if loss.limit == limit and (limit != "arithmetic" or loss is named[0])]
-    others = [loss for loss in named if loss not in own[:1] and loss.share >= 0.02]
-    result = f"{profiler.basis.capitalize()}: {percent(reached)} of the peak."
-    if not own or (limit == "arithmetic" and own[0].share < NOTABLE * reached / 2):
-        largest = (
-            f"The largest loss is {in_sentence(named[0].name)}, with {percent(named[0].share)} of the time."
-            if named
-            else ""
-        )
-        return " ".join(filter(None, (profiler.evidence(USEFUL, kernel.candidate), result, largest)))
-    cost = f"That takes {percent(own[0].share)} of the time"
-    cost += f", and {in_sentence(others[0].name)} {percent(others[0].share)}." if others else "."
-    return " ".join(filter(None, (own[0].evidence, result, cost)))
+    """The cause, and then what it and the next largest loss come to."""
+    named = [loss for loss in losses if loss.name != UNEXPLAINED]
+    own = [loss for loss in named if loss.limit == limit and (limit != "arithmetic" or loss.share > reached / 4)][:1]
+    cause = own[0].evidence if own else profiler.evidence(USEFUL, kernel.candidate)
+    largest = [*own, *(loss for loss in named if loss not in own and loss.share >= 0.01)][:2]
+    result = f"{profiler.basis.capitalize()}: {percent(reached)} of the peak"
+    for words, loss in zip((", with {} of the time lost to {}", " and {} to {}"), largest, strict=False):
+        result += words.format(percent(loss.share), in_sentence(loss.name))
+    return f"{cause} {result}."
 
 
 def _method(profiler: Profiler, record: Record, account: Account) -> str:

@@ -17,7 +17,7 @@ from gemmlab.kernels.tile import trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.cpu import ceilings, heuristics
 from gemmlab.targets.cpu.model import ROOM, CpuModel
-from gemmlab.targets.profiler import KERNEL, TRACED, USEFUL, Account, Profiler, Times, balanced, every
+from gemmlab.targets.profiler import KERNEL, TRACED, USEFUL, Account, Profiler, Times, balanced, every, is_traceable
 from gemmlab.text import counted, sized, times_of
 
 # The variants from the whole kernel down, each with what it saves over the one before.
@@ -68,7 +68,7 @@ class CpuProfiler(Profiler):
             if (source := listing.text()) != previous:
                 sources[name] = source
             previous = previous if name == "no edges" else source
-        if min(plan.threads, plan.schedule.workers) > 1:
+        if min(plan.threads, plan.schedule.workers) > 1 and is_traceable(kernel):
             sources[TRACED] = variants.write_traced(plan).text()
         return sources
 
@@ -96,7 +96,7 @@ class CpuProfiler(Profiler):
         model, saved = self._model(plan), _savings(times)
         loop = dict.fromkeys(("multiplies", "chain", "whole tiles' chain", "L2"), 0.0) | model.loop
         # A variant saves the busiest thread's time. The average thread has this share of that, and idles for the rest.
-        busy = min((trace["compute"] + trace["between"]) / trace["span"] if trace else 1, plan.threads) / plan.threads
+        busy = (trace["compute"] + trace["between"]) / trace["span"] / plan.threads if trace else model.balance
         us = {name: saving if name in ("fix-up", "launch") else busy * saving for name, saving in saved.items()}
         us["idle workers"] = times[KERNEL] - sum(us.values())
 

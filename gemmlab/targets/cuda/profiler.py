@@ -13,12 +13,13 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.cuda import driver, model
 from gemmlab.targets.cuda.memory import Buffer
 from gemmlab.targets.gpu_profiler import Demands, GpuProfiler
-from gemmlab.targets.profiler import TRACED, every
+from gemmlab.targets.profiler import TRACED, every, is_traceable
 from gemmlab.text import counted, sized
 
 NOMINAL = {"sm_90a": "H100", "sm_80": "A100"}
 TICKS_PER_US = 1000
 TILE = ("MacroTile0", "MacroTile1", "SourceSwap", "Consumers", "Warps0", "Warps1")
+SCHEDULE = ("StreamK", "StreamKFullTiles", "GlobalSplitU", "FixUp", "ClusterM", "ClusterN")
 
 
 class CudaProfiler(GpuProfiler):
@@ -47,7 +48,7 @@ class CudaProfiler(GpuProfiler):
         return self.target.device if self.target.card else f"{self.spec.name}, {self.target.name}"
 
     def variants(self, kernel: Any) -> dict[str, str]:
-        return {TRACED: kernel.write(traced=True).text()}
+        return {TRACED: kernel.write(traced=True).text()} if is_traceable(kernel) else {}
 
     def attach_trace(self, kernel: Any) -> Callable[[], tuple[np.ndarray, float]]:
         rows = np.zeros(trace_shape(kernel.schedule), np.int64)
@@ -107,14 +108,15 @@ class CudaProfiler(GpuProfiler):
 
     def remedies(self, candidate: Candidate) -> Iterator[Iterable[Candidate]]:
         forks = self.target.forks
-        values = {name: fork.values for name, fork in forks.items()} | self.target.values([self.problem])
-        tiles = [{name: start[name] for name in TILE if name in forks} for start in self.target.starts(self.problem)]
-        tiles += every(values, *(name for name in TILE[:4] if name in forks))
-        # A larger tile may leave no room for the stages as they are, or be too many workers to wait for each other.
-        room = {name: forks[name].default for name in ("Stages", "DepthU")}
+        usual = {name: fork.values for name, fork in forks.items()}
+        values = usual | self.target.values([self.problem])
+        # Another tile may leave no room for the stages as they are, or be too many workers to wait for each other.
+        room = {name: forks[name].default for name in ("Stages", "DepthU", "StreamKGrid")}
         whole = {"StreamK": 0, "GlobalSplitU": 1}
-        yield [tile | more for tile in tiles for more in ({}, room)]
-        yield [tile | room | whole for tile in tiles] if self.plan(candidate).schedule.slots else []
+        fitting = self.target.starts(self.problem)
+        tiles = [{name: start[name] for name in TILE if name in forks} for start in fitting]
+        yield [tile | room for tile in [*tiles, *every(usual, *(name for name in TILE[:4] if name in forks))]]
+        yield [{name: start[name] for name in (*TILE, *SCHEDULE) if name in forks} | room for start in fitting]
         yield every(values, "Stages", "DepthU")
         splits = every(values, "GlobalSplitU", "FixUp")
         streams = every(values, "StreamK", "StreamKFullTiles")
