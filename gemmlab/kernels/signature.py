@@ -4,7 +4,6 @@ Sizes and strides are not among them: they are compiled in.
 """
 
 import struct
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from gemmlab.gemm.operands import matrices, vectors
@@ -56,11 +55,6 @@ VECTORS = {
 INPUTS = ("a", "b", *VECTORS)  # the buffers that a kernel only reads
 BUFFERS = tuple(name for name, argument in ARGUMENTS.items() if argument.type == POINTER)
 SCALARS = tuple(name for name in ARGUMENTS if name not in BUFFERS)
-
-# Where the arguments are passed as one block of memory.
-*_starts, _end = accumulate((argument.size for argument in ARGUMENTS.values()), initial=0)
-OFFSETS = dict(zip(ARGUMENTS, _starts, strict=True))
-ARGUMENT_BYTES = _end + -_end % 8
 
 
 def arguments(problem: Problem) -> dict[str, Argument]:

@@ -6,6 +6,7 @@ from typing import Any
 from gemmlab.errors import UnsupportedError
 from gemmlab.formats.tensile.names import FEATURES, LETTERS
 from gemmlab.formats.tensile.releases import Release
+from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.epilogue import epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
@@ -46,8 +47,9 @@ def problem_type(problem: Problem, release: Release) -> dict[str, Any]:
     """It leaves out a feature that the release does not have."""
     dtype = problem.dtype.replace("xf32", "f32")
     compute = {"i8": "i32"}.get(dtype, dtype if dtype in ("f64", "cf32", "cf64") else "f32")
+    result = problem.result_type if is_fp8(dtype) else problem.out_dtype or dtype
     kind: dict[str, Any] = {"OperationType": "GEMM"}
-    for name, each in ("DataType", dtype), ("DestDataType", problem.out_dtype or dtype), ("ComputeDataType", compute):
+    for name, each in ("DataType", dtype), ("DestDataType", result), ("ComputeDataType", compute):
         kind[name] = letter(each, release)
         if kind[name] is None:
             raise UnsupportedError(f"{release.title} has no type {each}.")

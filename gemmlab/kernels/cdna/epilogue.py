@@ -12,8 +12,8 @@ import numpy as np
 
 from gemmlab.gemm.operands import Vector, vectors
 from gemmlab.kernels.cdna.global_write import GlobalWrite
-from gemmlab.kernels.cdna.ops import LOADS, Cdna
-from gemmlab.kernels.cdna.plan import RUN
+from gemmlab.kernels.cdna.ops import LOADS, Cdna, at
+from gemmlab.kernels.cdna.plan import BUFFER_REACH, RUN
 from gemmlab.kernels.cdna.registers import Registers
 from gemmlab.kernels.epilogue import EpilogueWriter, VectorOps
 from gemmlab.kernels.forks import ceil_div
@@ -155,9 +155,12 @@ class AccumulatorEpilogue:
 
     def _load(self, vector: Vector, to: Registers, index: int) -> None:
         """As many elements as `to` has registers, from `index` past the lane's first. Narrow ones arrive packed."""
-        offset, size = self.ops.v[2], to.count * vector.dtype.bytes
-        self.code("v_add_u32", offset, index * vector.dtype.bytes, self.ops.v[1])
-        self.code(LOADS[size], to.group(0, ceil_div(size, 4)), offset, self.descriptor, "0 offen")
+        offset, size = self.ops.v[1], to.count * vector.dtype.bytes
+        far, near = divmod(index * vector.dtype.bytes, BUFFER_REACH)
+        if far:
+            self.code("v_add_u32", self.ops.v[2], far * BUFFER_REACH, offset)
+            offset = self.ops.v[2]
+        self.code(LOADS[size], to.group(0, ceil_div(size, 4)), offset, self.descriptor, at("0 offen", near))
 
     def _finish(self, block: int, runs: range) -> None:
         """Some runs of one column. A run of gates and its run of ups lie side by side in the registers."""

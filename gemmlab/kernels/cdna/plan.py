@@ -19,6 +19,7 @@ from gemmlab.kernels.schedule import FLAG_BYTES, SCHEDULE_FORKS, SCHEDULE_RULES,
 
 WIDEST = 16  # bytes that a lane loads or stores at once
 LDS_REACH = 1 << 16  # of the offset in an LDS instruction
+BUFFER_REACH = 1 << 12  # and in a buffer instruction
 LASTING_VGPRS = 18  # the thread's number, temporaries, and its places in each operand and in LDS
 STORING_VGPRS = 48  # what the fix-up and the stores check out, once the main loop has checked its own in
 RUN = 4  # adjacent rows of D that a lane holds in adjacent accumulators
@@ -455,7 +456,7 @@ RULES: tuple[Rule[CdnaPlan], ...] = (
     Rule(
         "store offset",
         "A column of the tile is reached by offsets of 12 bits. The assembler would drop the higher bits in silence.",
-        lambda plan: at_most(plan.a.covered * plan.result.bytes, 1 << 12, "bytes in a column"),
+        lambda plan: at_most(plan.a.covered * plan.result.bytes, BUFFER_REACH, "bytes in a column"),
     ),
     Rule("span", "Offsets from a tile's corner stay below 2 GiB, as the top bit masks a lane.", _span),
     Rule("co-residency", "Workers that wait for each other's partial sums must all be running.", _co_residency),

@@ -16,6 +16,10 @@ from gemmlab.targets.export import Export, ExportedKernel, kernel_folders, remar
 TENSILE_CONFIG = "tensile.yaml"
 SETTINGS = {"KernelTime": True, "NumWarmups": 10, "EnqueuesPerSync": 20, "CSVExportWinner": True, "KeepBuildTmp": True}
 DEFAULT_WORKSPACE = 128 << 20
+INEXPRESSIBLE = {
+    "swiglu": "swiglu, as each of its results comes from one sum",
+    "gelu_erf": "gelu_erf, only the tanh form. Tune the layer with gelu to time much the same kernel",
+}
 HEADING = """\
 # gemmlab's winners as a tuning config for {release}: a block for each candidate, with its sizes.
 # Tensile writes its own kernels for these parameters, so this times the choice and not gemmlab's assembly.
@@ -46,18 +50,18 @@ def with_tensile_config(exported: Sequence[ExportedKernel], prefix: str | None, 
 
 def _translation(each: ExportedKernel, release: Release) -> Translation:
     translation = translate(each.kernel.plan, each.kernel.candidate, release)
-    if missing := blocks.obstacle(each.problem, release):
-        translation.obstacle = f"{release.title} has no {missing}"
+    if missing := blocks.obstacle(translation.problem, release):
+        translation.obstacle = f"{release.title} has no {INEXPRESSIBLE.get(missing, missing)}"
     return translation
 
 
 def _document(translated: Translated, arch: str, release: Release) -> dict[str, Any]:
     """A block with no solution would end the whole run, so a candidate that Tensile would not build gets none."""
     searches: dict[Any, tuple[blocks.Forks, list[Problem]]] = {}
-    for each, translation in translated:
+    for _, translation in translated:
         if not translation.obstacle:
             forks = [{name: [value]} for name, value in translation.forks.items()]
-            searches.setdefault(key(translation.forks), (forks, []))[1].append(each.problem)
+            searches.setdefault(key(translation.forks), (forks, []))[1].append(translation.problem)
     workspace = max(DEFAULT_WORKSPACE, *(each.kernel.plan.workspace_bytes for each, _ in translated))
     reads_c = all(each.problem.beta for each, _ in translated)  # one setting serves the file: 0 is zero, and 1 is one
     document: dict[str, Any] = {

@@ -102,7 +102,6 @@ class HipHarness(Harness):
 
     def check(self, kernel: CdnaKernel, alpha: float, beta: float) -> str | None:
         self._launcher, p = hip.Launcher(kernel.binary, kernel.launch), self.problem
-        beta = 0.0 if kernel.plan.epilogue.gated else beta
         memory = self._c_memory.copy() if beta else np.full_like(self._c_memory, np.nan)
         self._buffers["d"].write(memory)
         self._launcher.run(self._addresses | {"alpha": alpha, "beta": beta})

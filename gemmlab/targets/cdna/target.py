@@ -195,13 +195,14 @@ class CdnaTarget(CodegenTarget):
         return [_with_lists(start) for start in self._ranked(problem)]
 
     def _rank(self, problem: Problem) -> list[Candidate]:
-        """The model's favourites, with only a few for any one tile."""
+        """The model's favourites, with only a few for any one tile. A tile that leaves no room for padding pays."""
         self.require_writable(problem)
         suggested = heuristics.suggest(self.name, self.part.units, problem)
+        valid = [start for start in suggested if not self.rejections(problem, start)]
         seen, ranked = Counter[Any](), list[Candidate]()
-        for start in sorted(suggested, key=lambda start: model.terms(self.part, problem, start)["total_us"]):
+        for start in sorted(valid, key=lambda start: self.terms(problem, start)["total_us"]):
             tile = start["MatrixInstruction"]
-            if len(ranked) < STARTS and seen[tile] < STARTS_PER_TILE and not self.rejections(problem, start):
+            if len(ranked) < STARTS and seen[tile] < STARTS_PER_TILE:
                 seen[tile] += 1
                 ranked.append(start)
         return self.distinct(problem, ranked)

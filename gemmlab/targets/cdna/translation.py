@@ -6,10 +6,11 @@ TensileLite of 2024.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gemmlab.formats.tensile.releases import Release
+from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.plan import AUTOMATIC, WIDEST, CdnaPlan, Operand
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.search.genes import Candidate, plain
@@ -32,6 +33,7 @@ LARGE_TILE, STORES_A_BATCH = 64, 8  # accumulators in a lane; vectors of results
 
 @dataclass
 class Translation:
+    problem: Problem
     forks: Candidate
     changes: list[str] = field(default_factory=list)  # where Tensile's kernel will differ from ours, and why
     obstacle: str | None = None  # why Tensile would not build it at all
@@ -42,7 +44,8 @@ class Translation:
 
 
 def translate(plan: CdnaPlan, candidate: Candidate, release: Release) -> Translation:
-    result = Translation(_resolved(plan, candidate))
+    result = Translation(replace(plan.problem, epilogue=plan.epilogue.text), _resolved(plan, candidate))
+    _fit_scales(result, plan)
     _choose_stream_k(result, plan, release)
     _fit_stagger(result, plan)
     _fit_local_reads(result, plan)
@@ -68,6 +71,12 @@ def _resolved(plan: CdnaPlan, candidate: Candidate) -> Candidate:
     return plain(forks, "candidate")
 
 
+def _fit_scales(result: Translation, plan: CdnaPlan) -> None:
+    if plan.epilogue.scale_a != plan.epilogue.scale_b:
+        result.problem = replace(result.problem, epilogue=plan.epilogue._replace(scale_a="row", scale_b="row").text)
+        result.changes.append("UseScaleAB is Vector, as it is one setting for both: repeat the single scale.")
+
+
 def _choose_stream_k(result: Translation, plan: CdnaPlan, release: Release) -> None:
     mode = result.forks["StreamK"]
     if mode and release.stream_k_waves not in (None, plan.waves):
@@ -85,7 +94,7 @@ def _fit_stagger(result: Translation, plan: CdnaPlan) -> None:
 
 def _steps_read_together(plan: CdnaPlan) -> int:
     """Where K is contiguous, Tensile reads 16 bytes from LDS at once, or 8 if the loop has no more steps than that."""
-    together = WIDEST // (plan.mfma.inputs * plan.a.element) if plan.a.along_k or plan.b.along_k else 1
+    together = WIDEST // (plan.mfma.run * plan.a.element) if plan.a.along_k or plan.b.along_k else 1
     return max(together // 2, 1) if plan.steps <= together else together
 
 
@@ -93,7 +102,7 @@ def _fit_local_reads(result: Translation, plan: CdnaPlan) -> None:
     """The loop must be a whole number of such reads, and more of them than are prefetched."""
     reads, rest = divmod(plan.steps, _steps_read_together(plan))
     if rest or reads <= plan.local_prefetch:
-        result.forks["LocalReadVectorWidth"] = plan.mfma.inputs
+        result.forks["LocalReadVectorWidth"] = plan.mfma.run
 
 
 def _fit_padding(result: Translation, plan: CdnaPlan) -> None:
@@ -148,7 +157,7 @@ def _has_scalar_offsets(forks: Candidate, plan: CdnaPlan) -> bool:
 def _fit_vector_registers(result: Translation, plan: CdnaPlan) -> None:
     # Each step of the loop has registers of its own, unless the steps take turns as ours do.
     if _too_many_registers(result.forks, plan):
-        result.forks |= {"ClusterLocalRead": 0, "LocalReadVectorWidth": plan.mfma.inputs}
+        result.forks |= {"ClusterLocalRead": 0, "LocalReadVectorWidth": plan.mfma.run}
     # A batch of stores takes every free register, and Stream-K's then need one or two more.
     if result.forks["StreamK"] and plan.agprs >= LARGE_TILE:
         result.forks["NumElementsPerBatchStore"] = STORES_A_BATCH

@@ -114,3 +114,16 @@ def test_a_study_runs_on_it(rocm):
     space = gl.SearchSpace({name: [value] for name, value in CANDIDATE.items()} | {"StreamK": [0]})
     best = gl.tune([PROBLEM], target="hip", space=space, budget=1).best()
     assert best[["status", "basis", "us"]].to_numpy().tolist() == [["ok", "measured", 500]]
+
+
+def test_a_fused_fp8_kernel_is_checked_and_timed(rocm):
+    rocm()
+    problem = gl.Problem(42, 9, 40, dtype="f8_fnuz", trans="TN", epilogue="bias+swiglu+rowwise")
+    target, candidate = gl.target("hip"), {"MatrixInstruction": [16, 16, 32, 1, 1, 2, 1, 1, 1]}
+    harness, kernel = target.harness(problem), target.kernel(problem, candidate)
+    wrong = target.kernel(problem, candidate, source=kernel.source.replace("v_exp_f32", "v_mov_b32"))
+    assert "elements are wrong" in harness.check(wrong, 1.0, 0.0)
+    assert harness.check(kernel, 1.5, 0.0) is None
+    assert harness.timer(kernel)() == 500
+    with pytest.raises(UnsupportedError, match=r"not f8 \(e4m3\)"):
+        target.require(gl.Problem(32, 32, 32, dtype="f8"))

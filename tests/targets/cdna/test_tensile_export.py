@@ -83,3 +83,23 @@ def test_a_release_is_refused_where_it_cannot_apply(tmp_path):
     for name, release, words in [("gfx950", "2024", "not know gfx950"), ("avx2", "2024", "AMD"), ("gfx942", 7, "2026")]:
         with pytest.raises(InputError, match=words):
             gl.Library(gl.target(name), {problem: {}}).export(tmp_path, release=release)
+
+
+def test_a_layer_goes_out_with_its_types_bias_activation_and_scales(tmp_path):
+    epilogue = "bias+gelu+scale_ab+rowwise_a+fast_accumulation"
+    problem = gl.Problem(64, 64, 64, dtype="f8_fnuz/bf8_fnuz", trans="TN", epilogue=epilogue)
+    gl.Library(TARGET, {problem: {}}).export(tmp_path, release="2024")
+    text = (tmp_path / "tensile.yaml").read_text()
+    ((kind, block),) = yaml.safe_load(text)["BenchmarkProblems"]
+    assert kind.items() >= {"DataType": "F8B8", "DestDataType": "B", "UseBias": 1, "UseScaleAB": "Vector"}.items()
+    assert {"ActivationArgs": [[{"Enum": "gelu"}]]} in block["BenchmarkFinalParameters"]
+    assert "repeat the single scale" in text
+
+
+@pytest.mark.parametrize("activation", ["swiglu", "gelu_erf"])
+def test_an_activation_that_tensile_lacks_is_named(tmp_path, activation):
+    problem = gl.Problem(64, 64, 128, dtype="f8", trans="TN", epilogue=activation)
+    deepest = {"MatrixInstruction": [16, 16, 128, 1, 1, 2, 1, 1, 1], "DepthU": 128}
+    with pytest.warns(UserWarning, match=f"has no {activation}, "):
+        gl.Library(gl.target("gfx950"), {problem: deepest}).export(tmp_path)
+    assert list(tmp_path.glob("*/kernel.co"))

@@ -1,11 +1,13 @@
 """The emulator on clang's output, whose waits and wait states nobody here chose."""
 
+import re
 import struct
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -74,3 +76,19 @@ def test_and_its_fences_are_needed(arch):
         with pytest.raises(Fault) as caught:
             relay(compiled("relay.c", arch).replace(fence, ""), arch)
         assert caught.value.kind == kind
+
+
+@pytest.mark.parametrize(("arch", "flavour"), [("gfx942", ("e4m3fnuz", "e5m2fnuz")), ("gfx950", ("e4m3fn", "e5m2"))])
+def test_fp8_and_the_exponential_need_exactly_clang_s_wait_states(arch, flavour):
+    chance, memory, d = np.random.default_rng(0), Memory(), np.zeros((4, 16), np.float32)
+    a, b = (chance.integers(-1, 2, (16, 128)).astype(getattr(ml_dtypes, f"float8_{name}")) for name in flavour)
+    arguments = struct.pack("<QQQ", memory.add("a", a), memory.add("b", b), memory.add("d", d))
+    launch = partial(run, arch=arch, workgroups=1, workgroup_size=64, arguments=arguments, memory=memory)
+    launch(source := compiled("narrow.c", arch))
+    np.testing.assert_allclose(d, np.exp2(a[::4].astype(float) @ b.T.astype(float)) + 1, rtol=1e-6)
+    pauses = list(re.finditer(r"s_nop (\d+)", source))
+    assert len(pauses) >= 2
+    for pause in pauses:
+        shorter = f"s_nop {int(pause[1]) - 1}" if pause[1] != "0" else ""
+        with pytest.raises(Fault, match="wait states"):
+            launch(source[: pause.start()] + shorter + source[pause.end() :])
