@@ -63,6 +63,8 @@ def problem_type(problem: Problem, release: Release) -> dict[str, Any]:
     known = features(release)
     for name in epilogue_features(problem.epilogue):
         kind |= known.get(name, {})
+    if "UseBias" in kind and is_fp8(dtype):  # the default list has the inputs' type, at which the writer ends the run
+        kind["BiasDataTypeList"] = [kind["ComputeDataType"].lower()]
     return kind
 
 

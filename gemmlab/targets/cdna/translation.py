@@ -185,6 +185,8 @@ def _loop_registers(forks: Candidate, plan: CdnaPlan) -> int:
         else:  # they are read in vectors, and each step's are packed into one more set
             read = (sets + 1) * fragments
         in_flight = loads * ceil_div(side.width * side.element, 4)
+        if side.width * side.element == 1:  # a single byte takes a second register
+            in_flight *= 2
         # Without prefetching, loads and reads take turns in the same registers.
         total += round_up(read + in_flight if plan.global_prefetch else max(read, in_flight), 2)
         total += 1 if _has_scalar_offsets(forks, plan) else loads

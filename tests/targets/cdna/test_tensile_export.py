@@ -92,6 +92,7 @@ def test_a_layer_goes_out_with_its_types_bias_activation_and_scales(tmp_path):
     text = (tmp_path / "tensile.yaml").read_text()
     ((kind, block),) = yaml.safe_load(text)["BenchmarkProblems"]
     assert kind.items() >= {"DataType": "F8B8", "DestDataType": "B", "UseBias": 1, "UseScaleAB": "Vector"}.items()
+    assert kind["BiasDataTypeList"] == ["s"]
     assert {"ActivationArgs": [[{"Enum": "gelu"}]]} in block["BenchmarkFinalParameters"]
     assert "repeat the single scale" in text
 
