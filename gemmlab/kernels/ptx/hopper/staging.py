@@ -58,10 +58,10 @@ class Staging:
         else:
             self.barrier()  # another warp may still be reading its rows of the stages
         for index, box in enumerate(self.boxes):
-            self.epilogue.activate(box.sums, box.ups)
+            results = self.activated(box.sums, box.ups)
             if index >= count:
                 self.make_room(count - 1)
-            self.store_box(box, self._rounded(box), places.offsets[index % count])
+            self.store_box(box, self._rounded(results), places.offsets[index % count])
 
     def between_iterations(self, current: str, item: WorkItem) -> None:
         """The main loop calls this while the wgmmas of iteration `current` run."""
@@ -109,10 +109,23 @@ class Staging:
     def barrier(self) -> None:
         self.code("bar.sync", "%own_barrier", WARPGROUP)
 
-    def _rounded(self, box: Box) -> Iterator[str]:
+    def activated(self, sums: Sequence[str], ups: Sequence[str] = ()) -> Sequence[str]:
+        """On a copy. ptxas takes the sums to be needed by the next tile, and would spill to keep their new values."""
+        if not self.plan.epilogue.activation:
+            return sums
+        results = self.ops.array("result", 4 * ACROSS, "f32")[: len(sums)]
+        self.copy(results, sums)
+        self.epilogue.activate(results, ups)
+        return results
+
+    def copy(self, registers: Sequence[str], sums: Sequence[str]) -> None:
+        for register, total in zip(registers, sums, strict=True):
+            self.code("mov.f32", register, total)
+
+    def _rounded(self, results: Sequence[str]) -> Iterator[str]:
         """Each pair is rounded only as stmatrix asks for it, so four registers serve."""
-        for index in range(len(box.sums) // 2):
-            yield self.epilogue.narrow(f"matrix{index % 4}", box.sums[2 * index :][:2])
+        for index in range(len(results) // 2):
+            yield self.epilogue.narrow(f"matrix{index % 4}", results[2 * index :][:2])
 
     def _lay_out(self, box: Box, pairs: Iterator[str], offset: int) -> None:
         fragments = len(box.sums) // 4
@@ -176,19 +189,15 @@ class DeferredStaging(Staging):
 
     def _hold(self, box: Box, registers: Sequence[str]) -> None:
         if self.plan.defers_activation:
-            for register, total in zip(registers, box.sums, strict=True):
-                self.code("mov.f32", register, total)
+            self.copy(registers, box.sums)
             return
-        self.epilogue.activate(box.sums, box.ups)
+        results = self.activated(box.sums, box.ups)
         for index, pair in enumerate(registers):
-            self.epilogue.round_pair(pair, box.sums[2 * index :][:2])
+            self.epilogue.round_pair(pair, results[2 * index :][:2])
 
     def _store_held(self, box: Box, registers: Sequence[str], offset: int) -> None:
-        if self.plan.defers_activation:
-            self.epilogue.activate(registers, ())
-            self.store_box(box, self._rounded(box._replace(sums=registers)), offset)
-        else:
-            self.store_box(box, registers, offset)
+        pairs = self._rounded(self.activated(registers)) if self.plan.defers_activation else registers
+        self.store_box(box, pairs, offset)
 
     def between_iterations(self, current: str, item: WorkItem) -> None:
         ops = self.ops
