@@ -1,11 +1,18 @@
-"""Record the samples that gemmlab.samples serves, on an H100: python benchmarks/record_h100.py FOLDER"""
+"""Record the samples that gemmlab.samples serves, on an H100: python benchmarks/record_h100.py FOLDER [sweep|fusion]"""
 
 import sys
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import pandas as pd
+from layers import Layer
 
 import gemmlab as gl
+from gemmlab.targets.base import Job
+from gemmlab.targets.cuda.pytorch import activate
 
 SIZES = "1536x1536x1536", "2560x1792x4096", "4096x4096x2048", "4096x16x4096", "512x512x16384"
 # The second size is 140 of these tiles.
@@ -20,9 +27,11 @@ LISTS = {
     "L2Promotion": [256],
     "WorkGroupMapping": [8],
 }
+FEATURES, TOKENS, DEPTHS = 4096, (16, 256, 4096), (256, 1024, 4096, 16384)
+STARTS, ROUNDS = 16, 21
 
 
-def main(folder: Path) -> None:
+def record_sweep(folder: Path) -> None:
     target, problems = gl.target("sm_90a"), [gl.Problem.parse(size, dtype="bf16", trans="TN") for size in SIZES]
     space = gl.SearchSpace(LISTS, groups=[ROW_SIDES, SCHEDULES])
     study = gl.tune(problems, target=target, space=space, backend="exhaustive", budget=space.size, progress=False)
@@ -36,5 +45,43 @@ def main(folder: Path) -> None:
     pd.concat(traces, names=["StreamK", None]).reset_index(level=0).round(3).to_csv(folder / "traces.csv", index=False)
 
 
+def best_start(target: Any, problem: gl.Problem) -> gl.Library:
+    jobs = [Job(problem, start) for start in target.starts(problem)[:STARTS]]
+    times = [result.us for result in target.measure(jobs)]
+    return gl.Library(target, {problem: jobs[times.index(min(times))].candidate})
+
+
+def fusion_times(target: Any, problem: gl.Problem) -> dict[str, float]:
+    """Microseconds, timed in turn. The product adds the bias in every way, so the ways differ only in the gelu."""
+    layer, linear = Layer(problem), Layer(replace(problem, epilogue="bias"))
+    ours, theirs = linear.through(best_start(target, linear.problem)), linear.pytorch_ways()[0]
+    graphs = {
+        "product alone": linear.graph(ours),
+        "fused": layer.graph(layer.through(best_start(target, problem))),
+        "product, then gelu": layer.graph(lambda operands: activate("gelu", ours(operands))),
+        "PyTorch": layer.graph(lambda operands: activate("gelu", theirs(operands))),
+    }
+    times = layer.race(list(graphs.values()), ROUNDS)
+    return {name: median(times[graph]) for name, graph in graphs.items()}
+
+
+def record_fusion(folder: Path) -> None:
+    target, rows = gl.target("sm_90a"), []
+    for tokens, k in product(TOKENS, DEPTHS):
+        problem = gl.Problem(FEATURES, tokens, k, dtype="bf16", trans="TN", epilogue="bias+gelu")
+        for name, us in fusion_times(target, problem).items():
+            timing = {
+                "status": "ok",
+                "gflops": round(problem.flops / us / 1e3),
+                "us": round(us, 2),
+                "basis": "measured",
+            }
+            epilogue = {"epilogue": "bias"} if name == "product alone" else {}
+            rows.append(problem.to_dict() | epilogue | {"device": target.device, "solution": name} | timing)
+    gl.formats.write_csv(pd.DataFrame(rows), folder / "fusion.csv")
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    recorders = {"sweep": record_sweep, "fusion": record_fusion}
+    for part in sys.argv[2:] or recorders:
+        recorders[part](Path(sys.argv[1]))

@@ -6,7 +6,7 @@ from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import ceil_div, round_up
-from gemmlab.kernels.ptx.hopper.plan import OTHER_REGISTERS, REGISTER_SPLITS, SPAN, SPAN_BYTES
+from gemmlab.kernels.ptx.hopper.plan import OTHER_REGISTERS, REGISTER_SPLITS, SPAN, SPAN_BYTES, promotes
 from gemmlab.kernels.ptx.plan import Gpu, whole_clusters
 from gemmlab.search.space import Candidate
 
@@ -42,7 +42,7 @@ def hopper(gpu: Gpu, problem: Problem) -> Iterator[Candidate]:
 
 def _widest(problem: Problem, rows: int, consumers: int) -> int:
     """Promotion takes the registers of one more block of rows, which leaves room for fewer columns."""
-    if not is_fp8(problem.dtype) or Epilogue.of(problem).fast_accumulation:
+    if not promotes(problem):
         return 256
     blocks = rows // SPAN // consumers + 1
     return 2 * (REGISTER_SPLITS[consumers][0] - OTHER_REGISTERS) // blocks // 8 * 8
@@ -97,8 +97,9 @@ def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candi
     depth = 2 * shallow if deep else shallow
     iteration = (m + n) * problem.batch * base.get("GlobalSplitU", 1) * depth * element
     ahead = min((1, 2, 4), key=lambda count: abs(count * iteration - HANDOVER_BYTES)) if streams else 2
-    # Turns hide stores behind arithmetic. They only cost time where the consumers wait for loads, or K is shallow.
-    lead = 0 if streams else min(k // depth // 4, 3)
+    # Turns hide stores behind arithmetic. They only cost time where the consumers wait for loads, or K is shallow,
+    # or a consumer cannot keep the tensor cores busy alone because it promotes.
+    lead = 0 if streams or promotes(problem) else min(k // depth // 4, 3)
     yield feed | {"DepthU": depth, "EarlyPrefetch": ahead, "ConsumerLead": lead}
     # With half of the shared memory, the next kernel can move in and keep the memory busy while this one finishes.
     stages = (gpu.shared_bytes // 2 - 2048) // slab

@@ -30,8 +30,10 @@ LATENCY_US = 0.7  # a trip to memory: a ring that holds less than this stalls
 HANDSHAKE_US = 2.0
 TRAFFIC_SHARE = 0.09  # moving data costs power, and so clock, even while it is hidden behind arithmetic
 DRIFT = 1.1  # Stream-K workers at different places along K no longer find each other's operands in the L2 cache
-PROMOTION = 1.06  # adding fp8's runs costs power, and the tensor cores sometimes wait for it
-LONE_PROMOTION = 1.7  # with no other consumer to work for, they always do
+FP8_FETCHING = 1.5  # small tiles lose more in fp8 than their bytes explain
+PROMOTION = 1.05  # adding fp8's runs costs power
+RUN_LATENCY_US = 0.1  # from the end of a run's arithmetic until its consumer has promoted it and begun another
+HIDDEN_ACTIVATION = 0.7  # of each tile's but the last, behind the other consumers' arithmetic
 TRANSCENDENTALS_PER_US = 26e3  # exponentials and reciprocals, of one multiprocessor
 TRANSCENDENTALS = {"gelu": 2, "gelu_erf": 2.5, "silu": 2, "swiglu": 1}  # for each sum; gelu_erf's polynomial counts too
 SOFTNESS = 3  # limits that are close add up a little: they are combined by this norm, not by their maximum
@@ -49,13 +51,14 @@ def terms(plan: GpuPlan) -> dict[str, float]:
     slot = plan.slot_bytes / rates.slot_bytes
     store = slot * (0.4 if hopper and hopper.staged else 0.6) / plan.halves(plan.operand("a"))
     activation = plan.tile_m * plan.tile_n * TRANSCENDENTALS.get(plan.epilogue.activation or "", 0)
-    store = (store + activation / TRANSCENDENTALS_PER_US) / (1 if plan.fix_up == "last" else parts)
+    exposed = (items - 1) * (1 - (hopper.held_boxes / hopper.tile_boxes if hopper else 0))
+    activating = activation / TRANSCENDENTALS_PER_US * (1 + exposed * (1 - HIDDEN_ACTIVATION if hopper else 1))
     slots_moved = {"last": parts + (plan.schedule.mode in (0, 4)), "shared": 2, "cluster": 1}[plan.fix_up]
     refills = (items - 1) * LAUNCH_US / plan.occupancy / 2
     fix_up = HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot
     return {
         "main loop": _slowest(iterations * _iteration_us(plan), memory),
-        "epilogue": store * (1 + (items - 1) * (1 - (hopper.held_boxes / hopper.tile_boxes if hopper else 0))),
+        "epilogue": (store * (1 + exposed) + activating) / (1 if plan.fix_up == "last" else parts),
         "refills": refills if not hopper or plan.schedule.mode == 0 else 0.0,
         "fix-up": fix_up if parts > 1 else 0.0,
         "launch": LAUNCH_US - OVERLAP_US if hopper and hopper.dependent else LAUNCH_US,
@@ -89,14 +92,18 @@ def iteration(plan: GpuPlan) -> dict[str, float]:
     arithmetic = rows.extent * columns.extent * plan.depth * plan.element("a") / rates.flops * idle_quarters
     reading = plan.depth * plan.element("a") * read / rates.shared_bytes
     fetching = plan.depth * plan.element("a") * fetched / rates.operand_bytes
+    if plan.element("a") == 1:
+        fetching *= FP8_FETCHING
     stalling = LATENCY_US / (plan.stages - 1) / plan.occupancy
     return {"arithmetic": arithmetic, "reading": reading, "fetching": fetching, "stalling": stalling}
 
 
 def _iteration_us(plan: GpuPlan) -> float:
     arithmetic, reading, fetching, stalling = iteration(plan).values()
-    if isinstance(plan, HopperPlan) and plan.promotes:
-        arithmetic *= PROMOTION if plan.consumers * plan.occupancy > 1 else LONE_PROMOTION
+    if isinstance(plan, HopperPlan) and plan.runs:
+        waits = plan.slabs * plan.layout.blocks if plan.runs == 1 else 1
+        alone = (arithmetic / plan.consumers + waits * RUN_LATENCY_US) / plan.occupancy
+        arithmetic = max(PROMOTION * arithmetic, alone)
     return _slowest(max(arithmetic, reading), fetching, stalling) + TRAFFIC_SHARE * fetching
 
 

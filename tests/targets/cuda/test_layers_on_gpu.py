@@ -14,6 +14,7 @@ from gemmlab.gemm.epilogue import ACTIVATIONS
 from gemmlab.targets.base import Job
 from gemmlab.targets.cuda import driver
 from gemmlab.targets.cuda.pytorch import activate
+from gemmlab.targets.reference import activated
 
 pytestmark = pytest.mark.gpu
 
@@ -146,14 +147,22 @@ def test_layers_on_cupy_and_numpy_arrays(gpu):
         np.testing.assert_allclose(result, expected, rtol=2e-3, atol=2e-3)
 
 
-def test_ragged_sizes_of_fp8_on_numpy_arrays(hopper):
-    random = np.random.default_rng(0)
-    x, weight = (random.normal(size=(rows, 333)).astype(ml_dtypes.float8_e4m3fn) for rows in (37, 201))
-    scales = tuple(random.uniform(0.1, 0.3, rows).astype("f4") for rows in (37, 201))
-    found = library_for(hopper, {}, x, weight).linear(x, weight, scales=scales)
-    assert found.dtype == ml_dtypes.bfloat16
-    expected = x.astype(float) @ weight.astype(float).T * np.outer(*scales)
-    np.testing.assert_allclose(found.astype(float), expected, rtol=2**-7, atol=0.01)
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+@pytest.mark.parametrize(("mode", "consumers"), [(0, 2), (3, 3), (4, 2)])
+def test_ragged_sizes_on_numpy_arrays_while_consumers_take_turns(hopper, dtype, mode, consumers):
+    """Each array gets an allocation of its own size, so compute-sanitizer sees any read past a bias or a scale."""
+    random = np.random.default_rng(mode)
+    x, weight = (random.normal(size=(rows, 1001)).astype(dtype) for rows in (331, 528))
+    bias = random.normal(size=528).astype(ml_dtypes.bfloat16)
+    scales = tuple(random.uniform(0.1, 0.3, rows).astype("f4") for rows in (331, 528))
+    candidate = {"MacroTile0": 96, "MacroTile1": 64 * consumers, "Consumers": consumers, "ConsumerLead": 2, "Stages": 3}
+    library = library_for(hopper, candidate | {"StreamK": mode, "StreamKGrid": 5, "Epilogue": "deferred"}, x, weight)
+    sums = x.astype(float) @ weight.astype(float).T * np.outer(*scales) + bias.astype(float)
+    for activation in "gelu", "swiglu":
+        assert library.kernel(gl.Problem.linear(x, weight, bias, activation, scales)).plan.lead == 2
+        found = library.linear(x, weight, bias, activation, scales)
+        assert found.dtype == ml_dtypes.bfloat16
+        np.testing.assert_allclose(found.astype(float), activated(activation, sums.T).T, rtol=2**-7, atol=0.01)
 
 
 def test_a_dependent_launch_reads_the_bias_that_the_kernel_before_it_wrote(hopper, torch):

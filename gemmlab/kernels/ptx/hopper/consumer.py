@@ -1,6 +1,6 @@
 """The consumers: warpgroups that multiply each stage as it fills, straight from shared memory."""
 
-from itertools import product
+from itertools import cycle, product
 
 from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.ptx.epilogue import locate
@@ -71,14 +71,14 @@ class Consumer(Sums):
         ops, code, plan = self.ops, self.code, self.plan
         locate(ops, plan, item)
         self.epilogue.prefetch()
-        if plan.promotes or not plan.problem.k:
+        if plan.runs or not plan.problem.k:
             self.restart(item)
         if not plan.problem.k:
             return
         current = ops.let("current", "mov.b32", item.begin)
         if plan.lead:
             self._find_turn(item)
-        note, iterate = (PROMOTED, self._promote_stage) if plan.promotes else (OVERLAPPED, self._multiply_stage)
+        note, iterate = (PROMOTED, self._promote_stage) if plan.runs else (OVERLAPPED, self._multiply_stage)
         with code.section("Main loop", note, ("MacroTile0", "MacroTile1", "Consumers", "DepthU")):
             again = code.label("MainLoop")
             if plan.lead:
@@ -91,7 +91,7 @@ class Consumer(Sums):
             following = ops.let("next_turn_barrier", "add.s32", "%turn_barrier", 1)
             note = "our last wgmmas are queued, so it is the next consumer's turn"
             code("bar.arrive", following, 2 * WARPGROUP, when="%leads", note=note, forks=("ConsumerLead",))
-        if not plan.promotes:
+        if not plan.runs:
             code("wgmma.wait_group.sync.aligned", 0)
             self._release("%previous", "%signals")
 
@@ -127,26 +127,37 @@ class Consumer(Sums):
             self.staging.between_iterations(current, item)
 
     def _promote_stage(self, current: str, item: WorkItem) -> None:
-        """Every block of rows passes through the same registers, a slab at a time."""
-        code, plan = self.code, self.plan
-        run, barriers = self.ops.array("run", 4 * plan.layout.width, "f32"), self._await_stage()
-        runs = list(product(range(0, plan.depth, plan.slab_depth), range(plan.layout.blocks)))
-        for first, block in runs:
-            code("wgmma.fence.sync.aligned")
-            for k in range(first, first + plan.slab_depth, self._step):
-                columns = self._descriptor("columns", self._offset(plan.columns, k))
-                note = f"k+{k}" if k > first else f"k+{k} begins a run"
-                self._wgmma(run, block, k, columns, int(k > first), note)
-            code("wgmma.commit_group.sync.aligned")
-            code("wgmma.wait_group.sync.aligned", 0)
-            if (first, block) == runs[-1]:
+        """A run is one slab of one block of rows. The runs take the spare sets of registers in turn."""
+        plan, barriers = self.plan, self._await_stage()
+        spares = [self.ops.array(f"run{index}_", 4 * plan.layout.width, "f32") for index in range(plan.runs)]
+        runs = product(range(0, plan.depth, plan.slab_depth), range(plan.layout.blocks))
+        queued = list[tuple[int, list[str]]]()
+        for (first, block), spare in zip(runs, cycle(spares)):
+            if len(queued) == plan.runs:
+                self.code("wgmma.wait_group.sync.aligned", plan.runs - 1, note="the oldest run is complete")
+                self._promote(*queued.pop(0))
+            self._multiply_run(spare, block, first)
+            queued.append((block, spare))
+        while queued:
+            self.code("wgmma.wait_group.sync.aligned", len(queued) - 1)
+            if len(queued) == 1:
                 self._release(barriers, "%signals")
-            with code.section("Promote"):
-                for total, term in zip(self._block(block), run, strict=True):
-                    code("add.f32", total, total, term)
+            self._promote(*queued.pop(0))
         self.ring.advance()
         if self.staging:
             self.staging.between_iterations(current, item)
+
+    def _multiply_run(self, run: list[str], block: int, first: int) -> None:
+        self.code("wgmma.fence.sync.aligned")
+        for k in range(first, first + self.plan.slab_depth, self._step):
+            columns = self._descriptor("columns", self._offset(self.plan.columns, k))
+            self._wgmma(run, block, k, columns, int(k > first), f"k+{k}" if k > first else f"k+{k} begins a run")
+        self.code("wgmma.commit_group.sync.aligned")
+
+    def _promote(self, block: int, run: list[str]) -> None:
+        with self.code.section("Promote"):
+            for total, term in zip(self._block(block), run, strict=True):
+                self.code("add.f32", total, total, term)
 
     def _await_stage(self) -> str:
         """Returns the address of the stage's barriers."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from gemmlab.caching import cached_property
+from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
@@ -49,7 +50,7 @@ FORKS = declare(
         "the next still multiplies. It is at most one less than the stages.",
         range(MAX_STAGES), needs="Consumers",
     ),
-    Fork("DepthU", "DU", 64, (64, 128, 256), "K in one stage. With fp8 it is rounded up to 128s.", range(64, 513, 64)),
+    Fork("DepthU", "DU", 64, (64, 128, 256), "K in one stage. With fp8 it is at least 128."),
     Fork(
         "Stages", "S", 0, (2, 3, 4, 5, 6, 8, 12, 0),
         "Stages in the ring. 0 is as many as fit; with fewer, two workgroups may share a multiprocessor.",
@@ -96,6 +97,11 @@ class Places(NamedTuple):
     stride: int  # from one consumer to the next
 
 
+def promotes(problem: Problem) -> bool:
+    """Whether wgmma sums only short runs along K, which are then added up in f32."""
+    return is_fp8(problem.dtype) and not Epilogue.of(problem).fast_accumulation
+
+
 def _layout(rows: int, columns: int, consumers: int) -> Layout:
     blocks = ceil_div(rows, SPAN * consumers)
     return Layout(4 * consumers, 4, 16, SPAN * blocks, 0, blocks, SPAN, ceil_div(columns, 8))
@@ -108,6 +114,7 @@ class HopperPlan(GpuPlan):
     cluster_m: int
     cluster_n: int
     staged: bool
+    runs: int  # sets of registers for fp8's short runs along K, or 0 where wgmma sums all of K
     held_boxes: int  # of each consumer's part of a tile, for the deferred epilogue
     non_temporal: str  # the names of those operands
     dependent: int
@@ -132,12 +139,13 @@ class HopperPlan(GpuPlan):
         plan = cls(
             gpu, padded(problem), swap, tile_m, tile_n, depth, values["Stages"], layouts[0], layouts[1],
             fix_up, schedule, consumers, lead=0, cluster_m=cluster_m, cluster_n=cluster_n,
-            staged=staged, held_boxes=0,
+            staged=staged, runs=0, held_boxes=0,
             non_temporal="".join(name for name in "ab" if values[f"NonTemporal{name.upper()}"]),
             dependent=values["DependentLaunch"],
             early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
             promotion=values["L2Promotion"],
         )  # fmt: skip
+        plan = replace(plan, runs=plan._room_for_runs())
         fit = plan._room_for_stages() // plan.stage_bytes
         useful = MAX_STAGES if schedule.mode else min(schedule.part_length, MAX_STAGES)
         # A stage is released one iteration late, so with a single one the producer would wait for ever.
@@ -163,14 +171,16 @@ class HopperPlan(GpuPlan):
     # Registers
 
     @property
-    def promotes(self) -> bool:
-        """Whether wgmma sums only short runs along K, which takes one more block of registers."""
-        return self.element("a") == 1 and not self.epilogue.fast_accumulation
-
-    @property
     def registers(self) -> int:
-        blocks = self.layout.blocks + 1 if self.promotes else self.layout.blocks
-        return 4 * blocks * self.layout.width + self.held_boxes * self._box_registers + OTHER_REGISTERS
+        sums = 4 * (self.layout.blocks + self.runs) * self.layout.width
+        return sums + self.held_boxes * self._box_registers + OTHER_REGISTERS
+
+    def _room_for_runs(self) -> int:
+        """With two, one run of a stage is promoted while the next is multiplied."""
+        if not promotes(self.problem):
+            return 0
+        spare = REGISTER_SPLITS[self.consumers][0] - self.registers
+        return 2 if self.slabs * self.layout.blocks > 1 and spare >= 2 * 4 * self.layout.width else 1
 
     @property
     def defers_activation(self) -> bool:
