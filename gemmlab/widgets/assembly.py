@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from gemmlab.analysis.figures import canvas
+from gemmlab.caching import no_collection
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError
 from gemmlab.gemm.table import LISTING_FILE
 from gemmlab.inspection import timeline
@@ -34,6 +35,7 @@ class AssemblyInspector(ListingView):
     With a second listing as `baseline`, it opens on their diff.
     """
 
+    @no_collection()
     def __init__(self, source: Any, *, baseline: Any = None) -> None:
         selection, given = listings.opened(source, baseline)
         self.mode: int | None = None  # the StreamK that `set_mode` put in place of a candidate's own

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from gemmlab.kernels.listing import Line, LineKind
 
+SAMPLE = 200_000  # letters at the start of a text, which tell whose it is
 _PTX = re.compile(r"^\s*\.(?:version \d|target\s+sm_|headerflags)|%r\w*\d,.*;", re.MULTILINE)
 _AMD = re.compile(r"\.amd(?:gcn|hsa)_|\bs_(?:endpgm|waitcnt|load_)")
 _X86 = re.compile(r"\b(?:[re][a-d]x|[re][sd]i|[re][sb]p|[xyz]mm\d+)\b")
 _SEMICOLON_COMMENT = re.compile(r"^[ \t]*;|:[ \t]+; |\s\s; ", re.MULTILINE)
 
 _STRING = r'"(?:\\.|[^"\\])*"'
-_UNUSUAL = re.compile(r'["#;]|/\*')  # a line with none of these can be cut at its first //
 _PREPROCESSOR = re.compile(r"#(?:\s*(?:define|undef|include|ifn?def|endif|pragma)|if|elif|else|error)\b")
 _LABEL = re.compile(rf"(?:[0-9a-f]+ )?<([^<>]+)>:|([\w.$?@]+|{_STRING}):(?![:=])")  # the first is a disassembler's
 _ADDRESS = re.compile(r"[0-9a-f]+:\s+(?:(?:[0-9a-f]{2} )+|[0-9a-f]{8} )\s*")  # with the bytes, from a disassembler
@@ -33,6 +33,7 @@ class Syntax(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Syntax":
+        text = text[:SAMPLE]
         is_ptx, is_amd = _PTX.search(text), _AMD.search(text)
         # On Arm, # also begins a number. Elsewhere only the preprocessor has a use for it.
         hash_mark = r"(?<!,)#" if not is_amd and _X86.search(text) else r"^\s*#|#(?=[\s#]|$)"
@@ -44,7 +45,8 @@ def lines_of(text: str, syntax: Syntax) -> list[Line]:
     """Everything but the empty lines. A macro's body and the metadata are directives, since neither runs there."""
     lines: list[Line] = []
     parse, in_macro = cache(_statements), False
-    for number, code, note in _whole_statements(_without_comments(text, syntax), syntax):
+    pieces = _without_comments(text, syntax)
+    for number, code, note in _whole_statements(pieces, syntax) if syntax.terminator or "\\\n" in text else pieces:
         if not code:
             lines.append(Line("", (), note, (), "comment", "", number))
         elif code[0] == " ":
@@ -66,10 +68,9 @@ def _without_comments(text: str, syntax: Syntax) -> Iterator[tuple[int, str, str
         if metadata_end and metadata_end not in line:
             code, note = f" {line}".rstrip(), ""
         else:
-            if in_comment or _UNUSUAL.search(line):
+            code, _, note = line.partition("//")  # which is all that most lines need
+            if in_comment or "/*" in code or "#" in code or '"' in code or (";" in code and not syntax.terminator):
                 code, note, in_comment = _cut(line, syntax, in_comment)
-            else:
-                code, _, note = line.partition("//")
             code, note = code.strip(), note.lstrip("/").strip()
             metadata_end = _METADATA.get(code, "")
         if code or note:

@@ -29,12 +29,12 @@ class ReadListing(Listing):
     `macros` has each macro's instructions, `resources` what the kernel needs, and `notices` what the counts leave out.
     """
 
+    @no_collection()
     def __init__(self, name: str, source: str) -> None:
         syntax = Syntax.of(source)
         super().__init__(name, terminator=syntax.terminator)
-        with no_collection():
-            lines = lines_of(source, syntax)
-            outline(lines, self)
+        lines = lines_of(source, syntax)
+        outline(lines, self)
         directives = [(line.number, line.op) for line in lines if line.kind == "directive"]
         declarations = [(number, text) for number, text in directives if not text.startswith(_WORDS)]
         symbols = Symbols(declarations)

@@ -153,8 +153,7 @@ def _functions(lines: Sequence[Line]) -> Iterator[_Part]:
     names = {match[1] or match[2] for match in declared if match}
     start, stop, name = 0, 0, ""
     for at, line in enumerate(lines):
-        follows_code = name and at == max(start + 1, stop)
-        if line.kind == "instruction" or (follows_code and line.op.startswith(".long")):
+        if line.kind == "instruction" or (name and at in (start + 1, stop) and line.op.startswith(".long")):
             stop = at + 1
             continue
         if line.kind == "label":

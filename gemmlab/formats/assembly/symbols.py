@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 _SET = re.compile(r"\.(?:set|equ)\s+([\w.$]+)\s*,\s*(.+)|([A-Za-z_.$][\w.$]*)\s*=\s*(.+)")
 _DEFINE = re.compile(r"#define\s+(\w+)\s+([a-z].*)")
+_TERM = re.compile(r"([-+]?)([^-+]+)")
+_NUMBER = re.compile(r"[0-9]{1,20}|0[xX][0-9a-fA-F]{1,16}")
 _REGISTER_SYMBOL = re.compile(r"([vsa])gpr")  # Tensile's way of saying which file a number is in
 
 
@@ -35,7 +37,7 @@ class Symbols:
     def evaluate(self, expression: str, place: int) -> int | None:
         """A sum of products of numbers and symbols. None for anything else."""
         total = 0
-        for sign, term in re.findall(r"([-+]?)([^-+]+)", expression.replace(" ", "")):
+        for sign, term in _TERM.findall(expression.replace(" ", "")):
             factors = [self._factor(factor, place) for factor in term.split("*")]
             if None in factors:
                 return None
@@ -44,7 +46,7 @@ class Symbols:
         return total if abs(total) < 1 << 64 else None
 
     def _factor(self, text: str, place: int) -> int | None:
-        if re.fullmatch(r"\d{1,20}|0[xX][0-9a-fA-F]{1,16}", text):
+        if _NUMBER.fullmatch(text):
             return int(text) if text.isdigit() else int(text, 16)
         return self.value(text, place)
 
