@@ -1,11 +1,13 @@
 """NumPy arrays in the layout that a kernel addresses."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from gemmlab.errors import InputError
+from gemmlab.gemm.dtypes import DTYPES, type_name
 from gemmlab.gemm.operands import Matrix, vectors
 from gemmlab.gemm.problem import Problem
 
@@ -18,9 +20,17 @@ def aligned(size: int, alignment: int = 64) -> np.ndarray:
 
 def host_view(name: str, array: Any) -> np.ndarray:
     try:
-        return np.asarray(array)
+        return _tensor_view(array.detach()) if hasattr(array, "detach") else np.asarray(array)
     except (TypeError, RuntimeError) as error:
         raise InputError(f"{name} must be an array in the host's memory, for this target: {error}") from None
+
+
+def _tensor_view(tensor: Any) -> np.ndarray:
+    """PyTorch gives NumPy neither bf16 nor fp8, so those cross as whole numbers of the same width."""
+    dtype = DTYPES.get(type_name(tensor.dtype))
+    if dtype is None or dtype.bits > 16:
+        return np.asarray(tensor)
+    return np.asarray(tensor.view(getattr(sys.modules["torch"], f"int{dtype.bits}"))).view(dtype.numpy)
 
 
 def stored_view(memory: np.ndarray, problem: Problem, matrix: str) -> np.ndarray:

@@ -157,3 +157,11 @@ def test_a_layer_is_tuned_called_and_launched_from_its_exported_files(tmp_path):
     shape = {"workgroups": launch["grid"][0], "workgroup_size": launch["workgroup_size"][0]}
     emulator.run((path.parent / launch["source"]).read_text(), launch["arch"], arguments=block, memory=memory, **shape)
     np.testing.assert_array_equal(y, expected.astype(y.dtype))
+
+
+def test_pytorch_s_parameters_are_taken_in_types_that_numpy_lacks():
+    torch = pytest.importorskip("torch")
+    x, weight = (torch.full(shape, 0.5).to(torch.float8_e4m3fnuz) for shape in ((3, 32), (8, 32)))
+    bias = torch.arange(-12, -4, dtype=torch.bfloat16)
+    y = gl.Library(gl.target("gfx942"), {}).linear(x, torch.nn.Parameter(weight), torch.nn.Parameter(bias), "relu")
+    assert torch.equal(y, torch.relu(bias + 8).expand(3, 8))
