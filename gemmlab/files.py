@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from charset_normalizer import from_bytes
+from platformdirs import user_cache_path
 
 from gemmlab.errors import FormatError, InputError
 
@@ -54,6 +55,10 @@ def path_of(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
         raise InputError(f"Expected a path, got {path!r:.60}.")
     return Path(os.path.expanduser(text))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("GEMMLAB_CACHE") or user_cache_path("gemmlab"))
 
 
 def size_of(source: Any) -> int:

@@ -339,3 +339,9 @@ def set_byte_lock(descriptor: int, offset: int, *, locked: bool) -> None:
 
     kind = fcntl.F_WRLCK if locked else fcntl.F_UNLCK
     fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0))  # struct flock
+
+
+def is_private(folder: Path) -> bool:
+    """Whether it is this user's, and nobody else may write in it."""
+    found = folder.stat()
+    return found.st_uid == os.geteuid() and not found.st_mode & 0o022

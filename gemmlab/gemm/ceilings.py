@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from gemmlab import host
 from gemmlab.errors import GemmlabError
-from gemmlab.files import replace_files
+from gemmlab.files import cache_folder, replace_files
 from gemmlab.gemm.device import stable_id
 
 VERSION = 1  # of the way in which they are measured
@@ -36,12 +35,6 @@ class Ceilings:
     def level(self, size: float) -> str:
         """The nearest that holds so many bytes."""
         return next((level for level, room in self.cache_bytes.items() if size <= room), MEMORY)
-
-
-def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("GEMMLAB_CACHE") or user_cache_path("gemmlab"))
 
 
 def _path(device: str, dtype: str, cores: Sequence[int]) -> Path:

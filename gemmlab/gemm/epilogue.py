@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 ACTIVATIONS = ("relu", "gelu", "gelu_erf", "silu", "swiglu")
 BARE = "bare"  # what a user types for no epilogue
-FAST_ACCUMULATION = "fast_accumulation"
+FAST_ACCUMULATION, PACKED_A = "fast_accumulation", "packed_a"
 _SYNONYMS = {"swish": "silu"}  # hipBLASLt's word
 # The feature that says whether A and B each have one scale for the whole tensor, or one for each row.
 _SCALES = {
@@ -34,6 +34,7 @@ class Epilogue(NamedTuple):
     scale_a: str | None = None  # "tensor" or "row"
     scale_b: str | None = None
     fast_accumulation: bool = False  # fp8 sums stay in the tensor cores, which keep fewer bits than f32
+    packed_a: bool = False  # A lies in the target's panels. Files list such layouts among these features too.
     others: tuple[str, ...] = ()  # features that files name, and that no writer has
 
     @staticmethod
@@ -51,6 +52,11 @@ class Epilogue(NamedTuple):
         return self.activation == "swiglu"
 
     @property
+    def has_work(self) -> bool:
+        """Whether the sums need more than storing."""
+        return bool(self.bias or self.activation or self.scale_a)
+
+    @property
     def text(self) -> str | None:
         """As a problem names it."""
         features = ["bias"] if self.bias else []
@@ -61,6 +67,8 @@ class Epilogue(NamedTuple):
             features += dict.fromkeys(["scale_ab", kind])
         if self.fast_accumulation:
             features.append(FAST_ACCUMULATION)
+        if self.packed_a:
+            features.append(PACKED_A)
         return "+".join([*features, *self.others]) or None
 
     def __bool__(self) -> bool:
@@ -77,7 +85,8 @@ def _parse(text: str | None) -> Epilogue:
     features = list(dict.fromkeys(_SYNONYMS.get(name, name) for name in epilogue_features(text)))
     activation = next((name for name in features if name in ACTIVATIONS), None)
     scales = next((name for name in reversed(_SCALES) if name in features), None)
-    understood = {"bias", activation, "scale_ab", scales, FAST_ACCUMULATION}
+    understood = {"bias", activation, "scale_ab", scales, FAST_ACCUMULATION, PACKED_A}
     scale_a, scale_b = _SCALES[scales] if scales else (None, None)
     others = tuple(name for name in features if name not in understood)
-    return Epilogue("bias" in features, activation, scale_a, scale_b, FAST_ACCUMULATION in features, others)
+    modes = FAST_ACCUMULATION in features, PACKED_A in features
+    return Epilogue("bias" in features, activation, scale_a, scale_b, *modes, others)

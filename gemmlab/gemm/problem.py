@@ -75,13 +75,17 @@ class Problem:
         scales: Any = None,
         *,
         fast_accumulation: bool = False,
+        packed: bool = False,
     ) -> Self:
         """The problem behind `activation(F.linear(x, weight, bias))`. The weight is [out, in], so m is out.
 
         `scales` is a pair of f32 arrays, for x and the weight: one number each, or one a row.
+        `packed` is for a CPU weight that is packed ahead of time.
         """
         dtype = layer_type(x, weight)
-        epilogue = layer_epilogue(x, weight, bias, activation, scales, fast_accumulation)
+        epilogue = layer_epilogue(x, weight, bias, activation, scales, fast_accumulation)._replace(
+            packed_a=bool(packed)
+        )
         (m, k), n = weight.shape, math.prod(x.shape[:-1])
         (trans_a, lda), (trans_b, ldb) = _storage(weight.T), _storage(x)
         if x.ndim > 2 and n != x.shape[-2]:  # the rows of x are simply stacked

@@ -1,28 +1,29 @@
 """The fix-up: summing a tile that several workers computed parts of. Parts are always added in a fixed order."""
 
+from gemmlab.kernels.counts import Counts
 from gemmlab.kernels.scalars import Scalars
 from gemmlab.kernels.schedule import Schedule
-from gemmlab.kernels.tile import TileBody, Tracer, WorkItem
+from gemmlab.kernels.tile import TileBody, Tracer
 
 
 class FixUp:
     """Each kind falls through where this worker must store the tile, and jumps to `finished` where it must not."""
 
-    def __init__(self, ops: Scalars, schedule: Schedule, body: TileBody, item: WorkItem, tracer: Tracer) -> None:
-        self.ops, self.code, self.schedule = ops, ops.code, schedule
-        self.body, self.item, self.tracer = body, item, tracer
+    def __init__(self, ops: Scalars, schedule: Schedule, counts: Counts, body: TileBody, tracer: Tracer) -> None:
+        self.ops, self.code, self.schedule, self.counts = ops, ops.code, schedule, counts
+        self.body, self.item, self.tracer = body, tracer.item, tracer
 
     def find_share(self, to: str, worker: str, note: str = "") -> None:
         """`Schedule.share_begin`, in assembly."""
-        ops, s = self.ops, self.schedule
-        length, longer = s.share_length
+        ops, s, counts = self.ops, self.schedule, self.counts
+        length, longer = counts.share_length, counts.longer_shares
         if longer:
             ops.compute(ops.variable("longer"), worker, "min", longer, f"the first {longer} shares have one more")
         ops.compute(to, worker, "*", length, note)
         ops.compute(to, to, "+", ops.variable("longer") if longer else 0)
         if s.mode == 1:
-            ops.compute(to, to, "min", s.tiles * s.iterations)
-        ops.compute(to, to, "+", s.first_shared_tile * s.iterations)
+            ops.compute(to, to, "min", counts.iterations)
+        ops.compute(to, to, "+", counts.first_shared_iteration)
 
     def by_owner(self, finished: str) -> None:
         """Static modes: contributors raise a flag, and the tile's owner waits for each in turn.
@@ -31,7 +32,7 @@ class FixUp:
         there. A GPU promises no order, so its rules keep the whole grid resident.
         """
         ops, s, item = self.ops, self.schedule, self.item
-        if not s.shares_cut_tiles:
+        if not s.may_cut_shares:
             return
         peer, flag, covered, tile_end = map(ops.variable, ("peer", "flag", "covered", "tile_end"))
         with ops.when(item.slot, ">=", 0, "SK_Collect"):
@@ -63,14 +64,14 @@ class FixUp:
     def by_last(self, finished: str) -> None:
         """Every part saves its sums and counts itself in. The last to arrive adds them up, so nobody waits."""
         ops, s, item = self.ops, self.schedule, self.item
-        if not s.split_tiles:
+        if not s.may_split_tiles:
             return
         arrived, flag, peer, last_slot = map(ops.variable, ("arrived", "flag", "peer", "last_slot"))
         with ops.when(item.slot, ">=", 0, "SK_WholeTile"):
             self._save()
             self._find_parts(flag, peer)
             with ops.leader():
-                ops.count(arrived, flag, s.split, "count this part in")
+                ops.count(arrived, flag, s.split - 1, "count this part in")
             ops.broadcast(arrived)
             ops.branch(finished, arrived, "<", s.split - 1, "a later part will add them up")
             self.body.restart(item)
@@ -97,7 +98,7 @@ class FixUp:
         ops.compute(part, item.slot, "-", first)
         self.body.reduce_slice(item, first, part)
         with ops.leader():
-            ops.clear_if_last(arrived, flag, 2 * s.split)
+            ops.clear_if_last(arrived, flag, 2 * s.split - 1)
         self.tracer.mark("add")
 
     def _in_cluster(self, finished: str) -> None:

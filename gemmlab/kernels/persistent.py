@@ -6,20 +6,22 @@ static (StreamK 1 to 3), dynamic (4) or hybrid (5). StreamK 0 runs one item and 
 
 from collections.abc import Callable
 
+from gemmlab.kernels.counts import Counts
 from gemmlab.kernels.fixup import FixUp
-from gemmlab.kernels.scalars import Scalars
+from gemmlab.kernels.scalars import Scalars, Value
 from gemmlab.kernels.schedule import QUEUE_FLAG, Schedule
 from gemmlab.kernels.tile import TileBody, Tracer, WorkItem
 
 
 class PersistentLoop:
-    """The caller sets the variable `worker`, and for StreamK 5 `dynamic`, and then calls `write`."""
+    """First set the variable `worker`, for StreamK 5 `dynamic`, and for any n `tiles_n`. Then call `write`."""
 
     def __init__(self, ops: Scalars, schedule: Schedule, body: TileBody, *, traced: bool = False) -> None:
         self.ops, self.code, self.schedule, self.body = ops, ops.code, schedule, body
         self.item = WorkItem.declare(ops)
         self.tracer = Tracer(ops, schedule, self.item, enabled=traced)
-        self.fix_up = FixUp(ops, schedule, body, self.item, self.tracer)
+        self.counts = Counts.of(ops, schedule)
+        self.fix_up = FixUp(ops, schedule, self.counts, body, self.tracer)
         self.done = self.code.new_label("KernelEnd")
 
     def write(self) -> None:
@@ -63,7 +65,7 @@ class PersistentLoop:
         self.body.compute(self.item)
         self.tracer.mark("compute")
         finished = self.code.new_label("ItemDone")
-        if self.schedule.slots and self.body.sums:
+        if self.schedule.may_cut and self.body.sums:
             through = "shared memory" if self.body.fix_up == "cluster" else "the workspace"
             with self.code.section("Fix-up", f"Tiles that were cut along K are summed through {through}."):
                 if self.schedule.mode == 0:
@@ -90,7 +92,7 @@ class PersistentLoop:
             width = ops.variable("band_width")
             ops.divide(item.tile_n, rest, rest, s.tiles_m * s.mapping, "which band")
             ops.compute(item.tile_n, item.tile_n, "*", s.mapping, "its first column of tiles")
-            ops.compute(width, s.tiles_n, "-", item.tile_n)
+            ops.compute(width, self.counts.tiles_n, "-", item.tile_n)
             ops.compute(width, width, "min", s.mapping, "the last band may be narrower")
             ops.divide(item.tile_m, rest, rest, width, "tiles run across the band first")
             ops.compute(item.tile_n, item.tile_n, "+", rest)
@@ -100,11 +102,17 @@ class PersistentLoop:
     def _open_static(self) -> None:
         ops, s, worker = self.ops, self.schedule, self.item.worker
         iteration, begin, end = map(ops.variable, ("iteration", "share_begin", "share_end"))
-        self.fix_up.find_share(begin, worker, f"this worker's share of the {s.shared_tiles} shared tiles")
+        count = "" if s.any_n else f"{s.shared_tiles} "
+        self.fix_up.find_share(begin, worker, f"this worker's share of the {count}shared tiles")
         ops.compute(end, worker, "+", 1)
         self.fix_up.find_share(end, end, "it ends where the next worker's begins")
-        if s.first_shared_tile:
+        if self.counts.first_shared_tile:
             ops.compute(iteration, worker, "*", s.iterations, "whole tiles come first")
+            if s.any_n:
+                with ops.when(
+                    iteration, ">=", self.counts.first_shared_iteration, "SK_Opened", "unless there are none"
+                ):
+                    ops.move(iteration, begin)
         else:
             ops.move(iteration, begin)
             self._leave_share()
@@ -116,7 +124,7 @@ class PersistentLoop:
         ops.divide(item.tile, item.begin, iteration, s.iterations, f"a tile has {s.iterations} iterations")
         ops.move(item.end, s.iterations)
         ops.move(item.slot, -1, "no slot: the result goes to D")
-        if s.shares_cut_tiles:
+        if s.may_cut_shares:
             with ops.when(iteration, "<", share_end, "SK_EndKnown"):
                 ops.compute(item.end, share_end, "-", iteration)
                 ops.compute(item.end, item.end, "+", item.begin)
@@ -127,12 +135,13 @@ class PersistentLoop:
     def _close_static(self, start: str) -> None:
         ops, s, item = self.ops, self.schedule, self.item
         iteration, advanced = ops.variable("iteration"), self.code.new_label("SK_Advanced")
-        if s.shared_tiles < s.tiles:
-            whole = ("<", s.first_shared_tile) if s.first_shared_tile else (">=", s.shared_tiles)
+        first = self.counts.first_shared_tile
+        if first or self._whole_tiles_follow():
+            whole = ("<", first) if first else (">=", self.counts.shared_tiles)
             with ops.when(item.tile, *whole, "SK_InShare"):
                 ops.compute(iteration, iteration, "+", s.grid * s.iterations, "whole tiles are a grid apart")
-                if s.first_shared_tile:
-                    ops.branch(advanced, iteration, "<", s.first_shared_tile * s.iterations)
+                if first:
+                    ops.branch(advanced, iteration, "<", self.counts.first_shared_iteration)
                     ops.move(iteration, ops.variable("share_begin"), "no whole tile is left: on to the share")
                 ops.jump(advanced)
         ops.compute(iteration, item.tile, "*", s.iterations)
@@ -147,22 +156,23 @@ class PersistentLoop:
         if self._whole_tiles_follow():
             iteration = ops.variable("iteration")
             with ops.when(iteration, ">=", ops.variable("share_end"), "SK_ShareLeft"):
-                ops.compute(iteration, self.item.worker, "+", s.shared_tiles, "the share is done: on to whole tiles")
+                note = "the share is done: on to whole tiles"
+                ops.compute(iteration, self.item.worker, "+", self.counts.shared_tiles, note)
                 ops.compute(iteration, iteration, "*", s.iterations)
 
     def _whole_tiles_follow(self) -> bool:
-        return self.schedule.first_shared_tile + self.schedule.shared_tiles < self.schedule.tiles
-
-    def _last_iteration(self) -> str | int:
         s = self.schedule
-        return s.tiles * s.iterations if self._whole_tiles_follow() else self.ops.variable("share_end")
+        return s.mode == 2 and (s.any_n or s.shared_tiles < s.tiles)
+
+    def _last_iteration(self) -> Value:
+        return self.counts.iterations if self._whole_tiles_follow() else self.ops.variable("share_end")
 
     # The dynamic mode. Every worker draws until it gets a ticket past the end.
 
     def _next_dynamic(self) -> None:
-        ticket, s = self.ops.variable("ticket"), self.schedule
-        self.ops.draw_ticket(ticket, QUEUE_FLAG, s.tickets + s.grid)
-        self.ops.branch(self.done, ticket, ">=", s.tickets, "the queue is empty")
+        ticket = self.ops.variable("ticket")
+        self.ops.draw_ticket(ticket, QUEUE_FLAG, self.counts.last_draw)
+        self.ops.branch(self.done, ticket, ">=", self.counts.tickets, "the queue is empty")
         self._decode_ticket(ticket)
 
     def _close_dynamic(self, start: str) -> None:
@@ -171,15 +181,15 @@ class PersistentLoop:
 
     def _decode_ticket(self, ticket: str) -> None:
         ops, s, item = self.ops, self.schedule, self.item
-        whole, decoded = s.tiles - s.split_tiles, self.code.new_label("ItemKnown")
+        whole, decoded = self.counts.whole_tiles, self.code.new_label("ItemKnown")
         if whole:
             ops.move(item.tile, ticket, "a whole tile")
             ops.move(item.begin, 0)
             ops.move(item.end, s.iterations)
             ops.move(item.slot, -1, "no slot: the result goes to D")
-        if whole and s.split_tiles:
+        if whole and s.may_split_tiles:
             ops.branch(decoded, ticket, "<", whole)
-        if s.split_tiles:
+        if s.may_split_tiles:
             ops.compute(item.slot, ticket, "-", whole, "each part of a split tile has its own slot")
             ops.divide(item.tile, item.begin, item.slot, s.split)
             ops.compute(item.tile, item.tile, "+", whole)

@@ -1,9 +1,11 @@
 """What every family's plan reports about itself. All of it is arithmetic, so it needs no assembler and no device."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 from gemmlab.gemm.problem import Problem
+from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.schedule import Schedule
 
 
@@ -44,6 +46,11 @@ class KernelPlan(ABC):
 
     @abstractmethod
     def resource_use(self) -> list[Use]: ...
+
+    def at(self, n: int) -> Self:
+        """The same tiles for another n, and so the same kernel if that takes n at launch."""
+        schedule = replace(self.schedule, tiles_n=ceil_div(n, self.tile[1]), any_n=True)
+        return replace(self, problem=replace(self.problem, n=n), schedule=schedule)  # type: ignore[type-var]
 
     def edge_waste(self) -> tuple[float, str]:
         """The share of the arithmetic that falls beyond the matrices' edges, and what it is a share of."""

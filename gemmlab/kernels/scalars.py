@@ -93,10 +93,10 @@ class Scalars(ABC):
         self.compute(quotient, a, "/", b, note)
         self.compute(remainder, a, "%", b)
 
-    def draw_ticket(self, ticket: str, queue: int, tickets: int) -> None:
-        """Take the next number from a counter that goes back to zero once `tickets` have been drawn."""
+    def draw_ticket(self, ticket: str, queue: int, last: Value) -> None:
+        """Take the next number from a counter that goes back to zero once `last` has been drawn."""
         with self.leader():
-            self.count(ticket, queue, tickets, "draw a ticket")
+            self.count(ticket, queue, last, "draw a ticket")
         self.broadcast(ticket)
 
     def tally(self, old: str, flag: Value, note: str = "") -> None:
@@ -107,13 +107,13 @@ class Scalars(ABC):
         """Make a flag zero for the next launch. Nothing depends on when that is seen."""
         self.release(flag, 0, note)
 
-    def count(self, old: str, flag: Value, total: int, note: str) -> None:
-        """Add one to a counter. Whoever brings it to `total` clears it for the next launch."""
+    def count(self, old: str, flag: Value, last: Value, note: str) -> None:
+        """Add one to a counter. Whoever finds it at `last` clears it for the next launch."""
         self.fetch_add(old, flag, 1, note)
-        self.clear_if_last(old, flag, total)
+        self.clear_if_last(old, flag, last)
 
-    def clear_if_last(self, old: str, flag: Value, total: int) -> None:
-        with self.when(old, "==", total - 1, "CounterKept"):
+    def clear_if_last(self, old: str, flag: Value, last: Value) -> None:
+        with self.when(old, "==", last, "CounterKept"):
             self.clear(flag, "the last one clears it for the next launch")
 
     def spin(self, flag: Value, at_least: Value, note: str) -> None:

@@ -78,6 +78,7 @@ class Schedule:
     mapping: int = 1
     dynamic: bool = False  # whether a launch uses the queue: always in mode 4, by default or not in mode 5
     forever: bool = False
+    any_n: bool = False  # whether the kernel takes n at launch, and so works out whatever follows from `tiles_n`
 
     @classmethod
     def of(cls, tiles: tuple[int, int, int], iterations: int, values: Mapping[str, Any], units: int) -> Self:
@@ -159,6 +160,22 @@ class Schedule:
     @property
     def tickets(self) -> int:
         return self.tiles + self.split_tiles * (self.split - 1)
+
+    # What a kernel needs code for. With `any_n`, that is whatever some n could ask of it.
+
+    @property
+    def may_cut_shares(self) -> bool:
+        if not self.any_n:
+            return self.shares_cut_tiles
+        return self.has_static and self.iterations > 1 and self.grid > 1 and self.full_tiles >= 0
+
+    @property
+    def may_split_tiles(self) -> bool:
+        return self.split > 1 if self.any_n else self.split_tiles > 0
+
+    @property
+    def may_cut(self) -> bool:
+        return self.may_cut_shares or self.may_split_tiles
 
     # What a launch must provide.
 

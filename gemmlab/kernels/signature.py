@@ -1,6 +1,6 @@
 """A kernel's arguments, declared once. Writers, launchers and launch descriptions read them from here.
 
-Sizes and strides are not among them: they are compiled in.
+Sizes and strides are compiled in, but for n in a kernel that is written for any n.
 """
 
 import struct
@@ -52,13 +52,14 @@ VECTORS = {
         Argument("scale_b", POINTER, "one for all of op(B), or one for each column, in the sums' type"),
     )
 }
+ANY_N = {"n": Argument("n", "u32", "columns of op(B) and of D")}  # last, in a kernel that is written for any n
 INPUTS = ("a", "b", *VECTORS)  # the buffers that a kernel only reads
 BUFFERS = tuple(name for name, argument in ARGUMENTS.items() if argument.type == POINTER)
 SCALARS = tuple(name for name in ARGUMENTS if name not in BUFFERS)
 
 
-def arguments(problem: Problem) -> dict[str, Argument]:
-    return ARGUMENTS | {vector.name: VECTORS[vector.name] for vector in vectors(problem)}
+def arguments(problem: Problem, *, any_n: bool = False) -> dict[str, Argument]:
+    return ARGUMENTS | {vector.name: VECTORS[vector.name] for vector in vectors(problem)} | (ANY_N if any_n else {})
 
 
 def buffers(problem: Problem) -> tuple[str, ...]:

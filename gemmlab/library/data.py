@@ -83,7 +83,7 @@ class LibraryData:
 
     def objection(self, target: Target, problem: Problem, candidate: Candidate) -> str | None:
         """Why a candidate may not be used. One from another instruction set may name parameters that this lacks."""
-        if self.faults and (layout(problem), self.key(candidate)) in self._faulty_kernels:
+        if self.failed(problem, candidate):
             return "it failed there"
         try:
             return next(iter(target.rejections(problem, candidate).values()), None)
@@ -91,6 +91,9 @@ class LibraryData:
             if isinstance(error, InputError) and defaults_of(target) == self.defaults:
                 raise  # a misspelt parameter must not pass for a candidate that is merely not valid here
             return str(error).partition(". ")[0].rstrip(".")
+
+    def failed(self, problem: Problem, candidate: Candidate) -> bool:
+        return bool(self.faults) and (layout(problem), self.key(candidate)) in self._faulty_kernels
 
     @cached_property
     def _faulty_kernels(self) -> set[tuple[Hashable, Key]]:

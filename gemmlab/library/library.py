@@ -1,20 +1,21 @@
 """A library: the winners of a study, and the rule that picks one for any size."""
 
-import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.errors import InputError
 from gemmlab.files import PathLike
-from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
+from gemmlab.host import permitted_cores
 from gemmlab.library import file, resolution
 from gemmlab.library.calls import Calls
-from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of, frame, layout, name_of
+from gemmlab.library.choice import Choice, Chooser, Option
+from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of, frame, name_of
 from gemmlab.library.export import write_export
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate
@@ -27,7 +28,8 @@ from gemmlab.text import counted
 if TYPE_CHECKING:
     import pandas as pd
 
-KEPT_KERNELS = 256
+KEPT_KERNELS, KEPT_FOR_ANY_N = 256, 2048
+_OF_THIS_PROCESS = ("_kernels", "_chooser", "_for_any_n", "_warm", "_by_threads", "_shortcuts")
 _COLUMNS = {"device": None, "solution": None, "gflops": float, "us": float, "basis": None}
 
 
@@ -36,6 +38,7 @@ class Library(Calls):
 
     conflicts: "pd.DataFrame | None" = None  # on the result of `merge`
     losses: "pd.DataFrame | None" = None  # on the result of `cut`
+    _tuned_here = True
 
     def __init__(
         self,
@@ -57,12 +60,18 @@ class Library(Calls):
         self._forget_kernels()
 
     def _forget_kernels(self) -> None:
-        self._kernels = lru_cache(KEPT_KERNELS)(self._write)
+        self._kernels, self._chooser = lru_cache(KEPT_KERNELS)(self._write), self._new_chooser()
+        self._for_any_n: dict[Hashable, Kernel] = {}  # by plan
+        self._warm: dict[Problem, Kernel] = {}
+        self._by_threads: dict[int, Self] = {}
         self._forget_shortcuts()
+
+    def _new_chooser(self) -> Chooser:
+        return Chooser(self.target, self._known, self.winners, tuned_here=self._tuned_here)
 
     def __getstate__(self) -> dict[str, Any]:
         """Loaded code belongs to one process, so a copy writes its kernels again."""
-        return {name: value for name, value in vars(self).items() if name not in ("_kernels", "_shortcuts")}
+        return {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -149,10 +158,7 @@ class Library(Calls):
         `prefix` starts a CPU library's C names. Each untuned problem in `also` gets a kernel of its own too.
         `release` is "2024" or "2026": the TensileLite that an AMD export's config is for. By default it suits both.
         """
-        extra = list(also) if isinstance(also, Iterable) and not isinstance(also, str) else [also]
-        if not all(isinstance(problem, Problem) for problem in extra):
-            raise InputError(f"also takes a list of gl.Problem, got {also!r:.60}.")
-        problems = dict.fromkeys([*self.winners, *extra])
+        problems = dict.fromkeys([*self.winners, *_problems("also", also)])
         target = self.target if release is None else self.target.for_tensile(release)
         return write_export(target, list(map(self._exported, problems)), folder, prefix=prefix, overwrite=overwrite)
 
@@ -169,39 +175,83 @@ class Library(Calls):
 
         return frame({problem: row(entry) for problem, entry in data.entries.items()}, _COLUMNS)
 
-    def candidate(self, problem: Problem) -> Candidate:
-        """The winner of the nearest tuned size that is valid here, or failing that the target's first guess."""
+    def choice(self, problem: Problem) -> Choice:
+        """Which kernel serves a problem, and why: its own winner, or else the one with the least predicted time."""
         self.target.require(problem)
-        return self._nearest(problem)
+        return self._choose(problem)
+
+    def _choose(self, problem: Problem, *, any_n: bool = True) -> Choice:
+        if self._chooser.winners != self.winners:
+            self._chooser = self._new_chooser()
+        return self._chooser.choose(problem, any_n=any_n)
+
+    def candidate(self, problem: Problem) -> Candidate:
+        return self.choice(problem).candidate
 
     def kernel(self, problem: Problem) -> Kernel:
         return self._kernels(problem)
 
-    def _nearest(self, problem: Problem) -> Candidate:
-        def choices() -> Iterator[Candidate]:
-            yield from (self.winners[tuned] for tuned in sorted(self.winners, key=lambda t: _distance(t, problem)))
-            yield from self.target.starts(problem)
+    def warm_up(self, problems: Iterable[Problem] = ()) -> None:
+        """Load every kernel that the tuned layers, and these, can need. Afterwards no n waits for an assembler."""
+        from tqdm import tqdm
 
-        for choice in choices():
-            if self._known.suits(self.target, problem, choice):
-                return dict(choice)
-        self.target.require_within_reach([problem])
-        raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
+        wanted, kernels = [*self.winners, *_problems("problems", problems)], list[Kernel]()
+        for problem in dict.fromkeys(wanted):
+            kernels.append(kernel := self._warm.setdefault(problem, self.kernel(problem)))
+            if kernel.target.serves_any_n(problem):
+                kernels += (self._any_n(option) for option in self._chooser.for_all_n(problem))
+        distinct = list({id(kernel.original or kernel): kernel for kernel in kernels}.values())
+        self.target.require_device()
+        with ThreadPoolExecutor(permitted_cores()) as assemblers:
+            binaries = assemblers.map(lambda kernel: kernel.binary, distinct)
+            for _ in tqdm(binaries, "Assembling", len(distinct), leave=False, disable=None, unit="kernel", delay=1):
+                pass
+        for kernel in distinct:
+            kernel.load()
+
+    def with_threads(self, threads: int) -> Self:
+        """The same winners on another number of CPU threads, where they compete with the target's first guess."""
+        recipe = self.target.recipe() or {}
+        if recipe.get("threads", threads) == threads:
+            return self
+        if threads not in self._by_threads:
+            target = registry.target(**recipe | {"threads": threads, "cores": ()})
+            entries = {problem: replace(entry, edit=None) for problem, entry in self.data.entries.items()}
+            library = self._by_threads[threads] = type(self)(target, replace(self._known, entries=entries))
+            library._tuned_here = False
+            library._forget_kernels()
+        return self._by_threads[threads]
 
     def _write(self, problem: Problem) -> Kernel:
         self.target.require(problem)
-        return self._written(problem)
+        return self._warm.get(problem) or self._written(problem)
 
-    def _written(self, problem: Problem) -> Kernel:
+    def _written(self, problem: Problem, *, any_n: bool = True) -> Kernel:
         """The kernel, whether or not this machine could hold the problem."""
         entry = self._entry(problem) if problem in self.winners else None
         if entry and entry.edit and not entry.edit.withheld:
             return self.target.kernel(problem, entry.winner, source=entry.edit.source)
-        return self.target.kernel(problem, self._nearest(problem))
+        choice = self._choose(problem, any_n=any_n)
+        if choice.any_n:
+            return self._any_n(choice.option).at(problem.n)
+        kernel = self.target.kernel(problem, choice.candidate)
+        kernel.cached = True
+        return kernel
+
+    def _any_n(self, option: Option) -> Kernel:
+        """One kernel for all the plans that differ only in n."""
+        key = option.plan.at(1)
+        if key not in self._for_any_n:
+            if len(self._for_any_n) >= KEPT_FOR_ANY_N:
+                self._for_any_n.pop(next(iter(self._for_any_n)), None)
+            target: Any = self.target
+            kernel = self._for_any_n[key] = target.kernel(option.plan.problem, option.candidate, any_n=True)
+            kernel.cached = True
+        return self._for_any_n[key]
 
     def _exported(self, problem: Problem) -> ExportedKernel:
         self.target.require_writable(problem)
-        kernel, entry = self._written(problem), self._entry(problem) if problem in self.winners else None
+        kernel, entry = self._written(problem, any_n=False), self._entry(problem) if problem in self.winners else None
         solution = self.target.solution(kernel.candidate)
         if not entry or self._known.key(kernel.candidate) != self._known.key(entry.winner):
             return ExportedKernel(kernel, solution, tuned=False)
@@ -223,12 +273,14 @@ class Library(Calls):
         return f"<Library of {sizes} for {self.target.device}{foreign}>"
 
 
+def _problems(name: str, given: Any) -> list[Problem]:
+    """From a problem, a list of them or a workload."""
+    given = getattr(given, "problems", given)
+    problems = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(problem, Problem) for problem in problems):
+        raise InputError(f"{name} takes a list of gl.Problem, got {given!r:.60}.")
+    return problems
+
+
 def _warn(message: str) -> None:
     warnings.warn(message, LibraryWarning, stacklevel=3)
-
-
-def _distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:
-    """Doublings of each size. Another type, transpose or gating counts as two, and the rest only breaks ties."""
-    sizes = sum(abs(math.log2(max(getattr(a, s), 1) / max(getattr(b, s), 1))) for s in ("m", "n", "k", "batch"))
-    kinds = sum(x != y for x, y in zip(*((p.dtype, *p.trans, Epilogue.of(p).gated) for p in (a, b)), strict=True))
-    return sizes + 2 * kinds, layout(a) != layout(b), a != b

@@ -28,6 +28,8 @@ class CodegenTarget(Target):
     rules: Sequence[Rule[Any]]
     dtypes: tuple[str, ...]
     fuses = False
+    takes_any_n = False  # whether it can write kernels that take n at launch
+    packs = False  # whether its kernels can read an A that was packed ahead of time
     largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
 
     def __init__(self) -> None:
@@ -105,6 +107,8 @@ class CodegenTarget(Target):
                 f"it has no epilogue {'+'.join(epilogue.others)!r}. "
                 f"It has a bias, scales, and one activation out of {', '.join(ACTIVATIONS)}"
             )
+        if epilogue.packed_a and not (self.packs and problem.batch == 1):
+            return "only a CPU packs A ahead of time, and only for one product"
         if epilogue.gated and problem.m % 2:
             return "swiglu pairs the first half of the rows with the second, and m is odd"
         if epilogue.gated and problem.beta:
@@ -137,7 +141,7 @@ class CodegenTarget(Target):
     def _judge(self, problem: Problem, values: tuple[Any, ...]) -> tuple[Any, dict[str, str]]:
         self.require_writable(problem)
         plan = self.plan(problem, dict(zip(self.forks, values, strict=True)))
-        return plan, {rule.name: sentence for rule in self.rules if (sentence := rule.check(plan))}
+        return plan, self.broken_rules(plan)
 
     def judge(self, problem: Problem, candidate: Candidate) -> tuple[Any, dict[str, str]]:
         values = complete(self.forks, candidate)
@@ -166,11 +170,34 @@ class CodegenTarget(Target):
         named = [f"{fork.abbreviation}{values[name]}" for name, fork in self.forks.items() if fork.shapes(values)]
         return "_".join([self.name, *named])
 
-    def kernel(self, problem: Problem, candidate: Candidate, *, source: str | None = None) -> Kernel:
-        """The kernel for a candidate, whose missing parameters take their defaults. `source` replaces its listing."""
-        kernel = self.new_kernel(problem, complete(self.forks, candidate), self.valid_plan(problem, candidate), source)
+    def kernel(
+        self, problem: Problem, candidate: Candidate, *, source: str | None = None, any_n: bool = False
+    ) -> Kernel:
+        """The kernel for a candidate, whose missing parameters take their defaults. `source` replaces its listing.
+
+        With `any_n` it has the tiles that suit this problem, and takes n at launch: `kernel.at(n)` serves another.
+        """
+        plan = self.valid_plan(problem, candidate)
+        if any_n and not self.serves_any_n(problem):
+            raise UnsupportedError(
+                f"Target {self.name!r} cannot take n at launch for {problem}. That needs a CPU or an NVIDIA target, "
+                "no batch, and B stored N."
+            )
+        kernel = self.new_kernel(
+            problem, complete(self.forks, candidate), plan.at(problem.n) if any_n else plan, source
+        )
         kernel.target = self
         return kernel
+
+    def serves_any_n(self, problem: Problem) -> bool:
+        return self.takes_any_n and problem.batch == 1 and problem.trans[1] == "N"
+
+    def broken_rules(self, plan: Any) -> dict[str, str]:
+        return {rule.name: sentence for rule in self.rules if (sentence := rule.check(plan))}
+
+    def predicted_us(self, plan: Any, candidate: Candidate) -> float:
+        """The time of a launch by the family's model. It is rough, and serves to choose among kernels."""
+        return max(plan.problem.flops, 1) / (self.estimate(plan.problem, candidate) or 1) / 1e3
 
     def valid_plan(self, problem: Problem, candidate: Candidate) -> Any:
         self.require_writable(problem)

@@ -4,11 +4,13 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from gemmlab.caching import cached_property
+from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, KernelError, UnsupportedError
 from gemmlab.gemm.dtypes import DTYPES, accumulator_of, type_name
 from gemmlab.gemm.epilogue import Epilogue
@@ -23,11 +25,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Shortcut = Callable[[Any, Any, Any], Any]  # (x, w, out) -> x @ w, or None if the arrays are laid out otherwise
+Value = TypeVar("Value")
 TRACE_WARM_UPS = 3
 WITHHELD = "This edited listing came from a file, so it does not run. Read it, and then call study.trust_edits()."
 
 
+def shared_property(function: Callable[[Any], Value]) -> "cached_property[Value]":
+    """It is worked out once for a kernel and all that its `at` gives."""
+
+    @wraps(function)
+    def shared(kernel: "Kernel") -> Value:
+        return getattr(kernel.original, function.__name__) if kernel.original else function(kernel)
+
+    return cached_property(shared)
+
+
 class Kernel(ABC):
+    original: "Kernel | None" = None  # the kernel for any n whose code this one runs
+    cached = False  # whether its binary is kept on disk
     suffix: str  # of a file that holds the source
     target: Any  # the one that wrote it
     withheld = False  # whether the source is an edit from a file, which nobody has agreed to run
@@ -45,11 +60,11 @@ class Kernel(ABC):
     @abstractmethod
     def write(self, *, traced: bool = False) -> Listing: ...
 
-    @cached_property
+    @shared_property
     def listing(self) -> Listing:
         return self.write()
 
-    @cached_property
+    @shared_property
     def source(self) -> str:
         return self.listing.text() if self._edited is None else self._edited
 
@@ -62,6 +77,22 @@ class Kernel(ABC):
     @abstractmethod
     def resources(self) -> dict[str, int]:
         """Its costs: registers, shared_bytes, workspace_bytes and code_bytes."""
+
+    def at(self, n: int) -> "Kernel":
+        """A kernel for any n, made ready for this one. Nothing is written or assembled."""
+        if not self.schedule.any_n:
+            raise InputError("This kernel has its n compiled in. Ask the target for one with any_n=True.")
+        plan = self.plan.at(checked_count("n", n, least=1))
+        self.target.require_writable(plan.problem)
+        if broken := self.target.broken_rules(plan):
+            raise InputError(f"This kernel is not valid for {plan.problem}: {'; '.join(broken.values())}.")
+        kernel = self.target.new_kernel(plan.problem, self.candidate, plan, self._edited)
+        kernel.target, kernel.original, kernel.withheld = self.target, self.original or self, self.withheld
+        return kernel
+
+    def load(self) -> None:
+        """Do all that a first call would wait for."""
+        _ = self.binary
 
     def files(self) -> dict[str, bytes]:
         """What another program needs to launch it, by file name: the source, the binary and launch.json."""

@@ -1,5 +1,6 @@
 """Running assemblers and linkers, and reading their object files. ziglang's LLVM serves CPUs and AMD's GPUs."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -7,13 +8,13 @@ import shutil
 import struct
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 from gemmlab import host
 from gemmlab.errors import KernelError, MachineError
+from gemmlab.targets import cache
 
 ROOM_BYTES = 1 << 20  # more than building a kernel takes
 NOT_STARTED = 127  # the exit status where a tool's own libraries cannot be loaded
@@ -22,7 +23,7 @@ EXECUTABLE = 0x4
 MACH_O, SEGMENT, PURE_INSTRUCTIONS = b"\xcf\xfa\xed\xfe", 0x19, 0x80000000
 
 
-@cache
+@functools.cache
 def find_zig() -> str | None:
     """The binary itself: going through `python -m ziglang` would take longer than assembling."""
     spec = importlib.util.find_spec("ziglang")
@@ -48,8 +49,13 @@ def temporary_folder() -> Iterator[str]:
         yield folder
 
 
-def build(commands: Iterable[Sequence[str]], source_name: str, source: str, product_name: str) -> bytes:
+def build(
+    commands: Sequence[Sequence[str]], source_name: str, source: str, product_name: str, *, cached: bool = False
+) -> bytes:
     """Run the commands in a new folder that holds the source, and return the file that they make."""
+    if cached:
+        words = [word for tool, *options in commands for word in (cache.tool_identity(tool), *options)]
+        return cache.cached([*words, source], functools.partial(build, commands, source_name, source, product_name))
     with temporary_folder() as folder:
         Path(folder, source_name).write_text(source, encoding="utf-8", errors="replace")
         for command in commands:

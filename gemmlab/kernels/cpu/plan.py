@@ -58,6 +58,11 @@ class Isa(NamedTuple):
         return host().caches if self.runs_here else TYPICAL_CACHES[self.name]
 
     @property
+    def panel_vectors(self) -> int:
+        """The height of the panels of an A that was packed ahead of time. It leaves registers for six columns."""
+        return self.registers // 8
+
+    @property
     def triple(self) -> str:
         return f"{self.machine}-{self.system.triple}"
 
@@ -159,9 +164,13 @@ class Plan(KernelPlan):
     @classmethod
     def of(cls, isa: Isa, problem: Problem, values: Mapping[str, Any], threads: int) -> Self:
         m, n, k = problem.result_rows, problem.n, problem.k
+        if Epilogue.of(problem).packed_a:  # its panels settle these
+            values = {**values, "VectorAxis": "M", "ThreadTile0": isa.panel_vectors, "PackA": 0}
         dot, lanes = values["VectorAxis"] == "K", isa.vector_bytes // DTYPES[problem.dtype].bytes
         rows, step = (1, lanes) if dot else (lanes, 1)
         mr, nr = min(values["ThreadTile0"], ceil_div(m, rows)) * rows, min(values["ThreadTile1"], n)
+        if Epilogue.of(problem).packed_a:
+            mr = isa.panel_vectors * lanes
         tile_m = min(round_up(values["MacroTile0"] or m, mr), m)
         tile_n = min(round_up(values["MacroTile1"] or n, nr), n)
         block_m = min(round_up(values["BlockM"] or tile_m, mr), tile_m)
@@ -208,7 +217,19 @@ class Plan(KernelPlan):
 
     @property
     def a(self) -> Strides:
+        if self.prepacked:
+            step = self.mr * self.element
+            return Strides(self.element, step, self.problem.k * step, along_k=False)
         return self._in_place("a", self.problem.trans[0] != "N", self.mr)
+
+    @property
+    def prepacked(self) -> bool:
+        """Whether A was packed ahead of time, into panels that each run through all of K."""
+        return Epilogue.of(self.problem).packed_a
+
+    def a_offset(self, rows: int) -> int:
+        """Bytes from a row of A to the one so many further on, which begins a block."""
+        return ceil_div(rows, self.mr) * self.a.panel if self.prepacked else rows * self.a.free
 
     @property
     def b(self) -> Strides:
@@ -259,7 +280,8 @@ class Plan(KernelPlan):
     def prefetch_parts(self) -> tuple[int, int]:
         """What one trip of the main loop reads of A is cut along A's strided axis: the parts, and the size of each."""
         whole = self.mr if self.a.along_k else self.unroll * (self.lanes if self.dot else 1)
-        size = ceil_div(whole, ceil_div(self.tile_n, self.nr))
+        columns = ceil_div(self.tile_n, 2 * self.nr if self.schedule.any_n else self.nr)  # n may fill half a tile
+        size = ceil_div(whole, columns)
         return ceil_div(whole, size), size
 
     @property

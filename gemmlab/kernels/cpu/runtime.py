@@ -11,7 +11,7 @@ from gemmlab.kernels.cpu import machines
 from gemmlab.kernels.cpu.plan import Isa, Plan
 from gemmlab.kernels.cpu.scalars import CpuScalars
 from gemmlab.kernels.listing import Listing
-from gemmlab.kernels.signature import ARGUMENTS, VECTORS
+from gemmlab.kernels.signature import ANY_N, ARGUMENTS, VECTORS
 
 # A launch block is these 64-bit words, and then a description of each of the three arrays.
 # Every argument of the signature has a word: those that are not placed here follow these.
@@ -20,7 +20,7 @@ _PLACED = (
     "kernel", "workers", "pool", "array_type", "sem_wait", "sem_post", "semaphore",
     "PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong", "homes",
 )  # fmt: skip
-LAUNCH_FIELDS = (*_PLACED, *(name for name in ARGUMENTS | VECTORS if name not in _PLACED))
+LAUNCH_FIELDS = (*_PLACED, *(name for name in ARGUMENTS | VECTORS | ANY_N if name not in _PLACED))
 MAX_DIMENSIONS = 4
 ARRAY_FIELDS = ("dtype", "ndim", "span", *(f"{kind}{i}" for kind in ("shape", "stride") for i in range(MAX_DIMENSIONS)))
 BLOCK_FIELDS = (*LAUNCH_FIELDS, *(f"{array}_{name}" for array in "abd" for name in ARRAY_FIELDS))

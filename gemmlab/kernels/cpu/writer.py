@@ -5,9 +5,11 @@
         columns of register tiles
           register tiles down the block
 
-Sizes and strides are constants, so the hot loops test for no edge: each ragged shape has its own code.
+Sizes and strides are constants, so the hot loops test for no edge: each ragged shape has its own code. A kernel for any
+n has code for every ragged width.
 """
 
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.kernels.cpu import machines
 from gemmlab.kernels.cpu.epilogue import EpiloguePass
 from gemmlab.kernels.cpu.packing import Packer
@@ -18,6 +20,7 @@ from gemmlab.kernels.cpu.scalars import Address, CpuScalars
 from gemmlab.kernels.cpu.vectors import Vectors
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.persistent import PersistentLoop
+from gemmlab.kernels.scalars import Value
 from gemmlab.kernels.tile import TileBody, WorkItem
 
 HOT_REGISTERS = ("a_tile", "b_tile", "d_tile", "d_column", "d_stride", "rows_left", "columns_left", "a_copy")
@@ -26,13 +29,19 @@ NEVER = -1  # no iteration has this number
 
 def write(plan: Plan, *, traced: bool = False) -> Listing:
     formula = "epilogue(alpha·op(A)·op(B) + beta·D)" if plan.problem.epilogue else "alpha·op(A)·op(B) + beta·D"
-    note = f"D = {formula} for {plan.problem}, column-major, in {plan.isa.name}.\n"
-    note += f"void gemm(launch, worker, thread) is called for {plan.schedule.workers} worker(s)."
+    problem, workers = str(plan.problem), f"{plan.schedule.workers} worker(s)"
+    if plan.schedule.any_n:
+        problem, workers = problem.replace(f"×{plan.problem.n}×", "×n×", 1), "each worker"
+    note = f"D = {formula} for {problem}, column-major, in {plan.isa.name}.\n"
+    note += f"void gemm(launch, worker, thread) is called for {workers}."
     ops = machines.scalars(plan.isa, "gemm", note, LAUNCH_FIELDS)
     vectors = machines.vectors(ops, plan)
     with ops.function("gemm", "worker", "thread"):
         if plan.schedule.mode == 5:
             ops.move(ops.variable("dynamic"), ops.field("dynamic"))
+        if plan.schedule.any_n:
+            ops.compute(ops.variable("tiles_n"), ops.field("n"), "+", plan.tile_n - 1)
+            ops.compute("tiles_n", "tiles_n", "/", plan.tile_n)
         body = BlockedTile(vectors, plan)
         PersistentLoop(ops, plan.schedule, body, traced=traced).write()
         vectors.finish()
@@ -73,7 +82,7 @@ class Lookahead:
             return
         ops, plan = self.ops, self.plan
         with self.code.section("Look ahead", "On to the next block.", ("PrefetchNextA",)):
-            ops.compute("ahead_block", "ahead_block", "+", plan.block_m * plan.a.free)
+            ops.compute("ahead_block", "ahead_block", "+", plan.a_offset(plan.block_m))
             ops.compute("ahead_rows", "ahead_rows", "-", plan.block_m)
             with ops.when("ahead_rows", "<=", 0, "AheadKnown"):
                 ops.compute("ahead_origin", "ahead_origin", "+", plan.depth * plan.a.k, "it is in the next iteration")
@@ -106,6 +115,8 @@ class BlockedTile(TileBody):
     def __init__(self, vectors: Vectors, plan: Plan) -> None:
         self.vectors, self.ops, self.code, self.plan = vectors, vectors.ops, vectors.code, plan
         self.rows, self.columns = pieces({plan.problem.result_rows}, plan.tile_m), pieces({plan.problem.n}, plan.tile_n)
+        if plan.schedule.any_n:
+            self.columns = set(range(1, plan.tile_n + 1))
         self.blocks, self.depths = pieces(self.rows, plan.block_m), pieces({plan.problem.k}, plan.depth)
         self.lookahead = Lookahead(self.ops, plan)
         self.epilogue: EpiloguePass | None = None
@@ -124,14 +135,14 @@ class BlockedTile(TileBody):
         _, columns, leading = self.plan.problem.stored(matrix)
         return columns * leading * self.plan.element if self.plan.problem.batch > 1 else 0
 
-    def _clamp(self, to: str, total: int, index: str, size: int, note: str) -> None:
+    def _clamp(self, to: str, total: Value, index: str, size: int, note: str) -> None:
         self.ops.compute(to, index, "*", size)
         self.ops.compute(to, total, "-", to)
         self.ops.compute(to, to, "min", size, note)
 
     def compute(self, item: WorkItem) -> None:
         self._locate(item)
-        if self.plan.problem.epilogue:
+        if Epilogue.of(self.plan.problem).has_work:
             self.epilogue = EpiloguePass(self.vectors, self.plan, item)
         if self.plan.gated:
             self._both_halves(item)
@@ -145,7 +156,7 @@ class BlockedTile(TileBody):
             return
         ops, last = self.ops, self.ops.variable("epilogue_iteration")
         ops.move(last, self.plan.schedule.iterations - 1, "the epilogue follows this iteration")
-        if self.plan.schedule.slots:
+        if self.plan.schedule.may_cut:
             ops.move(ops.variable("was_cut"), 0)
             with ops.when(item.slot, ">=", 0, "EpilogueKnown"):
                 ops.move(last, NEVER)
@@ -157,9 +168,9 @@ class BlockedTile(TileBody):
         with self.code.section("Up", "Its rows are the second half of A, and its sums have a buffer of their own."):
             for name, kept in gate.items():
                 ops.move(kept, name)
-            ops.compute("a_origin", "a_origin", "+", plan.problem.result_rows * plan.a.free)
+            ops.compute("a_origin", "a_origin", "+", plan.a_offset(plan.problem.result_rows))
             ops.move("d_origin", "up_sums")
-            if plan.schedule.slots:
+            if plan.schedule.may_cut:
                 with ops.when(item.slot, ">=", 0, "UpKnown"):
                     ops.compute("d_origin", gate["d_origin"], "+", plan.sums_bytes, "the second half of the slot")
             ops.move("d_stride", plan.slot_stride)
@@ -200,17 +211,18 @@ class BlockedTile(TileBody):
         note = f"Where this {plan.tile_m}×{plan.tile_n} tile's operands begin."
         with self.code.section("Tile addresses", note, ("MacroTile0", "MacroTile1")):
             self._clamp("rows", problem.result_rows, item.tile_m, plan.tile_m, "fewer at the edge of D")
-            self._clamp("columns", problem.n, item.tile_n, plan.tile_n, "fewer at the edge of D")
-            for name, view, tile, size in (
-                ("a", plan.a, item.tile_m, plan.tile_m),
-                ("b", plan.b, item.tile_n, plan.tile_n),
+            n = ops.field("n") if plan.schedule.any_n else problem.n
+            self._clamp("columns", n, item.tile_n, plan.tile_n, "fewer at the edge of D")
+            for name, view, tile, step in (
+                ("a", plan.a, item.tile_m, plan.a_offset(plan.tile_m)),
+                ("b", plan.b, item.tile_n, plan.tile_n * plan.b.free),
             ):
-                terms = (tile, size * view.free), (item.begin, plan.depth * view.k)
+                terms = (tile, step), (item.begin, plan.depth * view.k)
                 self.ops.offset(f"{name}_origin", ops.field(name), *terms, (item.batch, self._batch_stride(name)))
             terms = (item.tile_m, plan.tile_m * plan.element), (item.tile_n, plan.tile_n * self.plan.d_stride)
             self.ops.offset("d_matrix", ops.field("d"), *terms, (item.batch, self._batch_stride("d")))
             self.restart(item)
-            if plan.schedule.slots:
+            if plan.schedule.may_cut:
                 with ops.when(item.slot, ">=", 0, "DestinationKnown", "a partial tile goes to its slot, unscaled"):
                     self._slot("d_origin", item.slot)
                     ops.move("d_stride", plan.slot_stride)
@@ -235,7 +247,7 @@ class BlockedTile(TileBody):
                     packer.pack(a_block, "a_panels", block, "depth")
             self._sweep_columns()
             self.lookahead.next_block()
-            ops.compute(a_block, a_block, "+", plan.block_m * plan.a.free)
+            ops.compute(a_block, a_block, "+", plan.a_offset(plan.block_m))
             ops.compute(d_block, d_block, "+", plan.block_m * plan.element)
             ops.compute(rest, rest, "-", block)
             ops.branch(again, rest, ">", 0)
@@ -293,7 +305,7 @@ class BlockedTile(TileBody):
         ops.move("keep", ops.field("beta"))
 
     def store(self, item: WorkItem) -> None:
-        if self.epilogue and self.plan.schedule.slots:
+        if self.epilogue and self.plan.schedule.may_cut:
             with self.ops.when("was_cut", "!=", 0, "AlreadyApplied"):
                 self.epilogue.write(0, 0, "rows", self.rows, "columns", "every part of this tile has been added.")
 

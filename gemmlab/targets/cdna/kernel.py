@@ -39,7 +39,7 @@ MOST_INSTRUCTIONS = 2_000_000  # that a call may expect to emulate, over all wav
 MOST_BYTES = 256 << 20
 
 
-def assemble(source: str, arch: str) -> bytes:
+def assemble(source: str, arch: str, *, cached: bool = False) -> bytes:
     """A code object that ROCm loads."""
     if not (zig := find_zig()):
         raise MachineError("No assembler for AMD GPUs was found. Install one with `pip install ziglang`.")
@@ -47,7 +47,7 @@ def assemble(source: str, arch: str) -> bytes:
         [zig, "clang", "-target", "amdgcn-amd-amdhsa", f"-mcpu={arch}", "-c", SOURCE, "-o", OBJECT],
         [zig, "ld.lld", "-shared", "--no-undefined", OBJECT, "-o", CODE_OBJECT],
     )
-    return build(commands, SOURCE, source, CODE_OBJECT)
+    return build(commands, SOURCE, source, CODE_OBJECT, cached=cached)
 
 
 class CdnaKernel(Kernel):
@@ -61,7 +61,7 @@ class CdnaKernel(Kernel):
 
     @cached_property
     def binary(self) -> bytes:
-        return assemble(self.source, self.plan.arch.name)
+        return assemble(self.source, self.plan.arch.name, cached=self.cached)
 
     @property
     def resources(self) -> dict[str, int]:

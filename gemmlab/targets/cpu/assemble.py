@@ -43,9 +43,9 @@ def _commands(triple: str) -> list[list[str]]:
     raise MachineError(f"No assembler for {triple} was found. Install one with `pip install ziglang`.")
 
 
-def assemble(source: str, *, triple: str | None = None) -> bytes:
+def assemble(source: str, *, triple: str | None = None, cached: bool = False) -> bytes:
     """An ELF shared object, or for macOS a Mach-O dylib. It is for this machine unless `triple` names another."""
-    return build(_commands(triple or baseline().triple), SOURCE, source, SHARED)
+    return build(_commands(triple or baseline().triple), SOURCE, source, SHARED, cached=cached)
 
 
 class SharedObject:

@@ -16,6 +16,7 @@ from gemmlab.targets import reference
 from gemmlab.targets.arrays import aligned, random_vectors, randomise, stored_view
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import runtime
+from gemmlab.targets.cpu.panels import packed
 from gemmlab.targets.timing import Harness, Pace, Sample, Timer
 
 GUARD_BYTES = 4096
@@ -46,6 +47,7 @@ class CpuHarness(Harness):
         random = np.random.default_rng()
         self.vectors = {name: _between_nans(values) for name, values in random_vectors(problem, random).items()}
         self._inputs = [memory.view(np.uint32) for memory in (a_memory, b_memory, *self.vectors.values())]
+        self._panels: np.ndarray | None = None
         self._fused: dict[tuple[float, float], tuple[np.ndarray, np.ndarray]] = {}
         randomise(self.a, random)
         randomise(self.b, random)
@@ -71,7 +73,7 @@ class CpuHarness(Harness):
 
     def check(self, kernel: CpuKernel, alpha: float, beta: float) -> str | None:
         launch = kernel.new_launch()
-        launch.point_at(self.a, self.b, self.d, **self.vectors)
+        launch.point_at(self._a_for(kernel), self.b, self.d, **self.vectors)
         launch.scale(alpha, beta)
         self._d_memory.fill(np.nan)
         if beta:
@@ -86,6 +88,13 @@ class CpuHarness(Harness):
             return "it wrote to A or B, or to the epilogue's vectors" if self.vectors else "it wrote to A or B"
         return reference.mismatch(self.d, expected, bound) or reference.stray_writes(self._d_memory, self.d)
 
+    def _a_for(self, kernel: CpuKernel) -> np.ndarray:
+        if not kernel.plan.prepacked:
+            return self.a
+        if self._panels is None:
+            self._panels = packed(kernel.plan.isa, self.problem, self.a)
+        return self._panels
+
     def _expected(self, alpha: float, beta: float) -> tuple[np.ndarray, reference.Magnitude]:
         """D and its error bound, while D holds C. An activation in float64 is slow, so it is worked out once."""
         problem, sums = self.problem, PARTIAL_SUMS * max(abs(alpha), abs(beta), 1)
@@ -99,7 +108,7 @@ class CpuHarness(Harness):
 
     def timer(self, kernel: CpuKernel) -> Timer:
         launch = kernel.new_launch()
-        launch.point_at(self.a, self.b, self.d, **self.vectors)
+        launch.point_at(self._a_for(kernel), self.b, self.d, **self.vectors)
         launch.scale(1.0, self.problem.beta or 0.0)
         run = runtime().run
         return self._batched(lambda: run(launch.address), launch.threads, launch.pool_clocks)

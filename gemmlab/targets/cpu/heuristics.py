@@ -73,7 +73,7 @@ def _divisors(number: int) -> list[int]:
 def suggest(isa: Isa, problem: Problem, threads: int) -> Iterator[Candidate]:
     """Each way of feeding the register tile gets a turn before any gets a second tile. Some may be invalid."""
     if Epilogue.of(problem).gated:  # each half is multiplied as a product of its own
-        half = replace(problem, m=problem.result_rows, epilogue=None)
+        half = replace(problem, m=problem.result_rows, epilogue=Epilogue(packed_a=Epilogue.of(problem).packed_a).text)
         yield from (_limited(candidate, half) for candidate in suggest(isa, half, threads))
         return
     shares = shares_of(problem, threads)
@@ -131,6 +131,9 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     unpacked = _by_waste(shapes.narrow, ceil_div(m, lanes), n, lanes) if shapes.narrow and b_along_k else outer
     dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(shapes.dot, m, n)]
 
+    if Epilogue.of(problem).packed_a:
+        return _packed_feeds(isa, n, k, room, pack_b=int(not b_along_k))
+
     def blocked(depth: int, pack_a: int, pack_b: int, room: int = room) -> Candidate:
         """Goto's scheme: the block of A takes up to two thirds of the L2 cache, or as much as it is given."""
         rows = max(size for size in FORKS["BlockM"].values if size * min(depth, k) <= room or size == 1)
@@ -177,6 +180,19 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         families = [*small, *large] if (m + n) * k <= room else [*large, *small]
     rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*shallow, *families, *ragged]))
     return [candidate for turn in rounds for candidate in turn if candidate]
+
+
+def _packed_feeds(isa: Isa, n: int, k: int, room: int, pack_b: int) -> list[Candidate]:
+    """A arrives in panels, which must be fetched from memory while earlier ones are multiplied."""
+    widest = 5 if isa.by_element and not pack_b else 6
+    feed = {"ThreadTile1": widest, "PackB": pack_b, "DepthU": 1024, "Unroll": 8}
+    stream = [feed | {"BlockM": 1, "DepthU": 4096, "PrefetchA": ahead} for ahead in (16, 32, 0)]
+    panel = [feed | {"BlockM": 1, "PrefetchNextA": 1, "PrefetchA": ahead} for ahead in (8, 0)]
+    # Where B outgrows the L2 cache, a block of several panels reads it less often.
+    block = [feed | {"BlockM": rows, "PrefetchNextA": 1, "PrefetchNextB": 1, "PrefetchC": 2} for rows in (128, 256)]
+    if n <= widest:
+        return [*stream, *panel]
+    return [*panel, *block, *stream] if n * min(k, 1024) <= room // 2 else [*block, *panel]
 
 
 def _by_waste(tiles: Sequence[tuple[int, int]], rows: int, columns: int, per_load: int = 1) -> list[Candidate]:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, MachineError
 from gemmlab.gemm.operands import Matrix
 from gemmlab.kernels.cpu import writer
@@ -18,7 +17,8 @@ from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, random_vectors, require_apart, stored_array, stored_copy
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
-from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut
+from gemmlab.targets.cpu.panels import packed
+from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut, shared_property
 from gemmlab.targets.toolchain import code_bytes
 
 if TYPE_CHECKING:
@@ -46,18 +46,21 @@ class CpuKernel(Kernel):
     def write(self, *, traced: bool = False) -> Listing:
         return writer.write(self.plan, traced=traced)
 
-    @cached_property
+    @shared_property
     def binary(self) -> bytes:
-        return assemble(self.source, triple=self.plan.isa.triple)
+        return assemble(self.source, triple=self.plan.isa.triple, cached=self.cached)
 
     @property
     def resources(self) -> dict[str, int]:
         return self.plan.costs | {"code_bytes": code_bytes(self.binary)}
 
-    @cached_property
+    @shared_property
     def _code(self) -> SharedObject:
         self._require_device()
         return SharedObject(self.binary)
+
+    def load(self) -> None:
+        self.new_launch()
 
     def new_launch(self) -> Launch:
         self.require_launchable()
@@ -82,7 +85,8 @@ class CpuKernel(Kernel):
                 result, out = out, host_view("out", out)
                 require_apart(out, a=a, b=b, **vectors)
                 d = stored_copy(out, problem, "d", fill=bool(beta))
-            a, b = stored_copy(a, problem, "a"), stored_copy(b, problem, "b")
+            a = packed(self.plan.isa, problem, a) if self.plan.prepacked else stored_copy(a, problem, "a")
+            b = stored_copy(b, problem, "b")
         except MemoryError:
             raise MachineError(f"{problem} is too large for this machine's memory.") from None
         launch.point_at(a, b, d, **vectors)
@@ -114,6 +118,7 @@ class CpuKernel(Kernel):
             a, b, d = (stored_array(self.problem, matrix, random) for matrix in "abd")
         except MemoryError:
             raise MachineError(f"{self.problem} is too large for this machine's memory.") from None
+        a = packed(self.plan.isa, self.problem, a) if self.plan.prepacked else a
         vectors = random_vectors(self.problem, random)
         launch.point_at(a, b, d, **vectors)
         launch.set(trace=rows.ctypes.data, dynamic=dynamic)

@@ -127,6 +127,7 @@ class Launch(Block):
         self._code, self._memory = code, _arena.borrow(scratch + plan.workspace_bytes)
         self._type = DTYPES[plan.problem.dtype].numpy
         self.set(kernel=code.address("gemm"), workers=workers, homes=homes(plan), dynamic=plan.schedule.dynamic)
+        self.set(n=plan.problem.n)
         self.set(scratch=self._memory.ctypes.data, workspace=self._memory.ctypes.data + scratch)
         self.threads, self.pool_clocks = min(plan.threads, workers), list[int]()
         if self.threads > 1:

@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gemmlab import host
 from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, MachineError, UnsupportedError, unknown
@@ -16,13 +18,16 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.host import cpu_name, permitted_cores, widest_isa
 from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, VECTOR_TYPES, Isa, Plan
 from gemmlab.search.space import Candidate
+from gemmlab.targets.arrays import host_view
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.cpu import heuristics
 from gemmlab.targets.cpu.assemble import ISAS, baseline, host_system
-from gemmlab.targets.cpu.ceilings import measure_ceilings
+from gemmlab.targets.cpu.ceilings import measure_ceilings, typical
 from gemmlab.targets.cpu.export import build_advice, c_library
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
 from gemmlab.targets.cpu.kernel import SCALES_AND_BETA, CpuKernel
+from gemmlab.targets.cpu.model import CpuModel
+from gemmlab.targets.cpu.panels import packed
 from gemmlab.targets.cpu.profiler import CpuProfiler
 from gemmlab.targets.export import Export, ExportedKernel
 from gemmlab.targets.isolated import IsolatedTarget, require_memory
@@ -66,7 +71,7 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 
 class CpuTarget(IsolatedTarget):
     forks, rules, dtypes = FORKS, RULES, VECTOR_TYPES
-    drifts = fuses = True
+    drifts = fuses = takes_any_n = packs = True
     slowest_gflops = 1.0
 
     def __init__(self, isa: Isa, threads: int, cores: tuple[int, ...], timeout: float | None) -> None:
@@ -103,6 +108,14 @@ class CpuTarget(IsolatedTarget):
     def starts(self, problem: Problem) -> list[Candidate]:
         suggested = self.distinct(problem, heuristics.suggest(self.isa, problem, self.threads))
         return suggested or self.distinct(problem, heuristics.LAST_RESORTS)
+
+    def predicted_us(self, plan: Plan, candidate: Candidate) -> float:
+        """With typical ceilings, so that a library's choice waits for no measurement and is the same every time."""
+        return sum(CpuModel(plan, typical(self.isa, plan.problem.dtype, self.threads)).losses().values())
+
+    def pack(self, problem: Problem, a: Any) -> np.ndarray:
+        """The m×k matrix A as the kernels of a problem with the feature `packed_a` read it."""
+        return packed(self.isa, problem, host_view("a", a))
 
     def least_reach(self, problem: Problem) -> str | None:
         sentences = [self.rejections(problem, each).get("displacement") for each in heuristics.LAST_RESORTS]

@@ -165,6 +165,9 @@ class CudaTarget(IsolatedTarget):
         """Modelled GFLOPS: good enough to rank candidates, and no substitute for measuring them."""
         return model.gflops(self.valid_plan(problem, candidate))
 
+    def predicted_us(self, plan: GpuPlan, candidate: Candidate) -> float:
+        return sum(model.terms(plan).values())
+
     def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
         # The fastest that run them are the H100 SXM and, for sm_80, Blackwell. `multiprocessors` sets no limit, as a
         # grid of tiles spreads over the whole GPU.

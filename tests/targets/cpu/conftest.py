@@ -93,6 +93,7 @@ class EmulatedLaunch:
     def __init__(self, command, plan):
         self._command, self._threads, self._type = command, plan.threads, np.dtype(f"f{plan.element}")
         self._fields = dict.fromkeys(LAUNCH_FIELDS, 0) | {"workers": plan.schedule.workers, "homes": homes(plan)}
+        self._fields["n"] = plan.problem.n
         self.buffers = {
             "flags": np.zeros(plan.schedule.flags * FLAG_BYTES, np.uint8),
             "scratch": np.full(plan.threads * plan.scratch_bytes, 0xFF, np.uint8),

@@ -35,7 +35,7 @@ DESCRIPTOR_HIGH = SWIZZLE_BYTES // 16 | 1 << 30
 class ConsumerOps(Ptx):
     plan: HopperPlan
 
-    def draw_ticket(self, ticket: str, queue: int, tickets: int) -> None:
+    def draw_ticket(self, ticket: str, queue: int, last: Value) -> None:
         ring = ticket_ring(self, self.plan)
         barriers = ring.wait(FULL, "has the producer drawn a ticket?")
         self.code("ld.shared.b32", ticket, self.mailbox(1))

@@ -7,6 +7,7 @@ from gemmlab.kernels.ptx.epilogue import locate
 from gemmlab.kernels.ptx.hopper.plan import MAX_STAGES, SPAN_BYTES, HopperPlan
 from gemmlab.kernels.ptx.ops import Ptx, at, braces
 from gemmlab.kernels.ptx.plan import Operand
+from gemmlab.kernels.scalars import Value
 from gemmlab.kernels.tile import TileBody, WorkItem
 
 FULL, EMPTY = 0, 8  # offsets within a buffer's pair of barriers
@@ -80,11 +81,11 @@ class ProducerOps(Ptx):
     def barrier(self) -> None:
         pass
 
-    def draw_ticket(self, ticket: str, queue: int, tickets: int) -> None:
+    def draw_ticket(self, ticket: str, queue: int, last: Value) -> None:
         ring = ticket_ring(self, self.plan)
         barriers = ring.wait(EMPTY, "have the consumers read the last ticket?")
         self.tally(ticket, queue, "draw a ticket")
-        self.clear_if_last(ticket, queue, tickets)
+        self.clear_if_last(ticket, queue, last)
         self.code("st.shared.b32", self.mailbox(1), ticket)
         self.code("mbarrier.arrive.shared.b64", "_", at(barriers, FULL))
         ring.advance()

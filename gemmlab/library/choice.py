@@ -1,0 +1,159 @@
+"""Which kernel serves a size that was not tuned: the one with the least predicted time.
+
+The nearest tuned size's winner is often a poor choice, as its tiles were cut to fit that size. So every winner competes
+with the target's first guess, by the target's model. Where kernels can take n at launch, each doubling of n has a
+short list of them, so that a layer needs only a few kernels for all its token counts.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gemmlab.errors import UnsupportedError
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.gemm.problem import Problem
+from gemmlab.library.data import LibraryData, layout, name_of
+from gemmlab.search.space import Candidate
+
+LARGEST_N = 8192  # larger counts use the same kernels
+RANGES = (1, *(2**power for power in range(2, LARGEST_N.bit_length())))  # the largest n of each short list
+PROBES = (8, 7, 6, 5)  # eighths of that n, at which the list's kernels are picked
+WORTHWHILE = 1.02  # one more kernel must be predicted this much faster
+# A winner's predicted time is multiplied by the first of these at its own size, and by the second far from it.
+CREDIT, DOUBT = 0.97, 1.05
+FAR = 6  # doublings
+
+
+class Option(NamedTuple):
+    candidate: Candidate
+    plan: Any  # None on a target that writes no kernels
+    tuned: Problem | None = None  # the size that it won, or None for a first guess
+
+    @property
+    def origin(self) -> str:
+        return f"the winner of {self.tuned}" if self.tuned else "the target's first guess"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A library's kernel for one problem, and why. It prints as a few sentences."""
+
+    problem: Problem
+    solution: str
+    reason: str
+    option: Option
+    predicted_us: float | None = None  # modelled; None where nothing had to be predicted
+
+    @property
+    def candidate(self) -> Candidate:
+        return dict(self.option.candidate)
+
+    @property
+    def any_n(self) -> bool:
+        """Whether the kernel takes n at launch."""
+        return self.option.plan is not None and self.option.plan.schedule.any_n
+
+    def __repr__(self) -> str:
+        return f"{self.problem}: {self.solution}. {self.reason}"
+
+
+class Chooser:
+    """`tuned_here` is false where the winners were found for another number of threads, and are only guesses."""
+
+    def __init__(
+        self, target: Any, data: LibraryData, winners: Mapping[Problem, Candidate], *, tuned_here: bool
+    ) -> None:
+        self.target, self.data, self.tuned_here = target, data, tuned_here
+        self.winners = {problem: dict(winner) for problem, winner in winners.items()}
+        self.short_list, self._credit = lru_cache(1 << 12)(self._short_list), lru_cache(1 << 10)(self._find_credit)
+
+    def choose(self, problem: Problem, *, any_n: bool = True) -> Choice:
+        nearest = sorted(self.winners, key=lambda tuned: distance(tuned, problem))
+        same = [tuned for tuned in nearest if self.tuned_here and layout(tuned) == layout(problem)]
+        for tuned in same if self.target.writes_kernels else nearest:
+            if self.data.suits(self.target, problem, winner := self.winners[tuned]):
+                reason = "It won this size." if tuned in same else f"It won the nearest tuned size, {tuned}."
+                return Choice(problem, name_of(self.target, winner), reason, Option(winner, None, tuned))
+        options: list[Option] = []
+        if any_n and self.target.writes_kernels and self.target.serves_any_n(problem):
+            top = next((top for top in RANGES if problem.n <= top), LARGEST_N)
+            options = [each for each in self.short_list(replace(problem, n=top)) if self._serves(each, problem)]
+        if options := options or self._options(problem):
+            return self._fastest(problem, options)
+        self.target.require_within_reach([problem])
+        raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
+
+    def for_all_n(self, problem: Problem) -> list[Option]:
+        """Every kernel that can be chosen for the same layer with an untuned n."""
+        epilogue = Epilogue.of(problem)
+        tops = [replace(problem, n=top) for top in RANGES]
+        if epilogue.scale_a != epilogue.scale_b:  # a single token's scale takes the kind of the weight's
+            tops.append(replace(problem, n=1, epilogue=epilogue._replace(scale_b=epilogue.scale_a).text))
+        return [option for top in tops for option in self.short_list(top)]
+
+    def _fastest(self, problem: Problem, options: list[Option]) -> Choice:
+        if not self.target.writes_kernels:
+            return Choice(problem, name_of(self.target, options[0].candidate), "No winner is valid here.", options[0])
+        (us, best), *others = sorted(((self.predicted_us(each, problem), each) for each in options), key=lambda x: x[0])
+        reason = f"This size was not tuned. That is {best.origin}, modelled at {us:,.1f} µs"
+        if others:
+            reason += f"; the next best is {others[0][1].origin}, at {others[0][0]:,.1f} µs"
+        reason += ". It takes n at launch." if best.plan.schedule.any_n else "."
+        return Choice(problem, name_of(self.target, best.candidate), reason, best, us)
+
+    def _options(self, problem: Problem) -> list[Option]:
+        """The first guess and each distinct winner, if they are valid."""
+        found: dict[Hashable, tuple[Candidate, Problem | None]] = {}
+        for tuned in sorted(self.winners, key=lambda tuned: distance(tuned, problem)):
+            found.setdefault(self.data.key(self.winners[tuned]), (self.winners[tuned], tuned))
+        valid = [each for each in found.values() if self.data.suits(self.target, problem, each[0])]
+        if first := self._first_guess(problem):
+            valid.append((first, None))
+        return [Option(candidate, self.target.judge(problem, candidate)[0], tuned) for candidate, tuned in valid]
+
+    def _first_guess(self, problem: Problem) -> Candidate | None:
+        return next((each for each in self.target.starts(problem) if self.data.suits(self.target, problem, each)), None)
+
+    def _short_list(self, top: Problem) -> list[Option]:
+        """Kernels for any n up to this problem's, from half of it."""
+        kept: list[Option] = []
+        for n in dict.fromkeys(math.ceil(top.n * eighths / 8) for eighths in PROBES):
+            problem = replace(top, n=n)
+            options = [each._replace(plan=each.plan.at(n)) for each in self._options(problem)]
+            times = [self.predicted_us(each, problem) for each in options]
+            so_far = [self.predicted_us(each, problem) for each in kept if self._serves(each, problem)]
+            if times and WORTHWHILE * min(times) < min(so_far, default=math.inf):
+                kept.append(options[times.index(min(times))])
+        return kept
+
+    def _serves(self, option: Option, problem: Problem) -> bool:
+        if self.data.failed(problem, option.candidate):
+            return False
+        return not self.target.broken_rules(option.plan.at(problem.n))
+
+    def predicted_us(self, option: Option, problem: Problem) -> float:
+        plan = option.plan.at(problem.n) if option.plan.schedule.any_n else option.plan
+        us = self.target.predicted_us(plan, option.candidate)
+        if option.tuned is None:
+            return us
+        doublings = distance(option.tuned, problem)[0]
+        if doublings >= FAR or not self.tuned_here:
+            return us * DOUBT
+        return us * (DOUBT + (self._credit(option.tuned) - DOUBT) * 2**-doublings)
+
+    def _find_credit(self, tuned: Problem) -> float:
+        """On its own size a winner beat the first guess. If the model says otherwise, it errs by at least so much."""
+        pair = self._first_guess(tuned), self.winners[tuned]
+        if not all(each is not None and self.data.suits(self.target, tuned, each) for each in pair):
+            return DOUBT
+        first, winner = (self.target.predicted_us(self.target.judge(tuned, each)[0], each) for each in pair)
+        return CREDIT * min(first / winner, 1)
+
+
+def distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:
+    """Doublings of each size. Another type or layout of an operand counts as two, and the rest only breaks ties."""
+    sizes = sum(abs(math.log2(max(getattr(a, s), 1) / max(getattr(b, s), 1))) for s in ("m", "n", "k", "batch"))
+    kinds = [(p.dtype, *p.trans, Epilogue.of(p).gated, Epilogue.of(p).packed_a) for p in (a, b)]
+    return sizes + 2 * sum(x != y for x, y in zip(*kinds, strict=True)), layout(a) != layout(b), a != b

@@ -1,0 +1,56 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gemmlab as gl
+from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.targets.cpu.harness import CpuHarness
+
+SMALL = {"MacroTile0": [0, 16, 40], "MacroTile1": [0, 4, 9], "DepthU": [5, 16, 64], "StreamKGrid": [0, 2, 5]}
+EPILOGUES = [None, "packed_a", "bias+relu+rowwise", "swiglu+packed_a", "bias+swiglu"]
+
+
+def draw(isa, seed):
+    rng = random.Random(seed)
+    sizes = 2 * rng.randint(1, 70), rng.randint(2, 30), rng.randint(1, 90)
+    problem = gl.Problem(*sizes, 1, rng.choice(["f32", "f64"]), rng.choice(["NN", "TN"]), epilogue=EPILOGUES[seed % 5])
+    target = isa(threads=rng.choice([2, 3]))
+    lists = {name: fork.values for name, fork in target.forks.items()} | SMALL
+    space = target.space([problem]).replace(lists | {"StreamK": [seed % 6], "ThreadTile1": [1, 3, 4]})
+    return target.kernel(problem, space.sample(1, seed)[0], any_n=True)
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_one_binary_is_right_for_every_n_and_follows_its_schedule(cpu, seed):
+    kernel = draw(lambda threads: gl.target("cpu", threads=threads), seed)
+    for n in [*range(1, 14), 31, 64, 157]:
+        at_n = kernel.at(n)
+        assert CpuHarness(at_n.problem, 1).check(at_n, 0.5, 0) is None, n
+        assert at_n.binary is kernel.binary and at_n.write().text() == kernel.source
+    at_n = kernel.at(1 + 7 * seed)
+    ran = at_n.trace().query("phase == 'compute'")[["tile", "begin", "end"]].itertuples(index=False, name=None)
+    assert sorted(ran) == sorted(item[1:4] for item in at_n.schedule.items())
+
+
+@pytest.mark.parametrize("seed", [0, 1, 15, 16])
+def test_each_instruction_set_takes_n_and_packed_weights(isa, seed):
+    kernel, rng = draw(isa, seed), np.random.default_rng(seed)
+    p = kernel.problem
+    for n in 1, 23:
+        a, b = (rng.integers(-4, 5, shape).astype(f"f{kernel.plan.element}") for shape in ((p.m, p.k), (p.k, n)))
+        np.testing.assert_array_equal(kernel.at(n)(a, b), a @ b)
+
+
+def test_what_cannot_take_n_is_refused(cpu):
+    problem = gl.Problem(8, 8, 8)
+    for other in replace(problem, batch=2), replace(problem, trans="NT"):
+        with pytest.raises(UnsupportedError, match="no batch, and B stored N"):
+            cpu.kernel(other, {}, any_n=True)
+    with pytest.raises(InputError, match="n compiled in"):
+        cpu.kernel(problem, {}).at(4)
+    with pytest.raises(InputError, match="bytes of workspace"):
+        cpu.kernel(gl.Problem(512, 8, 512), {"GlobalSplitU": 2}, any_n=True).at(10**6)
+    with pytest.raises(UnsupportedError, match="only a CPU packs"):
+        gl.target("gfx942").kernel(replace(problem, epilogue="packed_a"), {})
