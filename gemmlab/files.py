@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from charset_normalizer import from_bytes
-from platformdirs import user_cache_path
 
 from gemmlab.errors import FormatError, InputError
 
@@ -58,7 +57,11 @@ def path_of(path: Any) -> Path:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("GEMMLAB_CACHE") or user_cache_path("gemmlab"))
+    if chosen := os.environ.get("GEMMLAB_CACHE"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("gemmlab")
 
 
 def size_of(source: Any) -> int:

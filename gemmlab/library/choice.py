@@ -98,8 +98,8 @@ class Chooser:
             return Choice(problem, name_of(self.target, options[0].candidate), "No winner is valid here.", options[0])
         (us, best), *others = sorted(((self.predicted_us(each, problem), each) for each in options), key=lambda x: x[0])
         reason = f"This size was not tuned. That is {best.origin}, modelled at {us:,.1f} µs"
-        if others:
-            reason += f"; the next best is {others[0][1].origin}, at {others[0][0]:,.1f} µs"
+        if rival := next(((us, each) for us, each in others if each.tuned != best.tuned), None):
+            reason += f"; {rival[1].origin} would take {rival[0]:,.1f} µs"
         reason += ". It takes n at launch." if best.plan.schedule.any_n else "."
         return Choice(problem, name_of(self.target, best.candidate), reason, best, us)
 

@@ -46,8 +46,8 @@ def cached(shaped_by: Iterable[str], build: Callable[[], bytes]) -> bytes:
 
 def _folder() -> Path | None:
     """Kernels are code, so nobody else may be able to write there."""
-    folder = cache_folder() / "kernels"
-    with suppress(OSError):
+    with suppress(OSError, ImportError):  # a GPU's machine may have only what launching needs
+        folder = cache_folder() / "kernels"
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if host.is_private(folder):
             return folder

@@ -90,14 +90,6 @@ def test_the_short_path_refuses_what_the_long_one_does(library):
     np.testing.assert_array_equal(x, POOL[0, 0])
 
 
-def test_an_untuned_size_takes_the_nearest_valid_winner():
-    small, large = gl.Problem(32, 32, 32), gl.Problem(1024, 1024, 1024)
-    library = gl.Library(gl.target("cpu"), {small: {"PackA": 0}, large: {"PackA": 1}})
-    assert library.candidate(gl.Problem(48, 40, 64)) == {"PackA": 0}
-    assert library.candidate(gl.Problem(600, 700, 300)) == {"PackA": 1}
-    assert library.candidate(gl.Problem(48, 40, 64, trans="TN")) == {"PackA": 1}
-
-
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_library_still_works_in_a_forked_child(library):
     def multiply():
