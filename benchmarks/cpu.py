@@ -7,6 +7,7 @@
     python benchmarks/cpu.py scaling --threads 16
     python benchmarks/cpu.py stream-k --threads 2
     python benchmarks/cpu.py first
+    python benchmarks/cpu.py exported --budget 40
 
 Run it on a quiet machine. oneDNN (pip install onednn) is timed for f32 on one thread.
 """
@@ -23,10 +24,13 @@ if "--blas-kernel" in sys.argv[:-1]:
 import argparse
 import ctypes
 import resource
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from queue import SimpleQueue
 from statistics import geometric_mean
@@ -46,6 +50,7 @@ ROUNDS = 21
 BATCH_SECONDS = 0.005
 STREAM_K_SIZES = gl.Problem(16, 6, 65536), gl.Problem(32, 12, 65536), gl.Problem(1024, 1024, 64)
 SCALING_SIZES = gl.Problem(1024, 1024, 1024), gl.Problem(2048, 64, 2048), gl.Problem(128, 128, 16384)
+TUNED_COUNTS, OTHER_COUNTS = (16, 256), (1, 3, 10, 37, 100, 333, 700, 1500)
 Call = Callable[[], object]
 
 
@@ -238,6 +243,31 @@ def stream_k(target: CpuTarget, options: argparse.Namespace) -> None:
         )
 
 
+def exported(target: CpuTarget, options: argparse.Namespace) -> None:
+    """Layers are tuned at a few token counts and exported. The C library is then called at other counts."""
+    layers = {replace(p, n=1) for p in read_suite(options.suite) if p.trans[1] == "N" and p.m * p.k >= 1 << 20}
+    layers = sorted(layers, key=lambda p: (p.m * p.k, p.m, p.trans))[:4]
+    problems = [replace(layer, n=n) for layer in layers for n in TUNED_COUNTS]
+    library = reduce(gl.Library.merge, (tuned(problem, target, options).library for problem in problems))
+    with tempfile.TemporaryDirectory() as folder:
+        sgemm = ctypes.CDLL(str(next(p for p in library.export(folder) if p.name.startswith("lib")))).gemmlab_sgemm
+    heading("m×k", *(f"n = {n}" for n in OTHER_COUNTS), "Geometric mean")
+    count, address, everything = ctypes.c_int64, ctypes.c_void_p, []
+    for layer in layers:
+        ratios = []
+        for n in OTHER_COUNTS:
+            product = Product(p := replace(layer, n=n))
+            arrays = (product.w, "a"), (product.x, "b"), (product.out, "d")
+            w, x, out = ((address(array.ctypes.data), count(p.stored(matrix)[2])) for array, matrix in arrays)
+            start = *(ctypes.c_char(letter.encode()) for letter in p.trans), count(p.m), count(n), count(p.k)
+            product.check(call := partial(sgemm, *start, ctypes.c_float(1), *w, *x, ctypes.c_float(0), *out))
+            rates = race(p, {"gemmlab": call, "OpenBLAS": product.through(np.matmul)}, target.threads)
+            ratios.append(ratio(rates["gemmlab"], rates["OpenBLAS"]))
+        everything += ratios
+        row([f"{layer.m}×{layer.k} {layer.trans}", *(f"{each:.2f}" for each in [*ratios, geometric_mean(ratios)])])
+    print(f"\nAs multiples of OpenBLAS: geometric mean {geometric_mean(everything):.3f}, lowest {min(everything):.3f}.")
+
+
 def first(target: CpuTarget, options: argparse.Namespace) -> None:
     product, began = Product(gl.Problem(512, 512, 512)), time.perf_counter()
     product.through(gl.tune([product.problem], progress=False).library().matmul)
@@ -247,7 +277,7 @@ def first(target: CpuTarget, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"suite": suite, "scaling": scaling, "stream-k": stream_k, "first": first}
+    parts = {"suite": suite, "scaling": scaling, "stream-k": stream_k, "first": first, "exported": exported}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts, nargs="?", default="suite")
     parser.add_argument("--suite", type=Path, default=Path(__file__).parent / "suites" / "cpu.csv")

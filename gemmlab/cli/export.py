@@ -27,6 +27,7 @@ _LOSSES_SHOWN = 10
 @click.option("--calls", metavar="FILE", help="With --kernels: a workload or log that says how often each size runs.")
 @click.option("--prefix", metavar="NAME", help="CPU: what the C functions' and files' names start with (gemmlab).")
 @click.option("--also", multiple=True, metavar="SIZE[:TYPE][:XY][:EPILOGUE]", help="Give an untuned size a kernel.")
+@click.option("--any-n/--no-any-n", default=True, help="CPU: add kernels that serve each size at every other n.")
 @click.option("--target", metavar="NAME", help="Write for this target, not the one that it was tuned on.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU: write for this many threads.")
 @click.option("--system", metavar="NAME", help="CPU: write for linux or macos; by default, this machine's.")
@@ -49,7 +50,12 @@ def export(source: str, folder: str, **given: Any) -> None:
     if given["kernels"]:
         library = library.cut(given["kernels"], calls=given["calls"] and read_workload(given["calls"]))
     paths = library.export(
-        folder, prefix=given["prefix"], also=also, release=given["release"], overwrite=given["overwrite"]
+        folder,
+        prefix=given["prefix"],
+        also=also,
+        any_n=given["any_n"],
+        release=given["release"],
+        overwrite=given["overwrite"],
     )
     if library.losses is not None:
         _print_losses(library.losses)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gemmlab.errors import UnsupportedError
@@ -20,7 +21,8 @@ from gemmlab.search.space import Candidate
 LARGEST_N = 8192  # larger counts use the same kernels
 RANGES = (1, *(2**power for power in range(2, LARGEST_N.bit_length())))  # the largest n of each short list
 PROBES = (8, 7, 6, 5)  # eighths of that n, at which the list's kernels are picked
-WORTHWHILE = 1.02  # one more kernel must be predicted this much faster
+LARGEST_EXPORTED_N = 1024  # an exported library walks through more columns in pieces
+WORTHWHILE, WORTH_EXPORTING = 1.02, 1.04  # one more kernel must be predicted this much faster
 # A winner's predicted time is multiplied by the first of these at its own size, and by the second far from it.
 CREDIT, DOUBT = 0.97, 1.05
 FAR = 6  # doublings
@@ -92,6 +94,20 @@ class Chooser:
         if epilogue.scale_a != epilogue.scale_b:  # a single token's scale takes the kind of the weight's
             tops.append(replace(problem, n=1, epilogue=epilogue._replace(scale_b=epilogue.scale_a).text))
         return [option for top in tops for option in self.short_list(top)]
+
+    def by_range(self, problem: Problem) -> list[tuple[Option, int, int]]:
+        """Still fewer kernels for the same layer, each with the least and the most n that it serves."""
+        found: list[tuple[Option, int, int]] = []
+        for below, top in reversed([pair for pair in pairwise((0, *RANGES)) if pair[1] <= LARGEST_EXPORTED_N]):
+            largest, usual = replace(problem, n=top), replace(problem, n=math.ceil(top * 3 / 4))
+            options = [each for each in self.short_list(largest) if self._serves(each, largest)]
+            if not options:
+                return []
+            best = min(options, key=lambda each: self.predicted_us(each, usual))
+            if found and self.predicted_us(found[-1][0], usual) < WORTH_EXPORTING * self.predicted_us(best, usual):
+                best, _, top = found.pop()
+            found.append((best, below + 1, top))
+        return found
 
     def _fastest(self, problem: Problem, options: list[Option]) -> Choice:
         if not self.target.writes_kernels:

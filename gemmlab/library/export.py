@@ -38,7 +38,8 @@ def _listed_files(folder: Path) -> list[str]:
     """What an earlier export lists and is still there. It may be for another target, yet it looks current."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        kernels = (kernel.get("launch") or kernel["source"] for kernel in manifest["kernels"])
+        listed_kernels = [*manifest["kernels"], *manifest.get("kernels_for_any_n", ())]
+        kernels = (kernel.get("launch") or kernel["source"] for kernel in listed_kernels)
         names = [*map(manifest.get, ("header", "shared_library", "tensile_config")), *kernels]
         return [name for name in names if name and (folder / name).exists()]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):

@@ -1,7 +1,7 @@
 """A library: the winners of a study, and the rule that picks one for any size."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gemmlab.errors import InputError
 from gemmlab.files import PathLike
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
 from gemmlab.library import file, resolution
 from gemmlab.library.calls import Calls
 from gemmlab.library.choice import Choice, Chooser, Option
-from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of, frame, name_of
+from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of, frame, layout, name_of
 from gemmlab.library.export import write_export
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate
@@ -150,17 +151,23 @@ class Library(Calls):
         *,
         prefix: str | None = None,
         also: Iterable[Problem] = (),
-        release: str | None = None,
         overwrite: bool = False,
+        release: str | None = None,
+        any_n: bool = True,
     ) -> list[Path]:
         """Write the kernels as files that need no Python, and return their paths. It needs no device.
 
         `prefix` starts a CPU library's C names. Each untuned problem in `also` gets a kernel of its own too.
+        With `any_n`, a C library also gets a few kernels that serve each of those problems at every other n.
         `release` is "2024" or "2026": the TensileLite that an AMD export's config is for. By default it suits both.
         """
-        problems = dict.fromkeys([*self.winners, *_problems("also", also)])
+        problems = dict.fromkeys(map(_unpacked, [*self.winners, *_problems("also", also)]))
         target = self.target if release is None else self.target.for_tensile(release)
-        return write_export(target, list(map(self._exported, problems)), folder, prefix=prefix, overwrite=overwrite)
+        exported = list(map(self._exported, problems))
+        if any_n and target.exports_any_n:
+            layers = {layout(replace(problem, n=1)): problem for problem in problems}
+            exported += (each for problem in layers.values() for each in self._exported_for_any_n(problem))
+        return write_export(target, exported, folder, prefix=prefix, overwrite=overwrite)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each tuned problem, with its winner, where that was found and how fast it was there."""
@@ -178,12 +185,13 @@ class Library(Calls):
     def choice(self, problem: Problem) -> Choice:
         """Which kernel serves a problem, and why: its own winner, or else the one with the least predicted time."""
         self.target.require(problem)
-        return self._choose(problem)
+        return self._current_chooser().choose(problem)
 
-    def _choose(self, problem: Problem, *, any_n: bool = True) -> Choice:
+    def _current_chooser(self) -> Chooser:
+        """`winners` is the user's to change."""
         if self._chooser.winners != self.winners:
             self._chooser = self._new_chooser()
-        return self._chooser.choose(problem, any_n=any_n)
+        return self._chooser
 
     def candidate(self, problem: Problem) -> Candidate:
         return self.choice(problem).candidate
@@ -231,7 +239,7 @@ class Library(Calls):
         entry = self._entry(problem) if problem in self.winners else None
         if entry and entry.edit and not entry.edit.withheld:
             return self.target.kernel(problem, entry.winner, source=entry.edit.source)
-        choice = self._choose(problem, any_n=any_n)
+        choice = self._current_chooser().choose(problem, any_n=any_n)
         if choice.any_n:
             return self._any_n(choice.option).at(problem.n)
         kernel = self.target.kernel(problem, choice.candidate)
@@ -258,6 +266,12 @@ class Library(Calls):
         edited = bool(entry.edit and not entry.edit.withheld)
         return ExportedKernel(kernel, solution, True, edited, *entry.origin, entry.gflops_at(self._known.us(entry)))
 
+    def _exported_for_any_n(self, problem: Problem) -> Iterator[ExportedKernel]:
+        target: Any = self.target
+        for option, least, most in self._current_chooser().by_range(problem) if target.serves_any_n(problem) else ():
+            solution = target.solution(option.candidate)
+            yield ExportedKernel(self._any_n(option).at(most), solution, tuned=False, n_range=(least, most))
+
     def _entry(self, problem: Problem) -> LibraryEntry:
         """`winners` is the user's to change, and what is known about one winner does not hold for another."""
         known = self._known.entries.get(problem)
@@ -271,6 +285,12 @@ class Library(Calls):
         sizes, elsewhere = counted(len(self.winners), "tuned size"), "; ".join(self._known.elsewhere(self.target))
         foreign = f", tuned on another device: {elsewhere}" if elsewhere else ""
         return f"<Library of {sizes} for {self.target.device}{foreign}>"
+
+
+def _unpacked(problem: Problem) -> Problem:
+    """An export takes its operands as they lie."""
+    epilogue = Epilogue.of(problem)
+    return replace(problem, epilogue=epilogue._replace(packed_a=False).text) if epilogue.packed_a else problem
 
 
 def _problems(name: str, given: Any) -> list[Problem]:

@@ -136,8 +136,8 @@ def substitutions(data: LibraryData, target: Target) -> list[str]:
     objections = ((p, data.objection(target, p, entry.winner)) for p, entry in data.entries.items())
     if unfit := [f"{problem}: {objection}" for problem, objection in objections if objection is not None]:
         said.append(
-            f"On {len(unfit)} of its {count} tuned sizes the winner is not valid for {target.name}: the nearest valid "
-            f"one takes its place, or else the target's first guess. The first is {unfit[0]}."
+            f"On {len(unfit)} of its {count} tuned sizes the winner is not valid for {target.name}: another winner "
+            f"takes its place, or the target's first guess. The first is {unfit[0]}."
         )
     if withheld := sum(bool(entry.edit and entry.edit.withheld) for entry in data.entries.values()):
         said.append(

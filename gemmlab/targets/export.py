@@ -22,6 +22,7 @@ class ExportedKernel(NamedTuple):
     device: str | None = None  # where it was tuned
     basis: str | None = None
     gflops: float | None = None
+    n_range: tuple[int, int] | None = None  # for a kernel that takes n at launch, the least and the most that it is for
 
     @property
     def problem(self) -> Problem:
@@ -30,7 +31,7 @@ class ExportedKernel(NamedTuple):
     @property
     def stem(self) -> str:
         """A name for its files and its symbol, which is the same for problems that one kernel serves."""
-        return stem_of(self.problem)
+        return f"{stem_of(self.problem)}_any_n" if self.n_range else stem_of(self.problem)
 
     @property
     def speed(self) -> str:
@@ -39,7 +40,8 @@ class ExportedKernel(NamedTuple):
         return "speed unknown" if self.gflops is None else f"{self.gflops:,.1f} GFLOPS {self.basis} on {self.device}"
 
     def record(self) -> dict[str, Any]:
-        facts = {name: value for name, value in self._asdict().items() if name != "kernel"}
+        facts = {name: value for name, value in self._asdict().items() if name not in ("kernel", "n_range")}
+        facts |= {"n_range": list(self.n_range)} if self.n_range else {}
         return {"problem": self.problem.to_dict(), **facts, "candidate": self.kernel.candidate}
 
 

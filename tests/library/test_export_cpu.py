@@ -18,7 +18,7 @@ from gemmlab.targets.cpu import export as c_files
 from gemmlab.targets.toolchain import find_zig
 
 CALLER = Path(__file__).with_name("caller.c")
-OWN_KERNEL, BLOCKS = 1, 2
+OWN_KERNEL, BLOCKS, ANY_N = 1, 2, 3
 TILES = {"MacroTile0": 32, "MacroTile1": 16, "DepthU": 16}
 WINNERS = {
     gl.Problem(70, 50, 90): TILES | {"StreamK": 3, "StreamKGrid": 7},
@@ -40,6 +40,13 @@ CALLS = [
     ("s N N", 70, 50, 90, 0, 0, 0, 2, -1, OWN_KERNEL),
     ("s N N", 45, 1, 30, 0, 7, 2, 1, 0, OWN_KERNEL),  # a single column has no use for a leading dimension
     ("d N N", 19, 23, 29, 0, 0, 0, 1, 0, OWN_KERNEL),
+    *(("s N N", 70, n, 90, 0, 0, 0, 1, 0, ANY_N) for n in (1, 2, 5, 13, 49, 130, 1024, 1025, 2100)),
+    ("s T N", 70, 1, 90, 3, 4, 4, 1, 0, ANY_N),
+    ("s T N", 70, 33, 90, 3, 0, 5, 2, 3, ANY_N),
+    ("d N N", 19, 9, 29, 0, 0, 0, 1, 0, ANY_N),
+    ("s N N", 45, 7, 30, 0, 0, 0, 1, 0, ANY_N),
+    ("s N N", 45, 7, 30, 0, 1, 0, 1, 0, BLOCKS),
+    ("d N T", 33, 20, 200, 0, 1, 0, 1, 0, BLOCKS),
     ("d N N", 70, 50, 90, 0, 0, 0, 1, 0, BLOCKS),  # each of these differs from a listed call in one way
     ("s N T", 70, 50, 90, 0, 0, 0, 1, 0, BLOCKS),
     ("s N N", 70, 50, 90, 1, 0, 0, 1, 0, BLOCKS),

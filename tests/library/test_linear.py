@@ -127,7 +127,8 @@ class CEpilogue(ctypes.Structure):
 def test_an_exported_library_runs_listed_epilogues_fused_and_the_others_in_two_passes(tmp_path, monkeypatch):
     monkeypatch.setattr(c_files, "BLOCKS", [(32, 32, 32)])
     listed = [("gelu", (1, 1), 10), ("swiglu", (OF_X, OF_WEIGHT), 10)]
-    others = [(name, (1, 1), 1) for name in (None, *ACTIVATIONS)] + [("gelu", (OF_X, OF_WEIGHT), 10)]
+    any_n = [("gelu", (1, 1), 1), ("swiglu", (OF_X[:7], OF_WEIGHT), 7)]
+    others = [(name, (1, 1), 1) for name in (None, *ACTIVATIONS) if name != "gelu"] + [("gelu", (OF_X, OF_WEIGHT), 10)]
     problems = [gl.Problem.linear(X, WEIGHT, BIAS, "gelu"), gl.Problem.linear(X, WEIGHT, BIAS, *listed[1][:2])]
     winners = {problem: {"DepthU": 8, "StreamK": 3} for problem in [*problems, gl.Problem.linear(X, WEIGHT)]}
     paths = gl.Library(gl.target("cpu", threads=2), winners).export(tmp_path)
@@ -144,13 +145,14 @@ def test_an_exported_library_runs_listed_epilogues_fused_and_the_others_in_two_p
         a, b, d = (WEIGHT.ctypes.data, 24, 0), (X.ctypes.data, 24, 0), (y.ctypes.data, y.shape[1], 0)
         return c.gemmlab_sgemm_fused(b"T", b"N", 18, len(y), 24, 1, *a, *b, beta, *d, 1, epilogue)
 
-    for index, (name, scales, tokens) in enumerate(listed + others):
-        pointers = (OF_WEIGHT.ctypes.data, OF_X.ctypes.data, 1, 1) if scales[0] is OF_X else ()
+    paths = [1] * len(listed) + [3] * len(any_n) + [2] * len(others)
+    for expected_path, (name, scales, tokens) in zip(paths, listed + any_n + others, strict=True):
+        pointers = (OF_WEIGHT.ctypes.data, OF_X.ctypes.data, 1, 1) if scales[1] is OF_WEIGHT else ()
         epilogue = CEpilogue([None, *ACTIVATIONS].index(name), BIAS.ctypes.data, *pointers)
         expected = layer(X.reshape(10, 24)[:tokens], WEIGHT, BIAS, name, scales)
         y = np.full(expected.shape, np.nan, "f4")
         assert call(epilogue, y) == 0
         np.testing.assert_allclose(y, expected, rtol=1e-4, atol=1e-4)
         path = c.gemmlab_path_fused(b"s", b"T", b"N", 18, tokens, 24, 24, 0, 24, 0, y.shape[1], 0, 1, epilogue)
-        assert path == (1 if index < len(listed) else 2)
+        assert path == expected_path
     assert call(CEpilogue(9), y) == call(CEpilogue(5), y, beta=1) == -7

@@ -16,7 +16,7 @@ from gemmlab.gemm.epilogue import ACTIVATIONS, Epilogue
 from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
-from gemmlab.kernels.cpu.plan import Isa
+from gemmlab.kernels.cpu.plan import Isa, Plan
 from gemmlab.kernels.cpu.runtime import BUSY, LAUNCH_FIELDS, POOL_FLAGS, POOL_FUNCTIONS, homes, write_pool
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.targets.codegen import CodegenTarget
@@ -48,9 +48,15 @@ def c_library(
     sources, shared = _sources(exported, _block_kernels(alone), prefix, isa, threads), _shared_name(prefix, isa.triple)
     files = {name: text.encode(errors="replace") for name, text in sources.items()}
     files[shared] = shared_library(sources, prefix, isa.triple)
-    manifest = {"triple": isa.triple, "threads": threads, "header": f"{prefix}.h", "shared_library": shared}
-    kernels = [each.record() | {"source": f"{prefix}_{each.stem}.S"} for each in exported]
-    return Export(files, manifest | {"kernels": kernels})
+    manifest: dict[str, Any] = {
+        "triple": isa.triple,
+        "threads": threads,
+        "header": f"{prefix}.h",
+        "shared_library": shared,
+    }
+    records = [each.record() | {"source": f"{prefix}_{each.stem}.S"} for each in exported]
+    manifest["kernels"] = [record for record in records if "n_range" not in record]
+    return Export(files, manifest | {"kernels_for_any_n": [record for record in records if "n_range" in record]})
 
 
 def build_advice(paths: Sequence[Path]) -> str:
@@ -85,9 +91,10 @@ def _sources(
     exported: Sequence[ExportedKernel], block_kernels: Sequence[Kernel], prefix: str, isa: Isa, threads: int
 ) -> dict[str, str]:
     """Every file but the shared library, by name."""
-    own = {f"{prefix}_{each.stem}": each.kernel for each in exported}
+    own = {f"{prefix}_{each.stem}": each.kernel for each in exported if not each.n_range}
+    any_n = {f"{prefix}_{each.stem}": each.kernel for each in exported if each.n_range}
     blocks = {f"{prefix}_block_{stem_of(kernel.problem)}": kernel for kernel in block_kernels}
-    kernels, (extended, saved) = own | blocks, X86_NEEDS.get(isa.name, AVX2_NEEDS)
+    kernels, (extended, saved) = own | any_n | blocks, X86_NEEDS.get(isa.name, AVX2_NEEDS)
     fields = wrap(f"int64_t {', '.join(LAUNCH_FIELDS)};", 112, initial_indent=" " * 4, subsequent_indent=" " * 8)
     fused = any(each.problem.epilogue for each in exported)
     blanks = {
@@ -98,7 +105,7 @@ def _sources(
         "THREAD_COUNT": str(threads),
         "CALLS": "\n".join(f" *   {line}" for each in exported for line in _listed(each)) or " *   (none)",
         "FLAG_BYTES": str(FLAG_BYTES),
-        "MOST_FLAGS": str(max(kernel.schedule.flags for kernel in kernels.values())),
+        "MOST_FLAGS": str(max(plan.schedule.flags for kernel in kernels.values() for plan in _plans(kernel))),
         "POOL_FLAGS": str(POOL_FLAGS),
         "BUSY": str(BUSY),
         "LAUNCH_FIELDS": "\n".join(fields),
@@ -108,6 +115,7 @@ def _sources(
         "SAVED": saved,
         "DECLARATIONS": "\n".join(f"KERNEL {symbol};" for symbol in kernels),
         "OWN_KERNELS": _table(own),
+        "ANY_N_KERNELS": _table(dict(reversed(any_n.items()))),
         "BLOCK_KERNELS": _table(blocks),
         "KERNEL_FILES": " \\\n".join(f"    {symbol}.S" for symbol in kernels),
         "SHARED": _shared_name(prefix, isa.triple),
@@ -142,6 +150,8 @@ def _assembly(source: str, symbols: Mapping[str, str], isa: Isa) -> str:
 
 def _listed(each: ExportedKernel) -> list[str]:
     p = each.problem
+    if each.n_range:
+        return []
     leading = " ".join(f"ld{name}={p.stored(matrix)[2]}" for name, matrix in zip("abc", "abd", strict=True))
     function, arguments = "sgemm" if p.dtype == "f32" else "dgemm", f"{p.trans} m={p.m} n={p.n} k={p.k} {leading}"
     call = f"{function}_batched {arguments} batch={p.batch}" if p.batch > 1 else f"{function} {arguments}"
@@ -151,11 +161,19 @@ def _listed(each: ExportedKernel) -> list[str]:
     return [call, remark(f"    {speed}")]
 
 
+def _plans(kernel: Kernel) -> list[Plan]:
+    """Every way in which it may be launched. A kernel for any n is exported at its largest."""
+    plan = kernel.plan
+    return [plan.at(n) for n in range(1, plan.problem.n + 1, plan.tile_n)] if plan.schedule.any_n else [plan]
+
+
 def _table(kernels: Mapping[str, Kernel]) -> str:
     def row(symbol: str, kernel: Kernel) -> str:
-        plan, schedule = kernel.plan, kernel.schedule
+        plan, schedule, plans = kernel.plan, kernel.schedule, _plans(kernel)
         shape = ", ".join(map(str, _shape(kernel.problem, plan.element)))
-        needs = schedule.workers, homes(plan), int(schedule.dynamic), plan.scratch_bytes, plan.workspace_bytes
+        workspace = max(each.workspace_bytes for each in plans)
+        tile_n = plan.tile_n if schedule.any_n and not schedule.mode else 0
+        needs = schedule.workers, min(map(homes, plans)), int(schedule.dynamic), plan.scratch_bytes, workspace, tile_n
         return f"    {{{symbol}, {{{shape}}}, {', '.join(map(str, needs))}}},"
 
     return "\n".join(row(symbol, kernel) for symbol, kernel in kernels.items())

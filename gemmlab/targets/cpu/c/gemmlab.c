@@ -102,17 +102,25 @@ static struct launch launch_of(const struct kernel *kernel, struct arena *arena,
     };
 }
 
+static int64_t bytes_needed(const struct kernel *kernel)
+{
+    return THREADS * kernel->scratch_bytes + kernel->workspace_bytes;
+}
+
 /* A kernel for one product is launched for each member of a batch in turn. */
 static int run_own_kernel(const struct kernel *kernel, const struct call *call)
 {
     const struct shape *s = &call->shape;
-    struct arena *arena = borrow(THREADS * kernel->scratch_bytes + kernel->workspace_bytes);
+    struct arena *arena = borrow(bytes_needed(kernel));
     if (!arena)
         return GEMMLAB_NO_MEMORY;
     struct launch launch = launch_of(kernel, arena, arena->memory, THREADS);
     launch.alpha = bits_of(call->alpha, s->element);
     launch.beta = bits_of(call->beta, s->element);
-    launch.pool = pool_for(THREADS, kernel->workers);
+    launch.n = s->n;
+    if (kernel->tile_n)
+        launch.workers = kernel->workers / pieces(kernel->shape.n, kernel->tile_n) * pieces(s->n, kernel->tile_n);
+    launch.pool = pool_for(THREADS, launch.workers);
     if (call->epilogue) {
         launch.bias = (intptr_t)call->epilogue->bias;
         launch.scale_a = (intptr_t)call->epilogue->scale_a;
@@ -306,6 +314,60 @@ static const struct kernel *own_kernel(struct shape s)
     return written_for(&s);
 }
 
+/* The first kernel for this call with any n whose limit is at least its n, or else the one with the highest limit. */
+static const struct kernel *any_n_kernel(struct shape s)
+{
+    const int64_t n = s.n;
+    const struct kernel *found = NULL;
+    s.batch = 1;
+    s.stride_a = s.stride_b = s.stride_c = 0;
+    for (const struct kernel *kernel = any_n_kernels; kernel->entry && !(found && found->shape.n >= n); kernel++) {
+        const struct shape *own = &kernel->shape;
+        struct shape wanted = s;
+        wanted.n = own->n;
+        if (n == 1) /* a single column has no use for a leading dimension */
+            wanted.ldb = own->ldb, wanted.ldc = own->ldc;
+        if (own->m == s.m && memcmp(own, &wanted, sizeof wanted) == 0)
+            found = kernel;
+    }
+    return found;
+}
+
+/* As many columns at a time as a kernel takes. The arena is borrowed first, so that C is whole if that fails. */
+static int run_any_n(const struct kernel *widest, const struct call *call)
+{
+    const struct shape *s = &call->shape;
+    struct call part = *call;
+    struct gemmlab_epilogue epilogue;
+    if (call->epilogue)
+        epilogue = *call->epilogue, part.epilogue = &epilogue;
+    part.shape.n = (s->n - 1) % widest->shape.n + 1;
+    const struct kernel *last = any_n_kernel(part.shape);
+    if (!borrow(bytes_needed(widest)) || !borrow(bytes_needed(last)))
+        return GEMMLAB_NO_MEMORY;
+    for (int64_t first = 0; first < s->n; first += part.shape.n) {
+        part.shape.n = least(s->n - first, widest->shape.n);
+        part.b = call->b + first * s->ldb * s->element;
+        part.c = call->c + first * s->ldc * s->element;
+        if (call->epilogue && epilogue.scale_b && epilogue.scale_b_per_column)
+            epilogue.scale_b = (const char *)call->epilogue->scale_b + first * s->element;
+        run_own_kernel(first + part.shape.n < s->n ? widest : last, &part);
+    }
+    return GEMMLAB_OK;
+}
+
+enum { NO_KERNEL = 1 };
+
+/* Returns a status, or NO_KERNEL if none was written for the call, with its n or with any. */
+static int run_listed(const struct call *call)
+{
+    const struct kernel *kernel = own_kernel(call->shape);
+    if (kernel)
+        return run_own_kernel(kernel, call);
+    kernel = any_n_kernel(call->shape);
+    return kernel ? run_any_n(kernel, call) : NO_KERNEL;
+}
+
 static int multiply(struct call call)
 {
     const struct shape *s = &call.shape;
@@ -315,8 +377,8 @@ static int multiply(struct call call)
     if (!call.c || (has_product && (!call.a || !call.b)))
         return GEMMLAB_NULL_POINTER;
     if (has_product) {
-        const struct kernel *kernel = own_kernel(*s);
-        return kernel ? run_own_kernel(kernel, &call) : run_blocks(&call);
+        const int outcome = run_listed(&call);
+        return outcome == NO_KERNEL ? run_blocks(&call) : outcome;
     }
     for (int64_t member = 0; member < s->batch && call.beta != 1; member++)
         for (int64_t j = 0; j < s->n; j++)
@@ -342,7 +404,9 @@ static int64_t element_named(char type)
 static int path_of(struct shape shape)
 {
     const int status = shape.element ? check(&shape) : GEMMLAB_BAD_LETTER;
-    return status != GEMMLAB_OK ? status : own_kernel(shape) ? GEMMLAB_OWN_KERNEL : GEMMLAB_BLOCKS;
+    if (status != GEMMLAB_OK)
+        return status;
+    return own_kernel(shape) ? GEMMLAB_OWN_KERNEL : any_n_kernel(shape) ? GEMMLAB_ANY_N : GEMMLAB_BLOCKS;
 }
 
 int gemmlab_sgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha,
@@ -399,6 +463,7 @@ const char *gemmlab_message(int code)
     case GEMMLAB_NO_MEMORY: return "there is no memory for the packing buffers";
     case GEMMLAB_BAD_EPILOGUE: return "the activation is unknown, or it is swiglu and m is odd or beta is not 0";
     case GEMMLAB_OWN_KERNEL: return "a kernel written for this call";
+    case GEMMLAB_ANY_N: return "a kernel written for this call with any n";
     case GEMMLAB_BLOCKS: return "untuned kernels, block by block";
     default: return "not a code of this library";
     }

@@ -1,9 +1,11 @@
 /* C = alpha * op(A) * op(B) + beta * C, column-major as in BLAS. Written by gemmlab @VERSION@.
  *
- * Every size, stride and transpose gives the right result, by one of two paths:
+ * Every size, stride and transpose gives the right result, by one of three paths:
  *
  * GEMMLAB_OWN_KERNEL   A call listed below runs the kernel that was written for it, on your arrays where they lie.
  *                      Its transposes, sizes and leading dimensions must all match. Any alpha and beta will do.
+ * GEMMLAB_ANY_N        A call that differs from a listed one only in n, with transb 'N', runs a kernel that takes n
+ *                      at launch, unless the library was exported without those.
  * GEMMLAB_BLOCKS       Any other is copied, block by block, through untuned kernels of fixed sizes. That is
  *                      slower, most of all for small and thin products.
  *
@@ -35,7 +37,8 @@ enum {
     GEMMLAB_NO_MEMORY = -6,
     GEMMLAB_BAD_EPILOGUE = -7,
     GEMMLAB_OWN_KERNEL = 1,
-    GEMMLAB_BLOCKS = 2
+    GEMMLAB_BLOCKS = 2,
+    GEMMLAB_ANY_N = 3
 };
 
 /* A sentence for any of those codes. */
@@ -58,7 +61,7 @@ int gemmlab_dgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_
     const double *a, int64_t lda, int64_t stride_a, const double *b, int64_t ldb, int64_t stride_b,
     double beta, double *c, int64_t ldc, int64_t stride_c, int64_t batch);
 
-/* The path that a call would take: GEMMLAB_OWN_KERNEL, GEMMLAB_BLOCKS or a negative code. `type` is 's' or 'd'. */
+/* The path that a call would take: one of the three above, or a negative code. `type` is 's' or 'd'. */
 int gemmlab_path(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,
     int64_t lda, int64_t ldb, int64_t ldc);
 int gemmlab_path_batched(char type, char transa, char transb, int64_t m, int64_t n, int64_t k,

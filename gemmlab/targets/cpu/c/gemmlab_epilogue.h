@@ -95,8 +95,8 @@ static int multiply_fused(struct call call)
     if (!call.c || (has_product && (!call.a || !call.b)))
         return GEMMLAB_NULL_POINTER;
     /* A kernel scales its sums where they lie, in C, so it would scale beta * C too. */
-    const struct kernel *kernel = has_product && !(s->scale_a && call.beta != 0) ? own_kernel(*s) : NULL;
-    return kernel ? run_own_kernel(kernel, &call) : run_unfused(&call);
+    const int outcome = has_product && !(s->scale_a && call.beta != 0) ? run_listed(&call) : NO_KERNEL;
+    return outcome == NO_KERNEL ? run_unfused(&call) : outcome;
 }
 
 int gemmlab_sgemm_fused(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha,

@@ -22,6 +22,7 @@ struct kernel {
     int64_t workers, homes, dynamic;
     int64_t scratch_bytes;   /* for each thread's packed panels */
     int64_t workspace_bytes; /* for partial tiles */
+    int64_t tile_n;          /* where the workers follow from n, the columns of a tile; otherwise 0 */
 };
 
 #if defined(__x86_64__)
@@ -50,6 +51,12 @@ static int cpu_has_instructions(void) { return 1; }
 /* Each table ends with an empty entry. */
 static const struct kernel own_kernels[] = {
 @OWN_KERNELS@
+    {0},
+};
+
+/* These take n at launch, up to their shape's. Each layer's are in the order of that limit. */
+static const struct kernel any_n_kernels[] = {
+@ANY_N_KERNELS@
     {0},
 };
 
