@@ -9,7 +9,7 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from gemmlab.errors import UnsupportedError
@@ -25,6 +25,7 @@ LARGEST_EXPORTED_N = 1024  # an exported library walks through more columns in p
 WORTHWHILE, WORTH_EXPORTING = 1.02, 1.04  # one more kernel must be predicted this much faster
 # A winner's predicted time is multiplied by the first of these at its own size, and by the second far from it.
 CREDIT, DOUBT = 0.97, 1.05
+GUESSES = 8
 FAR = 6  # doublings
 
 
@@ -130,7 +131,16 @@ class Chooser:
         return [Option(candidate, self.target.judge(problem, candidate)[0], tuned) for candidate, tuned in valid]
 
     def _first_guess(self, problem: Problem) -> Candidate | None:
-        return next((each for each in self.target.starts(problem) if self.data.suits(self.target, problem, each)), None)
+        """The target's own, unless the model clearly prefers one of the next few."""
+        valid = (each for each in self.target.starts(problem) if self.data.suits(self.target, problem, each))
+        guesses = list(islice(valid, GUESSES))
+        if len(guesses) < 2 or not self.target.writes_kernels:
+            return next(iter(guesses), None)
+        times = [self._specialised_us(problem, each) for each in guesses]
+        return guesses[times.index(min(times)) if DOUBT * min(times) < times[0] else 0]
+
+    def _specialised_us(self, problem: Problem, candidate: Candidate) -> float:
+        return self.target.predicted_us(self.target.judge(problem, candidate)[0], candidate)
 
     def _short_list(self, top: Problem) -> list[Option]:
         """Kernels for any n up to this problem's, from half of it."""
@@ -161,11 +171,10 @@ class Chooser:
 
     def _find_credit(self, tuned: Problem) -> float:
         """On its own size a winner beat the first guess. If the model says otherwise, it errs by at least so much."""
-        pair = self._first_guess(tuned), self.winners[tuned]
-        if not all(each is not None and self.data.suits(self.target, tuned, each) for each in pair):
+        first, winner = self._first_guess(tuned), self.winners[tuned]
+        if first is None or not self.data.suits(self.target, tuned, winner):
             return DOUBT
-        first, winner = (self.target.predicted_us(self.target.judge(tuned, each)[0], each) for each in pair)
-        return CREDIT * min(first / winner, 1)
+        return CREDIT * min(self._specialised_us(tuned, first) / self._specialised_us(tuned, winner), 1)
 
 
 def distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:

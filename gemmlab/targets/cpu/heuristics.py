@@ -178,6 +178,8 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         families = [*dotted, *streaming, *large] if a_along_k else [*streaming, *large]
     else:
         families = [*small, *large] if (m + n) * k <= room else [*large, *small]
+        if a_along_k and n <= 32 and k >= 8 * lanes:  # so few columns cannot pay for transposing A
+            families[:0] = dotted
     rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*shallow, *families, *ragged]))
     return [candidate for turn in rounds for candidate in turn if candidate]
 
@@ -189,7 +191,8 @@ def _packed_feeds(isa: Isa, n: int, k: int, room: int, pack_b: int) -> list[Cand
     stream = [feed | {"BlockM": 1, "DepthU": 4096, "PrefetchA": ahead} for ahead in (16, 32, 0)]
     panel = [feed | {"BlockM": 1, "PrefetchNextA": 1, "PrefetchA": ahead} for ahead in (8, 0)]
     # Where B outgrows the L2 cache, a block of several panels reads it less often.
-    block = [feed | {"BlockM": rows, "PrefetchNextA": 1, "PrefetchNextB": 1, "PrefetchC": 2} for rows in (128, 256)]
+    hints = {"PrefetchA": 8, "PrefetchNextA": 1, "PrefetchNextB": 1, "PrefetchC": 2}
+    block = [feed | hints | {"BlockM": rows} for rows in (128, 256)]
     if n <= widest:
         return [*stream, *panel]
     return [*panel, *block, *stream] if n * min(k, 1024) <= room // 2 else [*block, *panel]
