@@ -28,7 +28,7 @@ LISTS = {
     "WorkGroupMapping": [8],
 }
 FEATURES, TOKENS, DEPTHS = 4096, (16, 256, 4096), (256, 1024, 4096, 16384)
-STARTS, ROUNDS = 16, 21
+STARTS, ROUNDS = 8, 21
 
 
 def record_sweep(folder: Path) -> None:
@@ -78,6 +78,7 @@ def record_fusion(folder: Path) -> None:
             }
             epilogue = {"epilogue": "bias"} if name == "product alone" else {}
             rows.append(problem.to_dict() | epilogue | {"device": target.device, "solution": name} | timing)
+            print(f"{problem}, {name}: {us:.1f} µs", flush=True)
     gl.formats.write_csv(pd.DataFrame(rows), folder / "fusion.csv")
 
 

@@ -33,6 +33,7 @@ class Option(NamedTuple):
     candidate: Candidate
     plan: Any  # None on a target that writes no kernels
     tuned: Problem | None = None  # the size that it won, or None for a first guess
+    problem: Any = None  # what the plan was made for. Its own problem may be that of padded copies of the operands.
 
     @property
     def origin(self) -> str:
@@ -128,7 +129,7 @@ class Chooser:
         valid = [each for each in found.values() if self.data.suits(self.target, problem, each[0])]
         if first := self._first_guess(problem):
             valid.append((first, None))
-        return [Option(candidate, self.target.judge(problem, candidate)[0], tuned) for candidate, tuned in valid]
+        return [Option(each, self.target.judge(problem, each)[0], tuned, problem) for each, tuned in valid]
 
     def _first_guess(self, problem: Problem) -> Candidate | None:
         """The target's own, unless the model clearly prefers one of the next few."""

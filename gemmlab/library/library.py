@@ -248,12 +248,12 @@ class Library(Calls):
 
     def _any_n(self, option: Option) -> Kernel:
         """One kernel for all the plans that differ only in n."""
-        key = option.plan.at(1)
+        key = option.plan.at(1), replace(option.problem, n=1)
         if key not in self._for_any_n:
             if len(self._for_any_n) >= KEPT_FOR_ANY_N:
                 self._for_any_n.pop(next(iter(self._for_any_n)), None)
             target: Any = self.target
-            kernel = self._for_any_n[key] = target.kernel(option.plan.problem, option.candidate, any_n=True)
+            kernel = self._for_any_n[key] = target.kernel(option.problem, option.candidate, any_n=True)
             kernel.cached = True
         return self._for_any_n[key]
 

@@ -4,6 +4,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -83,10 +84,11 @@ class Kernel(ABC):
         if not self.schedule.any_n:
             raise InputError("This kernel has its n compiled in. Ask the target for one with any_n=True.")
         plan = self.plan.at(checked_count("n", n, least=1))
-        self.target.require_writable(plan.problem)
+        problem = replace(self.problem, n=plan.problem.n)  # the plan's may be that of padded copies of the operands
+        self.target.require_writable(problem)
         if broken := self.target.broken_rules(plan):
-            raise InputError(f"This kernel is not valid for {plan.problem}: {'; '.join(broken.values())}.")
-        kernel = self.target.new_kernel(plan.problem, self.candidate, plan, self._edited)
+            raise InputError(f"This kernel is not valid for {problem}: {'; '.join(broken.values())}.")
+        kernel = self.target.new_kernel(problem, self.candidate, plan, self._edited)
         kernel.target, kernel.original, kernel.withheld = self.target, self.original or self, self.withheld
         return kernel
 

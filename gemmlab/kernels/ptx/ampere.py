@@ -149,7 +149,8 @@ class Loader:
         corner = f"%first_{operand.axis}"
         if self.half:
             corner = ops.let("first_up", "add.s32", corner, size, note="the same rows of A's second half")
-        free, k = (corner, (self.half + 1) * size), ("%k", "%k_end")
+        end = "%n" if self.plan.varies(operand) else (self.half + 1) * size
+        free, k = (corner, end), ("%k", "%k_end")
         (first_line, last_line), (first, last) = (free, k) if operand.along_k else (k, free)
         line, start = (
             ops.let("line_index", "add.s32", first_line, self.line),
@@ -189,7 +190,7 @@ class Loader:
 
 def write(plan: AmperePlan, *, traced: bool = False) -> Listing:
     note = (
-        f"D = alpha·op(A)·op(B) + beta·D for {plan.problem}, column-major.\n"
+        f"D = alpha·op(A)·op(B) + beta·D for {plan.title}, column-major.\n"
         f"A tile is {plan.rows.extent} rows (along {plan.rows.axis.upper()}) by {plan.columns.extent} columns, "
         f"shared by {plan.layout.warps} warp(s). There are {plan.stages} stages of {plan.stage_bytes} bytes."
     )

@@ -46,6 +46,8 @@ class Patch(NamedTuple):
 def _inside(ops: Ptx, name: str, operand: Operand, index: str, offset: int, also: str = "") -> str:
     """A predicate, unless the tiles fit exactly: `offset` past `index` is within D, along this operand's axis."""
     plan, half = ops.plan, ops.plan.half(operand)
+    if plan.varies(operand):
+        return ops.test(name, ops.let("columns_left", "sub.s32", "%n", index), ">", offset, also)
     tiles = plan.schedule.tiles_m if operand.axis == "m" else plan.schedule.tiles_n
     if tiles * plan.spread(operand.axis) * half.extent == half.size:
         return also
@@ -58,7 +60,8 @@ class Factors:
     def __init__(self, ops: Ptx, plan: GpuPlan, arithmetic: EpilogueWriter[str]) -> None:
         self.ops, self.code, self.plan, self.arithmetic = ops, ops.code, plan, arithmetic
         self.vectors = vectors(plan.problem)
-        self.for_all = [vector for vector in self.vectors if vector.name != "bias" and vector.length == 1]
+        kinds = {"scale_a": plan.epilogue.scale_a, "scale_b": plan.epilogue.scale_b}
+        self.for_all = [vector for vector in self.vectors if kinds.get(vector.name) == "tensor"]
 
     def _along(self, operand: Operand) -> list[Vector]:
         """Those with an element for each row of op(A), or for each column of op(B)."""
@@ -76,7 +79,8 @@ class Factors:
                 index = ops.let("index", "mul.lo.s32", "%thread", ceil_div(tile.extent, plan.layout.threads))
                 ops.compute(index, index, "min", tile.extent - 1)
                 ops.compute(index, index, "+", f"%first_{operand.axis}")
-                ops.compute(index, index, "min", tile.size - 1)
+                last = ops.let("last_column", "sub.s32", "%n", 1) if plan.varies(operand) else tile.size - 1
+                ops.compute(index, index, "min", last)
                 for vector in self._along(operand):
                     for half in range(plan.halves(operand)):
                         self.code("prefetch.global.L1", at(self._address(vector, operand, index, half)))

@@ -9,7 +9,7 @@ from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx.plan import WARP, GpuPlan
 from gemmlab.kernels.scalars import Operator, Scalars, Value, reciprocal
 from gemmlab.kernels.schedule import FLAG_BYTES
-from gemmlab.kernels.signature import ARGUMENTS, POINTER, VECTORS
+from gemmlab.kernels.signature import ANY_N, ARGUMENTS, POINTER, VECTORS
 from gemmlab.kernels.tile import ROW_BYTES
 
 MAP_BYTES, MAP_ALIGNMENT = 128, 64  # of a tensor map
@@ -30,7 +30,7 @@ def braces(registers: Iterable[object]) -> str:
 
 
 def _parameter_type(name: str) -> str:
-    kind = (ARGUMENTS | VECTORS)[name].type
+    kind = (ARGUMENTS | VECTORS | ANY_N)[name].type
     return "u64" if kind == POINTER else kind
 
 
@@ -83,9 +83,10 @@ class Ptx(Scalars):
     def entry(self, *directives: str) -> Iterator[None]:
         """The kernel's frame. Inside it, `thread`, `warp`, `lane`, `worker` and `shared` are set."""
         code, plan = self.code, self.plan
-        with code.section(
-            "Entry", f"Launch {plan.workgroups} workgroups with {plan.shared_bytes} bytes of shared memory."
-        ):
+        grid = f"{plan.workgroups} workgroups"
+        if plan.schedule.any_n and not plan.schedule.mode:
+            grid = f"{plan.workgroups // plan.schedule.tiles_n} workgroups for every {plan.tile[1]} of n,"
+        with code.section("Entry", f"Launch {grid} with {plan.shared_bytes} bytes of shared memory."):
             version = "8.1" if plan.fix_up == "cluster" else "8.0"  # for st.async; older drivers take the rest
             for text in f".version {version}", f".target {plan.gpu.arch}", ".address_size 64":
                 code.directive(text)
@@ -128,6 +129,9 @@ class Ptx(Scalars):
                 self.let("rank", "mov.u32", "%cluster_ctarank")
             if plan.schedule.mode == 5:
                 self.parameter("dynamic")
+            if plan.schedule.any_n:
+                tiles_n = self.let("tiles_n", "add.s32", self.parameter("n"), plan.tile[1] - 1)
+                self.compute(tiles_n, tiles_n, "/", plan.tile[1])
 
     def mailbox(self, word: int) -> str:
         return at("%shared", self.plan.shared_bytes - MAILBOX_BYTES + 4 * word)
@@ -175,11 +179,14 @@ class Ptx(Scalars):
     # Flags. Each workgroup of a cluster has its own set.
 
     def _flag(self, flag: Value) -> str:
-        own = [("%rank", self.plan.schedule.flags * FLAG_BYTES)] if self.plan.ranks > 1 else []
+        plan, stride = self.plan, FLAG_BYTES
+        own = [("%rank", plan.schedule.flags * FLAG_BYTES)] if plan.ranks > 1 else []
+        if own and plan.schedule.any_n:  # the sets' length depends on n, so they are interleaved
+            own, stride = [("%rank", FLAG_BYTES)], plan.ranks * FLAG_BYTES
         flags = self.pointer("flag_address", self.parameter("flags"), *own)
         if isinstance(flag, int):
-            return at(flags, flag * FLAG_BYTES)
-        return at(self.pointer("flag_address", flags, (flag, FLAG_BYTES)))
+            return at(flags, flag * stride)
+        return at(self.pointer("flag_address", flags, (flag, stride)))
 
     def fetch_add(self, old: str, flag: Value, amount: Value, note: str = "") -> None:
         self.code("atom.acq_rel.gpu.global.add.s32", old, self._flag(flag), amount, note=note)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from gemmlab.caching import cached_property
@@ -18,6 +19,7 @@ WGMMA_TYPES = MMA_TYPES | {"f8": "e4m3", "bf8": "e5m2"}
 CHUNK_BYTES = 16  # the unit of every copy to shared memory
 CHUNK = 8  # 16-bit elements in those bytes
 WARP = 32
+KEPT_PROBLEMS = 64  # a thousand plans are made for each, to rank its starts
 RESERVED_SHARED = 1024  # what the system takes for each workgroup
 
 SOURCE_SWAP = Fork(
@@ -118,7 +120,7 @@ class GpuPlan(KernelPlan):
 
     @cached_property
     def _elements(self) -> dict[str, int]:
-        return {matrix.name: matrix.dtype.bytes for matrix in matrices(self.problem)}
+        return _element_bytes(self.problem)
 
     def element(self, matrix: str) -> int:
         """The bytes in an element of "a", "b" or "d"."""
@@ -132,7 +134,17 @@ class GpuPlan(KernelPlan):
     @property
     def arguments(self) -> tuple[str, ...]:
         """The rest of its parameters, from the signature."""
-        return tuple(arguments(self.problem))
+        return tuple(arguments(self.problem, any_n=self.schedule.any_n))
+
+    @property
+    def title(self) -> str:
+        """The problem, as a listing names it."""
+        text = str(self.problem)
+        return text.replace(f"×{self.problem.n}×", "×n×", 1) if self.schedule.any_n else text
+
+    def varies(self, operand: Operand) -> bool:
+        """Whether its size is the variable `n`, which the launch gives."""
+        return self.schedule.any_n and operand.axis == "n"
 
     def operand(self, name: str) -> Operand:
         p = self.problem
@@ -142,11 +154,11 @@ class GpuPlan(KernelPlan):
             return Operand("a", "m", p.m, self.tile_m, p.trans[0] != "N", *storage)
         return Operand("b", "n", p.n, self.tile_n, p.trans[1] == "N", *storage)
 
-    @property
+    @cached_property
     def rows(self) -> Operand:
         return self.operand("b" if self.swap else "a")
 
-    @property
+    @cached_property
     def columns(self) -> Operand:
         return self.operand("a" if self.swap else "b")
 
@@ -213,6 +225,12 @@ class GpuPlan(KernelPlan):
         ]
 
 
+@lru_cache(KEPT_PROBLEMS)
+def _element_bytes(problem: Problem) -> dict[str, int]:
+    return {matrix.name: matrix.dtype.bytes for matrix in matrices(problem)}
+
+
+@lru_cache(KEPT_PROBLEMS)
 def padded(problem: Problem) -> Problem:
     """The problem with inputs that a kernel can read. A launch first copies any that lies otherwise.
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gemmlab.errors import KernelError, MachineError, UnsupportedError
+from gemmlab.targets.cache import cached, tool_identity
 from gemmlab.targets.cuda import driver
 from gemmlab.targets.toolchain import code_bytes, run, temporary_folder
 
@@ -53,6 +54,22 @@ def compile_ptx(source: str, arch: str, ordinal: int | None) -> Cubin | None:
                 message = f"{ptxas} is too old for these kernels, so they get no machine code: {complaint[0]}"
                 warnings.warn(message, stacklevel=1)
     return None if ordinal is None else compile_in_driver(source, ordinal)
+
+
+def compile_or_recall(source: str, arch: str, ordinal: int | None) -> Cubin | None:
+    """The same, through the cache on disk. Without ptxas the driver compiles, and it has a cache of its own."""
+    if not (ptxas := find_tool("ptxas")):
+        return compile_ptx(source, arch, ordinal)
+
+    def build() -> bytes:
+        cubin = _compile_with(ptxas, source, arch)
+        return cubin.report.encode() + b"\0" + cubin.binary
+
+    try:
+        report, _, binary = cached([tool_identity(ptxas), arch, source], build).partition(b"\0")
+    except KernelError:  # this ptxas may be too old
+        return compile_ptx(source, arch, ordinal)
+    return Cubin(binary, report.decode())
 
 
 def _compile_with(ptxas: str, source: str, arch: str) -> Cubin:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gemmlab.caching import cached_property
 from gemmlab.errors import InputError
 from gemmlab.gemm.operands import Matrix, matrices
 from gemmlab.gemm.problem import Problem, element_strides
@@ -17,7 +16,7 @@ from gemmlab.kernels.tile import read_trace, trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view, overlap, random_vectors, require_apart, stored_view
 from gemmlab.targets.cuda import driver
-from gemmlab.targets.cuda.compile import Cubin, compile_ptx, disassemble
+from gemmlab.targets.cuda.compile import Cubin, compile_or_recall, compile_ptx, disassemble
 from gemmlab.targets.cuda.launch import Launcher, describe
 from gemmlab.targets.cuda.memory import (
     ALIGNMENT,
@@ -31,8 +30,9 @@ from gemmlab.targets.cuda.memory import (
     randomise,
     temporary,
     upload,
+    utilities,
 )
-from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut
+from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut, shared_property
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,9 +72,14 @@ class CudaKernel(Kernel):
     def write(self, *, traced: bool = False) -> Listing:
         return self._write(self.plan, traced=traced)
 
-    @cached_property
+    @shared_property
     def cubin(self) -> Cubin | None:
-        return compile_ptx(self.source, *self._target.compile_for())
+        return (compile_or_recall if self.cached else compile_ptx)(self.source, *self._target.compile_for())
+
+    @shared_property
+    def _modules(self) -> dict[int, Any]:
+        """Its loaded code, by GPU."""
+        return {}
 
     @property
     def binary(self) -> bytes | None:
@@ -103,8 +108,16 @@ class CudaKernel(Kernel):
             self.require_launchable()
             self._target.require_card(ordinal)
             with driver.current(ordinal):
-                self._launchers[ordinal] = Launcher(driver.load_module(self.source, self.binary), self.plan, ordinal)
+                if ordinal not in self._modules:
+                    self._modules[ordinal] = driver.load_module(self.source, self.binary)
+                self._launchers[ordinal] = Launcher(self._modules[ordinal], self.plan, ordinal)
         return self._launchers[ordinal]
+
+    def load(self) -> None:
+        """With the kernel that copies an operand whose layout does not suit."""
+        ordinal = self.launcher(self._target.ordinal).ordinal
+        with driver.current(ordinal):
+            utilities(ordinal)
 
     def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
         inputs = {"a": a, "b": b} | vectors

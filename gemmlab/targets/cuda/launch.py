@@ -13,7 +13,7 @@ from gemmlab.gemm.operands import Matrix, vectors
 from gemmlab.kernels.ptx.hopper.plan import HopperPlan
 from gemmlab.kernels.ptx.ops import MAP_ALIGNMENT, MAP_BYTES
 from gemmlab.kernels.ptx.plan import GpuPlan, TensorMap
-from gemmlab.kernels.signature import arguments, describe_buffers, describe_problem, describe_scalars
+from gemmlab.kernels.signature import ANY_N, arguments, describe_buffers, describe_problem, describe_scalars
 from gemmlab.targets.arrays import aligned
 from gemmlab.targets.cuda.driver import api, call, card
 from gemmlab.targets.cuda.memory import (
@@ -79,6 +79,7 @@ def describe(plan: GpuPlan, solution: str) -> dict[str, Any]:
 
 def _arguments(plan: GpuPlan) -> list[dict[str, Any]]:
     described, scalars = list[dict[str, Any]](), describe_scalars(dynamic=plan.schedule.dynamic)
+    scalars["n"] = {"value": plan.problem.n, "meaning": ANY_N["n"].meaning}
     if isinstance(plan, HopperPlan):
         fixed = {"size": MAP_BYTES, "type": "tensor_map", "alignment": MAP_ALIGNMENT}
         described = [
@@ -86,7 +87,7 @@ def _arguments(plan: GpuPlan) -> list[dict[str, Any]]:
             for name, tensor in plan.maps.items()
         ]
     for name in plan.arguments:
-        argument = arguments(plan.problem)[name]
+        argument = arguments(plan.problem, any_n=True)[name]
         fields = scalars.get(name, {"buffer": name, "meaning": argument.meaning})
         described.append({"name": name, "size": argument.size, "type": argument.type, **fields})
     return described
@@ -195,8 +196,8 @@ class Launcher:
 
     def _pack(self, *passed: Any) -> tuple[int, Any]:
         """The address of a table of pointers to the parameters, and the memory that holds both."""
-        plan, declared, values = self.plan, arguments(self.plan.problem), []
-        given = dict(zip(declared, passed, strict=True))
+        plan, declared, values = self.plan, arguments(self.plan.problem, any_n=True), []
+        given = dict(zip(declared, (*passed, plan.problem.n), strict=True))
         if isinstance(plan, HopperPlan):
             values = [_encode(plan, tensor, given[tensor.matrix]) for tensor in plan.maps.values()]
         values += [declared[name].pack(given[name]) for name in plan.arguments]

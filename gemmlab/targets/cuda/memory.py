@@ -202,7 +202,7 @@ def utilities_source() -> str:
 
 
 @cache
-def _functions(ordinal: int) -> dict[str, Any]:
+def utilities(ordinal: int) -> dict[str, Any]:
     module = load_module(utilities_source())
     names = "copy", "randomise", "project", "count_poison"
     return {name: call("cuModuleGetFunction", module, name.encode()) for name in names}
@@ -214,7 +214,7 @@ def _launch(ordinal: int, name: str, stream: int, *parameters: Sequence[int]) ->
         words = [np.array(parameter, np.int64) for parameter in parameters]
         table = np.array([parameter.ctypes.data for parameter in words], np.int64)
         grid = ceil_div(count, THREADS), 1, 1
-        call("cuLaunchKernel", _functions(ordinal)[name], *grid, THREADS, 1, 1, 0, stream, table.ctypes.data, 0)
+        call("cuLaunchKernel", utilities(ordinal)[name], *grid, THREADS, 1, 1, 0, stream, table.ctypes.data, 0)
 
 
 def _in_order(*views: GpuMatrix) -> list[tuple[int, ...]]:

@@ -11,6 +11,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import InputError
 from gemmlab.gemm.epilogue import ACTIVATIONS
+from gemmlab.library import choice
 from gemmlab.targets.base import Job
 from gemmlab.targets.cuda import driver
 from gemmlab.targets.cuda.pytorch import activate
@@ -22,6 +23,10 @@ SCHEDULES = [
     *({"StreamK": mode, "StreamKGrid": 7, "StreamKSplit": 2} for mode in range(1, 6)),
     *({"StreamK": 0, "GlobalSplitU": 3, "FixUp": fix_up} for fix_up in ("last", "shared", "cluster")),
 ]
+
+
+def schedule_id(schedule):
+    return "-".join(map(str, schedule.values()))
 
 
 def layer(torch, m, n, k, x_type="bfloat16", weight_type=None):
@@ -47,7 +52,7 @@ def library_for(gpu, candidate, *arguments, **options):
     return gl.Library(gpu, {gl.Problem.linear(*arguments, **options): candidate})
 
 
-@pytest.mark.parametrize("schedule", SCHEDULES, ids=lambda schedule: "-".join(map(str, schedule.values())))
+@pytest.mark.parametrize("schedule", SCHEDULES, ids=schedule_id)
 def test_ragged_sizes_get_their_epilogue_once_under_every_schedule(gpu, draw, torch, schedule):
     if gpu.name != "sm_90a" and schedule.get("FixUp") == "cluster":
         pytest.skip("only sm_90a has clusters")
@@ -109,6 +114,36 @@ def test_promotion_is_as_accurate_as_cublas_and_fast_accumulation_is_not(hopper,
         error(library_for(hopper, {}, x, weight).linear(x, weight, fast_accumulation=mode)) for mode in (False, True)
     )
     assert precise < 1.02 * error(torch._scaled_mm(x, weight.T, one, one, out_dtype=torch.bfloat16)) < fast / 1.5
+
+
+@pytest.mark.parametrize("schedule", [{"StreamK": 0, "GlobalSplitU": 1}, *SCHEDULES], ids=schedule_id)
+def test_one_kernel_serves_every_token_count(gpu, draw, torch, schedule):
+    """The rows after the result are poisoned, and must stay so."""
+    if gpu.name != "sm_90a" and schedule.get("FixUp") == "cluster":
+        pytest.skip("only sm_90a has clusters")
+    kinds = ["bfloat16", "float8_e4m3fn"] if gpu.name == "sm_90a" else ["bfloat16", "float16"]
+    for index, (activation, m) in enumerate([("gelu", 264), ("swiglu", 528), (None, 257)]):
+        x, weight, bias, (of_x, of_weight) = layer(torch, m, 1500, 1040, kinds[index % 2])
+        problem = gl.Problem.linear(x[:520], weight, bias, activation, (of_x[:520], of_weight))
+        kernel = gpu.kernel(problem, draw(gpu, problem, f"{schedule} {index}", **schedule), any_n=True)
+        expected = exact(x, weight, bias, activation, (of_x, of_weight))
+        for n in 1, 7, 64, 257, 520, 1500:
+            if n > 520 and schedule.get("FixUp") == "shared":  # too many workers would wait for each other
+                continue
+            out = torch.full((n + 300, problem.result_rows), float("nan"), device="cuda", dtype=bias.dtype)
+            kernel.at(n)(weight, x[:n].T, out[:n].T, bias=bias, scales=(of_weight, of_x[:n]))
+            assert_close(out[:n], expected[:n])
+            assert out[n:].isnan().all()
+
+
+def test_after_warm_up_no_token_count_assembles_or_loads_and_unaligned_rows_are_still_copied(gpu, torch, monkeypatch):
+    x, weight, *_ = layer(torch, 264, 700, 333)
+    library = library_for(gpu, {}, x[:16], weight)
+    monkeypatch.setattr(choice, "RANGES", (1, 64, 1024))
+    library.warm_up()
+    monkeypatch.delattr(driver, "load_module")
+    for n in 1, 1, 50, 50, 700, 700:
+        assert_close(library.linear(x[:n], weight), exact(x[:n], weight))
 
 
 def test_alpha_and_beta_come_before_the_activation(gpu, torch):

@@ -1,6 +1,8 @@
 import random
 import re
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,9 +12,11 @@ import gemmlab as gl
 from gemmlab import samples
 from gemmlab.errors import InputError, KernelError, MachineError, UnsupportedError
 from gemmlab.gemm.dtypes import DTYPES
+from gemmlab.kernels.listing import Listing
+from gemmlab.kernels.ptx.hopper.consumer import Consumer, ConsumerOps
 from gemmlab.kernels.scalars import reciprocal
+from gemmlab.targets.cuda import checkers, driver, harness, memory
 from gemmlab.targets.cuda import compile as compiler
-from gemmlab.targets.cuda import driver, harness, memory
 from gemmlab.targets.cuda.memory import GpuMatrix
 
 SQUARE = gl.Problem(4096, 4096, 4096, dtype="bf16", trans="TN")
@@ -25,7 +29,7 @@ def main_loops(sass):
     lines = sass.splitlines()
     labels = {line.rstrip(":"): index for index, line in enumerate(lines) if line.startswith(".L_")}
     jumps = [(labels[to[1]], at) for at, line in enumerate(lines) if (to := re.search(r"BRA.*`\((\.L_\w+)\)", line))]
-    multiplies = [index for index, line in enumerate(lines) if re.search(r"\bH(G?)MMA\b", line)]
+    multiplies = [index for index, line in enumerate(lines) if re.search(r"\b(HG?|QG)MMA\b", line)]
     around = [[(first, last) for first, last in jumps if first < index < last] for index in multiplies]
     return [
         "\n".join(lines[first:last])
@@ -48,6 +52,103 @@ def test_a_seeded_sample_assembles_with_no_spill_in_the_main_loop(draw, seed):
     assert "Performance Loss" not in kernel.cubin.report  # ptxas says so when it serialises wgmma or drops setmaxnreg
     loops = main_loops(kernel.sass())
     assert loops and not any(re.search(r"\b(LDL|STL)\b", loop) for loop in loops)
+
+
+@needs_ptxas
+@needs_nvdisasm
+@pytest.mark.parametrize(
+    ("name", "dtype", "epilogue"),
+    [
+        ("sm_90a", "f8", "bias+scale_ab+rowwise"),
+        ("sm_90a", "bf8/f8", "swiglu+scale_ab+fast_accumulation"),
+        ("sm_90a", "bf16", "bias+relu"),
+        ("sm_80", "f16", "bias+swiglu"),
+    ],
+)
+def test_a_layers_first_guess_assembles_for_any_n_with_no_spill_in_the_main_loop(name, dtype, epilogue):
+    target, problem = gl.target(name), replace(SQUARE, dtype=dtype, epilogue=epilogue)
+    kernel = target.kernel(problem, target.starts(problem)[0], any_n=True)
+    assert "Performance Loss" not in kernel.cubin.report and kernel.at(77).cubin is kernel.cubin
+    loops = main_loops(kernel.sass())
+    assert loops and not any(re.search(r"\b(LDL|STL)\b", loop) for loop in loops)
+
+
+@pytest.mark.parametrize("name", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("mode", range(6))
+def test_a_listing_for_any_n_is_the_same_at_every_n(draw, name, mode):
+    target, problem = gl.target(name), gl.Problem(528, 512, 1024, dtype="f16", epilogue="relu+scale_ab+rowwise")
+    fixed = {"StreamK": mode, "FixUp": "last"}
+    if name == "sm_90a":
+        fixed |= {"EarlyPrefetch": 2, "ClusterN": 2 if mode < 4 else 1}
+    kernel = target.kernel(problem, draw(target, problem, mode, **fixed), any_n=True)
+    assert {kernel.at(n).write().text() for n in (1, 77, 1024)} == {kernel.source}
+
+
+def test_a_library_keeps_the_users_strides_in_a_kernel_that_reads_padded_copies(no_gpu):
+    """Otherwise a repeated call would skip the copy, and launch on rows that are not where the kernel expects."""
+    problem = gl.Problem(264, 50, 333, dtype="bf16", trans="TN")
+    kernel = gl.Library(gl.target("sm_90a"), {}).kernel(problem)
+    assert kernel.schedule.any_n and kernel.problem == problem and kernel.plan.problem.ldb == 336
+
+
+@needs_ptxas
+def test_a_cached_kernel_is_assembled_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("GEMMLAB_CACHE", str(tmp_path))
+    source = gl.target("sm_90a").kernel(gl.Problem(64, 8, 64, dtype="f16"), {"MacroTile0": 8}).source
+    first = compiler.compile_or_recall(source, "sm_90a", None)
+    monkeypatch.delattr(compiler, "_compile_with")
+    assert compiler.compile_or_recall(source, "sm_90a", None) == first and first.resources["registers"] > 0
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_only_the_problem_decides_whether_fp8_is_promoted(draw, seed):
+    target, precise = gl.target("sm_90a"), replace(SQUARE, dtype="f8")
+    candidate = draw(target, precise, seed)
+    kernel = target.kernel(precise, candidate)
+    adds = sum(section.mix()["add.f32"] for section in kernel.listing.find("Promote"))
+    assert adds == 4 * kernel.plan.layout.fragments * kernel.plan.depth // 128
+    assert not target.kernel(replace(precise, epilogue="fast_accumulation"), candidate).listing.find("Promote")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_with_swiglu_each_gate_meets_its_own_up_at_its_own_row_of_d(draw, seed):
+    """It follows each sum back through the stage to the row of A that the producer put there."""
+    target, problem = gl.target("sm_90a"), replace(SQUARE, epilogue="swiglu")
+    plan = target.kernel(problem, draw(target, problem, seed)).plan
+    sums, a = Consumer(ConsumerOps(Listing("gemm"), plan), plan), plan.operand("a")
+    for consumer, half in product(range(plan.consumers), range(2)):
+        for fragment in sums.halves[half]:
+            block, column = divmod(sums.registers.index(fragment.sums[0]) // 4, plan.layout.width)
+            place = 8 * column if plan.swap else consumer * plan.layout.group_rows + 64 * block
+            row = fragment.column if plan.swap else consumer * plan.results.group_rows + fragment.row
+            assert plan.source_of(a, place) == half * problem.m // 2 + row
+
+
+@pytest.mark.parametrize(
+    ("problem", "trans", "lda"),
+    [
+        (gl.Problem(64, 8, 100, dtype="f8", trans="NT"), "TN", 112),
+        (gl.Problem(40, 8, 100, dtype="f16", epilogue="swiglu"), "TN", 104),
+        (gl.Problem(48, 8, 100, dtype="f16", epilogue="swiglu"), "NN", 48),
+    ],
+)
+def test_an_operand_that_cannot_be_read_in_place_is_copied(problem, trans, lda):
+    stored = gl.target("sm_90a").kernel(problem, {}).plan.problem
+    assert (stored.trans, stored.stored("a")[2]) == (trans, lda)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("sm_80", "f8"), ("sm_90a", "f8_fnuz")])
+def test_an_fp8_type_that_the_target_lacks_is_refused(name, dtype):
+    with pytest.raises(UnsupportedError, match=f"not {dtype} "):
+        gl.target(name).kernel(replace(SQUARE, dtype=dtype), {})
+
+
+@pytest.mark.parametrize(("rows", "columns", "batch"), [(1, 1, 1), (512, 512, 1), (14336, 16, 1), (8192, 8000, 300)])
+def test_the_lattice_has_the_last_row_and_column_and_all_of_a_small_result(rows, columns, batch):
+    down, across = checkers.lattice(rows, columns, batch)
+    assert (down[-1], across[-1]) == (rows - 1, columns - 1) and down.step % 2 == across.step % 2 == 1
+    assert len(down) * len(across) * batch <= checkers.SAMPLED_ELEMENTS
+    assert (down.step, across.step) == (1, 1) or rows > 512
 
 
 @needs_ptxas

@@ -230,6 +230,17 @@ class HopperPlan(GpuPlan):
             return operand.extent
         return operand.extent // 2 if self.swap else ceil_div(operand.extent, 2 * self.consumers)
 
+    def source_of(self, operand: Operand, place: int) -> int:
+        """How far from the tile's first row of the operand this place in a stage is filled from.
+
+        With swiglu the runs alternate between the halves of A. Where the gate's last tile overhangs, it reads rows of
+        the other half, whose results are never stored.
+        """
+        length = self.run_extent(operand)
+        run, within = divmod(place, length)
+        pair, half = divmod(run, 2)
+        return half * self.half(operand).size + pair * length + within
+
     @cached_property
     def stage_bytes(self) -> int:
         return (self.slab_bytes(self.rows) + self.slab_bytes(self.columns)) * self.slabs

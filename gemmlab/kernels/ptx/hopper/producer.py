@@ -152,12 +152,15 @@ class Producer(TileBody):
                 self.ops.branch(again, left, ">", 0)
 
     @contextmanager
-    def _along_k(self, name: str, begin: str, end: str, step: int = 1) -> Iterator[None]:
+    def _along_k(self, name: str, begin: str, end: str, step: Value = 1) -> Iterator[None]:
         ops, depth = self.ops, self.plan.depth
         k, stop = ops.let("k", "mul.lo.s32", begin, depth), ops.let("k_end", "mul.lo.s32", end, depth)
         again = self.code.label(name)
         yield
-        ops.compute(k, k, "+", step * depth)
+        if isinstance(step, int):
+            ops.compute(k, k, "+", step * depth)
+        else:
+            self.code("mad.lo.s32", k, step, depth, k)
         ops.branch(again, k, "<", stop)
 
     def _prefetch(self, operand: Operand, item: WorkItem) -> None:
@@ -175,7 +178,8 @@ class Producer(TileBody):
         with self.code.section("Early prefetch", note, ("EarlyPrefetch",)), ops.when("%waited", "==", 0, "Waited"):
             end = ops.let("prefetch_end", "add.s32", item.begin, self.plan.early_prefetch)
             ops.compute(end, end, "min", item.end)
-            for name, turn, readers in ("a", item.tile_n, s.tiles_n), ("b", item.tile_m, s.tiles_m):
+            tiles_n: Value = "%tiles_n" if s.any_n else s.tiles_n
+            for name, turn, readers in ("a", item.tile_n, tiles_n), ("b", item.tile_m, s.tiles_m):
                 begin = ops.let("prefetch_begin", "add.s32", item.begin, turn)
                 with ops.when(begin, "<", end, "Prefetched"), self._along_k("PrefetchLoop", begin, end, readers):
                     self._prefetch(self.plan.operand(name), item)
@@ -188,23 +192,12 @@ class Producer(TileBody):
         for slab in range(plan.slabs):
             for box in range(0, operand.extent, plan.box_extent(operand)):
                 k = ops.let("box_k", "add.s32", "%k", slab * plan.slab_depth) if slab else "%k"
-                free = ops.let("box_free", "add.s32", first, self._source(operand, box)) if box else first
+                free = ops.let("box_free", "add.s32", first, plan.source_of(operand, box)) if box else first
                 inner, outer = (k, free) if operand.along_k else (free, k)
                 if plan.sharers(operand) > 1:
                     outer = ops.let("box_row", "mad.lo.s32", *self._own_part(operand), outer, note="our part of it")
                 offset = slab * plan.stage_bytes // plan.slabs + box * SPAN_BYTES
                 yield offset, f"[%map_{operand.name}, {braces((inner, outer, item.batch))}]"
-
-    def _source(self, operand: Operand, place: int) -> int:
-        """How far from the tile's first row of the operand this place in a stage is filled from.
-
-        With swiglu the runs alternate between the halves of A. Where the gate's last tile overhangs, it reads rows of
-        the other half, whose results are never stored.
-        """
-        length = self.plan.run_extent(operand)
-        run, within = divmod(place, length)
-        pair, half = divmod(run, 2)
-        return half * self.plan.half(operand).size + pair * length + within
 
     def _own_part(self, operand: Operand) -> tuple[str, int]:
         """This workgroup's place among those that share the operand, and the rows of a box that each fetches."""

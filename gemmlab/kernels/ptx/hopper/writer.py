@@ -11,7 +11,7 @@ from gemmlab.kernels.ptx.ops import Ptx
 def write(plan: HopperPlan, *, traced: bool = False) -> Listing:
     rows, columns = plan.rows, plan.columns
     note = (
-        f"D = alpha·op(A)·op(B) + beta·D for {plan.problem}, column-major.\n"
+        f"D = alpha·op(A)·op(B) + beta·D for {plan.title}, column-major.\n"
         f"A tile is {rows.extent} rows (along {rows.axis.upper()}) by {columns.extent} columns, shared by "
         f"{plan.consumers} consumer(s). The ring has {plan.stages} stages of {plan.stage_bytes} bytes."
     )
