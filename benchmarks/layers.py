@@ -10,7 +10,7 @@ from graphs import Graph, Rotation, WrongResult
 import gemmlab as gl
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import matrices
-from gemmlab.targets.cuda.pytorch import activate
+from gemmlab.targets.tensors import activate
 
 WRONG = 0.02  # a relative error that no rounding explains
 

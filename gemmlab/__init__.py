@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gemmlab import formats as formats
     from gemmlab import samples as samples
     from gemmlab import search as search
+    from gemmlab import torch as torch
     from gemmlab import widgets as widgets
     from gemmlab.analysis.compare import compare as compare
     from gemmlab.analysis.cover import cover as cover
@@ -76,7 +77,7 @@ aliases.install()
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
+    if name in (*_PACKAGES, "torch"):  # which dir() leaves out, as it needs PyTorch
         return import_module(f"gemmlab.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gemmlab' has no attribute {name!r}")

@@ -23,6 +23,7 @@ IMPORTS = {
     "library": ("search", "kernels", "formats", "analysis", "targets"),
     "study": ("search", "formats", "analysis", "targets", "library"),
     "inspection": ("search", "kernels", "formats", "analysis", "targets", "study"),
+    "torch": ("targets", "library"),
     "widgets": ("search", "kernels", "formats", "samples", "analysis", "targets", "study", "inspection"),
     "cli": ("search", "kernels", "formats", "samples", "analysis", "targets", "library", "study", "inspection"),
     "course": ("search", "kernels", "formats", "samples", "analysis", "targets", "library", "study", "inspection"),
@@ -83,10 +84,16 @@ def test_only_the_widgets_import_jupyter(imports):
     assert users == {"widgets"}
 
 
+def test_only_its_own_package_imports_pytorch(imports):
+    users = {module for module, names in imports.items() if "torch" in {n.split(".")[0] for n in names}}
+    others = {module for module in users if not module.startswith("gemmlab.torch.")}
+    assert others == {"gemmlab.targets.cuda.harness"}  # to time cuBLAS, where PyTorch happens to be installed
+
+
 def test_the_core_runs_without_loading_jupyter_matplotlib_or_ml_dtypes():
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys({[*JUPYTER, "matplotlib", "ml_dtypes"]}))
+sys.modules.update(dict.fromkeys({[*JUPYTER, "matplotlib", "ml_dtypes", "torch"]}))
 import gemmlab as gl
 for name in set(gl.__all__) - {{"widgets"}}:
     getattr(gl, name)

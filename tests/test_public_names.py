@@ -9,7 +9,7 @@ import pytest
 import gemmlab as gl
 
 PINNED = [line for line in Path(__file__).with_name("public_names.txt").read_text().splitlines() if line]
-PACKAGES = ("analysis", "formats", "samples", "search", "widgets")
+PACKAGES = ("analysis", "formats", "samples", "search", "torch", "widgets")
 
 
 def roots():

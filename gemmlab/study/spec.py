@@ -10,6 +10,7 @@ import pandas as pd
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, StudyError, warn_caller
 from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.workload import Workload
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import SearchSpace
 from gemmlab.targets.base import NoTarget, Target, TargetRules
@@ -114,9 +115,10 @@ class StudySpec:
         warn_caller(f"{message} Set study.space to change it.", UserWarning)
 
 
-def as_problems(problems: Problem | Iterable[Problem]) -> list[Problem]:
+def as_problems(problems: Problem | Iterable[Problem] | Workload) -> list[Problem]:
     if isinstance(problems, pd.DataFrame):
         raise InputError("A study takes problems, not a table. Pass gl.problems_of(table).")
+    problems = problems.problems if isinstance(problems, Workload) else problems
     listed = list(problems) if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
     if not listed:
         raise InputError("A study needs at least one problem, such as gl.Problem(512, 512, 512).")

@@ -17,6 +17,7 @@ from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, StudyError, UnsupportedError, unknown
 from gemmlab.formats.tensile.config import Config, as_config
 from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.workload import Workload
 from gemmlab.library import Library
 from gemmlab.library.resolution import recorded_target
 from gemmlab.search.backend import Backend, Proposal
@@ -64,7 +65,7 @@ class Study:
 
     def __init__(
         self,
-        problems: Problem | Iterable[Problem],
+        problems: Problem | Iterable[Problem] | Workload,
         *,
         target: Target | str = "cpu",
         space: SearchSpace | None = None,
@@ -618,7 +619,7 @@ def _with_backend(record: Record, backend: str | type[Backend] | None, seed: int
 
 
 def tune(
-    problems: Problem | Iterable[Problem],
+    problems: Problem | Iterable[Problem] | Workload,
     *,
     target: Target | str = "cpu",
     space: SearchSpace | None = None,

@@ -57,6 +57,7 @@ class Target(ABC):
     whole_generations = False  # whether `measure` must be given a generation's jobs all at once
     writes_kernels = False  # whether it generates its kernels, so that they have plans and listings to read and edit
     exports_any_n = False  # whether its export can choose among kernels that take n at launch
+    tensor_device: str | None = None  # the type of PyTorch device whose tensors its kernels use where they lie
     forks: Mapping[str, Fork] = MappingProxyType({})  # the declarations of a kernel writer's parameters
 
     @property

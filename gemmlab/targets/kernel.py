@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Shortcut = Callable[[Any, Any, Any], Any]  # (x, w, out) -> x @ w, or None if the arrays are laid out otherwise
 Value = TypeVar("Value")
+Start = Callable[..., bool]  # launches on the addresses of A, B, D and the vectors, and says whether it could
 TRACE_WARM_UPS = 3
 WITHHELD = "This edited listing came from a file, so it does not run. Read it, and then call study.trust_edits()."
 
@@ -155,6 +156,10 @@ class Kernel(ABC):
         """Run a traced build on random data: a row for each phase of each work item, with its worker and times."""
         self.require_traceable()
         return self._trace(self._mode(dynamic))
+
+    def starter(self, array: Any) -> Start | None:
+        """A launch with no checks, for this thread and for memory that is where this array is, if there is one."""
+        return None
 
     def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
         """A quicker way to repeat this kernel's row-major `x @ w` on arrays laid out like these, on this thread."""

@@ -41,7 +41,7 @@ class AArch64(CpuScalars):
         "strips_left": "x25", "patches_left": "x26",
         "up_at": "x20", "bias_at": "x0", "scale_at": "x1",
     }  # fmt: skip
-    arguments = ("x0", "x1", "x2", "x3")
+    arguments = ("x0", "x1", "x2", "x3", "x4")
     returned, cursor, temporary = "x0", "x4", "x2"
     post_indexes = True
 

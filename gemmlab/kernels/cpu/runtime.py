@@ -23,7 +23,8 @@ _PLACED = (
 LAUNCH_FIELDS = (*_PLACED, *(name for name in ARGUMENTS | VECTORS | ANY_N if name not in _PLACED))
 MAX_DIMENSIONS = 4
 ARRAY_FIELDS = ("dtype", "ndim", "span", *(f"{kind}{i}" for kind in ("shape", "stride") for i in range(MAX_DIMENSIONS)))
-BLOCK_FIELDS = (*LAUNCH_FIELDS, *(f"{array}_{name}" for array in "abd" for name in ARRAY_FIELDS))
+TEAM_FIELDS = ("parallel_for", "member")  # for a launch on the threads of another library
+BLOCK_FIELDS = (*LAUNCH_FIELDS, *(f"{array}_{name}" for array in "abd" for name in ARRAY_FIELDS), *TEAM_FIELDS)
 
 # A pool is a block too. Its flags are:
 BUSY, JOB, UNCLAIMED, FINISHED, ASLEEP, TAKEN = range(6)  # and from TAKEN on, one for each worker
@@ -48,9 +49,10 @@ def write_pool(isa: Isa) -> Listing:
 
 
 def write_runtime(isa: Isa) -> Listing:
-    """The pool, and what only Python needs: a launch straight from NumPy arrays, and a clock."""
+    """The pool, and what only Python needs: a launch straight from NumPy arrays, one on a team, and a clock."""
     ops = _with_pool(isa)
     _run_arrays(ops)
+    _run_on_team(ops)
     with ops.function("gemmlab_clock"):
         ops.clock()
     return ops.code
@@ -148,15 +150,36 @@ def _share(ops: CpuScalars) -> None:
                 ops.branch(wake, asleep, ">", 0)
             ops.call(_local("work"), "launch", 0)
             ops.spin(FINISHED, "workers", "have the others finished?")
-            with ops.when(_read(ops, "homes"), ">", 0, "AllFree"):
-                ops.compute(flag := ops.variable("flag"), "workers", "+", TAKEN)
-                free = ops.code.label("Free")
-                ops.compute(flag, flag, "-", 1)
-                ops.clear(flag, "for the next launch")
-                ops.branch(free, flag, ">", TAKEN)
+            _free_workers(ops)
             ops.release(BUSY, 0)
             ops.move(shared, 1)
         ops.result(shared)
+
+
+def _free_workers(ops: CpuScalars) -> None:
+    with ops.when(_read(ops, "homes"), ">", 0, "AllFree"):
+        ops.compute(flag := ops.variable("flag"), "workers", "+", TAKEN)
+        free = ops.code.label("Free")
+        ops.compute(flag, flag, "-", 1)
+        ops.clear(flag, "for the next launch")
+        ops.branch(free, flag, ">", TAKEN)
+
+
+def _run_on_team(ops: CpuScalars) -> None:
+    """run_on_team(team, launch, threads): a team is a pool whose threads are another library's, such as PyTorch's.
+
+    Two pools would take turns, each working while the other spins on the same cores. So that library's parallel loop
+    calls member(first, end, team) over our thread numbers, on as many threads as it likes, and returns when all have.
+    """
+    with ops.function("gemmlab_member", "end", "team"):
+        ops.move(thread := ops.variable("thread"), "launch", "this function's first argument is no block")
+        ops.call(_local("work"), "team", thread)
+    with ops.function("gemmlab_run_on_team", "job", "threads"):
+        ops.move(workers := ops.variable("workers"), _read(ops, "workers"))
+        ops.release(JOB, "job")
+        ops.release(UNCLAIMED, workers)
+        ops.call(ops.field("parallel_for"), 0, "threads", 1, ops.field("member"), "launch")
+        _free_workers(ops)
 
 
 def _run(ops: CpuScalars) -> None:

@@ -30,7 +30,7 @@ class X86(CpuScalars):
         "strips_left": "r12", "patches_left": "r13",
         "up_at": "r8", "bias_at": "rsi", "scale_at": "rdi",
     }  # fmt: skip
-    arguments = ("rdi", "rsi", "rdx", "rcx")
+    arguments = ("rdi", "rsi", "rdx", "rcx", "r8")
     returned, cursor, temporary = "rax", "rax", "rcx"
     syntax = (".intel_syntax noprefix",)
 

@@ -18,7 +18,8 @@ from gemmlab.targets.arrays import host_view, random_vectors, require_apart, sto
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.launch import Launch, runtime
 from gemmlab.targets.cpu.panels import packed
-from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut, shared_property
+from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut, Start, shared_property
+from gemmlab.targets.tensors import is_tensor, parallel_for
 from gemmlab.targets.toolchain import code_bytes
 
 if TYPE_CHECKING:
@@ -60,23 +61,30 @@ class CpuKernel(Kernel):
         return SharedObject(self.binary)
 
     def load(self) -> None:
-        self.new_launch()
-
-    def new_launch(self) -> Launch:
+        """It starts no threads, since the calls may be on tensors."""
         self.require_launchable()
-        launch = Launch(self._code, self.plan, self._cores)
+        _ = self._code, runtime()
+
+    def new_launch(self, *, for_tensors: bool = False) -> Launch:
+        """A launch for tensors runs on PyTorch's threads."""
+        self.require_launchable()
+        launch = Launch(self._code, self.plan, self._cores, parallel_for() if for_tensors else 0)
         launch.set(trace=self.trace_address)
         return launch
 
+    def _own_launch(self, *, for_tensors: bool) -> Launch:
+        launches = vars(self._thread).setdefault("launches", {})
+        if for_tensors not in launches:
+            launches[for_tensors] = self.new_launch(for_tensors=for_tensors)
+        return launches[for_tensors]
+
     def _run(self, a: Any, b: Any, out: Any, alpha: float, beta: float, dynamic: bool, vectors: dict[str, Any]) -> Any:
+        launch = self._own_launch(for_tensors=is_tensor(b))
         problem, a, b = self.problem, host_view("a", a), host_view("b", b)
         if beta and "scale_a" in vectors:
             raise InputError(f"Cannot add C: {SCALES_AND_BETA}")
         kind = self._matrices[0].dtype.numpy
         vectors = {name: np.ascontiguousarray(host_view(name, array), kind) for name, array in vectors.items()}
-        if not hasattr(self._thread, "launch"):
-            self._thread.launch = self.new_launch()
-        launch: Launch = self._thread.launch
         try:
             if out is None:
                 d = stored_array(problem, "d")
@@ -96,6 +104,11 @@ class CpuKernel(Kernel):
         if not Matrix.of(problem, "d").fits(out):
             out[...] = d.reshape(out.shape)
         return result
+
+    def starter(self, array: Any) -> Start | None:
+        if not isinstance(array, np.ndarray) and not getattr(array, "is_cpu", False):
+            return None
+        return self.new_launch(for_tensors=is_tensor(array)).starter([vector.name for vector in self._vectors])
 
     def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
         launch = self.new_launch()

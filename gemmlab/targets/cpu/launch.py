@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Runtime:
         self.libc = ctypes.CDLL(None, use_errno=True)
         self.run = self._function("gemmlab_run", None, _WORD)
         self._run_arrays = _MethodDef(b"run_arrays", self._code.address("gemmlab_run_arrays"), METH_FASTCALL)
+        self.run_on_team = self._function("gemmlab_run_on_team", None, _WORD, _WORD, _WORD)
+        self.member = self._code.address("gemmlab_member")
         self.serve = self._function("gemmlab_serve", None, _WORD, _WORD)
         self.clock = self._function("gemmlab_clock", ctypes.c_int64)
         self.system = {name: address_of(self.libc[name]) for name in ("sched_yield", "sem_wait", "sem_post")}
@@ -97,6 +99,24 @@ pool = cache(Pool)
 os.register_at_fork(after_in_child=pool.cache_clear)
 
 
+class Team(Block):
+    """A pool whose threads are another library's. `parallel_for` is the address of its parallel loop."""
+
+    def __init__(self, parallel_for: int) -> None:
+        super().__init__(POOL_FLAGS)
+        self.set(parallel_for=parallel_for, member=runtime().member)
+
+
+class _Teams(threading.local):
+    """One Python thread runs one kernel at a time, so its team is never in use."""
+
+    def __init__(self) -> None:
+        self.of = cache(Team)
+
+
+_teams = _Teams()
+
+
 class _Arena(threading.local):
     """Packing buffers and workspace. One Python thread runs one kernel at a time, so all its kernels share them."""
 
@@ -121,7 +141,7 @@ _arena = _Arena()
 class Launch(Block):
     """A kernel's arguments, for the Python thread that made them. No two threads share flags or workspace."""
 
-    def __init__(self, code: SharedObject, plan: Plan, cores: Sequence[int]) -> None:
+    def __init__(self, code: SharedObject, plan: Plan, cores: Sequence[int], parallel_for: int = 0) -> None:
         super().__init__(plan.schedule.flags)
         scratch, workers = plan.threads * plan.scratch_bytes, plan.schedule.workers
         self._code, self._memory = code, _arena.borrow(scratch + plan.workspace_bytes)
@@ -130,7 +150,11 @@ class Launch(Block):
         self.set(n=plan.problem.n)
         self.set(scratch=self._memory.ctypes.data, workspace=self._memory.ctypes.data + scratch)
         self.threads, self.pool_clocks = min(plan.threads, workers), list[int]()
-        if self.threads > 1:
+        self._run = partial(runtime().run, self.address)
+        if self.threads > 1 and parallel_for:
+            self._team = _teams.of(parallel_for)
+            self._run = partial(runtime().run_on_team, self._team.address, self.address, _WORD(self.threads))
+        elif self.threads > 1:
             shared = pool(plan.threads, tuple(cores))
             self.set(pool=shared.address.value or 0)
             self.pool_clocks = shared.clocks
@@ -160,4 +184,19 @@ class Launch(Block):
         return runtime().run_arrays(self._words)
 
     def run(self) -> None:
-        runtime().run(self.address)
+        self._run()
+
+    def starter(self, vectors: Sequence[str]) -> Callable[..., bool]:
+        """A function that runs on the addresses of A, B, D and these vectors."""
+        words, run, places = self._words.data, self._run, [_FIELD[name] for name in vectors]
+        at_a, at_b, at_d = (_FIELD[name] for name in "abd")
+
+        def start(a: int, b: int, d: int, *addresses: int, _alive: Launch = self) -> bool:
+            words[at_a], words[at_b], words[at_d] = a, b, d
+            if addresses:
+                for index, address in enumerate(addresses):
+                    words[places[index]] = address
+            run()
+            return True
+
+        return start

@@ -72,6 +72,7 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 class CpuTarget(IsolatedTarget):
     forks, rules, dtypes = FORKS, RULES, VECTOR_TYPES
     drifts = fuses = takes_any_n = exports_any_n = packs = True
+    tensor_device = "cpu"
     slowest_gflops = 1.0
 
     def __init__(self, isa: Isa, threads: int, cores: tuple[int, ...], timeout: float | None) -> None:

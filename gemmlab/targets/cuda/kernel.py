@@ -24,15 +24,15 @@ from gemmlab.targets.cuda.memory import (
     address_of,
     common_ordinal,
     contiguous,
-    current_stream,
     new_like,
     ordinal_of,
     randomise,
+    stream_finder,
     temporary,
     upload,
     utilities,
 )
-from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut, shared_property
+from gemmlab.targets.kernel import TRACE_WARM_UPS, Kernel, Shortcut, Start, shared_property
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,8 +136,9 @@ class CudaKernel(Kernel):
             if d.overlaps(view):
                 raise overlap(name)
         launcher, factors = self.launcher(ordinal), [views[name].address for name in vectors]
+        stream = stream_finder(a, ordinal)()
         with driver.current(ordinal):
-            launcher.multiply(views["a"], views["b"], d, current_stream(a, ordinal), alpha, beta, dynamic, factors)
+            launcher.multiply(views["a"], views["b"], d, stream, alpha, beta, dynamic, factors)
         return out
 
     def _run_from_host(self, inputs: dict[str, np.ndarray], out: Any, alpha: float, beta: float, dynamic: bool) -> Any:
@@ -161,14 +162,31 @@ class CudaKernel(Kernel):
         d[...] = stored_view(memory, stored, "d").reshape(d.shape)
         return out
 
-    def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
-        ordinal, stored = ordinal_of(x), self.plan.problem
-        if ordinal is None or matrices(stored) != self._matrices:
+    def starter(self, array: Any) -> Start | None:
+        ordinal = ordinal_of(array)
+        if ordinal is None or matrices(self.plan.problem) != self._matrices:
             return None
-        launch, context, cu = self.launcher(ordinal).launch, driver.context(ordinal), driver.api()
-        kind, shape, dtype, dynamic = type(x), tuple(result.shape), self._matrices[2].dtype, self.schedule.dynamic
+        launch, dynamic, stream = self.launcher(ordinal).launch, self.schedule.dynamic, stream_finder(array, ordinal)
+        context, push, pop = driver.context(ordinal), driver.api().cuCtxPushCurrent, driver.api().cuCtxPopCurrent
+
+        def start(a: int, b: int, d: int, *vectors: int) -> bool:
+            if (a | b | d) % ALIGNMENT:
+                return False
+            push(context)
+            try:
+                launch(a, b, d, stream(), 1.0, 0.0, dynamic, 0, vectors)
+            finally:
+                pop()
+            return True
+
+        return start
+
+    def shortcut(self, x: Any, w: Any, result: Any) -> Shortcut | None:
+        if not (start := self.starter(x)):
+            return None
+        kind, shape, dtype = type(x), tuple(result.shape), self._matrices[2].dtype
         layouts = [_layout(array) for array in (w, x, result)]
-        a_bytes, b_bytes, d_bytes = (matrix.nbytes for matrix in matrices(stored))
+        a_bytes, b_bytes, d_bytes = (matrix.nbytes for matrix in self._matrices)
 
         def multiply(x: Any, w: Any, out: Any) -> Any:
             if not isinstance(x, kind) or [_layout(w), _layout(x)] != layouts[:2]:
@@ -177,14 +195,9 @@ class CudaKernel(Kernel):
             if _layout(out) != layouts[2]:
                 return None
             a, b, d = address_of(w), address_of(x), address_of(out)
-            if (a | b | d) % ALIGNMENT or -a_bytes < a - d < d_bytes or -b_bytes < b - d < d_bytes:
+            if -a_bytes < a - d < d_bytes or -b_bytes < b - d < d_bytes:
                 return None
-            cu.cuCtxPushCurrent(context)
-            try:
-                launch(a, b, d, current_stream(x, ordinal), 1.0, 0.0, dynamic)
-            finally:
-                cu.cuCtxPopCurrent()
-            return out
+            return out if start(a, b, d) else None
 
         return multiply
 

@@ -5,9 +5,9 @@ import math
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, NamedTuple, Self
 
@@ -155,11 +155,11 @@ def common_ordinal(**arrays: Any) -> int | None:
     return next(iter(places.values()))
 
 
-def current_stream(array: Any, ordinal: int) -> int:
-    """The stream on which the array's own library would queue work now."""
-    if hasattr(array, "data_ptr"):
-        return sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream
-    return sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+def stream_finder(array: Any, ordinal: int) -> Callable[[], int]:
+    """A function that gives the stream on which the array's own library would queue work at that moment."""
+    if hasattr(array, "data_ptr"):  # as in the code that Inductor writes, since making a Stream takes microseconds
+        return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, ordinal)
+    return lambda: sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
 
 
 def new_like(array: Any, shape: tuple[int, ...], dtype: DType) -> Any:

@@ -10,6 +10,7 @@ from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.targets.cuda.memory import GpuMatrix
+from gemmlab.targets.tensors import activate
 
 Peer = Callable[[Any, Any, Any], Any]  # (x, w, out) queues `x @ w`, which is the problem's Dᵀ = op(B)ᵀ·op(A)ᵀ
 
@@ -55,13 +56,3 @@ def _layer(epilogue: Epilogue, vectors: Mapping[str, Any], x: Any, w: Any, out: 
     else:
         y = torch.nn.functional.linear(x, w.T, bias)
     return activate(epilogue.activation, y)
-
-
-def activate(activation: str | None, y: Any) -> Any:
-    functional = sys.modules["torch"].nn.functional
-    if activation == "swiglu":
-        gate, up = y.chunk(2, dim=-1)
-        return functional.silu(gate) * up
-    if activation in ("gelu", "gelu_erf"):
-        return functional.gelu(y, approximate="tanh" if activation == "gelu" else "none")
-    return getattr(functional, activation)(y) if activation else y

@@ -125,6 +125,7 @@ class CudaTarget(IsolatedTarget):
     fuses = takes_any_n = True
     batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
+    tensor_device = "cuda"
     slowest_gflops = 1000.0
     largest_iteration = 4 * 256 * 256 * 256  # a cluster's tiles, each of all the registers, at the greatest DepthU
 

@@ -20,7 +20,9 @@ from gemmlab.targets.toolchain import find_zig
 SYMBOLS, LOAD_DYLIB, SEGMENT, SIGNATURE = 0x2, 0xC, 0x19, 0x1D
 CPU_TYPES = {"neon": 0x100000C, "avx2": 0x1000007, "avx512": 0x1000007}
 PROBLEM, CANDIDATE = gl.Problem(99, 43, 515, trans="TN"), {"MacroTile0": 32, "DepthU": 32, "StreamK": 5, "PackB": 1}
-RUNTIME = {f"_gemmlab_{name}" for name in ("work", "serve", "share", "run", "run_arrays", "clock")}
+RUNTIME = {
+    f"_gemmlab_{name}" for name in ("work", "serve", "share", "run", "run_arrays", "member", "run_on_team", "clock")
+}
 LINKERS_OWN = {"___dso_handle", "__mh_dylib_header"}
 
 pytestmark = pytest.mark.skipif(not find_zig(), reason="needs ziglang")

@@ -14,8 +14,8 @@ from gemmlab.gemm.epilogue import ACTIVATIONS
 from gemmlab.library import choice
 from gemmlab.targets.base import Job
 from gemmlab.targets.cuda import driver
-from gemmlab.targets.cuda.pytorch import activate
 from gemmlab.targets.reference import activated
+from gemmlab.targets.tensors import activate
 
 pytestmark = pytest.mark.gpu
 
