@@ -16,6 +16,7 @@ class Release:
     letters: Mapping[str, str | None]  # its own for a type letter of the newest release; None if it has no such type
     activations: Mapping[str, str]  # its name for each of ours
     lacks: tuple[str, ...] = ()  # architectures
+    stream_k_vectors: bool = False  # whether it can write Stream-K with a bias, or with a scale for each row
 
 
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "sigmoid": "sigmoid", "silu": "silu", "swish": "silu"}
@@ -38,6 +39,7 @@ RELEASES = {
         stream_k_waves=None,
         letters={},
         activations=_ACTIVATIONS | {"clamp": "clamp"},
+        stream_k_vectors=True,
     ),
 }
 # What both take. They have no spelling of fp8 in common, so that is the newer one's.

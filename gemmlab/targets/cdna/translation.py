@@ -78,9 +78,12 @@ def _fit_scales(result: Translation, plan: CdnaPlan) -> None:
 
 
 def _choose_stream_k(result: Translation, plan: CdnaPlan, release: Release) -> None:
-    mode = result.forks["StreamK"]
+    mode, epilogue = result.forks["StreamK"], plan.epilogue
+    reads_vectors = epilogue.bias or "row" in (epilogue.scale_a, epilogue.scale_b)
     if mode and release.stream_k_waves not in (None, plan.waves):
         result.change("StreamK", 0, f"Stream-K needs {release.stream_k_waves} waves, and this tile has {plan.waves}")
+    elif mode and reads_vectors and not release.stream_k_vectors:
+        result.change("StreamK", 0, "the Stream-K of 2024 fails on a bias, and leaves a vector of scales out")
     elif mode not in release.stream_k:
         result.change("StreamK", 3, f"the modes are {', '.join(map(str, release.stream_k))}")
 

@@ -104,3 +104,10 @@ def test_an_activation_that_tensile_lacks_is_named(tmp_path, activation):
     with pytest.warns(UserWarning, match=f"has no {activation}, "):
         gl.Library(gl.target("gfx950"), {problem: deepest}).export(tmp_path)
     assert list(tmp_path.glob("*/kernel.co"))
+
+
+@pytest.mark.parametrize(("epilogue", "mode"), [("bias", 0), ("rowwise_b", 0), ("gelu+scale_ab", 3)])
+def test_the_older_release_has_no_stream_k_with_a_vector(epilogue, mode):
+    kernel = TARGET.kernel(gl.Problem(4096, 4096, 4096, dtype="f16", epilogue=epilogue), TILE | {"StreamK": 3})
+    assert translate(kernel.plan, kernel.candidate, EITHER).forks["StreamK"] == mode
+    assert translate(kernel.plan, kernel.candidate, RELEASES["2026"]).forks["StreamK"] == 3
