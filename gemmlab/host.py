@@ -285,6 +285,12 @@ def start_group(command: list[str], **options: Any) -> "subprocess.Popen[bytes]"
     return subprocess.Popen(command, start_new_session=True, **options)
 
 
+def terminate_group(child: "subprocess.Popen[bytes]") -> None:
+    """Ask the program and its children to end."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGTERM)
+
+
 def kill_group(child: "subprocess.Popen[bytes]") -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)

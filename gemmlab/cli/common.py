@@ -120,11 +120,11 @@ def _mapping_option(flag: str, name: str, metavar: str, meaning: str) -> Callabl
 # Arguments
 
 
-def chosen_target(name: str | None, threads: int | None) -> "Target":
+def chosen_target(name: str | None, threads: int | None, **options: Any) -> "Target":
     """The target, which is closed when the command ends."""
     from gemmlab.targets.registry import target as make_target
 
-    target = make_target(name or "cpu", **given(threads=threads))
+    target = make_target(name or "cpu", **given(threads=threads), **options)
     click.get_current_context().call_on_close(target.close)
     return target
 

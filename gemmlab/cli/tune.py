@@ -46,6 +46,11 @@ class _Request:
 @click.command(epilog=f"\b\nExample configs: {Path(__file__).parents[1] / 'samples' / 'configs'}")
 @click.argument("words", nargs=-1, required=True, metavar="SIZE... | FILE")
 @common.target_options
+@click.option("--command", metavar="WORDS", help="Measure with your TensileLite, as in 'Tensile --device 1'. No shell.")
+@click.option("--folder", metavar="PATH", help="With --command: where its runs go (tensilelite-runs).")
+@click.option("--timeout", type=float, metavar="S", help="With --command: end a run after this long (3600).")
+@click.option("--device", metavar="NAME", help="With --command: the GPU's name, for the results.")
+@common.release_option
 @click.option("--budget", type=click.IntRange(1), metavar="N", help="Candidates to measure, in each block.")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), metavar="S", help="A limit for all the searching.")
 @click.option(
@@ -66,7 +71,8 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     """Tune sizes or a file, and print each winner beside the vendor's.
 
     SIZE is column-major MxNxK or MxNxKxBATCH. FILE is a Tensile tuning config, a workload, or any file that
-    `gemmlab read` opens. With neither --budget nor --seconds, a search takes up to 10 s a size.
+    `gemmlab read` opens. With neither --budget nor --seconds, a search takes up to 10 s a size,
+    or 128 candidates with --command.
     """
     from gemmlab.formats.assemble import stack
     from gemmlab.formats.own_csv import write_csv
@@ -74,7 +80,7 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     warnings.filterwarnings("ignore", "The search is partial")  # the summary says so
     _require_outputs(given)
     request = _request(given)
-    target = common.chosen_target(given["target"], given["threads"])
+    target = _target(given)
     fields = common.given(dtype=given["dtype"], trans=given["trans"], epilogue=given["epilogue"])
     blocks, workload = _blocks(words, target, fields)
     deadline = None if given["seconds"] is None else time.monotonic() + given["seconds"]
@@ -89,7 +95,7 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
         complete &= not block.refusals
         try:
             if block.problems:
-                studies.append(study := _study(block, target, request, _study_path(given["path"], number, len(blocks))))
+                studies.append(study := _study(block, request, _study_path(given["path"], number, len(blocks))))
                 table, solved = _build(study, request.budget) if request.build_only else _run(study, request, until)
                 tables.append(table)
                 complete &= solved
@@ -111,6 +117,15 @@ def _require_outputs(given: dict[str, Any]) -> None:
     paths = [Path(given[name]).resolve() for name in ("path", "csv", "library") if given[name]]
     if len(set(paths)) < len(paths):
         raise InputError("--study, --csv and --library each need a file of their own.")
+
+
+def _target(given: dict[str, Any]) -> "Target":
+    options = common.given(**{name: given[name] for name in ("command", "folder", "timeout", "device", "release")})
+    if options and "command" not in options:
+        raise InputError(f"--{next(iter(options))} is for a run of TensileLite. Add --command.")
+    if options and given["library"]:
+        raise InputError("TensileLite's kernels make no library of ours. Keep --csv, and narrow the config with it.")
+    return common.chosen_target(given["target"] or ("tensilelite" if options else None), given["threads"], **options)
 
 
 def _request(given: dict[str, Any]) -> _Request:
@@ -150,8 +165,8 @@ def _study_path(path: str | None, number: int, blocks: int) -> Path | None:
     return Path(path) if blocks == 1 or not Path(path).name else Path(path).with_stem(f"{Path(path).stem}-{number}")
 
 
-def _study(block: "TuningBlock", target: "Target", request: _Request, path: Path | None) -> "Study":
-    from gemmlab.study import Study
+def _study(block: "TuningBlock", request: _Request, path: Path | None) -> "Study":
+    from gemmlab.study.study import Study, study_of
 
     if path and any(problem.epilogue for problem in block.problems) and common.is_study(str(path)):
         bare = list(dict.fromkeys(replace(problem, epilogue=None) for problem in block.problems))
@@ -160,16 +175,15 @@ def _study(block: "TuningBlock", target: "Target", request: _Request, path: Path
             block = replace(block, problems=bare)
     space = block.space
     if request.lists:
-        space = (space or target.space(block.problems)).replace(request.lists)
+        space = (space or block.target.space(block.problems)).replace(request.lists)
         if grouped := [name for group in space.groups for entry in group for name in entry if name in request.lists]:
             raise InputError(f"{grouped[0]} is set by a group, which would override --fork. Change it in the group.")
     # The file's settings are for the file's backend.
     settings = (block.settings if request.backend in (None, block.backend) else {}) | request.settings
     backend = request.backend or block.backend
-    return Study(
-        block.problems,
-        target=target,
-        space=space,
+    return study_of(
+        Study,
+        replace(block, space=space),
         backend=backend,
         seed=request.seed,
         path=path,
@@ -223,7 +237,8 @@ def _blocks(
     from gemmlab.study import config as configs
 
     if all(re.fullmatch(r"\d[^./]*", word) and not os.path.isfile(word) for word in words):
-        return [configs.TuningBlock("", [common.problem_on(target, word, fields) for word in words])], None
+        problems = [common.problem_on(target, word, fields) for word in words]
+        return [configs.TuningBlock("", problems, target=target)], None
     if len(words) > 1:
         raise InputError("Give either sizes, such as 512x384x1024, or one file.")
     is_config = _is_config(path := words[0])
@@ -234,6 +249,8 @@ def _blocks(
     if is_config:
         config, workload = read_config(path), None
         blocks, left_out = configs.blocks_of(config, target, epilogue), configs.left_out(config, target)
+        if target.default_budget and config.document.get("Backend") is None:  # that budget would end a sweep early
+            blocks = [replace(block, backend=None) for block in blocks]
     else:
         workload = read_workload(path, dtype=fields.get("dtype"))
         problems = workload.problems

@@ -52,7 +52,7 @@ def running_target(data: LibraryData, recorded: Target) -> Target:
     tuned_here = any(entry.device == recorded.device for entry in data.entries.values())
     for choice in recorded.fallbacks(data.recipe, tuned_here=tuned_here):
         with suppress(GemmlabError):
-            target = registry.target(**choice)
+            target = registry.from_spec(choice)
             target.require_device()
             return target
     return recorded

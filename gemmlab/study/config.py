@@ -34,6 +34,7 @@ class TuningBlock:
     settings: dict[str, Any] = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)  # why some of the problems asked for, or all, are missing
     target: Target = field(default_factory=NoTarget)  # as it was made ready for this block
+    origin: dict[str, Any] | None = None  # the config that it is a block of, for the study's file
 
 
 def accepted(title: str, problems: Iterable[Problem], target: Target, epilogue: str | None = None) -> TuningBlock:
@@ -79,6 +80,7 @@ def block_of(config: Config, search: Search, target: Target, epilogue: str | Non
         block.refusals = ["It has no ProblemSizes."]
     block.space = _without(search.space, _unknown(search, target), _odd_values(search, target))
     block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
+    block.origin = {**config.to_dict(), "block": search.number, "space": block.space.to_dict()}
     return block
 
 
@@ -156,11 +158,6 @@ def backend_of(config: Config, block: TuningBlock, asked: Any) -> tuple[Any, dic
 
 
 # A study's file holds its config, so that a target can be told of the block again and the edits can be saved.
-
-
-def origin_of(config: Config, number: int, block: TuningBlock) -> dict[str, Any]:
-    space = block.space and block.space.to_dict()
-    return {**config.to_dict(), "block": config.search(number).number, "space": space}
 
 
 def warn_of_changes(old: Mapping[str, Any] | None, new: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from itertools import islice
 
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, StudyError
-from gemmlab.gemm.table import STATUSES
+from gemmlab.gemm.table import LISTING_FILE, STATUSES
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
 from gemmlab.study import ranking
@@ -210,6 +210,8 @@ def row_of(entry: int, task: int, generation: int | None, measurement: Measureme
     if status != "ok":
         gflops = us = None
     costs = {name: plain(cost, name) for name, cost in measurement.costs.items() if _finite(cost) is not None}
+    if measurement.listing_file:  # it is kept among the costs, each of which becomes a column
+        costs[LISTING_FILE] = measurement.listing_file
     noise = _finite(measurement.estimate_us), _finite(measurement.stalled), bool(measurement.disturbed)
     return Row(entry, task, generation, round, status, gflops, us, _finite(measurement.spread), costs, note, *noise)
 

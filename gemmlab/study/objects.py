@@ -31,7 +31,7 @@ class Objects:
         if self.given_target is None:
             if spec.target is None:
                 raise _missing(f"target ({', '.join(spec.devices)}) is your own object", "target")
-            self.given_target = targets.target(**spec.target)
+            self.given_target = targets.from_spec(spec.target)
         return self.given_target
 
     def ceiling(self, spec: StudySpec, task: Task) -> float:

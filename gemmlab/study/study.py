@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 
@@ -41,6 +41,7 @@ from gemmlab.text import counted
 
 DEFAULT_SECONDS = 8.5  # for each problem; with imports and start-up, a default run ends within 10
 PathLike = str | os.PathLike[str]
+AnyStudy = TypeVar("AnyStudy", bound="Study")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Study:
     With a Dask `client`, its workers measure. Any thread may read a study while one thread steps it.
     """
 
-    _origin: Mapping[str, Any] | None = None  # `from_config` sets it before the study is built
+    _origin: Mapping[str, Any] | None = None  # `study_of` sets it before the study is built
 
     def __init__(
         self,
@@ -138,20 +139,8 @@ class Study:
         if backend is None or backend_name(backend) == config.backend:
             backend, own = configs.backend_of(config, tuning, backend)
             settings = own | dict(settings or {})
-        study = cls.__new__(cls)
-        study._origin = configs.origin_of(config, block, tuning)
-        cls.__init__(
-            study,
-            tuning.problems,
-            target=tuning.target,
-            space=tuning.space,
-            backend=backend,
-            seed=seed,
-            path=path,
-            settings=settings,
-            client=client,
-            trust_edits=trust_edits,
-        )
+        options = {"seed": seed, "path": path, "settings": settings, "client": client, "trust_edits": trust_edits}
+        study = study_of(cls, tuning, backend=backend, **options)
         if isinstance(target, str):
             weakref.finalize(study, tuning.target.close)
         return study
@@ -550,7 +539,9 @@ class Study:
 
     def _run(self, limits: Limits, show: bool | None) -> Self:
         asked = limits.seconds
-        if limits.budget is None and asked is None:
+        if limits.budget is None and asked is None and self.target.default_budget:
+            limits = replace(limits, budget=self.measured + self.target.default_budget)
+        elif limits.budget is None and asked is None:
             limits = replace(limits, seconds=DEFAULT_SECONDS * len(self.problems))
         self._warn("edits", messages.edits(self.withheld))
         with messages.progress_bar(lambda: self._record, limits, show) as bar, self._measuring(limits, bar) as limits:
@@ -616,6 +607,14 @@ def _with_backend(record: Record, backend: str | type[Backend] | None, seed: int
     if name != spec.backend or (settings and not history.generations):
         spec = replace(spec, settings=[storable(settings)])
     return Record(replace(spec, backend=name, seed=seed), state, history)
+
+
+def study_of(kind: type[AnyStudy], block: configs.TuningBlock, **options: Any) -> AnyStudy:
+    """A study of the block's problems, space and target, which knows the config that they came from."""
+    study = kind.__new__(kind)
+    study._origin = block.origin
+    kind.__init__(study, block.problems, target=block.target, space=block.space, **options)
+    return study
 
 
 def tune(

@@ -1,7 +1,7 @@
 """The interface of a target, which scores candidates: a device, a model, a recorded table or a user's function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
@@ -45,6 +45,7 @@ class Measurement:
     stalled: float | None = None  # the share of the timing for which other programs had the cores
     disturbed: bool = False  # whether the timing stayed interrupted or unsteady, though it was tried again
     readings: Mapping[str, Any] = field(default_factory=dict)  # further columns, for a job with its own operands
+    listing_file: str | None = None  # the path of the assembly that another tool wrote for it
 
 
 class Target(ABC):
@@ -54,7 +55,8 @@ class Target(ABC):
     basis = "measured"
     noisy = False  # whether confirming a finalist can give another result than its first measurement did
     batch = 1  # this many candidates take little longer to score together than one does
-    whole_generations = False  # whether `measure` must be given a generation's jobs all at once
+    whole_generations = False  # whether it must be given a generation's jobs all at once
+    default_budget: int | None = None  # takes the place of the default time limit, where that would measure nothing
     writes_kernels = False  # whether it generates its kernels, so that they have plans and listings to read and edit
     exports_any_n = False  # whether its export can choose among kernels that take n at launch
     tensor_device: str | None = None  # the type of PyTorch device whose tensors its kernels use where they lie
@@ -76,6 +78,10 @@ class Target(ABC):
 
         A fault of the machine is a MachineError.
         """
+
+    def measure_generation(self, jobs: Sequence[Job], halt: Callable[[], bool]) -> Iterator[tuple[int, Measurement]]:
+        """With `whole_generations`: each job's position and measurement, in any order, until `halt` is true."""
+        return enumerate(self.measure(jobs))
 
     def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
         """Time the finalists of one problem again, alternating between them where the target can."""

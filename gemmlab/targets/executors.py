@@ -52,8 +52,7 @@ class LocalExecutor:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._batched = target.whole_generations
-        self.batch_size: int | None = None if self._batched else min(host.host().core_count, 16)
+        self.batch_size: int | None = None if target.whole_generations else min(host.host().core_count, 16)
 
     def devices(self) -> list[str]:
         return [self.target.device]
@@ -64,6 +63,9 @@ class LocalExecutor:
     def measure(self, jobs: Sequence[Placed], halt: Callable[[], bool]) -> Stream:
         if not jobs:
             return
+        if self.target.whole_generations:
+            yield from self.target.measure_generation([job for _, job in jobs], halt)
+            return
         began, results = time.monotonic(), iter(self.target.measure([job for _, job in jobs]))
         try:
             for index in range(len(jobs)):
@@ -73,7 +75,7 @@ class LocalExecutor:
                     first = time.monotonic() - began
                     began = time.monotonic()
                 yield index, measurement
-                if index + 1 < len(jobs) and not self._batched and halt():  # a batch's results are already paid for
+                if index + 1 < len(jobs) and halt():
                     return
             next(results, None)
         finally:
@@ -121,7 +123,7 @@ class Cluster:
         if not all(hasattr(client, name) for name in ("submit", "nthreads")):
             raise InputError(f"client must be a dask.distributed.Client, got {type(client).__name__}.")
         if target.whole_generations:
-            raise InputError("A batch CustomTarget runs its own benchmark, so it takes no client.")
+            raise InputError("This target runs a whole batch in its own benchmark, so it takes no client.")
         self.client, self._token = client, uuid.uuid4().hex
         self._blueprint = target.recipe() or target
         self._seats: dict[str, _Seat] = {}

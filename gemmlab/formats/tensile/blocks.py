@@ -14,6 +14,9 @@ from gemmlab.search.genes import key
 
 Forks = list[dict[str, Any]] | None  # what stands under ForkParameters
 
+# Tensile's defaults time one cold launch with the host's clock.
+TIMING = {"KernelTime": True, "NumWarmups": 10, "EnqueuesPerSync": 20}
+
 _LETTERS = {dtype: letter for letter, dtype in LETTERS.items()}
 _LIBRARY_ACTIVATIONS = ("relu", "gelu")  # every release builds these into a kernel of the type hipblaslt_all
 

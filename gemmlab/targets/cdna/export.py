@@ -14,7 +14,7 @@ from gemmlab.targets.cdna.translation import AT_LAUNCH, Translation, translate
 from gemmlab.targets.export import Export, ExportedKernel, kernel_folders, remark
 
 TENSILE_CONFIG = "tensile.yaml"
-SETTINGS = {"KernelTime": True, "NumWarmups": 10, "EnqueuesPerSync": 20, "CSVExportWinner": True, "KeepBuildTmp": True}
+SETTINGS = blocks.TIMING | {"CSVExportWinner": True, "KeepBuildTmp": True}
 DEFAULT_WORKSPACE = 128 << 20
 INEXPRESSIBLE = {
     "swiglu": "swiglu, as each of its results comes from one sum",

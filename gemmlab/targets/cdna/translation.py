@@ -161,8 +161,8 @@ def _fit_vector_registers(result: Translation, plan: CdnaPlan) -> None:
     # Each step of the loop has registers of its own, unless the steps take turns as ours do.
     if _too_many_registers(result.forks, plan):
         result.forks |= {"ClusterLocalRead": 0, "LocalReadVectorWidth": plan.mfma.run}
-    # A batch of stores takes every free register, and Stream-K's then need one or two more.
-    if result.forks["StreamK"] and plan.agprs >= LARGE_TILE:
+    # A large tile's batch of stores may take every free register, and Tensile then asks for one or two more.
+    if plan.agprs >= (LARGE_TILE // 2 if plan.problem.epilogue else LARGE_TILE):
         result.forks["NumElementsPerBatchStore"] = STORES_A_BATCH
 
 

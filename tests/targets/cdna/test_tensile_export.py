@@ -47,7 +47,7 @@ def test_the_older_release_has_stream_k_for_four_waves_only():
         ({"DepthU": 128, "1LDSBuffer": 1}, "f32", "NT", {"StaggerUStride": 512}),
         (TILE | {"DepthU": 64, "1LDSBuffer": 1, "PrefetchLocalRead": 2}, "f16", "TN", {"LocalReadVectorWidth": 4}),
         (TILE | {"StreamK": 3, "GlobalReadVectorWidthA": 1}, "f16", "TN", {"UseSgprForGRO": 0}),
-        (TILE | {"StreamK": 3}, "f16", "NN", {"NumElementsPerBatchStore": 8}),
+        (TILE, "f16", "NN", {"NumElementsPerBatchStore": 8}),
     ],
 )
 def test_what_tensile_would_derive_wrongly_is_spelt_out(candidate, dtype, trans, expected):
@@ -57,7 +57,7 @@ def test_what_tensile_would_derive_wrongly_is_spelt_out(candidate, dtype, trans,
 
 
 def test_an_ordinary_candidate_gets_no_further_parameter():
-    assert translated(TILE).forks.keys() <= TARGET.forks.keys()
+    assert translated({}).forks.keys() <= TARGET.forks.keys()
 
 
 def test_padding_is_one_that_tensile_lists():
