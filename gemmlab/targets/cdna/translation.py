@@ -161,6 +161,9 @@ def _fit_vector_registers(result: Translation, plan: CdnaPlan) -> None:
     # Each step of the loop has registers of its own, unless the steps take turns as ours do.
     if _too_many_registers(result.forks, plan):
         result.forks |= {"ClusterLocalRead": 0, "LocalReadVectorWidth": plan.mfma.run}
+        # Its finest interleaving would then write to a single LDS buffer while that is still being read.
+        if result.forks["1LDSBuffer"]:
+            result.forks |= {"ScheduleIterAlg": 1, "ScheduleLocalWrite": 0}
     # A large tile's batch of stores may take every free register, and Tensile then asks for one or two more.
     if plan.agprs >= (LARGE_TILE // 2 if plan.problem.epilogue else LARGE_TILE):
         result.forks["NumElementsPerBatchStore"] = STORES_A_BATCH

@@ -12,6 +12,7 @@ from gemmlab.targets.cdna.translation import PADS, translate
 
 TARGET = gl.target("gfx942")
 TILE = {"MatrixInstruction": [16, 16, 16, 1, 1, 4, 4, 2, 2]}
+DEEP = {"MatrixInstruction": [32, 32, 8, 1, 1, 1, 1, 2, 2], "DepthU": 128, "1LDSBuffer": 1, "GlobalReadVectorWidthA": 1}
 TWO_WAVES = {"MatrixInstruction": [16, 16, 16, 1, 1, 1, 1, 2, 1]}
 EIGHT_WAVES_DOWN = {"MatrixInstruction": [16, 16, 16, 1, 1, 1, 1, 8, 1]}
 
@@ -47,6 +48,7 @@ def test_the_older_release_has_stream_k_for_four_waves_only():
         ({"DepthU": 128, "1LDSBuffer": 1}, "f32", "NT", {"StaggerUStride": 512}),
         (TILE | {"DepthU": 64, "1LDSBuffer": 1, "PrefetchLocalRead": 2}, "f16", "TN", {"LocalReadVectorWidth": 4}),
         (TILE | {"StreamK": 3, "GlobalReadVectorWidthA": 1}, "f16", "TN", {"UseSgprForGRO": 0}),
+        (DEEP, "f16", "NT", {"ClusterLocalRead": 0, "ScheduleIterAlg": 1, "ScheduleLocalWrite": 0}),
         (TILE, "f16", "NN", {"NumElementsPerBatchStore": 8}),
     ],
 )
