@@ -50,7 +50,7 @@ class Calls(ABC):
         return self._first_product(_array(x), _array(w), out, None)
 
     def _matmul(self, x: Any, w: Any, out: Any) -> Any:
-        key = layouts(x, w) if out is None else layouts(x, w, out)
+        key = layouts(x, w, None, out)
         repeat = self._shortcuts.by_layouts.get(key)
         if repeat and (result := repeat(x, w, out)) is not None:
             return result
@@ -94,7 +94,8 @@ class Calls(ABC):
     ) -> Any:
         """`activation(F.linear(x, weight, bias))` in one launch. The arguments are those of `Problem.linear`."""
         if hasattr(x, "data_ptr") and (
-            is_watched(x, weight, bias, out) or (isinstance(scales, (tuple, list)) and is_watched(*scales))
+            is_watched(x, weight, bias, out)
+            or (scales is not None and isinstance(scales, (tuple, list)) and is_watched(*scales))
         ):
             x, weight, bias = self._autocast(x, weight, bias)
             return operators.linear(self._name, x, weight, bias, activation, scales, out, fast_accumulation)
@@ -102,12 +103,12 @@ class Calls(ABC):
 
     def _linear(self, x: Any, weight: Any, bias: Any, activation: Any, scales: Any, out: Any, fast: bool) -> Any:
         vectors: tuple[Any, ...] = () if bias is None else (bias,)
+        key: Any = layouts(x, weight, bias, out)
         try:
-            if scales is None:
-                arrays = layouts(x, weight, bias, out)
-            else:
-                vectors, arrays = (*vectors, *scales[::-1]), layouts(x, weight, bias, out, *scales)
-            repeat = self._shortcuts.by_layouts.get(key := arrays and (arrays, activation, fast))
+            if scales is not None:
+                vectors, of_scales = (*vectors, *scales[::-1]), layouts(*scales)
+                key = key and of_scales and is_tensor(x) == is_tensor(scales[0]) and (key, of_scales)
+            repeat = self._shortcuts.by_layouts.get(key := key and (key, activation, fast))
         except (TypeError, KeyError):  # the arguments are wrong, and Problem.linear says how
             repeat = key = None
         if repeat and (result := repeat(x, weight, out, *vectors)) is not None:

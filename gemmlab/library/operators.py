@@ -38,14 +38,16 @@ def is_watched(*arrays: Any) -> bool:
     torch = sys.modules["torch"]
     if torch.compiler.is_dynamo_compiling():
         return True
-    tensor, records = torch.Tensor, torch.is_grad_enabled()
+    tensor, records, core = torch.Tensor, torch.is_grad_enabled(), torch._C
     for each in arrays:
+        if each is None:
+            continue
         if type(each) is tensor or type(each) is torch.nn.Parameter:
             if records and each.requires_grad:
                 return True
-        elif each is not None and isinstance(each, tensor):  # a subclass, which may have no memory
+        elif isinstance(each, tensor):  # a subclass, which may have no memory
             return True
-    return torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0 or is_transformed(torch)
+    return core._is_tracing() or core._len_torch_dispatch_stack() > 0 or is_transformed(torch)
 
 
 def is_transformed(torch: Any) -> bool:

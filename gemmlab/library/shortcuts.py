@@ -4,6 +4,7 @@ So a call whose arrays were used where they lay is remembered under their layout
 layouts passes only their addresses.
 """
 
+import math
 import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -43,21 +44,20 @@ def _keep(known: dict[Hashable, Any], key: Hashable, value: Any) -> None:
         del known[next(iter(known))]
 
 
-def layouts(x: Any, weight: Any, *others: Any) -> tuple[Any, ...] | None:
+def layouts(x: Any, weight: Any, bias: Any = None, out: Any = None) -> tuple[Any, ...] | None:
     """All that a call depends on but addresses. It is None unless all are tensors, or all are NumPy arrays."""
+    if type(x) is np.ndarray:
+        return _numpy_layouts(x, weight, bias, out)
     try:
-        if type(x) is np.ndarray:
-            return _numpy_layouts(x, weight, *others)
-        found = (
-            sys.modules["torch"].get_num_threads(),
+        return (
             x.shape, x.stride(), x.dtype, x.device,
             weight.shape, weight.stride(), weight.dtype, weight.device,
+            bias is not None and (bias.shape, bias.stride(), bias.dtype, bias.device),
+            out is not None and (out.shape, out.stride(), out.dtype, out.device),
+            sys.modules["torch"].get_num_threads(),
         )  # fmt: skip
-        for each in others:
-            found += (None,) if each is None else (each.shape, each.stride(), each.dtype, each.device)  # type: ignore
-    except (AttributeError, KeyError, RuntimeError):  # RuntimeError is for a tensor that has no strides
+    except (AttributeError, RuntimeError):  # RuntimeError is for a tensor that has no strides
         return None
-    return found
 
 
 def _numpy_layouts(*arrays: Any) -> tuple[Any, ...] | None:
@@ -78,12 +78,17 @@ def repeat_of(kernel: Kernel, inputs: Sequence[Any], result: Any) -> Repeat | No
         return None
     torch: Any = sys.modules["torch"] if is_tensor(result) else None
     address_of = torch.Tensor.data_ptr if torch else address
-    spans, result_span, empty = [_span(each) for each in inputs], _span(result), _allocator(inputs[1], result)
+    spans, result_span = [_span(each) for each in inputs], _span(result)
+    empty = allocator(result, tuple(result.shape), result.dtype)
 
     def repeat(x: Any, weight: Any, out: Any, *vectors: Any) -> Any:
         if out is None:
-            out = empty(x)
-            return out if start(address_of(weight), address_of(x), address_of(out), *map(address_of, vectors)) else None
+            out = empty()
+            if vectors:
+                ran = start(address_of(weight), address_of(x), address_of(out), *map(address_of, vectors))
+            else:
+                ran = start(address_of(weight), address_of(x), address_of(out))
+            return out if ran else None
         d, (a, b, *rest) = address_of(out), map(address_of, (weight, x, *vectors))
         for begin, span in zip((a, b, *rest), spans, strict=True):
             if -span < begin - d < result_span:
@@ -95,14 +100,14 @@ def repeat_of(kernel: Kernel, inputs: Sequence[Any], result: Any) -> Repeat | No
     return repeat
 
 
-def _allocator(x: Any, result: Any) -> Callable[[Any], Any]:
-    """A function of x that makes a new result. PyTorch parses sizes sooner one by one, and with no keyword."""
-    shape, dtype = tuple(result.shape), result.dtype
-    if not is_tensor(result):
-        return lambda x: np.empty(shape, dtype)
-    if dtype != x.dtype:
-        return partial(sys.modules["torch"].Tensor.new_empty, size=shape, dtype=dtype)
-    return lambda x: x.new_empty(*shape)
+def allocator(x: Any, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+    """A function that makes a new row-major array where x is."""
+    if not is_tensor(x):
+        return partial(np.empty, shape, dtype)
+    torch, strides = sys.modules["torch"], tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if x.is_cpu:  # as in the code that Inductor writes: it takes half as long as the public calls
+        return partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, dtype)
+    return partial(torch.empty(0, dtype=dtype, device=x.device).new_empty, *shape)
 
 
 def _span(array: Any) -> int:

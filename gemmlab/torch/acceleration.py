@@ -74,7 +74,7 @@ def _accelerate(model: nn.Module, library: Library, pack: bool, force: bool) -> 
         verdicts |= dict.fromkeys(alike, _route(alike, library, activations.get(alike[0]), pack, force))
     for parent, found in fusions.items():
         if any(map(layers.is_accelerated, found.activations)):
-            change(parent, found.forward)
+            change(parent, forward=found.forward)
     rows = [_row(name, layer, verdicts[layer], activations.get(layer)) for layer, name in named.items()]
     return pd.DataFrame(rows, columns=COLUMNS).astype({"speedup": float})
 

@@ -31,13 +31,13 @@ class Changed:
 
 
 @cache
-def _subclass(original: type, forward: Callable[..., Any]) -> type:
-    members = {"forward": forward, "original_class": original, "__doc__": original.__doc__}
+def _subclass(original: type, **methods: Callable[..., Any]) -> type:
+    members = methods | {"original_class": original, "__doc__": original.__doc__}
     return type(original.__name__, (Changed, original), members)
 
 
-def change(module: nn.Module, forward: Callable[..., Any]) -> None:
-    module.__class__ = _subclass(original_class(module), forward)
+def change(module: nn.Module, **methods: Callable[..., Any]) -> None:
+    module.__class__ = _subclass(original_class(module), **methods)
 
 
 def original_class(module: nn.Module) -> type[nn.Module]:

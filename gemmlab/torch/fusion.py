@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
-from torch.nn.modules import module as every_module
 
 from gemmlab.targets.tensors import activate
 from gemmlab.torch import layers
@@ -52,9 +51,7 @@ def activation_of(module: Any) -> str | None:
 
 def _is_observed(module: nn.Module) -> bool:
     """Whether a call of it does more than its class's forward."""
-    if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
-        return True
-    return bool(module._forward_hooks or module._forward_pre_hooks) or "forward" in module.__dict__
+    return layers.has_hooks(module) or "forward" in module.__dict__
 
 
 def activated(layer: Any, activation: Any, x: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """An accelerated layer: each call goes to a kernel if it can, and to PyTorch if it cannot."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as every_module
 
 from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.dtypes import type_name
@@ -13,7 +15,7 @@ from gemmlab.gemm.operands import Matrix
 from gemmlab.gemm.problem import Problem
 from gemmlab.library import Library
 from gemmlab.library.operators import named, new_name, wants_gradient
-from gemmlab.library.shortcuts import Shortcuts
+from gemmlab.library.shortcuts import Shortcuts, allocator
 from gemmlab.targets.kernel import Start
 from gemmlab.targets.tensors import activate
 from gemmlab.torch.classes import STATE, change, original_class
@@ -77,7 +79,7 @@ class Call(NamedTuple):
     """What is kept for one layout of x and the parameters."""
 
     start: Start
-    shape: tuple[int, ...]
+    empty: Callable[[], Tensor]  # makes the result
     packed: Problem | None  # the problem with one token, if the kernel reads a packed weight
 
 
@@ -120,7 +122,7 @@ class Route:
         except UnsupportedError:
             return None
         packed = self.problem(x.new_empty(problem.k), weight, None, None, pack=True) if pack else None
-        return start and Call(start, (*x.shape[:-1], problem.m), packed)
+        return start and Call(start, allocator(x, (*x.shape[:-1], problem.m), x.dtype), packed)
 
 
 class State:
@@ -155,7 +157,21 @@ class State:
 
 def attach(layer: nn.Module, route: Route) -> None:
     vars(layer)[STATE] = State(route, layer)
-    change(layer, _forward)
+    change(layer, forward=_forward, __call__=_call)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Those that a forward pass runs."""
+    own = module._forward_hooks or module._forward_pre_hooks
+    return bool(own or every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
+
+
+def _call(self: Any, *arguments: Any, **keywords: Any) -> Tensor:
+    """Plain inference goes straight to `forward`: nn.Module's own way there takes as long as a small product."""
+    plain = not (_is_compiling() or _records_gradients() or keywords) and len(arguments) == 1
+    if plain and type(arguments[0]) is Tensor and not has_hooks(self):
+        return self.forward(arguments[0])
+    return nn.Module.__call__(self, *arguments, **keywords)
 
 
 def _forward(self: Any, *arguments: Any, **keywords: Any) -> Tensor:
@@ -213,12 +229,12 @@ def _launch(route: Route, state: Any, x: Tensor, weight: Tensor, bias: Any, acti
         if pack and state.stamp and state.stamp[2] != layout:  # the layer has been moved or converted
             state.release()
         return None
-    (start, shape, packed), a = call, weight.data_ptr()
+    (start, empty, packed), a = call, weight.data_ptr()
     if pack:
         if (stamp := (weight._version, a, layout)) != state.stamp or weight is not state.weight:
             state.repack(weight, stamp, packed)
         a, _alive = state.address, state.packed  # another thread may release it during the launch
-    y = x.new_empty(*shape)
+    y = empty()
     if bias is None:
         return y if start(a, x.data_ptr(), y.data_ptr()) else None
     return y if start(a, x.data_ptr(), y.data_ptr(), bias.data_ptr()) else None

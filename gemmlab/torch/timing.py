@@ -2,22 +2,22 @@
 
 import time
 from collections.abc import Callable
-from statistics import median
 
 import torch
 
-ROUNDS, LEAST_ROUNDS = 9, 3
-SECONDS = 0.15  # after which no more rounds begin
+ROUNDS, LEAST_ROUNDS = 25, 3
+SECONDS = 0.25  # after which no more rounds begin
 HEAD_START_CYCLES = 2_000_000
 
 
 def speed_ratio(ours: Callable[[], object], theirs: Callable[[], object], device: torch.device) -> float:
-    """Their time over ours, in alternating rounds."""
+    """Their best time over ours, in alternating rounds. Whatever else the machine does can only add to a time."""
     seconds = _seconds_on_gpu if device.type == "cuda" else _seconds
-    ratios, began = list[float](), time.perf_counter()
-    while len(ratios) < LEAST_ROUNDS or (len(ratios) < ROUNDS and time.perf_counter() - began < SECONDS):
-        ratios.append(seconds(theirs, device) / seconds(ours, device))
-    return median(ratios)
+    rounds, began = list[tuple[float, float]](), time.perf_counter()
+    while len(rounds) < LEAST_ROUNDS or (len(rounds) < ROUNDS and time.perf_counter() - began < SECONDS):
+        rounds.append((seconds(theirs, device), seconds(ours, device)))
+    their_best, our_best = map(min, zip(*rounds, strict=True))
+    return their_best / our_best
 
 
 def _seconds(call: Callable[[], object], device: torch.device) -> float:
