@@ -255,7 +255,11 @@ class _Editor:
 
 def _aligned(old: list[Any], new: list[Any]) -> Iterator[tuple[int | None, int | None]]:
     """Each item's place before and after. An item that is only edited within keeps both, and so its comments."""
-    matcher = SequenceMatcher(None, list(map(inline_yaml, old)), list(map(inline_yaml, new)), autojunk=False)
+    # A large item, such as a block, is known by its place: another may be its equal, before the edit or after it.
+    if len(old) == len(new) and all(map(_are_alike, old, new)) and max(map(_depth, old)) > 2:
+        yield from enumerate(range(len(new)))
+        return
+    matcher = SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False)
     for _, first, end, new_first, new_end in matcher.get_opcodes():
         for before in range(first, end):
             partner = next((at for at in range(new_first, new_end) if _are_alike(old[before], new[at])), None)
@@ -264,6 +268,12 @@ def _aligned(old: list[Any], new: list[Any]) -> Iterator[tuple[int | None, int |
                 new_first = partner + 1
             yield before, partner
         yield from ((None, at) for at in range(new_first, new_end))
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _are_alike(old: Any, new: Any) -> bool:

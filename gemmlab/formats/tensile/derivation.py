@@ -105,8 +105,8 @@ class Derived:
     def outcome(self, name: str) -> Outcome:
         if name == "MatrixInstruction":
             return Outcome(self.instruction())
-        if (value := freeze(self.fields.get(name))) is None:
-            return Outcome()
+        if (value := freeze(self.fields.get(name))) is None:  # Stream-K would have set GlobalSplitU to 0
+            return Outcome(0) if name == "StreamK" and self.fields.get("GlobalSplitU") else Outcome()
         if (other := self.overruling(name, value)) is not Fit.DIFFERENT:
             return Outcome(value, other)
         if name in ("PrefetchLocalRead", "ClusterLocalRead") and value == 0:
