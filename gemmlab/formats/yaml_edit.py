@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, YAMLError, events
@@ -59,6 +60,7 @@ class _Span(NamedTuple):
     end: int
 
 
+@lru_cache(maxsize=2)  # an editor saves one text many times
 def _tree(text: str) -> _Node:
     opened = [_Node(None, 0, 0)]
     # ruamel.yaml refuses a tab in places where the loader takes it for a space.

@@ -80,7 +80,8 @@ def block_of(config: Config, search: Search, target: Target, epilogue: str | Non
         block.refusals = ["It has no ProblemSizes."]
     block.space = _without(search.space, _unknown(search, target), _odd_values(search, target))
     block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
-    block.origin = {**config.to_dict(), "block": search.number, "space": block.space.to_dict()}
+    given = {"space": block.space.to_dict(), "problems": [problem.to_dict() for problem in block.problems]}
+    block.origin = {**config.to_dict(), "block": search.number, **given}
     return block
 
 
@@ -170,10 +171,22 @@ def warn_of_changes(old: Mapping[str, Any] | None, new: Mapping[str, Any]) -> No
         messages.warn(f"The config's {', '.join(changed)} changed since this study began. Its measurements are kept.")
 
 
-def with_edits(origin: Mapping[str, Any], space: SearchSpace) -> Config:
-    """The config, changed as the study's space was. What the target left out was not edited, and so it stays."""
-    config, first = Config.from_dict(origin), SearchSpace.from_dict(origin["space"])
-    whole = config.search(origin["block"]).space
+def with_edits(config: Config, origin: Mapping[str, Any], space: SearchSpace, problems: Sequence[Problem]) -> Config:
+    """The config, changed as the study was. What the target left out was not edited, and so it stays."""
+    search = config.search(origin["block"])
+    config = config.with_space(
+        search.number, _edited_space(search.space, SearchSpace.from_dict(origin["space"]), space)
+    )
+    first = {Problem(**fields) for fields in origin["problems"]}
+    if first == set(problems):
+        return config
+    # A target may have been given the sizes without the block's epilogue.
+    before, after = ([search.kind.problem(search.kind.size(each)) for each in some] for some in (first, problems))
+    removed = set(before) - set(after)
+    return config.with_problems(search.number, [*(each for each in search.problems if each not in removed), *after])
+
+
+def _edited_space(whole: SearchSpace, first: SearchSpace, space: SearchSpace) -> SearchSpace:
     lists = {name: values for name, values in whole.parameters.items() if name not in first.parameters}
     for name, values in space.parameters.items():
         shown = first.parameters.get(name, [])
@@ -181,7 +194,7 @@ def with_edits(origin: Mapping[str, Any], space: SearchSpace) -> Config:
         staying = [value for value in whole.parameters.get(name, []) if value in values or value in hidden]
         lists[name] = [*staying, *(value for value in values if value not in staying)] if hidden else values
     groups = whole.groups if space.groups == first.groups else _uncut(space.groups, first, whole)
-    return config.with_space(origin["block"], SearchSpace(lists, groups=groups))
+    return SearchSpace(lists, groups=groups)
 
 
 def _uncut(groups: list[list[Candidate]], first: SearchSpace, whole: SearchSpace) -> list[list[Candidate]]:

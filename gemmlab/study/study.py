@@ -63,6 +63,7 @@ class Study:
     """
 
     _origin: Mapping[str, Any] | None = None  # `study_of` sets it before the study is built
+    _parsed: tuple[Mapping[str, Any], Config] | None = None  # an origin, and the config in it
 
     def __init__(
         self,
@@ -285,9 +286,12 @@ class Study:
 
     @property
     def config(self) -> Config | None:
-        """The Tensile config that the study came from, with the edits made to its space. None for any other study."""
-        origin = self._record.spec.origin
-        return configs.with_edits(origin, self.space) if origin else None
+        """The Tensile config that the study came from, if any, with the edits of its space and its sizes."""
+        if not (origin := self._record.spec.origin):
+            return None
+        if self._parsed is None or self._parsed[0] is not origin:
+            self._parsed = origin, Config.from_dict(origin)
+        return configs.with_edits(self._parsed[1], origin, self.space, self.problems)
 
     @property
     def block(self) -> int | None:

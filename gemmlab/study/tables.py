@@ -85,7 +85,7 @@ def _tasks(spec: StudySpec) -> pd.DataFrame:
     table = pd.DataFrame([task.problem.to_dict() | {"device": task.device} for task in spec.tasks])
     optional = [name for name in OPTIONAL_PROBLEM_COLUMNS if name in table]
     leading = {name: "Int64" for name in optional if name in LEADING_COLUMNS}
-    return table[[*PROBLEM_COLUMNS, "device", *optional]].astype(leading)
+    return table.reindex(columns=[*PROBLEM_COLUMNS, "device", *optional]).astype(leading)
 
 
 def _parameters(candidates: list[dict]) -> pd.DataFrame:

@@ -54,7 +54,7 @@ class ForkEditor(Trials):
         space = page("Fork parameters", slot("sizes", "bar"), slot("count"), slot("chips", "fill"), slot("rules"), text,
                      kind="search")  # fmt: skip
         tiles = page("Tiles", slot("candidate"), h("div.alone", slot("outcome")), kind="detail.later")
-        super().__init__(selection, "Fork parameters", space, tiles)
+        super().__init__(selection, "Fork parameters", *([space, tiles] if selection.data.can_measure else [space]))
 
     @action
     def toggle(self, gene: str, value: Any) -> None:
@@ -78,8 +78,7 @@ class ForkEditor(Trials):
     @action
     def set_problems(self, problems: Iterable[Problem | str]) -> None:
         """Go on with these sizes. The measurements of one that is left out are kept, and return if it does."""
-        like = self.selection.problem or self.study.problems[0]
-        self.data.restart([editing.size_of(each, like) if isinstance(each, str) else each for each in problems])
+        self.data.restart([self._size(each) if isinstance(each, str) else each for each in problems])
 
     @action
     def set_value(self, name: str, value: Any) -> None:
@@ -107,6 +106,15 @@ class ForkEditor(Trials):
     def gauges(self) -> list[Gauge]:
         """The selected candidate's, each with a `name`, a `share` of what there is and a `text`."""
         return gauges(plan_of(self.selection)[0])
+
+    def _size(self, text: str) -> Problem:
+        """A config's block has one problem type, which its sizes must have too."""
+        if (config := self.study.config) is None:
+            return editing.size_of(text, self.selection.problem or self.study.problems[0])
+        kind = config.search(self.study.block or 0).kind
+        problem = editing.size_of(text, self.selection.problem or kind.problem([1] * len(kind.roles)))
+        kind.size(problem)
+        return problem
 
     def _values(self, gene: str) -> list[Any]:
         if gene not in (genes := editing.genes(self.study.space)):
@@ -138,22 +146,24 @@ class ForkEditor(Trials):
 
     @action
     def _add_sizes(self, text: str) -> str | None:
-        like, known = self.selection.problem or self.study.problems[0], self.study.problems
-        if not (typed := [editing.size_of(size, like) for size in text.split(",") if size.strip()]):
+        known = self.study.problems
+        if not (typed := [self._size(size) for size in text.split(",") if size.strip()]):
             return None
         if new := [problem for problem in typed if problem not in known]:
             self.set_problems(known + new)
         self.selection.select(problem=typed[0])
-        return "Added. The next Step tries the leaders on it first." if new else "The study has that size already."
+        if not new:
+            return "The study has that size already."
+        return "Added. The next Step tries the leaders on it first." if self.data.can_measure else "Added."
 
     @action
     def _show_size(self, name: str) -> None:
         self.selection.select(problem=next(problem for problem in self.study.problems if repr(problem) == name))
 
     @action
-    def _remove_size(self, name: str) -> str:
+    def _remove_size(self, name: str) -> str | None:
         self.set_problems([problem for problem in self.study.problems if repr(problem) != name])
-        return "Removed. Its measurements are kept, and return if you add it again."
+        return "Removed. Its measurements are kept, and return if you add it again." if self.study.measured else None
 
     @action
     def _typed(self, text: str) -> str | None:
@@ -197,6 +207,9 @@ class ForkEditor(Trials):
 
     @pane("study.space", "data.version")
     def _count(self) -> Any:
+        if not self.data.can_measure:
+            count = h("b.count", counted(self.study.space.size, "combination"))
+            return h("p", count, h("span.note", "Tensile rejects some of them, and merges others."))
         census, pace = self.census, self.study.pace
         if pace is None:
             time = "Measure a candidate to learn how long a search takes."
@@ -229,7 +242,9 @@ class ForkEditor(Trials):
 
     def _chip(self, gene: str, value: Any, settings: dict[str, Any], on: bool) -> Markup:
         never = on and any(each in self.census.unused.get(name, ()) for name, each in settings.items())
-        own = all(self.selection.choice.candidate.get(name) == each for name, each in settings.items())
+        own = self.data.can_measure and all(
+            self.selection.choice.candidate.get(name) == each for name, each in settings.items()
+        )
         kind = ".".join(name for name, applies in (("chip", True), ("never", never), ("own", own)) if applies)
         return button(
             value_text(value), "toggle", gene, value, on=on, kind=kind, aria_label=f"{gene} {value_text(value)}",
@@ -278,6 +293,8 @@ class ForkEditor(Trials):
         return self._draft and alert(self._draft[1])
 
     def _figure(self) -> Figure:
+        if not self.data.can_measure:
+            return self._figure_of_lengths()
         census = self.census
         shares = {"valid": census.valid} | {f"breaks {rule}": count for rule, count in census.rejected.items()}
         figure = canvas.new_figure(7, 1.1 + 0.3 * len(shares), str(census))
@@ -286,4 +303,13 @@ class ForkEditor(Trials):
         axes.barh(range(len(shares)), [100 * count / census.size for count in shares.values()], color=colours)
         canvas.name_rows(axes, list(shares))
         axes.set_xlabel("% of the combinations")
+        return figure
+
+    def _figure_of_lengths(self) -> Figure:
+        space = self.study.space
+        figure = canvas.new_figure(7, 1.1 + 0.3 * len(space.genes.names), counted(space.size, "combination"))
+        (axes,) = canvas.panels(figure)
+        axes.barh(range(len(space.genes.names)), space.genes.lengths, color=canvas.BLUE)
+        canvas.name_rows(axes, space.genes.names)
+        axes.set_xlabel("values")
         return figure

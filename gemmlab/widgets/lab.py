@@ -1,18 +1,19 @@
-"""Lab: the four views, on one selection."""
+"""Lab: the four views on one selection, and the bar for a Tensile config and its results."""
 
 import textwrap
-import warnings
-from typing import Any
+from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import canvas
-from gemmlab.errors import GemmlabError
+from gemmlab.analysis.narrowing import Narrowed
+from gemmlab.errors import GemmlabError, InputError
+from gemmlab.formats.tensile.config import Config
 from gemmlab.study import Study
-from gemmlab.study.messages import StudyWarning
 from gemmlab.text import counted
 from gemmlab.widgets.assembly import AssemblyInspector
+from gemmlab.widgets.config import Changes, ConfigBar
 from gemmlab.widgets.forks import ForkEditor
 from gemmlab.widgets.markup import value_text
 from gemmlab.widgets.pareto import ParetoExplorer
@@ -20,29 +21,105 @@ from gemmlab.widgets.population import plot_progress
 from gemmlab.widgets.selected import Selected, verdict
 from gemmlab.widgets.state import lineage
 from gemmlab.widgets.state.data import Level
+from gemmlab.widgets.state.opened import Opened
 from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.stepper import GenerationStepper
 from gemmlab.widgets.view import Frame
 
 LINES, LETTERS = 34, 78  # of the text beside the charts in the picture
+Shown = TypeVar("Shown", ForkEditor, GenerationStepper, ParetoExplorer, AssemblyInspector, Selected)
 
 
 class Lab(Frame):
-    """Of a study or a saved study's path. `vendor` and `peak` are GFLOPS, for all problems or by problem."""
+    """Of a study, a Tensile config or results, or the path of any of these, or of a Tensile output folder.
 
-    def __init__(self, study: Any, *, vendor: Level = None, peak: Level = None) -> None:
-        with warnings.catch_warnings(action="ignore", category=StudyWarning):  # the bar shows the study's notices
-            self.selection = Selection.of(study, vendor=vendor, peak=peak)
-        self.forks, self.stepper = ForkEditor(self.selection), GenerationStepper(self.selection)
-        self.pareto, self.assembly = ParetoExplorer(self.selection), AssemblyInspector(self.selection)
-        self._selected = Selected(self.selection)
-        super().__init__(self.stepper, self._selected, self.pareto, self.forks, self.assembly)
+    A config opens at `block`, on `target` if there is one, and with its `results` if they are given.
+    `vendor` and `peak` are GFLOPS, for all problems or by problem.
+    """
+
+    selection: Selection
+    pareto: ParetoExplorer
+    assembly: AssemblyInspector
+
+    def __init__(
+        self,
+        study: Any,
+        *,
+        vendor: Level = None,
+        peak: Level = None,
+        block: int | None = None,
+        target: Any = None,
+        results: Any = None,
+    ) -> None:
+        self._opened = opened = Opened(study, block, target, results, vendor, peak)
+        self._made: dict[tuple[type, Selection], Any] = {}
+        self._bar = ConfigBar(opened, self._show) if opened.original or opened.results is not None else None
+        self._changes: Changes | None = None
+        super().__init__()
         self.add_class("gemmlab-lab")
+        self._show()
 
     @property
     def study(self) -> Study:
-        """The study on show."""
-        return self.selection.data.require_study()
+        """The study on show. That of results alone replays them."""
+        return self._opened.study_block().selection.data.require_study()
+
+    @property
+    def forks(self) -> ForkEditor:
+        return self._view(ForkEditor, self._opened.study_block().selection)
+
+    @property
+    def stepper(self) -> GenerationStepper:
+        return self._view(GenerationStepper, self._opened.study_block().selection)
+
+    @property
+    def config(self) -> Config | None:
+        """The Tensile config, with the edits of every block. `lab.config.write(path)` saves it."""
+        return self._opened.config
+
+    def show_block(self, block: int) -> None:
+        """Turn to another block of the config, counted from 0. Each keeps its edits and its measurements."""
+        self._require_bar().show_block(block)
+
+    def show_search(self, shown: bool = True) -> None:
+        """Turn from the recorded results to the search, which replays them if there is no target; or back."""
+        self._require_bar().search(shown)
+
+    def narrow(self, regret: float = 0.02) -> Narrowed:
+        """As `gl.narrow`, on the edited config and on all that is open or was measured. The Lab shows the outcome."""
+        return self._require_bar().narrow(regret)
+
+    def _require_bar(self) -> ConfigBar:
+        if self._bar is None:
+            raise InputError("This Lab shows a study that came from no Tensile config, and has no recorded results.")
+        return self._bar
+
+    def _view(self, kind: type[Shown], selection: Selection) -> Shown:
+        """Views are kept, so that a block is as it was left."""
+        if (kind, selection) not in self._made:
+            self._made[kind, selection] = kind(selection)
+            if self._bar:
+                selection.listeners.add(self._bar._redraw)
+        return self._made[kind, selection]
+
+    def _show(self) -> None:
+        opened = self._opened
+        table = None if opened.searching else opened.table()
+        self.selection = selection = table or opened.study_block().selection
+        self.pareto, self.assembly = self._view(ParetoExplorer, selection), self._view(AssemblyInspector, selection)
+        self._selected = self._view(Selected, selection)
+        editing = not table and not selection.data.can_measure
+        if editing:
+            self._changes = self._changes or Changes(opened)
+            selection.listeners.add(self._changes._redraw)
+            self._changes._redraw()
+            views = [self.forks, self._changes]
+        elif table:
+            views = [self._selected, self.pareto, opened.original and self.forks, self.assembly]
+        else:
+            views = [self.stepper, self._selected, self.pareto, self.forks, self.assembly]
+        self.add_class("editing") if editing else self.remove_class("editing")
+        self.children = tuple(filter(None, [self._bar, *views]))
 
     def _listing(self) -> str:
         try:
@@ -50,10 +127,14 @@ class Lab(Frame):
         except GemmlabError:  # the scores are not of kernels, or this candidate has none
             return ""
 
-    def _figure(self) -> Figure:
+    def _figure(self) -> Figure | None:
         """The Lab as it stands: the search on the left, and the selected kernel on the right."""
         selection = self.selection
-        study, (words, detail) = self.study, verdict(selection)
+        if (study := selection.data.study) is None:
+            return self.pareto._figure()
+        if not selection.data.can_measure:
+            return self.forks._figure()
+        words, detail = verdict(selection)
         counts = f"{counted(study.measured, 'candidate')}, {counted(study.generations, 'generation')}"
         figure = canvas.new_figure(10, 6, f"{selection.label}: {counts}")
         figure.set_layout_engine(None)  # an engine would draw everything twice

@@ -50,7 +50,7 @@ class Trials(LinkedView):
 
     def _trial_buttons(self) -> Markup | None:
         s = self.selection
-        if s.choice.source or s.data.index.outcome(s.number, s.solution):
+        if s.choice.source or not s.data.can_measure or s.data.index.outcome(s.number, s.solution):
             return None
         busy, queued = bool(s.data.tasks.doing), bool(s.data.lineage and s.data.lineage.queued(s.candidate))
         return h(
@@ -114,7 +114,7 @@ class Selected(Trials):
         )
         yield h("span.group", pin, s.baseline and unpin)
 
-    @pane(*CHOICE, "selection.baseline", "data.standing.withheld", "study.space")
+    @pane(*CHOICE, "selection.baseline", "data.standing.withheld")
     def _parameters(self) -> Iterator[Any]:
         s = self.selection
         name = s.solution or "A candidate that has not been measured"
@@ -123,7 +123,7 @@ class Selected(Trials):
         )
         download = table_button("the parameters", "_download_parameters")
         yield h("div.bar.line", h("span.solution.cut", clipped(name, 90), tip=name), edited, h("span.end", download))
-        meanings = meanings_of(s)
+        meanings = meanings_of(s) if s.data.study else {}
         yield h("div.values", (self._value(name, value, meanings.get(name, "")) for name, value in s.candidate.items()))
         if (entry := s.entry) is not None:
             facts = [f"{cost} {text}" for cost, text in cost_texts(s.data.index.record(entry)).items()]
@@ -133,11 +133,13 @@ class Selected(Trials):
 
     def _value(self, name: str, value: Any, meaning: str) -> Markup:
         """A menu of the values that the space offers. One that differs from the baseline's has that before it."""
-        space, baseline = self.study.space, self.selection.baseline
+        study, baseline = self.data.study, self.selection.baseline
         old = baseline.candidate.get(name, value) if baseline else value
         was = "" if old == value else f"{value_text(old)} →"
-        options = editing.merged(space.genes.values.get(name, [])[:200], [value])
-        box = menu(f"Selected {name}", options, value, "_vary", name, bare=True)
+        options = study and editing.merged(study.space.genes.values.get(name, [])[:200], [value])
+        box = (
+            menu(f"Selected {name}", options, value, "_vary", name, bare=True) if options else h("b", value_text(value))
+        )
         letters = len(name + was + value_text(value))
         width = "whole" if letters > 2 * NARROW_LETTERS else "wide" if letters > NARROW_LETTERS else ""
         label = h("span.cut", name, tip=f"{name}\n{meaning}".strip())

@@ -188,15 +188,20 @@ def test_a_file_of_results_opens_or_names_the_view_for_it(study, tmp_path):
     gl.formats.write_csv(study.run(8).results, path := tmp_path / "results.csv")
     assert len(ParetoExplorer(path).front()) == len(ParetoExplorer(study).front())
     assert AssemblyInspector(tmp_path).selection.solution == study.winners()[study.problems[0]]
+    assert len(Lab(path).pareto.front()) == len(ParetoExplorer(study).front())
     with pytest.raises(gl.GemmlabError, match="BenchExplorer"):
-        Lab(path)
+        gl.widgets.ForkEditor(path)
 
 
 @pytest.mark.parametrize("view", [Lab, ParetoExplorer, AssemblyInspector])
 @pytest.mark.parametrize(
     ("name", "text", "advice"),
     [
-        ("tuning.yaml", "GlobalParameters: {}\nBenchmarkProblems: []\n", "Tensile tuning config.*gl.read_config"),
+        (
+            "tuning.yaml",
+            "GlobalParameters: {}\nBenchmarkProblems: []\n",
+            "Tensile tuning config.*gl.read_config|BenchmarkProblems must",
+        ),
         ("forks.yaml", "- DepthU: [32]\n", "space_from_yaml"),
         ("notes.txt", "Nothing yet.\n", "no results in a format"),
     ],

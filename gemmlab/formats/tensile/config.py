@@ -1,19 +1,22 @@
 """Tensile's tuning configs: read one into searches, and write it back with a narrower space."""
 
 import itertools
-import math
+import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import InputError, unknown
-from gemmlab.files import PathLike, encoding_of, name_of, read_text, write_text
+from gemmlab.errors import FormatError, InputError, unknown
+from gemmlab.files import PathLike, encoding_of, name_of, open_text, path_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, blame, dump_yaml, line_of, load_yaml
 from gemmlab.formats.tensile.names import FEATURES, ProblemType, timed_epilogues
+from gemmlab.formats.tensile.sizes import MAX_SIZES, SIZE_READERS, Sizes, with_problems
 from gemmlab.formats.tensile.space import COMMON, FORK, RETIRED, entries_of, read_space, without_retired, write_space
 from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.problem import Problem
@@ -22,6 +25,8 @@ from gemmlab.search.space import SearchSpace
 from gemmlab.text import counted
 
 _FINAL = "BenchmarkFinalParameters"
+# Even with this key misspelt, a config goes to the reader that can say so.
+_MARKS = re.compile(r"""(^|[{,])\s*["']?(Bench\w*Prob\w*|GlobalParameters|ForkParameters)["']?\s*:""", re.M | re.I)
 _TOP_KEYS = ("BenchmarkProblems", "GlobalParameters", "Backend", "LibraryLogic", "LibraryClient", "TestParameters")
 _BLOCK_KEYS = (COMMON, FORK, _FINAL, "CustomKernels", *RETIRED)
 _TYPE_KEYS = (
@@ -39,7 +44,7 @@ class Search:
     custom_kernels: list[str]
     line: int | None
     kind: ProblemType = field(repr=False)
-    _sizes: list["Sizes"] = field(repr=False)
+    _sizes: list[Sizes] = field(repr=False)
     number: int  # among all the blocks of the file, from 0
     place: tuple[int, int] = field(repr=False)  # of its entry in BenchmarkProblems, and within that entry
     # The YAML itself, with the keys that mean nothing to us.
@@ -96,7 +101,7 @@ class Config:
     backend_settings: dict[str, Any]
     document: dict[str, Any] = field(repr=False)
     source: str
-    _text: str = field(default="", repr=False, compare=False)  # as it was read, before any edit
+    text: str = field(default="", repr=False, compare=False)  # as it was read, before any edit
     _encoding: tuple[str, str] = field(default=("utf_8", ""), repr=False, compare=False)
 
     def search(self, block: int) -> Search:
@@ -111,15 +116,35 @@ class Config:
         search = self.search(index)
         if not isinstance(space, SearchSpace):
             space = search.space.replace(space)
+        config = self._with_block(search, write_space(search.block, space))
+        if not self.backend_settings.get("weights"):
+            return config
+        backend = self._reweighted(search.space, space)
+        return replace(config, document=config.document | {"Backend": backend}, backend_settings=backend["Config"])
+
+    def with_problems(self, index: int, problems: Sequence[Problem]) -> "Config":
+        """A copy in which one search has these sizes. They must have its types and transposes."""
+        search = self.search(index)
+        if set(problems) == set(search.problems):
+            return self
+        lists = [
+            (section, name) for section in (_FINAL, COMMON) for name, _, _ in entries_of(search.block, section, "")
+        ]
+        section = next((section for section, name in lists if name == "ProblemSizes"), _FINAL)
+        entries = [{name: value} for name, value, _ in entries_of(search.block, section, self.source)]
+        old = [size for entry in entries for size in _listed(entry.get("ProblemSizes"))]
+        place = next((at for at, entry in enumerate(entries) if "ProblemSizes" in entry), 0)
+        entries = [entry for entry in entries if "ProblemSizes" not in entry]
+        entries.insert(place, {"ProblemSizes": with_problems(old, search.kind, problems)})
+        return self._with_block(search, search.block | {section: entries})
+
+    def _with_block(self, search: Search, block: dict[str, Any]) -> "Config":
         groups = [group and list(group) for group in self.document["BenchmarkProblems"]]
-        i, j = search.place
-        groups[i][j] = write_space(groups[i][j], space)
-        document = self.document | {"BenchmarkProblems": groups}
-        if self.backend_settings.get("weights"):
-            document["Backend"] = self._reweighted(search.space, space)
-        config = _Reader(self.source).config(document)
-        searches = [replace(new, line=old.line) for new, old in zip(config.searches, self.searches, strict=True)]
-        return replace(config, searches=searches, _text=self._text, _encoding=self._encoding)
+        groups[search.place[0]][search.place[1]] = block
+        sizes = _Reader(self.source).problem_sizes(block, search.kind)
+        changed = replace(search, block=block, space=read_space(block, self.source), _sizes=sizes)
+        searches = [changed if each is search else each for each in self.searches]
+        return replace(self, searches=searches, document=self.document | {"BenchmarkProblems": groups})
 
     def to_yaml(self) -> str:
         """YAML for Tensile: the text that was read, changed only where the config was."""
@@ -129,7 +154,7 @@ class Config:
         for group in filter(None, groups):
             group[1:] = [block and without_retired(block) for block in group[1:]]
         document = self.document | {"BenchmarkProblems": groups}
-        return edited(self._text, document, source=self.source) if self._text else dump_yaml(document)
+        return edited(self.text, document, source=self.source) if self.text else dump_yaml(document)
 
     def write(self, path: PathLike, *, overwrite: bool = False) -> None:
         """The file has the encoding and the line endings of the one that was read."""
@@ -145,7 +170,7 @@ class Config:
         """Whatever there was to warn of was said when the file was first read."""
         text, source, (codec, mark) = stored["text"], stored["source"], stored["encoding"]
         config = _Reader(source).config(load_yaml(text, source=source, lines=True))
-        return replace(config, _text=text, _encoding=(codec, mark))
+        return replace(config, text=text, _encoding=(codec, mark))
 
     def _reweighted(self, old: SearchSpace, new: SearchSpace) -> dict[str, Any]:
         """Weights go by position in a list, so they must follow the values that remain."""
@@ -177,6 +202,15 @@ def read_config(path: PathLike) -> Config:
     return replace(parse_config(text, source=name_of(path)), _encoding=encoding_of(path, text))
 
 
+def is_config(path: Any) -> bool:
+    """Whether a path is that of a file which means to be a tuning config."""
+    if not (isinstance(path, str | os.PathLike) and os.path.isfile(path_of(path))):
+        return False
+    with suppress(FormatError), open_text(path) as stream:
+        return bool(_MARKS.search(stream.read(1 << 18)))
+    return False
+
+
 def as_config(config: Config | PathLike) -> Config:
     return config if isinstance(config, Config) else read_config(config)
 
@@ -184,7 +218,7 @@ def as_config(config: Config | PathLike) -> Config:
 def parse_config(text: str, *, source: str = "config") -> Config:
     """As `read_config`, from text. A fault raises YamlError, which has the `line` and the `reason`."""
     reader = _Reader(source)
-    config = replace(reader.config(load_yaml(text, source=source, lines=True)), _text=text)
+    config = replace(reader.config(load_yaml(text, source=source, lines=True)), text=text)
     for note in reader.notes:
         warnings.warn(note, stacklevel=3)
     return config
@@ -230,7 +264,7 @@ class _Reader:
                 self.check_block(block)
                 yield Search(
                     read_space(block, self.source),
-                    _custom_kernels(block),
+                    list(map(str, _listed(block.get("CustomKernels")))),
                     line_of(block),
                     kind,
                     self.problem_sizes(block, kind),
@@ -259,8 +293,8 @@ class _Reader:
                 )
                 self.note(line_of(block, name), reason)
 
-    def problem_sizes(self, block: dict[str, Any], kind: ProblemType) -> list["Sizes"]:
-        found: dict[str, list[Sizes]] = {form: [] for form in _SIZE_READERS}
+    def problem_sizes(self, block: dict[str, Any], kind: ProblemType) -> list[Sizes]:
+        found: dict[str, list[Sizes]] = {form: [] for form in SIZE_READERS}
         for form, entry, line in self.size_entries(block):
             if form == "MinStride":  # it enlarges Tensile's buffers, not its problems
                 continue
@@ -270,7 +304,7 @@ class _Reader:
             with blame(self.source, line):
                 if form not in found:
                     raise InputError(unknown("kind of size", form, [*found, "MinStride"]))
-                found[form].append(_SIZE_READERS[form](entry, kind))
+                found[form].append(SIZE_READERS[form](entry, kind))
                 self.sizes += found[form][-1].count()
                 if self.sizes > MAX_SIZES:
                     raise InputError(
@@ -288,7 +322,7 @@ class _Reader:
             if lists:
                 return
             for name, _, line in entries:
-                if name in _SIZE_READERS or _likely(name, ["ProblemSizes"]):
+                if name in SIZE_READERS or _likely(name, ["ProblemSizes"]):
                     raise YamlError(self.source, line, f"{name!r} stands where `- ProblemSizes:` belongs.")
 
     def backend(self, document: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -318,9 +352,8 @@ class _Reader:
         self.notes.append(str(YamlError(self.source, line, reason)))
 
 
-def _custom_kernels(block: dict[str, Any]) -> list[str]:
-    kernels = block.get("CustomKernels") or []
-    return [str(name) for name in (kernels if isinstance(kernels, list) else [kernels])]
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
 
 
 def _likely(name: Any, known: Sequence[str]) -> str | None:
@@ -333,99 +366,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list) else value
-
-
-# ProblemSizes: Exact and Range
-
-MAX_SIZES = 1_000_000  # in one file
-_EXACT_KEYS = ("sizes", "stridesA", "stridesB", "stridesC", "stridesD", "count")
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """A product of dimensions. Each is a list of values, or the number of the dimension that it copies."""
-
-    dimensions: tuple[Sequence[int] | int, ...]
-
-    def count(self) -> int:
-        return math.prod(len(values) for values in self.dimensions if not isinstance(values, int))
-
-    def __iter__(self) -> Iterator[list[int]]:
-        """M varies fastest."""
-        lists = [[0] if isinstance(values, int) else values for values in reversed(self.dimensions)]
-        for backwards in itertools.product(*lists):
-            size = list(reversed(backwards))
-            for at, source in enumerate(self.dimensions):
-                if isinstance(source, int):
-                    size[at] = size[source]
-            yield size
-
-
-def _exact(entry: Any, kind: ProblemType) -> Sizes:
-    size = _from_mapping(entry, kind) if isinstance(entry, dict) else entry
-    count = len(kind.roles)
-    if not _whole_numbers(size) or len(size) not in (count, count + 4) or min(size[:count], default=0) < 0:
-        form = {"mnbk": "[M, N, batch, K]", "mnk": "[M, N, K] unless the problem type has Batched: True"}
-        raise InputError(
-            f"Exact takes {count} whole numbers, {form.get(kind.roles, 'one per index')}, "
-            f"and then optionally ldd, ldc, lda and ldb; got {str(entry)[:80]}."
-        )
-    return Sizes(tuple([value] for value in size))
-
-
-def _ranged(entry: Any, kind: ProblemType) -> Sizes:
-    count = len(kind.roles)
-    if not isinstance(entry, list) or not 1 <= len(entry) <= count + 4:
-        raise InputError(
-            f"Range takes a descriptor for each of {count} dimensions, such as [[64, 64, 256], 0, [1], 0]."
-        )
-    dimensions: list[Sequence[int] | int] = []
-    for at, descriptor in enumerate(entry + [0] * (count - len(entry))):
-        if not isinstance(descriptor, int):
-            dimensions.append(_range_values(descriptor, signed=at >= count))
-        elif 0 <= descriptor < at or (at < descriptor < len(entry) and isinstance(entry[descriptor], list)):
-            dimensions.append(descriptor)
-        else:
-            raise InputError(
-                f"In a Range a bare number copies another dimension, and dimension {at} cannot copy {descriptor}. "
-                f"For the size {descriptor}, write [{descriptor}]."
-            )
-    return Sizes(tuple(dimensions))
-
-
-def _range_values(descriptor: Any, signed: bool) -> Sequence[int]:
-    if not _whole_numbers(descriptor) or not 1 <= len(descriptor) <= 4 or (descriptor[0] < 0 and not signed):
-        raise InputError(
-            "A Range descriptor is [size], [first, last], [first, step, last] or [first, step, growth, last] "
-            f"in whole numbers; got {str(descriptor)[:80]}."
-        )
-    value, last = descriptor[0], descriptor[-1]
-    step = descriptor[1] if len(descriptor) > 2 else value
-    growth = descriptor[2] if len(descriptor) > 3 else 0
-    if value >= last:  # Tensile always runs the first size
-        return [value]
-    if step < 0 or growth < 0 or step == growth == 0:
-        raise InputError(f"The Range descriptor {descriptor} never reaches {last}. Give it a positive step.")
-    values = range(value, min(last + 1, value + step * (MAX_SIZES + 1)), step) if not growth else []
-    while isinstance(values, list) and value <= last and len(values) <= MAX_SIZES:
-        values.append(value)
-        value, step = value + step, step + growth
-    return values
-
-
-def _from_mapping(entry: dict[str, Any], kind: ProblemType) -> Any:
-    for name in entry:
-        if name not in _EXACT_KEYS and not str(name).startswith("pad"):
-            raise InputError(unknown("key of Exact", name, _EXACT_KEYS))
-    size = entry.get("sizes")
-    if not isinstance(size, list) or len(size) != len(kind.roles):
-        return size
-    strides = [entry.get(f"strides{matrix}") for matrix in "DCAB"]
-    return size + [each[1] if isinstance(each, list) and len(each) > 1 else -1 for each in strides]
-
-
-def _whole_numbers(values: Any) -> bool:
-    return isinstance(values, list) and all(type(value) is int for value in values)
-
-
-_SIZE_READERS = {"Range": _ranged, "Exact": _exact}  # Tensile runs them in this order

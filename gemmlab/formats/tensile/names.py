@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from gemmlab.errors import InputError
 from gemmlab.formats.dtypes import input_type
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
@@ -105,6 +106,19 @@ class ProblemType:
         out_dtype = None if self.out_dtype == self.dtype else self.out_dtype
         epilogue = "+".join(self.features) or None
         return Problem(**fields, dtype=self.dtype, trans=self.trans, out_dtype=out_dtype, epilogue=epilogue)
+
+    def size(self, problem: Problem) -> list[int]:
+        """The reverse of `problem`: the numbers of an Exact."""
+        if self.roles not in ("mnk", "mnbk") or not self.is_gemm:
+            raise InputError(f"The sizes of a {self.operation} are not m, n and k. Edit them in the file.")
+        if (problem.dtype, problem.trans) != (self.dtype, self.trans):
+            raise InputError(f"This block is for {self.dtype} {self.trans}, so it cannot have {problem}.")
+        if problem.batch != 1 and "b" not in self.roles:
+            raise InputError(f"This block's problem type lacks Batched: True, so it cannot have {problem}.")
+        size = [{"m": problem.m, "n": problem.n, "b": problem.batch, "k": problem.k}[role] for role in self.roles]
+        leading = [problem.ldd, problem.ldc, problem.lda, problem.ldb]
+        padded = self.extents([*size, *(extent or 0 for extent in leading)])
+        return size + [padded[name] for name in ("ldd", "ldc", "lda", "ldb")] if any(leading) else size
 
 
 def timed_epilogues(features: Sequence[str], keys: Mapping[str, Any], final: Sequence[Any]) -> list[str | None]:

@@ -23,6 +23,7 @@ from gemmlab.formats.report import Report
 from gemmlab.formats.safe_yaml import load_yaml
 from gemmlab.formats.source import MAX_DOCUMENT, Options
 from gemmlab.formats.tensile import results
+from gemmlab.formats.tensile.config import is_config
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.gemm.table import LISTING_FILE, SOLUTION_INDEX
 
@@ -146,7 +147,7 @@ def run_of(results_file: PathLike) -> Run:
         beside += sorted((root / WORK / name / "Data").glob("*Final.yaml"))[-1:]
     elif folders[0].name == "Data" and len(folders) > 3 and folders[2].name == WORK:
         name, root = folders[1].name, folders[3]
-    solutions = next((each for each in beside if each.is_file() and not _is_config(each)), None)
+    solutions = next((each for each in beside if each.is_file() and not is_config(each)), None)
     return Run(name, path if path.is_file() else None, solutions, root)
 
 
@@ -154,10 +155,6 @@ def _head(path: Path) -> str:
     with suppress(FormatError), open_text(path) as stream:
         return stream.read(1 << 18)
     return ""
-
-
-def _is_config(path: Path) -> bool:
-    return results.is_config(_head(path))
 
 
 def files_in(folder: Path) -> Iterator[Path]:
@@ -171,7 +168,7 @@ def files_in(folder: Path) -> Iterator[Path]:
         # A crash may leave its rows in the log alone.
         idle = _LOGS if any(len(_head(path).strip().split("\n", 2)) > 1 for path in found) else ()
         entries = [path for path in entries if path.name not in _FOLDERS and path.suffix not in idle]
-        entries = [path for path in entries if not (path.is_file() and _is_config(path))]
+        entries = [path for path in entries if not is_config(path)]
     for path in entries:
         if path.is_file():
             yield path

@@ -25,7 +25,7 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, problem_of, records_of
 from gemmlab.study import Study
 from gemmlab.study.storage import NotAStudyError
-from gemmlab.targets.base import Target
+from gemmlab.targets.base import NoTarget, Target
 from gemmlab.widgets.state.index import ResultIndex
 from gemmlab.widgets.state.lineage import Lineage
 from gemmlab.widgets.state.tasks import Listeners, Progress, TaskRunner
@@ -106,8 +106,8 @@ class DataSource:
     `version` counts the changes of the data, and `loads` its replacements. The listeners are called under `lock`.
     """
 
-    def __init__(self, source: Any, lines: ReferenceLines) -> None:
-        self.lines, self.lock, self.listeners = lines, threading.RLock(), Listeners()
+    def __init__(self, source: Any, lines: ReferenceLines, lock: Any = None) -> None:
+        self.lines, self.lock, self.listeners = lines, lock or threading.RLock(), Listeners()
         self.version = self.loads = 0
         self.study: Study | None = None
         self.earlier: list[Study] = []
@@ -119,7 +119,7 @@ class DataSource:
     @no_collection()
     def load(self, source: Any) -> None:
         """Show a study, a results table, or the path of either."""
-        source = _opened(source) if isinstance(source, str | os.PathLike) else source
+        source = study_or_table(source) if isinstance(source, str | os.PathLike) else source
         if not isinstance(source, Study | pd.DataFrame):
             raise InputError(f"Expected a study, its path or a results table, got {type(source).__name__}.")
         study = source if isinstance(source, Study) else None
@@ -188,6 +188,11 @@ class DataSource:
         return None
 
     @property
+    def can_measure(self) -> bool:
+        """False for a table, and for a config that was opened with no target."""
+        return self.study is not None and self.study.about["devices"] != [NoTarget.device]
+
+    @property
     def quiet(self) -> bool:
         """Whether nothing is being timed for this study, here or in another thread."""
         return not (self.tasks.timing or (self.study and self.study.running and self._timing))
@@ -242,7 +247,8 @@ def _index_of(study: Study) -> ResultIndex:
     columns = [name for name in (*PROBLEM_COLUMNS, *OPTIONAL_PROBLEM_COLUMNS) if name in table]
     kinds = table.groupby(columns, dropna=False, sort=False)
     present = np.array([problem_of(record) in problems for record in records_of(kinds.head(1)[columns])], bool)
-    return ResultIndex(table if present.all() else table[present[kinds.ngroup()]].reset_index(drop=True), problems)
+    expected = problems or [None]  # a config's block may have no sizes
+    return ResultIndex(table if present.all() else table[present[kinds.ngroup()]].reset_index(drop=True), expected)
 
 
 def _poll(reference: "weakref.ref[DataSource]") -> None:
@@ -257,7 +263,7 @@ def _poll(reference: "weakref.ref[DataSource]") -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _opened(path: str | os.PathLike[str]) -> Study | pd.DataFrame:
+def study_or_table(path: str | os.PathLike[str], target: Target | None = None) -> Study | pd.DataFrame:
     """A file of any other kind is refused with the call that opens it."""
     if is_listing(path) and os.path.isfile(path):
         raise InputError(
@@ -265,7 +271,7 @@ def _opened(path: str | os.PathLike[str]) -> Study | pd.DataFrame:
             "study.measure(candidate, source=text) adds your edit of a kernel's listing to a study."
         )
     try:
-        return Study.open(path)
+        return Study.open(path, target)
     except NotAStudyError:
         pass
     except StudyError:

@@ -1,7 +1,9 @@
 """Parsing and checking of typed edits to a search space and to a list of sizes."""
 
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,7 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, Census, SearchSpace, genes
 from gemmlab.study.backend import on_target
-from gemmlab.targets.base import Target
+from gemmlab.targets.base import NoTarget, Target
 
 EXACT_UP_TO = 10_000  # combinations
 SAMPLE = 1500
@@ -27,6 +29,23 @@ def with_gene(space: SearchSpace, gene: str, values: list[Any], target: Target |
     for value in values:
         _check(target, gene, value)
     return space.replace({gene: values})
+
+
+def widened(space: SearchSpace, name: str, value: Any) -> SearchSpace:
+    """With one more value. In a group, each alternative with the value nearest to it gets a twin that has it."""
+    groups = [list(group) for group in space.groups]
+    for group in groups:
+        if own := [entry for entry in group if name in entry]:
+            nearest = min(own, key=lambda entry: _distance(entry[name], value))[name]
+            group += [twin for entry in own if entry[name] == nearest and (twin := entry | {name: value}) not in group]
+    lists = {name: merged(space.parameters[name], [value])} if name in space.parameters else {}
+    return space.replace(lists, groups=groups)
+
+
+def _distance(a: Any, b: Any) -> float:
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        return sum(map(_distance, a, b))
+    return abs(a - b) if isinstance(a, int) and isinstance(b, int) else math.inf
 
 
 def merged(known: Sequence[Any], more: Sequence[Any]) -> list[Any]:
@@ -75,6 +94,8 @@ def fitted(candidate: Candidate, space: SearchSpace) -> Candidate:
 
 def census(space: SearchSpace, target: Target | None, problems: Sequence[Problem]) -> Census:
     """Quick enough to repeat after every edit."""
+    if isinstance(target, NoTarget):  # with no rules there is nothing to count
+        return Census(space.size, space.genes.size, True, {}, {}, {})
     judged = on_target(space, target, problems) if target else space
     return judged.census(limit=EXACT_UP_TO if space.size <= EXACT_UP_TO else SAMPLE)
 
@@ -85,6 +106,8 @@ def size_of(text: str, like: Problem) -> Problem:
     problem = Problem.parse(size, dtype=like.dtype, trans=like.trans, epilogue=like.epilogue)
     for word in words:
         problem = problem.with_word(word)
+    if problem.dtype == like.dtype and problem.out_dtype is None:
+        return replace(problem, out_dtype=like.out_dtype)
     return problem
 
 

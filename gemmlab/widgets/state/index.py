@@ -70,7 +70,7 @@ def _values(column: pd.Series) -> list[Any]:
 class ResultIndex:
     """Problems are numbered in order of appearance. An entry is one solution that solved one problem."""
 
-    def __init__(self, table: pd.DataFrame, expected: Sequence[Problem] = ()) -> None:
+    def __init__(self, table: pd.DataFrame, expected: Sequence[Problem | None] = ()) -> None:
         self.scores = score(table)
         self.table = self.scores.table
         records = records_of(self.scores.problems)
@@ -80,7 +80,9 @@ class ResultIndex:
         waiting = [problem for problem in expected if problem not in self.problems]
         self.problems += waiting
         self.labels = labels(self.scores.problems) if records else []
-        self.labels += labels(pd.DataFrame([problem.to_dict() for problem in waiting])) if waiting else []
+        self.labels += (
+            labels(pd.DataFrame([problem.to_dict() if problem else {} for problem in waiting])) if waiting else []
+        )
         self.parameters = parameter_columns(table)
         self._edges = np.searchsorted(self.scores.problem, np.arange(len(self.problems) + 1))
         self._varying: dict[int, set[str]] = {}

@@ -22,7 +22,8 @@ class Listeners:
         self._methods: list[weakref.WeakMethod[Callable[[], None]]] = []
 
     def add(self, method: Callable[[], None]) -> None:
-        self._methods.append(weakref.WeakMethod(method))
+        if (reference := weakref.WeakMethod(method)) not in self._methods:
+            self._methods.append(reference)
 
     @no_collection()
     def call(self) -> None:
