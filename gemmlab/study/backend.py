@@ -91,7 +91,7 @@ def context_for(spec: StudySpec, space: SearchSpace, target: Target) -> Context:
     return Context(
         space,
         spec.seed,
-        tasks=[coordinates(task, spec.devices) for task in tasks],
+        tasks=[coordinates(task, spec.devices) for task in tasks] or [[]],  # a config's block may have no sizes
         identity=identity if any(each is not None for each in identity(example)) else None,
         estimate=estimate if any(score is not None for score in estimate(example)) else None,
         starts=_starts(space, target, problems),
