@@ -7,6 +7,7 @@ from typing import Any
 
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.formats.tensile.config import Config, Search
+from gemmlab.formats.tensile.meanings import meanings
 from gemmlab.formats.tensile.names import PARAMETERS
 from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.epilogue import Epilogue, epilogue_features
@@ -79,6 +80,8 @@ def block_of(config: Config, search: Search, target: Target, epilogue: str | Non
     elif not search.problems:
         block.refusals = ["It has no ProblemSizes."]
     block.space = _without(search.space, _unknown(search, target), _odd_values(search, target))
+    if not target.writes_kernels:  # a writer declares the meanings of its own parameters
+        block.space = SearchSpace(block.space.parameters, groups=block.space.groups, meanings=meanings(search.space))
     block.backend, block.settings = config.backend, _settings(config.backend_settings, search.space, block.space)
     given = {"space": block.space.to_dict(), "problems": [problem.to_dict() for problem in block.problems]}
     block.origin = {**config.to_dict(), "block": search.number, **given}

@@ -123,9 +123,9 @@ class ConfigBar(View):
     def _results(self) -> int:
         return id(self.opened.results)
 
-    @pane("opened.block", "opened.searching", "opened.original", "_results")
+    @pane("opened.block", "opened.searching", "opened.revision", "_results")
     def _source(self) -> Iterator[Any]:
-        opened, config = self.opened, self.opened.original
+        opened, config = self.opened, self.opened.config
         if config:
             blocks = {search.number: f"Block {search.number}: {search.title}" for search in config.searches}
             yield h("b.cut", Path(config.source).name, tip=config.source)

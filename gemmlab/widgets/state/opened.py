@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -49,6 +50,7 @@ class Opened:
         self._blocks: dict[int, Block] = {}
         self._tables: dict[int, Selection | None] = {}
         self._results_source: Any = None
+        self._edited: tuple[Any, Config | None] = None, None  # the studies' state, and the config in that state
         if isinstance(source, Config) or is_config(source):
             self.open_config(source)
         else:
@@ -107,18 +109,18 @@ class Opened:
     @property
     def config(self) -> Config | None:
         """With the edits of every block."""
-        config = self._config
-        for number in self._blocks if config else ():
-            config = self._with_edits(config, number)
-        return config
+        studies = [block.selection.data.require_study() for block in self._blocks.values()]
+        state = self._config, [(study.space, study.problems) for study in studies]
+        if self._config and self._edited[0] != state:
+            self._edited = state, reduce(self._with_edits, self._blocks, self._config)
+        return self._edited[1]
 
     @property
     def revision(self) -> Any:
-        """It changes with every edit."""
-        studies = [block.selection.data.require_study() for block in self._blocks.values()]
-        return self._config, [(study.space, study.problems) for study in studies]
+        """It differs after an edit, and is as before once that is undone."""
+        return (config := self.config) and config.document
 
-    def _with_edits(self, config: Any, number: int) -> Config:
+    def _with_edits(self, config: Config, number: int) -> Config:
         edited = self._blocks[number].selection.data.require_study().config
         assert edited
         return config.with_space(number, edited.searches[number].space).with_problems(
@@ -126,7 +128,7 @@ class Opened:
         )
 
     def _release(self, number: int) -> None:
-        self._config = self._with_edits(self._config, number)
+        self._config = self._config and self._with_edits(self._config, number)
         del self._blocks[number]
 
     def table(self) -> Selection | None:
