@@ -1,6 +1,6 @@
 """Run notebooks and store their outputs, in a form that reads well with no kernel: `make notebooks`.
 
-With no arguments it refreshes them all. Run it on a quiet machine, since readers will see its timings.
+Name the notebooks to refresh, or none for all. Run it on a quiet machine, since readers will see its timings.
 """
 
 import sys
@@ -11,6 +11,8 @@ import nbformat
 from nbclient import NotebookClient
 
 LIVE_WIDGET = "application/vnd.jupyter.widget-view+json"
+PREDICT, EXPLAIN = "**Predict.**", "<details><summary><b>Explain</b>"
+COVER = "Predict first. Then run the cell, or open this output, which was stored on another computer."
 
 
 def refresh(path: Path) -> None:
@@ -23,8 +25,26 @@ def refresh(path: Path) -> None:
             cell.outputs = [output for output in cell.outputs if lasts(output)]
             for output in cell.outputs:
                 output.get("data", {}).pop(LIVE_WIDGET, None)
+    fold(notebook)
     nbformat.write(notebook, path)
     print(f"{path.name}: {time.perf_counter() - began:.0f} s, {path.stat().st_size / 1000:.0f} KB")
+
+
+def fold(notebook: nbformat.NotebookNode) -> None:
+    """Collapse the outputs between each prediction and its explanation. Jupyter opens one when its cell is run.
+
+    A collapsed output still shows its first line, so that line is one that gives nothing away.
+    """
+    cover, predicting = nbformat.v4.new_output("display_data", {"text/plain": COVER}), False
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            predicting = PREDICT in cell.source or (predicting and not cell.source.startswith(EXPLAIN))
+            continue
+        cell.metadata = {"tags": cell.metadata.tags} if "tags" in cell.metadata else {}
+        cell.outputs = [output for output in cell.outputs if output != cover]
+        if predicting and cell.outputs:
+            cell.metadata.update(collapsed=True, jupyter={"outputs_hidden": True})
+            cell.outputs.insert(0, cover)
 
 
 def lasts(output: nbformat.NotebookNode) -> bool:

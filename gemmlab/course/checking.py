@@ -1,8 +1,10 @@
 """How an exercise is marked: a checker tries the answer on many cases, and shows the first that it gets wrong."""
 
+import dis
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
+from inspect import isfunction
 from typing import Any, Literal, ParamSpec
 
 from markupsafe import Markup
@@ -10,6 +12,7 @@ from markupsafe import Markup
 Arguments = ParamSpec("Arguments")
 Outcome = Literal["passed", "failed", "not attempted"]
 COLOURS = {"passed": "#2e8540", "failed": "#d32f2f", "not attempted": "#888"}
+EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE"}  # the bytecode of `...` or `pass`
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,17 +57,18 @@ def checker(check: Callable[Arguments, str]) -> Callable[Arguments, Verdict]:
 
 
 def attempt(answer: Callable[..., Any], *arguments: Any, case: str) -> Any:
-    """Call the student's function. `case` describes the arguments, in case it raises."""
+    """Call the student's function. `case` describes the arguments, in case it raises or returns nothing."""
     try:
-        return given(answer(*arguments))
-    except NotAttempted:
-        raise
+        result = answer(*arguments)
     except Exception as error:
         raise Counterexample(f"For {case}, your function raised {type(error).__name__}: {error}") from error
-
-
-def given(answer: Any) -> Any:
-    """An exercise is handed out with dots for a value, or for the body of a function, which then returns None."""
-    if answer is None or answer is ...:
+    if result is ... or (result is None and _is_empty(answer)):
         raise NotAttempted
-    return answer
+    if result is None:
+        raise Counterexample(f"For {case}, your function returned None. Is a `return` missing?")
+    return result
+
+
+def _is_empty(function: Callable[..., Any]) -> bool:
+    """An exercise is handed out with dots for the body of a function."""
+    return isfunction(function) and {instruction.opname for instruction in dis.get_instructions(function)} <= EMPTY_BODY

@@ -25,10 +25,40 @@ def test_it_reads_well_with_no_kernel(path):
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert not any(output.output_type == "error" for output in outputs)
     assert path.stat().st_size < 500_000
-    assert "widgets" not in notebook.metadata and "widget-view" not in path.read_text()
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", "\n".join(cell.source for cell in notebook.cells)):
-        # `gemmlab lab` serves a copy of this folder alone.
-        assert path.parent / link in NOTEBOOKS, link
+    assert "widgets" not in notebook.metadata and "widget-view" not in path.read_text("utf-8")
+
+
+def prose(path):
+    if path.suffix == ".md":
+        return path.read_text("utf-8")
+    return "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+
+
+@every_notebook
+def test_its_links_lead_to_a_lesson_or_to_the_manual(path):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose(path)):
+        # `gemmlab lab` serves these two folders alone.
+        assert re.fullmatch(r"|[\w-]+\.ipynb|\.\./docs/[\w-]+\.md", file), file
+        headings = re.findall(r"(?m)^#+ (.*)", prose(path.parent / file if file else path))
+        anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+        assert not anchor or anchor.lower() in anchors, f"{file}#{anchor}"
+
+
+@every_notebook
+def test_no_answer_is_in_sight_before_its_prediction(path):
+    cells = nbformat.read(path, 4).cells
+    asked = [index for index, cell in enumerate(cells) if "**Predict.**" in cell.source]
+    explained = [index for index, cell in enumerate(cells) if re.search(r"(\*\*|<b>)Explain", cell.source)]
+    assert asked and len(asked) == len(explained)
+    for first, last, following in zip(asked, explained, [*asked[1:], len(cells)], strict=True):
+        assert first < last < following
+        assert re.fullmatch(r"(?s)<details><summary><b>Explain</b></summary>\n\n.*\n\n</details>", cells[last].source)
+        answers = [cell for cell in cells[first:last] if cell.get("outputs")]
+        assert answers, cells[first].source
+        for cell in answers:
+            assert cell.metadata.get("collapsed") and cell.metadata.jupyter.outputs_hidden, "run `make notebooks`"
+            # JupyterLab shows the first line of a collapsed output.
+            assert cell.outputs[0].data["text/plain"].startswith("Predict first.")
 
 
 @every_notebook
@@ -50,7 +80,21 @@ def test_a_verdict_tells_an_error_from_a_wrong_answer_and_shows_both_as_text():
         return "It doubles."
 
     assert check(lambda x: 2 * x)
-    assert check(lambda x: None).outcome == "not attempted"
     assert "For 3, your function raised ZeroDivisionError" in check(lambda x: x / 0).message
     wrong = check(lambda x: "<b>")
     assert not wrong and "it gave &lt;b&gt;" in wrong._repr_html_()
+
+
+@pytest.mark.parametrize("body", ["...", "\n    ...", "pass", '\n    """Twice x."""', "return ..."])
+def test_an_untouched_function_is_not_attempted(body):
+    assert verdict_on(body).outcome == "not attempted"
+
+
+@pytest.mark.parametrize("body", ["2 * x", "y = 2 * x", "\n    if x > 5:\n        return 2 * x"])
+def test_a_missing_return_is_named_with_the_input(body):
+    assert repr(verdict_on(body)) == "Failed. For x = 3, your function returned None. Is a `return` missing?"
+
+
+def verdict_on(body):
+    exec(f"def double(x): {body}", names := {})
+    return checker(attempt)(names["double"], 3, case="x = 3")
