@@ -51,6 +51,11 @@ class Log:
     _reasons: list[str] = field(default_factory=list)
     _columns: list[str] = field(default_factory=list)
 
+    @property
+    def is_tensiles(self) -> bool:
+        """Whether it says anything of solutions. A batch job's own output does not."""
+        return bool(self.client_began or self.unlisted or self.no_solution or self.lost_in_writing is not None)
+
     def feed(self, lines: Iterable[str]) -> None:
         for line in lines:
             if line := _CONTROL.sub("", line[:_LONGEST_LINE]).strip():

@@ -76,9 +76,10 @@ class Run:
     def __init__(self, config, output):
         self.faults = json.loads(Path("faults.json").read_text()) if Path("faults.json").exists() else []
         document = yaml.load(Path(config).read_text(), yaml.CSafeLoader)
-        ((_, block),) = document["BenchmarkProblems"]
+        ((kind, block),) = document["BenchmarkProblems"]
         self.settings, self.candidates = document["GlobalParameters"], candidates_of(block)
         self.sizes = [entry["Exact"] for entry in block["BenchmarkFinalParameters"][0]["ProblemSizes"]]
+        self.problems = self.sizes[:1] if kind.get("GroupedGemm") else self.sizes  # a group goes by its first size
         self.biases = next((each["BiasTypeArgs"] for each in block["BenchmarkFinalParameters"][1:2]), ["None"])
         self.output, self.work = Path(output), Path(output, "1_BenchmarkProblems", f"{TYPE}_00")
         with open("calls.jsonl", "a") as calls:
@@ -142,7 +143,7 @@ class Run:
         print(HEADER)
         heading = ["GFlops", *(f"Size{each}" for each in letters), "LDD", "LDC", "LDA", "LDB", "TotalFlops"]
         print(*heading, *map(name, solutions), sep=", ", file=results, flush=True)
-        for number, (size, bias) in enumerate(itertools.product(self.sizes, self.biases)):
+        for number, (size, bias) in enumerate(itertools.product(self.problems, self.biases)):
             extents, cells = size[: len(letters)], []
             m, flops = size[0], 2 * size[0] * size[1] * extents[-1]
             for index, values in enumerate(solutions):
@@ -191,8 +192,8 @@ class Run:
             return 0
         if self.has("broken"):
             sys.exit("ModuleNotFoundError: No module named 'joblib'")
-        if self.has("silent"):
-            sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+        if self.has("silent") or self.has("queued"):
+            sys.stdout = open(f"{self.output}.out" if self.has("queued") else os.devnull, "w")  # noqa: SIM115
         solutions, code = self.solutions(), 0
         with open(self.work / "Data/00_Final.csv", "w") as results:
             if "--cpu-only" in sys.argv or self.has("invented"):

@@ -100,6 +100,18 @@ def test_a_crash_is_blamed_on_the_candidate_that_crashes_alone(tensile, faults, 
     tensile.check_rates(study)
 
 
+def test_neighbours_that_share_a_crash_are_not_taken_for_a_broken_command(tensile):
+    tensile.fail({"fault": "crash", "on": {"WorkGroupMapping": 1}})
+    rows = tensile.study({"DepthU": [16, 32, 64], "WorkGroupMapping": [1, 2]}, [64]).step()
+    assert len(rows) == 6 and (rows["status"] == "failed").equals(rows["WorkGroupMapping"] == 1)
+
+
+def test_the_log_of_a_batch_job_is_read_where_it_lies(tensile):
+    tensile.fail({"fault": "queued"}, {"fault": "wrong", "on": SECOND})
+    rows = tensile.study({"DepthU": [32, 64, 512]}, [64]).step()
+    assert statuses(rows) == {32: "wrong", 64: "ok", 512: "skipped"} and "bytes of LDS" in rows["note"].iloc[2]
+
+
 def test_a_candidate_that_crashes_on_two_sizes_is_not_tried_on_the_rest(tensile):
     tensile.fail({"fault": "crash", "on": SECOND})
     rows = tensile.study({"DepthU": [32, 64]}, [8, 16, 24, 32]).step()

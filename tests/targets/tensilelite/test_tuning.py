@@ -83,6 +83,13 @@ def test_alternatives_with_different_keys_and_sizes_that_differ_in_a_stride(tens
     assert rates.to_dict() == {"DepthU=32": [952.28125, 1024.28125], "DepthU=32 StreamK=3": [1252.03125, 1324.03125]}
 
 
+def test_a_grouped_gemm_is_timed_whole(tensile):
+    config = tensile.config({"DepthU": [64]}, [64, 192], kind={"GroupedGemm": True})
+    rows = gl.Study.from_config(config, target=tensile.target()).step()
+    assert rows["gflops"].nunique() == 1 and rows["us"][1] == pytest.approx(3 * rows["us"][0])
+    assert rows["note"].str.contains("whole group of 2").all() and len(tensile.calls) == 1
+
+
 def test_problems_of_several_types_need_no_config(tensile):
     problems = [gl.Problem(64, 32, 128, dtype="f16"), gl.Problem(96, 32, 128, dtype="bf16", trans="TN", beta=1)]
     study = gl.tune(problems, target=tensile.target(), space=gl.SearchSpace({"DepthU": [32, 64]}))

@@ -47,10 +47,13 @@ def fates(candidates: Sequence[Candidate], solutions: Sequence[Fields], log: Log
 def _distance(candidate: Candidate, varied: set[str], fields: Fields) -> Distance:
     """The worst fit of a parameter, and how many are not the same. None if the solution cannot be the candidate's."""
     derived = Derived(fields, {name: [value] for name, value in candidate.items()})
-    # A parameter that it lacks has Tensile's default, which may be any value.
-    each = [fit(name, candidate[name], derived.outcome(name)) if name in candidate else Fit.POSSIBLE for name in varied]
-    worst = max(each, default=Fit.SAME)
-    return None if worst is Fit.DIFFERENT else (worst, sum(one is not Fit.SAME for one in each))
+    fits = []
+    for name in varied:
+        # A parameter that it lacks has Tensile's default, which may be any value.
+        fits.append(fit(name, candidate[name], derived.outcome(name)) if name in candidate else Fit.POSSIBLE)
+        if fits[-1] is Fit.DIFFERENT:
+            return None
+    return max(fits, default=Fit.SAME), sum(each is not Fit.SAME for each in fits)
 
 
 def _fields(refusal: Refusal, candidate: Candidate) -> Fields:

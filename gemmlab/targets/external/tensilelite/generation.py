@@ -8,7 +8,7 @@ from gemmlab.errors import InputError, MachineError
 from gemmlab.search.genes import Candidate, key
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.external.tensilelite.launch import Launch
-from gemmlab.targets.external.tensilelite.request import Requests
+from gemmlab.targets.external.tensilelite.request import Requests, varying
 from gemmlab.targets.external.tensilelite.trial import Jobs, Results, Trial, candidates_of, problems_of
 
 MOST_PROBES = 3  # candidates that fail alone, with none that runs, before the fault is taken to be the machine's
@@ -122,13 +122,17 @@ class Generation:
                 raise MachineError(f"{control.trouble(self.timeout)} That was on a candidate that had run before.")
         elif self._batches and len(self._suspects) < MOST_PROBES:
             waiting = self._batches.pop()
-            alone = _of(waiting, candidates_of(waiting)[:1])
+            alone = _of(waiting, [max(candidates_of(waiting), key=self._unlike_suspects)])
             self._batches += filter(None, [_without(waiting, alone), alone])
             return
         elif len(self._suspects) > 1 or self._batches or not _worked_before(latest):
             raise MachineError(latest.trouble(self.timeout))
         while self._suspects:
             yield from self._blame(self._suspects.pop())
+
+    def _unlike_suspects(self, candidate: Candidate) -> list[int]:
+        """Candidates that share a value may well share a crash, so the least like them is the best test."""
+        return sorted(len(varying([candidate, *trial.candidates])) for trial in self._suspects)
 
     def _blame(self, trial: Trial) -> Results:
         """The first time, only the size at which it stopped. The second time, all the sizes that remain."""

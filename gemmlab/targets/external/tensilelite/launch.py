@@ -27,7 +27,7 @@ def checked_command(command: Any) -> list[str]:
     words = split_words(command) if isinstance(command, str) else command
     words = [words] if isinstance(words, os.PathLike) else words
     if not isinstance(words, Sequence) or not words:
-        raise InputError("Target 'tensilelite' runs your own TensileLite. Pass command='Tensile', with its path.")
+        raise InputError("Target 'tensilelite' runs your own TensileLite. Pass command= with the words that start it.")
     if not all(isinstance(word, str | os.PathLike | int) and "\0" not in str(word) for word in words):
         raise InputError(f"command is a list of words, such as ['Tensile', '--device', '1']; got {command!r:.80}.")
     words = [str(word) for word in words]
@@ -107,6 +107,14 @@ class Launch:
         data = data[: data.rfind(b"\n") + 1]
         self._read += len(data)
         return data.decode(errors="replace").splitlines()
+
+    def other_logs(self) -> Iterator[str]:
+        """The lines of any log that a batch job has written beside ours, or into the output folder."""
+        paths = sorted([*self.log.parent.glob("*"), *self.output.glob("*")])
+        for path in paths:
+            if path.suffix in (".log", ".out") and path != self.log:
+                with suppress(OSError), path.open(errors="replace") as lines:
+                    yield from (line for line in lines if line.endswith("\n"))
 
     def end(self) -> None:
         """End the command and all that it started. It is asked first, so that a wrapper can pass that on."""

@@ -1,5 +1,6 @@
 """The config of one run: a single block with exactly the candidates and sizes that are wanted."""
 
+import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -71,10 +72,11 @@ class Requests:
             return []
         return search.problems if problem in search.problems else [problem]
 
-    def repeats(self, problem: Problem) -> bool:
-        """Whether the client may time one solution on one size several times."""
+    def repeats(self, problem: Problem) -> int:
+        """How often the client times one solution on one size, at most."""
         lists = [values for entry in self._arguments(problem) for values in entry.values() if isinstance(values, list)]
-        return self._settings(problem).get("NumBenchmarks", 1) != 1 or any(len(values) > 1 for values in lists)
+        passes = self._settings(problem).get("NumBenchmarks")
+        return math.prod(len(values) or 1 for values in lists) * (passes if isinstance(passes, int) else 1)
 
     def config(self, problems: Sequence[Problem], candidates: Sequence[Candidate]) -> str:
         first = problems[0]

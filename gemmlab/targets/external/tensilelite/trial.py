@@ -8,7 +8,7 @@ from dataclasses import replace
 from gemmlab import host
 from gemmlab.errors import FormatError
 from gemmlab.formats.tensile.log import ClientRow, Log
-from gemmlab.formats.tensile.output import Run, Solution, read_run, runs_in
+from gemmlab.formats.tensile.output import Solution, read_run, runs_in
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import SOLUTION_INDEX, records_of
 from gemmlab.search.genes import Candidate, key
@@ -22,7 +22,10 @@ Jobs = Mapping[int, Job]  # by their positions in the generation
 Results = Iterator[tuple[int, Measurement]]
 Cell = tuple[tuple[int, ...], int]  # a size, and a solution's index
 
-_UNTIMED = "Tensile built it and timed nothing, as it does without a GPU. Any rate that it wrote is made up."
+_NOTES = {
+    "untimed": "Tensile built it and timed nothing, as it does without a GPU. Any rate that it wrote is made up.",
+    "skipped": "The client skipped it.",
+}
 _VERDICTS = {
     "FAILED": ("wrong", "It failed Tensile's validation."),
     "DID_NOT_SATISFY_ASSERTS": ("skipped", "It does not apply to this size (DID_NOT_SATISFY_ASSERTS)."),
@@ -43,11 +46,12 @@ class Trial:
     """`waiting` holds the jobs that it has not settled."""
 
     def __init__(self, jobs: Jobs, requests: Requests, start: Callable[[str], Launch]) -> None:
-        self.waiting, self.requests = dict(jobs), requests
-        self.candidates, self.problems = candidates_of(jobs), problems_of(jobs)
-        self.log, self.launch = Log(), start(requests.config(self.problems, self.candidates))
+        self.waiting, self.candidates, problems = dict(jobs), candidates_of(jobs), problems_of(jobs)
+        self._group, self._repeats = requests.group(problems[0]), requests.repeats(problems[0])
+        self._sizes = {problem: requests.size(problem) for problem in self._group or problems}
+        self.log, self.launch = Log(), start(requests.config(problems, self.candidates))
         self.timed: Job | None = None  # one that ran to its end, which shows that the command works
-        self._fates: dict[object, Fate] = {}
+        self._fates: dict[int, Fate] = {}  # by job
         self._solutions: list[Solution] = []
         self._cells: dict[Cell, list[Measurement]] = {}
         self._rows_taken = 0
@@ -58,17 +62,19 @@ class Trial:
         try:
             for lines in self.launch.follow(halt, timeout):
                 self.log.feed(lines)
-                if live and self.log.rows and not self.requests.repeats(self.problems[0]):
+                if live and len(self.log.rows) > self._rows_taken:
                     self._read_solutions()
                     yield from self._settled()
         except KeyboardInterrupt as error:
-            interrupt = error
+            interrupt, self.launch.stopped = error, True
         finally:
             self.launch.end()
         self.log.feed(self.launch.new_lines())
-        if run := self._read_solutions():
-            self._read_results(run)
-        yield from self._settled(untimed=self.ended_well and not (self._cells or self.log.client_began))
+        if not self.log.is_tensiles:
+            self.log.feed(self.launch.other_logs())
+        self._read_solutions()
+        self._read_results()
+        yield from self._settled(complete=self.ended_well)
         if interrupt:
             raise interrupt
 
@@ -84,15 +90,16 @@ class Trial:
     @property
     def in_doubt(self) -> Jobs:
         """The jobs whose candidates could not be told from others."""
-        return {at: job for at, job in self.waiting.items() if self._fates.get(key(job.candidate), 0) is None}
+        return {at: job for at, job in self.waiting.items() if self._fates.get(at, 0) is None}
 
     @property
     def suspect(self) -> Candidate | None:
         """The candidate at which the client stopped. It takes one size after another, and the solutions in order."""
+        places = {problem: place for place, problem in enumerate(self._sizes)}
         order = [
-            (self.problems.index(job.problem), fate, at)
+            (places[job.problem], fate, at)
             for at, job in self.waiting.items()
-            if isinstance(fate := self._fates.get(key(job.candidate)), int)
+            if isinstance(fate := self._fates.get(at), int)
         ]
         return self.waiting[min(order)[2]].candidate if order and self.log.client_began else None
 
@@ -111,61 +118,62 @@ class Trial:
         quote = f': "{clipped(said, 200)}"' if said else ""
         return f"TensileLite {what}{quote}. Its log is {self.launch.log}."
 
-    def _read_solutions(self) -> Run | None:
-        run = next(iter(runs_in(self.launch.output)), None)
-        if not self._fates:
-            with suppress(FormatError):  # it was cut short
-                self._solutions = run.solutions if run else []
-            if self._solutions or self.log.no_solution:
-                found = fates(self.candidates, [solution.fields for solution in self._solutions], self.log)
-                self._fates = dict(zip(map(key, self.candidates), found, strict=True))
-        return run
+    def _read_solutions(self) -> None:
+        """A run that we ended before its client began may have left only a part of them."""
+        if self._fates:
+            return
+        ended = self.launch.stopped or self.launch.timed_out
+        for run in runs_in(self.launch.output)[:1]:
+            if self.log.client_began or run.results or not ended:
+                with suppress(FormatError):
+                    self._solutions = run.solutions
+        if self._solutions or self.log.no_solution:
+            found = fates(self.candidates, [solution.fields for solution in self._solutions], self.log)
+            by_candidate = dict(zip(map(key, self.candidates), found, strict=True))
+            self._fates = {at: by_candidate[key(job.candidate)] for at, job in self.waiting.items()}
 
-    def _read_results(self, run: Run) -> None:
+    def _read_results(self) -> None:
         """The CSV serves where a wrapper keeps the log to itself. It has a size only once that is finished."""
         self._take_rows()
-        problems = {(problem.m, problem.n, problem.batch, problem.k): problem for problem in self._run_problems()}
+        sizes = {(problem.m, problem.n, problem.batch, problem.k): size for problem, size in self._sizes.items()}
         logged = set(self._cells)
-        for row in records_of(read_run(run)):
-            if problem := problems.get((row.get("m"), row.get("n"), row.get("batch", 1), row.get("k"))):
-                cell = self.requests.size(problem), int(row[SOLUTION_INDEX])
-                if cell not in logged or row["status"] == "untimed":
-                    note = {"untimed": _UNTIMED, "skipped": "The client skipped it."}.get(row["status"], "")
-                    found = Measurement(row["status"], row.get("gflops"), note=row.get("note") or note)
-                    self._cells.setdefault(cell, []).append(found)
-
-    def _run_problems(self) -> list[Problem]:
-        return self.requests.group(self.problems[0]) or self.problems
+        for row in (row for run in runs_in(self.launch.output)[:1] for row in records_of(read_run(run))):
+            size = sizes.get((row.get("m"), row.get("n"), row.get("batch", 1), row.get("k")))
+            if size and ((cell := (size, int(row[SOLUTION_INDEX]))) not in logged or row["status"] == "untimed"):
+                note = row.get("note") or _NOTES.get(row["status"], "")
+                self._cells.setdefault(cell, []).append(Measurement(row["status"], row.get("gflops"), note=note))
 
     def _take_rows(self) -> None:
         for row in self.log.rows[self._rows_taken :]:
             self._cells.setdefault((row.size, row.solution), []).append(_logged(row))
         self._rows_taken = len(self.log.rows)
 
-    def _settled(self, *, untimed: bool = False) -> Results:
+    def _settled(self, *, complete: bool = False) -> Results:
         self._take_rows()
         for at, job in list(self.waiting.items()):
-            fate = self._fates.get(key(job.candidate))
+            fate = self._fates.get(at)
             if isinstance(fate, str):
                 result = Measurement("skipped", note=f"{fate.rstrip('.')}.")
-            elif fate is not None and (found := self._measured(job.problem, fate, untimed)):
+            elif fate is not None and (found := self._measured(job.problem, fate, complete)):
                 result, self.timed = self._described(found, self._solutions[fate]), self.timed or job
             else:
                 continue
             del self.waiting[at]
             yield at, result
 
-    def _measured(self, problem: Problem, solution: int, untimed: bool) -> Measurement | None:
+    def _measured(self, problem: Problem, solution: int, complete: bool) -> Measurement | None:
         """Of several timings, the middle one. One failure among them is the result."""
-        if untimed:
-            return Measurement("untimed", note=_UNTIMED)
-        group = self.requests.group(problem)
-        cells = (self._cells.get((self.requests.size(each), solution)) for each in (problem, *group[:1]))
+        if complete and not (self._cells or self.log.client_began):
+            return Measurement("untimed", note=_NOTES["untimed"])
+        group = self._group  # its one row has the first of its sizes
+        cells = (self._cells.get((self._sizes[each], solution)) for each in (problem, *group[:1]))
         if not (timings := next(filter(None, cells), None)):
             return None
         worst = min(timings, key=lambda each: _WORST_FIRST.index(each.status))
         if worst.status != "ok":
             return replace(worst, note=f"{worst.note} See {self.launch.log}.".lstrip())
+        if len(timings) < self._repeats and not complete:
+            return None
         middle = sorted(timings, key=lambda each: each.gflops or 0)[(len(timings) - 1) // 2]
         assert middle.gflops
         share = problem.flops / middle.gflops / 1e3
@@ -187,7 +195,7 @@ def _logged(row: ClientRow) -> Measurement:
     if row.validation not in ("PASSED", "NO_CHECK"):
         return Measurement("failed", note=f"The client could not run it ({clipped(row.validation, 40)}).")
     if row.gflops == 0:
-        return Measurement("skipped", note="The client skipped it.")
+        return Measurement("skipped", note=_NOTES["skipped"])
     if not 0 < row.gflops < math.inf:
         return Measurement("failed", note=f"The client gave it {row.gflops} GFLOPS.")
     note = "Its result was not checked, as NumElementsToValidate is 0." if row.validation == "NO_CHECK" else ""
