@@ -109,6 +109,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path):
     text = page.read_text()
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+    if "\nimport torch" in text:
+        pytest.importorskip("torch")
     script = "import matplotlib; matplotlib.use('Agg')\n" + "\n".join(re.findall(r"(?s)```python\n(.*?)```", text))
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
