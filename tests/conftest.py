@@ -41,6 +41,12 @@ def pytest_addoption(parser):
     parser.addoption("--host", choices=HOSTS, help="describe the machine to every test as this made-up one")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Each worker starts kernels, browsers and threads of its own."""
+    return min(os.cpu_count() or 1, 4)
+
+
 def pytest_configure(config):
     """Tests run kernels, so the host keeps the real system and architecture, and gains no instructions."""
     cache = tempfile.TemporaryDirectory(prefix="gemmlab-cache-")  # in place of the user's
