@@ -21,6 +21,7 @@ from charset_normalizer import from_bytes
 from gemmlab.errors import FormatError, InputError
 
 PathLike = str | os.PathLike[str]
+_PACKAGE = Path(__file__).parent
 
 # The most repetitive logs shrink about 300 times. Only one short line, over and over, shrinks more.
 MAX_RATIO = 500
@@ -54,6 +55,11 @@ def path_of(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
         raise InputError(f"Expected a path, got {path!r:.60}.")
     return Path(os.path.expanduser(text))
+
+
+def shipped(name: str) -> Path:
+    """The folder "notebooks" or "docs". It is inside an installed package, and beside that of a checkout."""
+    return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name
 
 
 def cache_folder() -> Path:

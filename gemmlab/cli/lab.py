@@ -9,10 +9,10 @@ import click
 from gemmlab import host
 from gemmlab.cli.common import note
 from gemmlab.errors import FormatError
-from gemmlab.files import replace_files
+from gemmlab.files import replace_files, shipped
 
 TOUR = "01-tour.ipynb"
-_PACKAGE = Path(__file__).parents[1]
+MANUAL = "gemmlab-manual"  # a folder of the user's may have a docs/ of its own
 
 
 @click.command()
@@ -22,42 +22,52 @@ _PACKAGE = Path(__file__).parents[1]
 def lab(folder: Path, port: int, no_browser: bool) -> None:
     """Open JupyterLab on the tour notebook.
 
-    The notebooks are copied into FOLDER (default ./gemmlab-notebooks), but never over a file that is there.
-    The server listens on 127.0.0.1 and asks for the token in the address that it prints.
+    The notebooks and the manual are copied into FOLDER (default ./gemmlab-notebooks), but never over a file that is
+    there. The server listens on 127.0.0.1 and asks for the token in the address that it prints.
     """
-    if copied := copy_notebooks(shipped_notebooks(), folder):
+    tour = Path(TOUR)
+    if folder.resolve() == shipped("notebooks").resolve():  # these link to the manual beside their folder
+        folder, tour = folder.resolve().parent, "notebooks" / tour
+    elif copied := copy_course(folder):
         note(f"Copied into {folder}: {', '.join(copied)}")
+    command = server_command(folder, tour, port, browser=not no_browser and host.has_display())
     environment = dict(os.environ)
     # So that `!gemmlab` in a cell finds this installation, even if its environment was never activated.
     environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    os.execve(sys.executable, server_command(folder, port, browser=not no_browser and host.has_display()), environment)
+    os.execve(sys.executable, command, environment)
 
 
-def shipped_notebooks() -> Path:
-    """They are inside an installed package, and beside that of a checkout."""
-    return _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+def course_files() -> dict[Path, bytes]:
+    """The notebooks with the manual below them, and their links to each other changed to suit."""
+    files = {}
+    for source, place, links in (
+        (shipped("notebooks"), Path(), (b"](../docs/", f"]({MANUAL}/".encode())),
+        (shipped("docs"), Path(MANUAL), (b"](../notebooks/", b"](../")),
+    ):
+        for name in (path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()):
+            if name.suffix != ".py" and not any(part.startswith((".", "__")) for part in name.parts):
+                files[place / name] = (source / name).read_bytes().replace(*links)
+    return files
 
 
-def copy_notebooks(source: Path, folder: Path) -> list[str]:
-    """Copy the files that `folder` lacks, and return their names."""
-    shipped = [path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()]
-    wanted = [name for name in shipped if not any(part.startswith((".", "__")) for part in name.parts)]
-    missing = [name for name in wanted if not os.path.lexists(folder / name)]
+def copy_course(folder: Path) -> list[str]:
+    """Copy the files that `folder` lacks. Returns the names, in `folder`, of what was added to."""
+    missing = {name: data for name, data in course_files().items() if not os.path.lexists(folder / name)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in missing:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         # Half a copy would pass for the user's edit, and would never be mended.
-        replace_files({folder / name: (source / name).read_bytes() for name in missing})
+        replace_files({folder / name: data for name, data in missing.items()})
     except OSError as error:
         raise FormatError(f"Cannot copy the notebooks into {folder}: {error.strerror}. Name another folder.") from None
-    return list(map(str, missing))
+    return sorted({name.parts[0] for name in missing})
 
 
-def server_command(folder: Path, port: int, *, browser: bool) -> list[str]:
+def server_command(folder: Path, tour: Path, port: int, *, browser: bool) -> list[str]:
     options = ["--ip=127.0.0.1", f"--port={port}", f"--ServerApp.root_dir={folder.resolve()}"]
-    if (folder / TOUR).exists():
-        options.append(f"--LabApp.default_url=/lab/tree/{TOUR}")
+    if (folder / tour).exists():
+        options.append(f"--LabApp.default_url=/lab/tree/{tour.as_posix()}")
     if not browser:
         options.append("--no-browser")
     if host.is_root():

@@ -34,6 +34,7 @@ function arrange(root) {
     }
     if (pages.length === 1 && !pages[0].matches(".detail")) continue;
     const strip = element("nav", { className: "tabs", role: "tablist" }, ...pages.map((page) => tab(page, root)));
+    strip.append(helpButton(front));
     strip.dataset.area = area;
     strip.style.gridArea = `tabs-${area}`;
     host.append(strip);

@@ -24,8 +24,8 @@ def _text(part: Any) -> str:
 
 def h(tag: str, /, *children: Any, do: tuple[Any, ...] | None = None, tip: str | None = None, **attrs: Any) -> Markup:
     """An element. The tag may carry classes, as in "div.row". `do` is an action's name and its first arguments."""
-    name, classes = _parsed(tag)
-    opening = f"<{name}{_attributes(attrs)}{classes}{_attributes({'data_do': do and json.dumps(do), 'data_tip': tip})}>"
+    (name, classes), action = _parsed(tag), json.dumps(do) if do else None
+    opening = f"<{name}{_attributes(attrs)}{classes}{_attributes({'data_do': action, 'data_tip': tip})}>"
     return Markup(opening if name == "input" else f"{opening}{_text(children)}</{name}>")
 
 

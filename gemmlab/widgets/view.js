@@ -191,6 +191,7 @@ function render({ model, el }) {
   const ask = connect(model);
   controls(el, model, ask);
   tips(el, ask);
+  manual(el, ask);
   const code = el.querySelector(".listing");
   const closers = [layout(el, model, ask), code && listing(code, model)];
   return () => closers.forEach((close) => close?.());

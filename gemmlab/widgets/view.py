@@ -15,6 +15,7 @@ from markupsafe import Markup
 from gemmlab.errors import GemmlabError, UnsupportedError
 from gemmlab.formats.own_csv import write_csv
 from gemmlab.study import Study
+from gemmlab.widgets import manual
 from gemmlab.widgets.markup import alert, button, h, join, note, progress_bar, slot
 from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.state.tasks import TaskRunner
@@ -45,11 +46,13 @@ class Download(NamedTuple):
 
 
 def _reply_for(answer: object) -> dict[str, Any]:
-    """An action may return a Question, a Download, or text, which is shown beside the control that was clicked."""
+    """An action may return a Question, a Download, a page of the manual, or text to show beside the control."""
     if isinstance(answer, Question):
         return {"question": answer._asdict()}
     if isinstance(answer, Download):
         return {"download": answer._asdict()}
+    if isinstance(answer, manual.Page):
+        return {"page": answer._asdict()}
     return {"text": answer} if isinstance(answer, str) else {}
 
 
@@ -112,7 +115,8 @@ class View(Pictured, anywidget.AnyWidget):
         self._panes = list(dict.fromkeys(name for name, member in members if hasattr(member, "needs")))
         pages = [part for part in body if part.startswith("<section")]
         top = [part for part in body if part not in pages]
-        header = h("header", h("b", title), slot("subtitle", "note")) if title else None
+        link = h("a", "Manual", data_manual=f"widgets.md#{manual.anchor_of(type(self).__name__)}", role="link")
+        header = h("header", h("b", title), slot("subtitle", "note"), link) if title else None
         super().__init__(_frame=join(header, h("div.top", top) if top else None, pages))
         self.add_traits(**{f"_pane{name}": traitlets.Unicode().tag(sync=True) for name in self._panes})
         self.on_msg(self._received)
@@ -163,6 +167,14 @@ class View(Pictured, anywidget.AnyWidget):
     @action
     def _seen(self, hidden: list[str], rooms: dict[str, list[int]], removed: bool) -> None:
         self._hidden, self._rooms, self._removed = set(hidden), self._rooms | rooms, removed
+
+    @action
+    def _open_manual(self, address: str) -> manual.Page:
+        return manual.page_at(address)
+
+    @action
+    def _help(self, tab: str) -> manual.Page:
+        return manual.page_at(manual.TOPICS.get(tab, "widgets.md"))
 
     def _received(self, _: Any, message: dict[str, Any], buffers: list[memoryview]) -> None:
         name, *arguments = message["do"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from gemmlab import files
 from gemmlab.cli import lab
 
 
@@ -21,7 +22,8 @@ def shipped(tmp_path, monkeypatch):
     for name in (lab.TOUR, "data/sizes.csv", ".ipynb_checkpoints/old.ipynb"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("shipped")
-    monkeypatch.setattr(lab, "_PACKAGE", folder.parent)
+    (folder.parent / "docs").mkdir()
+    monkeypatch.setattr(files, "_PACKAGE", folder.parent)
     monkeypatch.setattr(os, "execve", lambda program, command, environment: started.append(command))
     return started
 
@@ -34,6 +36,24 @@ def test_notebooks_are_copied_but_never_over_an_edit(gemmlab, shipped):
     gemmlab("lab mine")
     assert (Path("mine", lab.TOUR).read_text(), Path("mine/data/sizes.csv").read_text()) == ("edited", "shipped")
     assert "--LabApp.default_url=/lab/tree/01-tour.ipynb" in shipped[-1]
+
+
+def test_the_copies_of_the_lessons_and_the_manual_link_to_each_other(tmp_path):
+    lab.copy_course(tmp_path)
+    followed = 0
+    for path in [*tmp_path.glob("*.ipynb"), *tmp_path.rglob("*.md")]:
+        for link in re.findall(r"\]\((?!http)([^)#]+\.(?:md|ipynb|png))", path.read_text("utf-8")):
+            target = (path.parent / link).resolve()
+            assert target.is_file() and target.is_relative_to(tmp_path), (path.name, link)
+            followed += path.parent != target.parent
+    assert followed
+
+
+def test_a_checkouts_own_notebooks_are_served_with_the_manual_beside_them(gemmlab, shipped):
+    gemmlab(f"lab {files.shipped('notebooks')}")
+    assert f"--ServerApp.root_dir={files.shipped('docs').parent}" in shipped[-1]
+    assert "--LabApp.default_url=/lab/tree/notebooks/01-tour.ipynb" in shipped[-1]
+    assert not (files.shipped("notebooks") / lab.MANUAL).exists()
 
 
 def test_a_folder_that_cannot_be_made_is_refused(gemmlab, shipped):
