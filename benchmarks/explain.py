@@ -71,7 +71,7 @@ def known_limits(name: str) -> list[Case]:
         "dependency chain": [
             (P(256, 256, 256), {"ThreadTile0": 1, "ThreadTile1": 1}),
             (P(192, 192, 512, dtype="f64"), {"ThreadTile0": 1, "ThreadTile1": 2}),
-            (P(64, 128, 1024, trans="TN"), dots | {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 1024, "PackA": 1}),
+            (P(64, 192, 1024, trans="TN"), {"ThreadTile0": 1, "ThreadTile1": 3, "DepthU": 1024, "Unroll": 8}),
         ],
         "loads": [
             (P(thin["ThreadTile0"] * lanes, 384, 256), thin),

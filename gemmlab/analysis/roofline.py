@@ -1,5 +1,6 @@
 """Each problem's best rate against what the device's arithmetic and memory allow."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from gemmlab.analysis.scores import SIZES, noted, score
 from gemmlab.errors import InputError
+from gemmlab.gemm.ceilings import cached_ceilings, is_bare_host
 from gemmlab.gemm.device import Device, recognise
 from gemmlab.gemm.dtypes import FP8_RESULT, bytes_of, is_fp8
 from gemmlab.gemm.epilogue import Epilogue
@@ -23,6 +25,7 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
     Intensity counts each matrix once, the least that can move. `roof_gflops` is the lower of the peak rate and
     intensity × bandwidth, `bound` says which, and `efficiency` is the share of it reached.
     `device` is a Device or a predefined part's name; by default the table's own labels are looked up.
+    This machine's CPU has its measured ceilings, with the bandwidth of the nearest level that holds the matrices.
     """
     scores = score(table)
     spec = device if device is None or isinstance(device, Device) else Device.named(device)
@@ -52,7 +55,8 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
     if roofless := int(roof.isna().sum()):
         notes.append(
             f"No roof is known for {counted(roofless, 'problem')}: "
-            "pass device= with a peak for the type and a bandwidth."
+            "pass device= with a peak for the type and a bandwidth. "
+            "For this machine's CPU, measure them once with the target's ceilings(dtype)."
         )
     if (result["efficiency"] > 1).any():
         notes.append("A rate lies above its roof: the data stayed in cache, or this is not the device's spec.")
@@ -62,18 +66,27 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
 def _intensity(problem: Mapping[str, Any]) -> float:
     if not problem.keys() >= {*SIZES, "dtype"}:
         return np.nan
+    flops = (8 if str(problem["dtype"]).startswith("cf") else 2) * math.prod(float(problem[name]) for name in SIZES)
+    return flops / _moved_bytes(problem) if flops else np.nan
+
+
+def _moved_bytes(problem: Mapping[str, Any]) -> float:
+    """For one matrix of the batch."""
     m, n, k = (float(problem[name]) for name in SIZES)
     a, _, b = str(problem["dtype"]).replace("i8x4", "i8").partition("/")
     out = str(problem.get("out_dtype", FP8_RESULT if is_fp8(a) else a))
     passes = 2 if problem.get("beta") else 1  # C is read as well as D written
     rows = m / 2 if Epilogue.parse(str(problem.get("epilogue"))).gated else m
-    moved = m * k * bytes_of(a) + k * n * bytes_of(b or a) + passes * rows * n * bytes_of(out)
-    return (8 if a.startswith("cf") else 2) * m * n * k / moved if m * n * k else np.nan
+    return m * k * bytes_of(a) + k * n * bytes_of(b or a) + passes * m * n * bytes_of(out)
 
 
 def _limits(problem: Mapping[str, Any], spec: Device | None) -> tuple[float, float]:
-    if spec is None:
-        return np.nan, np.nan
+    if spec is None or is_bare_host(spec):
+        measured = cached_ceilings(str(problem.get("device")), str(problem.get("dtype")), spec.cores if spec else ())
+        if not measured or not problem.keys() >= {*SIZES}:
+            return np.nan, np.nan
+        level = measured.level(problem.get("batch", 1) * _moved_bytes(problem))
+        return measured.peak_gflops, measured.bandwidth_gbs[level]
     dtype = str(problem.get("dtype")).removeprefix("c")
     # A partition of a GPU has a share of its compute units, but which share of its bandwidth is not known.
     share = min(problem.get(COMPUTE_UNITS, np.inf) / spec.compute_units, 1) if spec.compute_units else 1

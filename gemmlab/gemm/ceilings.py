@@ -10,7 +10,7 @@ from pathlib import Path
 from gemmlab import host
 from gemmlab.errors import GemmlabError
 from gemmlab.files import cache_folder, replace_files
-from gemmlab.gemm.device import stable_id
+from gemmlab.gemm.device import Device, is_host, stable_id
 
 VERSION = 1  # of the way in which they are measured
 MEMORY = "memory"
@@ -37,6 +37,11 @@ class Ceilings:
         return next((level for level, room in self.cache_bytes.items() if size <= room), MEMORY)
 
 
+def is_bare_host(device: Device) -> bool:
+    """Whether a spec is this machine's and states no figures, as `Device.host()` does. The measured ones then apply."""
+    return is_host(device) and not device.peak_gflops and not device.bandwidth_gbs
+
+
 def _path(device: str, dtype: str, cores: Sequence[int]) -> Path:
     """Machines may share a home folder, and virtual ones of different sizes a processor's name."""
     machine = host.host()
@@ -47,6 +52,8 @@ def _path(device: str, dtype: str, cores: Sequence[int]) -> Path:
 
 def cached_ceilings(device: str, dtype: str, cores: Sequence[int] = ()) -> Ceilings | None:
     """Those of a results table's `device` label, if this machine has measured them. A damaged file is as none."""
+    if not device.startswith(host.cpu_name()):
+        return None
     try:
         return Ceilings(**json.loads(_path(device, dtype, cores).read_bytes()))
     except (OSError, ValueError, TypeError, KeyError, AttributeError):

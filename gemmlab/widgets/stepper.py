@@ -85,6 +85,7 @@ class Controls(LinkedView):
         def task() -> None:
             search()
             self.data.lines.time_vendor(self.study, self.data.tasks)
+            self.data.lines.measure_peak(self.study, self.data.tasks)
 
         self.data.start(doing, task, progress)
         if wait:

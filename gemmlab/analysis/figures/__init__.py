@@ -18,6 +18,7 @@ from gemmlab.analysis.pareto import OTHER, fronts_of
 from gemmlab.analysis.problems import distinctive, labels, select
 from gemmlab.analysis.scores import PLACE, Floats, codes, first_of, floats, score
 from gemmlab.checks import checked_count, checked_rate
+from gemmlab.gemm.ceilings import cached_ceilings, is_bare_host
 from gemmlab.gemm.device import Device
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import disturbed_rows
@@ -220,7 +221,11 @@ def _chosen(keys: pd.DataFrame, problems: Iterable[Problem | str] | None) -> np.
 
 def _levels(keys: pd.DataFrame, level: Level) -> Floats:
     levels = np.full(len(keys), np.nan)
-    if isinstance(level, Device):
+    if isinstance(level, Device) and is_bare_host(level):
+        places = keys.reindex(columns=["device", "dtype"]).astype(str).to_numpy()
+        measured = (cached_ceilings(str(device), dtype, level.cores) for device, dtype in places)
+        levels[:] = [each.peak_gflops if each else np.nan for each in measured]
+    elif isinstance(level, Device):
         levels[:] = [level.peak(str(dtype)) or np.nan for dtype in keys.get("dtype", [None] * len(keys))]
     elif isinstance(level, Mapping):
         for problem, gflops in level.items():
@@ -319,8 +324,8 @@ def plot_roofline(roofline: pd.DataFrame) -> Figure:
         words = [shown(first[name]) for name in telling if name != "compute_units" and not pd.isna(first[name])]
         label = plain(" " + (" ".join(words) or "winner"), 48)
         axes.plot(part["intensity"], part["gflops"], marker, markersize=5, alpha=0.7, color=colour, label=label)
-        if np.isfinite(first["peak_gflops"] + first["bandwidth_gbs"]):
-            roofs.setdefault((first["peak_gflops"], first["bandwidth_gbs"]), []).append(colour)
+        for peak, bandwidth in part[["peak_gflops", "bandwidth_gbs"]].dropna().drop_duplicates().to_numpy():
+            roofs.setdefault((peak, bandwidth), []).append(colour)
     axes.set(xscale="log", yscale="log", xlim=(left, right), xlabel="arithmetic intensity (FLOPs per byte)")
     _draw_roofs(axes, roofs, left, right)
     canvas.log_ticks(axes.xaxis)

@@ -14,7 +14,7 @@ from gemmlab.text import counted
 
 NOTABLE = 0.25  # of the arithmetic's time. With no loss as large as this, a kernel is limited by its arithmetic.
 SMALLEST_SHARE = 0.0005
-RESAMPLES = 60
+RESAMPLES, LONGEST_DRAW = 60, 100
 AGREEMENT = 0.75  # of the resamples must name the same limit, or one that costs about as much
 ABOUT_AS_MUCH = 0.8
 SLOWED = 0.25  # of the arithmetic's time: with more unexplained, the cores were not all ours
@@ -37,6 +37,7 @@ def limit_of(losses: Times) -> str:
 def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
     account = _account(profiler, kernel, record)
     times, places = account.losses, places_of(profiler, kernel)
+    resampled = _resampled(profiler, kernel, record)
     us = record.quiet_times()[KERNEL] if record.rounds else sum(times.values())
     gflops = kernel.problem.flops / us / 1e3
     peak = gflops * us / times[USEFUL]  # the profiler's, unless the kernel beat that
@@ -49,6 +50,7 @@ def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
             name,
             LOSSES[name],
             lost / us,
+            _uncertainty(name, resampled),
             peak * lost / us,
             "modelled" if name in account.modelled else profiler.basis,
             profiler.evidence(name, kernel.candidate),
@@ -65,7 +67,7 @@ def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
         gflops,
         peak,
         profiler.basis,
-        unsure=_doubt(profiler, kernel, record, times) if record.rounds else None,
+        unsure=_doubt(profiler, record, times, resampled) if record.rounds else None,
         evidence=_evidence(profiler, kernel, limit, losses, gflops / peak),
         method=_method(profiler, record, account),
         losses=tuple(losses),
@@ -79,6 +81,19 @@ def _account(profiler: Profiler, kernel: Kernel, record: Record) -> Account:
     return profiler.account(kernel.candidate, record.quiet_times(), record.quiet_trace())
 
 
+def _resampled(profiler: Profiler, kernel: Kernel, record: Record) -> list[Times]:
+    """The losses by other draws of the same rounds, which show what else the noise could have led to."""
+    if not record.rounds:
+        return []
+    draws = np.random.default_rng(0).integers(record.rounds, size=(RESAMPLES, min(record.rounds, LONGEST_DRAW)))
+    return [_account(profiler, kernel, record.only(draw.tolist())).losses for draw in draws]
+
+
+def _uncertainty(name: str, resampled: list[Times]) -> float:
+    shares = [times.get(name, 0.0) / sum(times.values()) for times in resampled]
+    return 2 * float(np.std(shares)) if shares else 0.0
+
+
 def _shown(times: Times) -> dict[str, float]:
     """Losses too small to tell from nothing go to what is unexplained."""
     least = SMALLEST_SHARE * sum(times.values())
@@ -86,7 +101,7 @@ def _shown(times: Times) -> dict[str, float]:
     return shown | {UNEXPLAINED: max(sum(times.values()) - times[USEFUL] - sum(shown.values()), 0.0)}
 
 
-def _doubt(profiler: Profiler, kernel: Kernel, record: Record, times: Times) -> str | None:
+def _doubt(profiler: Profiler, record: Record, times: Times, resampled: list[Times]) -> str | None:
     again = "Close other programs, or allow more seconds, and try again."
     if record.disturbed:
         return f"The machine is busy: other programs had the cores for {record.stalled:.0%} of the time. {again}"
@@ -95,9 +110,7 @@ def _doubt(profiler: Profiler, kernel: Kernel, record: Record, times: Times) -> 
     if profiler.shares_cores and times[UNEXPLAINED] > SLOWED * times[USEFUL] and first < CLEAR * second:
         rate = times[USEFUL] / (times[USEFUL] + times[UNEXPLAINED])
         return f"The machine is busy or throttled: even bare arithmetic ran at only {rate:.0%} of the peak. {again}"
-    # Other draws of the same rounds show whether the noise could have led to another answer.
-    draws = np.random.default_rng(0).integers(record.rounds, size=(RESAMPLES, min(record.rounds, 100)))
-    named = Counter(limit_of(_account(profiler, kernel, record.only(draw.tolist())).losses) for draw in draws)
+    named = Counter(map(limit_of, resampled))
     if sum(count for limit, count in named.items() if weights[limit] >= ABOUT_AS_MUCH * first) < AGREEMENT * RESAMPLES:
         return f"The machine is busy: the timings vary too much to tell one cause from another. {again}"
     return None

@@ -62,7 +62,11 @@ def loss_bars(why: Any) -> list[Bar]:
     bars = [Bar("peak", 0, 1, "other", rate(peak))]
     for loss in why.losses:
         kind = "other" if not loss.limit else "limit" if loss.limit == why.limit and not why.unsure else "loss"
-        remark = percent(loss.share) + (", modelled" if loss.basis != why.basis else "")
+        remark = percent(loss.share)
+        if loss.uncertainty >= 0.015:
+            remark += f" ± {100 * loss.uncertainty:.0f}"
+        if loss.basis != why.basis:
+            remark += ", modelled"
         bars.append(
             Bar(loss.name, level - loss.share, level, kind, f"−{rate(loss.gflops, peak)}", remark, loss.evidence)
         )

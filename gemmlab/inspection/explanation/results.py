@@ -22,6 +22,7 @@ class Loss:
     name: str
     limit: str | None  # the one that it counts towards
     share: float  # of the time
+    uncertainty: float  # of that share, from the noise in the timings
     gflops: float  # the same share of the peak
     basis: str
     evidence: str

@@ -83,8 +83,8 @@ def _touches_memory(line: Line) -> bool:
     return any(map(_MEMORY.match, line.operands))
 
 
-class Ladder:
-    """The edits. Labels always stay, so every branch still has its goal."""
+class Edits:
+    """Each leaves out or weakens some instructions. Labels always stay, so every branch still has its goal."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -100,13 +100,15 @@ class Ladder:
         copies = "Pack B" in names or ("Pack A" in names and self.plan.pack_a == 1)
         return None if copies else line
 
-    def epilogue_arithmetic(self, line: Line, path: Path) -> Line | None:
-        """The pass that applies a fused epilogue, and the shuffles and additions that finish dot products."""
-        if part_of(self.plan, path) != "epilogue":
-            return line
-        if not any(section.name == "Register tile" for section in path):
-            return None
-        return None if line.operands and _VECTOR.match(line.operands[0]) and not _touches_memory(line) else line
+    def fused_epilogue(self, line: Line, path: Path) -> Line | None:
+        """It is a pass of its own, after the register tiles have stored their sums."""
+        apart = not any(section.name == "Register tile" for section in path)
+        return None if apart and part_of(self.plan, path) == "epilogue" else line
+
+    def lane_sums(self, line: Line, path: Path) -> Line | None:
+        """The shuffles and additions that finish dot products."""
+        in_registers = line.operands and _VECTOR.match(line.operands[0]) and not _touches_memory(line)
+        return None if in_registers and part_of(self.plan, path) == "epilogue" else line
 
     def epilogue(self, line: Line, path: Path) -> Line | None:
         prefetches_d = line.op.startswith(_PREFETCH) and path[-1].name == "Prefetch D"
@@ -136,27 +138,29 @@ class Ladder:
 
 def write(listing: Listing, plan: Plan) -> dict[str, Listing]:
     """The variants of a plan's listing, in order. Each lacks what those before it lack, but "no edges" is an aside."""
-    ladder, variants = Ladder(plan), {}
-    outer = {"no fix-up": ladder.fix_up, "no packing": ladder.packing}
-    if plan.dot or plan.problem.epilogue:
-        outer["no epilogue arithmetic"] = ladder.epilogue_arithmetic
-    outer["no epilogue"] = ladder.epilogue
+    edits, variants = Edits(plan), {}
+    outer = {"no fix-up": edits.fix_up, "no packing": edits.packing}
+    if plan.problem.epilogue:
+        outer["no fused epilogue"] = edits.fused_epilogue
+    if plan.dot:
+        outer["no lane sums"] = edits.lane_sums
+    outer["no epilogue"] = edits.epilogue
     unprefetched = dict.fromkeys(("prefetch_a", "prefetch_b", "prefetch_next_a", "prefetch_next_b"), 0)
     cached = writer.write(_as(_InCache, plan, **unprefetched))
     for name, edit in outer.items():
         variants[name] = listing = _edited(listing, edit)
         cached = _edited(cached, edit)
-    variants["no edges"] = _edited(listing, ladder.edges)
+    variants["no edges"] = _edited(listing, edits.edges)
     variants["no misses"] = cached
-    variants["no loads"] = listing = _with_clear_registers(_edited(cached, ladder.loads), plan)
-    for name, edit in {"no chains": ladder.chains, "no FMAs": ladder.multiplies, "empty": ladder.everything}.items():
+    variants["no loads"] = listing = _with_clear_registers(_edited(cached, edits.loads), plan)
+    for name, edit in {"no chains": edits.chains, "no FMAs": edits.multiplies, "empty": edits.everything}.items():
         variants[name] = listing = _edited(listing, edit)
     return variants
 
 
 def write_traced(plan: Plan) -> Listing:
     """It shows how evenly the threads are kept at work. The fix-up, with its waits, is timed apart."""
-    return _edited(writer.write(plan, traced=True), Ladder(plan).fix_up)
+    return _edited(writer.write(plan, traced=True), Edits(plan).fix_up)
 
 
 def _with_clear_registers(listing: Listing, plan: Plan) -> Listing:

@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from gemmlab import host
-from gemmlab.gemm.ceilings import MEMORY, Ceilings
+from gemmlab.errors import MachineError
+from gemmlab.gemm.ceilings import MEMORY, Ceilings, cache_ceilings, cached_ceilings
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cpu import probes
@@ -17,15 +19,44 @@ from gemmlab.kernels.forks import complete
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.harness import cpu_time_is_fine, stalled_share
 from gemmlab.targets.cpu.launch import Launch
-from gemmlab.targets.timing import CLEAN_SAMPLES, Sample
+from gemmlab.targets.timing import CLEAN_SAMPLES, UNSTEADY, Sample
 
 TRIPS = 2500  # of an arithmetic probe: from a tenth of a millisecond to one, which seldom meets an interruption
 READ_BYTES = 16 << 20  # at least, by each thread in one launch
 MOST_BYTES = 512 << 20  # for reading from memory, unless the threads' own caches hold a good part of that
+PROVISIONAL_SECONDS = 60
 ROUNDS, MEMORY_ROUNDS = 40, 4
 # Sapphire Rapids, Zen 3 and Neoverse V1, roughly: GHz, FMA ports, and a core's bytes a cycle from L1, L2 and L3.
 TYPICAL = {"avx512": (2.8, 2, (128, 44, 9)), "avx2": (3.2, 2, (64, 31, 20)), "neon": (2.6, 4, (48, 32, 14))}
 TYPICAL_MEMORY_GBS = 14, 200  # for one core, and for all
+
+
+class HostCeilings:
+    """A target's, by type. Those from a busy machine may be too low, so they serve for a while and are never cached."""
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+        self._known: dict[str, tuple[Ceilings, float]] = {}  # each with the time until which it serves
+
+    def get(self, dtype: str, *, again: bool) -> Ceilings:
+        known, until = self._known.get(dtype, (None, 0.0))
+        if until < time.monotonic():
+            known = cached_ceilings(self._target.device, dtype, self._target.cores)
+        if known and not again:
+            return known
+        result = self._target.run_probes(dtype)
+        if result.status != "ok":
+            raise MachineError(f"Could not measure this machine's ceilings: {result.note}")
+        measured = Ceilings(**result.readings)
+        self._known[dtype] = measured, time.monotonic() + PROVISIONAL_SECONDS if result.disturbed else math.inf
+        self.correct(dtype, measured)
+        return measured
+
+    def correct(self, dtype: str, ceilings: Ceilings) -> None:
+        until = self._known[dtype][1] if dtype in self._known else math.inf
+        self._known[dtype] = ceilings, until
+        if until == math.inf:
+            cache_ceilings(ceilings, self._target.device, dtype, self._target.cores)
 
 
 def typical(isa: Isa, dtype: str, threads: int) -> Ceilings:
@@ -89,7 +120,10 @@ def measure_ceilings(isa: Isa, dtype: str, threads: int, cores: Sequence[int]) -
         cache_bytes=caches,
     )
     clean = {name: sum(sample.clean for sample in own) for name, own in samples.items()}
-    return ceilings, clean.pop(MEMORY) < 1 or min(clean.values()) < CLEAN_SAMPLES
+    # Reading all that memory takes so long that a short interruption is usual, and does little harm.
+    del clean[MEMORY]
+    stalled = min(sample.stalled for sample in samples[MEMORY])
+    return ceilings, min(clean.values()) < CLEAN_SAMPLES or stalled > UNSTEADY
 
 
 def _sample(launch: Launch, *, warm: bool) -> Sample:

@@ -19,6 +19,7 @@ from gemmlab.targets.profiler import USEFUL
 PAGE = 4096  # addresses this far apart meet in one set of a cache, and hardware prefetch does not cross it
 ROOM = 0.75  # the share of a cache that one block can count on
 ISSUE_WIDTH = 4  # instructions a cycle, besides those on further FMA ports
+WINDOW = 48  # FMAs that can wait in a core, so that it begins the next register tile before this one has ended
 TILE_CYCLES, ITEM_CYCLES = 12, 150  # of address arithmetic, for a register tile and for a work item
 CALL_NS, POOL_NS, CLAIM_NS = 400, 1500, 60  # a call from Python, offering it to the pool, and claiming a worker
 UNFOLLOWED = 2.0  # how much longer a fetch takes that no prefetcher foresees
@@ -60,6 +61,7 @@ class CpuModel:
         self.rows, self.columns = cut(self.blocks, plan.mr), cut(cut({p.n: 1}, plan.tile_n), plan.nr)
         self.depths = cut({p.k: 1}, plan.depth)
         self.steps = sum(count * ceil_div(d, plan.lanes if plan.dot else 1) for d, count in self.depths.items())
+        self.tile_steps = self.steps / self.depths.total()
         self.a_bytes, self.b_bytes, self.d_bytes = (
             math.prod(matrix.shape) * matrix.dtype.bytes for matrix in matrices(p)
         )
@@ -127,7 +129,7 @@ class CpuModel:
         a_lines, b_lines = height * width / LINE, columns * (width if plan.dot else self.element) / LINE
         hints = a_lines * bool(plan.prefetch_a) + b_lines * (bool(plan.prefetch_b) + bool(plan.prefetch_next_b))
         issue = self.cycle / (ISSUE_WIDTH + max(self.ceilings.fma_ports - 2, 0))
-        chained = max(sums * self.fma, self.ceilings.fma_latency * self.cycle)
+        chained = max(sums * self.fma, self.ceilings.fma_latency * self.cycle / (1 + WINDOW / sums / self.tile_steps))
         issued = _overlapped(chained, (sums + 4 / plan.unroll) * issue)
         loading = max((loads + straddling + hints) * width * self.byte["L1"], (sums + loads + hints) * issue)
         loaded = _overlapped(issued, loading)

@@ -1,4 +1,4 @@
-"""Where a CPU kernel's time goes: what the ladder of variants says, in words, and the changes that could help."""
+"""Where a CPU kernel's time goes: what the variants say, in words, and the changes that could help."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -16,15 +16,27 @@ from gemmlab.kernels.listing import Section
 from gemmlab.kernels.tile import trace_shape
 from gemmlab.search.space import Candidate
 from gemmlab.targets.cpu import ceilings, heuristics
-from gemmlab.targets.cpu.model import ROOM, CpuModel
-from gemmlab.targets.profiler import KERNEL, TRACED, USEFUL, Account, Profiler, Times, balanced, every, is_traceable
+from gemmlab.targets.cpu.model import ROOM, WINDOW, CpuModel
+from gemmlab.targets.profiler import (
+    KERNEL,
+    PARTS,
+    TRACED,
+    USEFUL,
+    Account,
+    Profiler,
+    Times,
+    balanced,
+    every,
+    is_traceable,
+)
 from gemmlab.text import counted, sized, times_of
 
 # The variants from the whole kernel down, each with what it saves over the one before.
 RUNGS = {
     "no fix-up": "fix-up",
     "no packing": "packing",
-    "no epilogue arithmetic": "epilogue",
+    "no fused epilogue": "epilogue",
+    "no lane sums": "summing lanes",
     "no epilogue": "writing D",
     "no misses": "memory",
     "no loads": "loads",
@@ -81,7 +93,7 @@ class CpuProfiler(Profiler):
         multiplies = self._model(plan).loop.get("multiplies")
         if multiplies and (factor := multiplies / times["no chains"]) > OUTRUN:
             self.ceilings = replace(self.ceilings, peak_gflops=factor * self.peak_gflops)
-            self.target.keep_ceilings(self.problem.dtype, self.ceilings)
+            self.target.measured.correct(self.problem.dtype, self.ceilings)
             self._model.cache_clear()
 
     # Reasoning
@@ -104,11 +116,12 @@ class CpuProfiler(Profiler):
         edges = busy * (times.get("no epilogue", 0) - times["no edges"]) if "no edges" in times else 0.0
         edges = min(max(edges, 0.0), in_loop)
         parts = {"packing": us["packing"], "main loop": in_loop - edges, "edges": edges}
-        parts |= {"epilogue": us["epilogue"] + us["writing D"], "waiting": us["idle workers"]}
+        parts |= {"epilogue": sum(us[name] for name in PARTS["epilogue"]), "waiting": us["idle workers"]}
         parts |= {"fix-up": us["fix-up"], "launch": us["launch"]}
 
         # A miss that the L2 cache serves is the price of loading much for each FMA, and no fault of the memory.
-        _move(us, "memory", "loads", loop["L2"])
+        near = model.home in ("L1", "L2") and model.block_bytes <= model.room["L2"]
+        _move(us, "memory", "loads", us["memory"] if near else loop["L2"])
         # An operand that comes from afar must be fetched once, whether or not it is packed.
         packed = model.first_fetch["a"] * (plan.pack_a == 1) + model.first_fetch["b"] * plan.pack_b
         _move(us, "packing", "memory", packed / plan.threads / 1e3)
@@ -133,6 +146,8 @@ class CpuProfiler(Profiler):
             bound = sums / (c.fma_latency * c.fma_ports)
             facts = f"an FMA takes {c.fma_latency} cycles on {counted(c.fma_ports, 'port')}"
             ending = f"at most {bound:.0%} of the peak" if bound < 1 else "any delay leaves a port idle"
+            if bound < 1 and model.tile_steps * sums < 16 * WINDOW:
+                ending += ", except where one tile's end overlaps the next one's start"
             return f"{'One accumulator' if sums == 1 else f'{sums} accumulators'}, and {facts}: {ending}."
         if loss == "loads":
             return self._on_loads(model)
@@ -145,10 +160,10 @@ class CpuProfiler(Profiler):
             passes = times_of(plan.schedule.iterations)
             return f"D has {sized(model.d_bytes)} and is written {passes}, after every {plan.depth} of K."
         if loss == "epilogue":
-            work = (
-                f"applies {self.problem.epilogue}" if self.problem.epilogue else "sums the lanes of every dot product"
-            )
-            return f"The epilogue {work}, after only {min(plan.depth, self.problem.k)} multiply-adds an element."
+            return f"The epilogue applies {self.problem.epilogue} to each element of D, after {self.problem.k:,} FMAs."
+        if loss == "summing lanes":
+            steps = counted(round(model.tile_steps), "FMA")
+            return f"Each dot product's {plan.lanes} lanes must be shuffled and added up, after only {steps}."
         if loss == "launch":
             workers = counted(plan.schedule.workers, "worker")
             return (
@@ -156,8 +171,8 @@ class CpuProfiler(Profiler):
             )
         if loss == "loop overhead":
             return f"The main loop counts and branches after only {self.feature(loss, candidate)}."
-        if loss == "edge waste" and plan.edge_waste()[0] < 0.05:
-            return self._on_ragged_tiles(model)
+        if loss == "edge waste":
+            return self._on_edges(model)
         return super().evidence(loss, candidate)
 
     def _on_loads(self, model: CpuModel) -> str:
@@ -193,8 +208,15 @@ class CpuProfiler(Profiler):
         passes = times_of(model.blocks.total() // self.problem.batch)
         return f"{sizes}, and B's {sized(model.b_bytes)} are read {passes}."
 
-    def _on_ragged_tiles(self, model: CpuModel) -> str:
-        plan = model.plan
+    def _on_edges(self, model: CpuModel) -> str:
+        plan, used = model.plan, self.useful_us / model.loop["multiplies"]
+        if model.loop["multiplies"] - self.useful_us >= model.loop["chain"] - model.loop["whole tiles' chain"]:
+            length = (
+                f"An iteration has {plan.depth} of K"
+                if plan.dot
+                else f"D has {counted(self.problem.result_rows, 'row')}"
+            )
+            return f"{length} and a vector {plan.lanes} lanes, so some lanes are idle: at most {used:.0%} of the peak."
         rows, columns = min(model.rows), min(model.columns)
         sums = counted(model.vectors(rows) * columns, "accumulator")
         return f"Register tiles of {plan.mr}×{plan.nr} leave ragged ones as small as {rows}×{columns}, with {sums}."
@@ -215,7 +237,13 @@ class CpuProfiler(Profiler):
         if loss == "memory":
             size = sized(plan.block_m * plan.depth * plan.element)
             return f"{'a packed' if plan.pack_a else 'an unpacked'} block of A of {size}"
-        if loss in ("writing D", "epilogue"):
+        if loss == "summing lanes" and not plan.dot:
+            return "outer products"
+        if loss == "summing lanes":
+            return f"dot products of {counted(round(model.tile_steps), 'vector')}"
+        if loss == "edge waste":
+            return f"{1 - self.useful_us / model.loop['multiplies']:.0%} of the lanes idle"
+        if loss == "writing D":
             return f"{plan.schedule.iterations:,} {'pass' if plan.schedule.iterations == 1 else 'passes'} over D"
         if loss == "loop overhead":
             return f"{counted(sums * plan.unroll, 'FMA')} in a trip"

@@ -9,8 +9,8 @@ import numpy as np
 
 from gemmlab import host
 from gemmlab.checks import checked_counts
-from gemmlab.errors import InputError, MachineError, UnsupportedError, unknown
-from gemmlab.gemm.ceilings import Ceilings, cache_ceilings, cached_ceilings
+from gemmlab.errors import InputError, UnsupportedError, unknown
+from gemmlab.gemm.ceilings import Ceilings
 from gemmlab.gemm.device import CLOCK_HEADROOM, Device
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
@@ -22,7 +22,7 @@ from gemmlab.targets.arrays import host_view
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.cpu import heuristics
 from gemmlab.targets.cpu.assemble import ISAS, baseline, host_system
-from gemmlab.targets.cpu.ceilings import measure_ceilings, typical
+from gemmlab.targets.cpu.ceilings import HostCeilings, measure_ceilings, typical
 from gemmlab.targets.cpu.export import build_advice, c_library
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
 from gemmlab.targets.cpu.kernel import SCALES_AND_BETA, CpuKernel
@@ -78,7 +78,7 @@ class CpuTarget(IsolatedTarget):
     def __init__(self, isa: Isa, threads: int, cores: tuple[int, ...], timeout: float | None) -> None:
         super().__init__(timeout)
         self.name, self.isa, self.threads, self.cores = isa.name, isa, threads, cores
-        self._ceilings: dict[str, Ceilings] = {}
+        self.measured = HostCeilings(self)
 
     @property
     def device(self) -> str:
@@ -140,22 +140,10 @@ class CpuTarget(IsolatedTarget):
     def ceilings(self, dtype: str = "f32", *, again: bool = False) -> Ceilings | None:
         problem = Problem(1, 1, 1, dtype=dtype)
         self.require_writable(problem)
-        if not self._runs_here():
-            return None
-        known = self._ceilings.get(problem.dtype) or cached_ceilings(self.device, problem.dtype, self.cores)
-        if known and not again:
-            return known
-        (result,) = self._run("probe", [Job(problem, {})])
-        if result.status != "ok":
-            raise MachineError(f"Could not measure this machine's ceilings: {result.note}")
-        measured = Ceilings(**result.readings)
-        if not result.disturbed:  # otherwise they may be too low, and are measured again when next needed
-            self.keep_ceilings(problem.dtype, measured)
-        return measured
+        return self.measured.get(problem.dtype, again=again) if self._runs_here() else None
 
-    def keep_ceilings(self, dtype: str, measured: Ceilings) -> None:
-        self._ceilings[dtype] = measured
-        cache_ceilings(measured, self.device, dtype, self.cores)
+    def run_probes(self, dtype: str) -> Measurement:
+        return self._run("probe", [Job(Problem(1, 1, 1, dtype=dtype), {})])[0]
 
     def probe(self, dtype: str) -> Measurement:
         measured, disturbed = measure_ceilings(self.isa, dtype, self.threads, self.cores)

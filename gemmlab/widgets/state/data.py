@@ -20,6 +20,7 @@ from gemmlab.checks import checked_rate
 from gemmlab.errors import FormatError, GemmlabError, InputError, StudyError
 from gemmlab.formats.assembly.listing import is_listing
 from gemmlab.formats.bench import read_bench
+from gemmlab.gemm.ceilings import Ceilings, cached_ceilings
 from gemmlab.gemm.device import recognise
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, problem_of, records_of
@@ -42,6 +43,7 @@ class ReferenceLines:
 
     def __init__(self, vendor: Level = None, peak: Level = None) -> None:
         self.vendors: dict[Problem | None, tuple[str, float] | None] = {}  # the fastest that was timed
+        self._ceilings: dict[tuple[str, str], Ceilings | None] = {}  # by device and type
         self._given = {name: level for name, level in {"vendor": vendor, "peak": peak}.items() if level is not None}
         for name, level in self._given.items():
             for gflops in level.values() if isinstance(level, Mapping) else [level]:
@@ -55,10 +57,21 @@ class ReferenceLines:
             found["vendor"] = "library's first choice", first_choice
         if problem and (known := _recognise(device)) and (peak := known.peak(problem.dtype)):
             found["peak"] = "data-sheet peak", peak
+        elif problem and (
+            measured := cached_ceilings(device, problem.dtype) or self._ceilings.get((device, problem.dtype))
+        ):
+            found["peak"] = "measured peak", measured.peak_gflops
         for name, level in self._given.items():
             if (gflops := _rate_for(problem, level)) is not None:
                 found[name] = "vendor library" if name == "vendor" else name, float(gflops)
         return found
+
+    def measure_peak(self, study: Study, tasks: TaskRunner) -> None:
+        """Find the ceilings of each of the study's types, where its target can measure them."""
+        for key in {(study.target.device, problem.dtype) for problem in study.winners()} - self._ceilings.keys():
+            if "peak" not in self._given and not tasks.stopping.is_set():
+                tasks.turn_to("measuring the peak")
+                self._ceilings[key] = study.target.ceilings(key[1])
 
     def time_vendor(self, study: Study, tasks: TaskRunner) -> None:
         """Time the vendor's library on each problem that has a winner and no such timing yet."""
