@@ -201,7 +201,9 @@ def advise(targets: Targets, options: argparse.Namespace) -> None:
     heading("Size", "Of the best", "Limit", "Seconds", "Advice", "Promised", "Gained", "Untried", "Random", "Losses")
     for number, problem in enumerate(problems):
         target = targets[(options.threads or (None if number % 2 else 1)) if on_cpu else None]
-        best, candidates = slow_candidates(target, problem, options.candidates // len(problems), options.seed)
+        best, candidates = slow_candidates(
+            target, problem, options.candidates // len(problems), 10 * options.seed + number
+        )
         space = target.space([problem])
         for candidate in candidates:
             if time.monotonic() - began > options.limit:

@@ -77,7 +77,7 @@ def _moved_bytes(problem: Mapping[str, Any]) -> float:
     out = str(problem.get("out_dtype", FP8_RESULT if is_fp8(a) else a))
     passes = 2 if problem.get("beta") else 1  # C is read as well as D written
     rows = m / 2 if Epilogue.parse(str(problem.get("epilogue"))).gated else m
-    return m * k * bytes_of(a) + k * n * bytes_of(b or a) + passes * m * n * bytes_of(out)
+    return m * k * bytes_of(a) + k * n * bytes_of(b or a) + passes * rows * n * bytes_of(out)
 
 
 def _limits(problem: Mapping[str, Any], spec: Device | None) -> tuple[float, float]:

@@ -24,6 +24,7 @@ class Demands(NamedTuple):
     matrix: float  # its matrix instructions alone
     rivals: Times  # by loss: what else the main loop would take, if that were all
     store: float
+    epilogue: float  # the arithmetic of a fused one
     fix_up: float
     launch: float
     balance: float  # the average processor's work over the busiest's
@@ -52,11 +53,12 @@ class GpuProfiler(Profiler):
         """The arithmetic of whole tiles, at the peak."""
         return self.useful_us / (1 - self.plan(candidate).edge_waste()[0])
 
-    def model(self, candidate: Candidate) -> Times:
+    def modelled(self, candidate: Candidate) -> Times:
         d = self.demands(candidate)
         losses = self._in_loop(candidate, d, d.loop * d.balance, math.inf)
-        losses["idle workers"] += (d.loop + d.store) * (1 - d.balance)
-        return self._behind_memory(losses | {"writing D": d.store * d.balance, "fix-up": d.fix_up, "launch": d.launch})
+        losses["idle workers"] += (d.loop + d.store + d.epilogue) * (1 - d.balance)
+        losses |= {"writing D": d.store * d.balance, "epilogue": d.epilogue * d.balance}
+        return self._behind_memory(losses | {"fix-up": d.fix_up, "launch": d.launch})
 
     def account(self, candidate: Candidate, times: Times, trace: Times) -> Account:
         if not trace:
@@ -64,16 +66,21 @@ class GpuProfiler(Profiler):
         plan, traced_us = self.plan(candidate), max(times[TRACED], trace["span"])
         # The stamps are summed over the processors, and come from a build that took a little longer.
         scale, share = times[KERNEL] / traced_us, plan.ranks / (self.spec.compute_units or 1)
-        busy = sum(us for name, us in trace.items() if name != "span")
-        us = {name: scale * min(share, trace["span"] / busy) * total for name, total in trace.items() if name != "span"}
+        sums = {name: us for name, us in trace.items() if name not in ("span", "tail")}
+        us = {name: scale * min(share, trace["span"] / sum(sums.values())) * total for name, total in sums.items()}
         idle = scale * trace["span"] - sum(us.values())
         launch = scale * (traced_us - trace["span"]) + us["between"]
         parts = {"main loop": us["compute"], "epilogue": us["store"], "fix-up": us["save"] + us["add"]}
         parts |= {"waiting": idle + us["wait"], "launch": launch}
-        losses = self._in_loop(candidate, self.demands(candidate), us["compute"], TRUST)
-        losses["idle workers"] += idle
-        losses |= {"writing D": us["store"], "fix-up": parts["fix-up"] + us["wait"], "launch": launch}
-        modelled = "loads", "memory", "dependency chain"
+        d = self.demands(candidate)
+        losses, fused = self._in_loop(candidate, d, us["compute"], TRUST), d.epilogue / (d.store + d.epilogue)
+        # Those that idle while a few others finish their fix-ups are waiting for the fix-up too.
+        fix_up = parts["fix-up"] + us["wait"]
+        held_up = min(max(scale * trace["tail"] - fix_up, 0), idle)
+        losses["idle workers"] += idle - held_up
+        losses |= {"writing D": (1 - fused) * us["store"], "epilogue": fused * us["store"]}
+        losses |= {"fix-up": fix_up + held_up, "launch": launch}
+        modelled = "loads", "memory", "dependency chain", *(("writing D", "epilogue") if fused else ())
         return Account(self._behind_memory(balanced(losses, times[KERNEL])), parts, modelled)
 
     def _in_loop(self, candidate: Candidate, d: Demands, loop_us: float, trust: float) -> dict[str, float]:
@@ -113,6 +120,8 @@ class GpuProfiler(Profiler):
         if loss == "writing D":
             depth = plan.schedule.part_length if plan.schedule.mode == 0 else plan.schedule.iterations
             return f"A tile of {plan.tile[0]}×{plan.tile[1]} is stored after {counted(depth, 'iteration')} along K."
+        if loss == "epilogue":
+            return f"The epilogue applies {self.problem.epilogue} to each element of D, while the matrix units wait."
         if loss == "launch":
             workers = counted(plan.schedule.workers, "worker")
             return f"The arithmetic needs {self.useful_us:,.3g} µs, and starting {workers} takes time too."

@@ -34,6 +34,7 @@ LOSSES = {
     "loads": "loads",
     "dependency chain": "dependency chain",
     "edge waste": "edge waste",
+    "summing lanes": "edge waste",  # it too is vector work that yields no product
     "loop overhead": None,
     UNEXPLAINED: None,
 }
@@ -42,7 +43,7 @@ PARTS = {
     "packing": ("packing",),
     "main loop": ("memory", "loads", "dependency chain", "loop overhead"),
     "edges": ("edge waste",),
-    "epilogue": ("writing D", "epilogue"),
+    "epilogue": ("writing D", "epilogue", "summing lanes"),
     "fix-up": ("fix-up",),
     "waiting": ("idle workers",),
     "launch": ("launch",),
@@ -68,6 +69,7 @@ class Profiler(ABC):
 
     def __init__(self, target: Any, problem: Problem) -> None:
         self.target, self.problem = target, problem
+        self._modelled: dict[object, Times] = {}
 
     @property
     @abstractmethod
@@ -97,8 +99,15 @@ class Profiler(ABC):
     # Reasoning
 
     @abstractmethod
-    def model(self, candidate: Candidate) -> Times:
+    def modelled(self, candidate: Candidate) -> Times:
         """The microseconds of each loss that a valid candidate should have, and USEFUL."""
+
+    def model(self, candidate: Candidate) -> Times:
+        """The same, worked out once."""
+        key = self.plan(candidate), self.peak_gflops
+        if key not in self._modelled:
+            self._modelled[key] = self.modelled(candidate)
+        return self._modelled[key]
 
     def account(self, candidate: Candidate, times: Times, trace: Times) -> Account:
         """From the times of KERNEL and the variants, if there are any, and a summary of the trace."""

@@ -10,7 +10,7 @@ from gemmlab.kernels.tile import FIELDS, PHASES
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.profiler import TRACED
-from gemmlab.targets.timing import Harness, Timer
+from gemmlab.targets.timing import LONG_US, Harness, Timer
 
 SLICE_SECONDS = 0.1  # one request's, so that the caller can show progress, and stop
 
@@ -24,7 +24,7 @@ class Sampler:
     """It keeps the timers of the latest request, as the next is usually the same."""
 
     def __init__(self, target: Target) -> None:
-        self.target, self._rounds = target, 0
+        self.target = target
         self._harness: Harness | None = None
         self._timed: dict[Kernel, _Timed] = {}
 
@@ -40,10 +40,13 @@ class Sampler:
         readings: list[dict[str, list[Any]]] = [{"samples": [], "traces": []} for _ in jobs]
         began, slow_to_read = time.perf_counter(), False  # a large trace is read once, and stands for every round
         while not readings[0]["samples"] or time.perf_counter() - began < SLICE_SECONDS:
-            self._rounds += 1
-            for index in np.roll(range(len(jobs)), self._rounds):  # so that none always follows the pause
-                timer, read = self._timed[kernels[index]]
-                readings[index]["samples"].append((timer(), harness.stalled))
+            for index, kernel in enumerate(kernels):
+                timer, read = self._timed[kernel]
+                us = timer()
+                # Each finds the caches as the one before left them, and the first follows a variant that read little.
+                if index == 0 and us < LONG_US:
+                    us = timer()
+                readings[index]["samples"].append((us, harness.stalled))
                 if read:
                     traces, reading = readings[index]["traces"], time.perf_counter()
                     traces.append(traces[-1] if traces and slow_to_read else summarise(*read()))
@@ -54,6 +57,7 @@ class Sampler:
 def summarise(rows: np.ndarray, ticks_per_us: float) -> dict[str, float]:
     """A trace's `span`, and the time that its processors spent in each phase, or `between` workers, in all.
 
+    The `tail` is how long fix-ups went on after the last worker had finished multiplying.
     Workers that share a processor share its time. Rows that an earlier launch left are older than a worker's first.
     """
     rows = rows[:, : np.count_nonzero(rows[:, :, 0].any(axis=0))]
@@ -70,4 +74,6 @@ def summarise(rows: np.ndarray, ticks_per_us: float) -> dict[str, float]:
         busy += reached[-1] - starts[own][0] - np.maximum(starts[own][1:] - reached[:-1], 0).sum()
     scale = busy / (lengths.sum() or 1)
     phases = {name: scale * lengths[phase[:, 1:] == PHASES.index(name)].sum() for name in PHASES[2:]}
-    return {name: float(us) for name, us in (phases | {"between": present - busy, "span": stops.max()}).items()}
+    last = {name: stamp[phase == PHASES.index(name)].max(initial=0) for name in ("compute", "add")}
+    whole = {"between": present - busy, "span": stops.max(), "tail": max(last["add"] - last["compute"], 0)}
+    return {name: float(us) for name, us in (phases | whole).items()}

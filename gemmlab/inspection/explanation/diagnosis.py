@@ -107,9 +107,13 @@ def _doubt(profiler: Profiler, record: Record, times: Times, resampled: list[Tim
         return f"The machine is busy: other programs had the cores for {record.stalled:.0%} of the time. {again}"
     weights = weights_of(times)
     first, second, *_ = (*weights.values(), 0.0)
-    if profiler.shares_cores and times[UNEXPLAINED] > SLOWED * times[USEFUL] and first < CLEAR * second:
+    clear = limit_of(times) != "arithmetic" and first >= CLEAR * second
+    if profiler.shares_cores and times[UNEXPLAINED] > SLOWED * times[USEFUL] and not clear:
         rate = times[USEFUL] / (times[USEFUL] + times[UNEXPLAINED])
-        return f"The machine is busy or throttled: even bare arithmetic ran at only {rate:.0%} of the peak. {again}"
+        return (
+            f"The machine is busy or throttled: even bare arithmetic ran at only {rate:.0%} of the peak. {again} "
+            "If it is always this slow now, call the target's ceilings(again=True)."
+        )
     named = Counter(map(limit_of, resampled))
     if sum(count for limit, count in named.items() if weights[limit] >= ABOUT_AS_MUCH * first) < AGREEMENT * RESAMPLES:
         return f"The machine is busy: the timings vary too much to tell one cause from another. {again}"

@@ -91,7 +91,9 @@ class Explanation:
         rates = f"{display.rate(self.gflops)} of {display.rate(self.peak_gflops)}, {self.basis}"
         if self.unsure:
             return f"Unsure what limits it: {rates}."
-        return f"Limited by {display.in_sentence(self.limit)}: {rates}."
+        fused = any(loss.name == "epilogue" and loss.gflops > self.gflops / 4 for loss in self.losses)
+        where = ", much of it in the epilogue" if self.limit == "arithmetic" and fused else ""
+        return f"Limited by {display.in_sentence(self.limit)}{where}: {rates}."
 
     def figure(self) -> "Figure":
         from gemmlab.inspection.explanation import figures

@@ -48,7 +48,7 @@ class CdnaProfiler(GpuProfiler):
             "idle workers": unhurried if unhurried > matrix else 0.0,
             "memory": terms["memory_us"],
         }
-        serial = terms["store_us"], terms["fix_up_us"], terms["launch_us"]
+        serial = terms["store_us"], terms["epilogue_us"], terms["fix_up_us"], terms["launch_us"]
         return Demands(terms["loop_us"], matrix, rivals, *serial, min(terms["quantisation"], 1))
 
     def _waves(self, plan: Any) -> int:

@@ -24,6 +24,8 @@ TILE_CYCLES, ITEM_CYCLES = 12, 150  # of address arithmetic, for a register tile
 CALL_NS, POOL_NS, CLAIM_NS = 400, 1500, 60  # a call from Python, offering it to the pool, and claiming a worker
 UNFOLLOWED = 2.0  # how much longer a fetch takes that no prefetcher foresees
 HIDDEN = 0.6  # the share of a fetch that a software prefetch moves out of the way
+STREAMS = 32  # that hardware prefetch follows at once
+SUMMING_CYCLES = 2.5  # to add up the lanes of one dot product
 ACTIVATION_OPERATIONS = 12  # about, for each vector of D in a fused epilogue
 
 
@@ -184,8 +186,10 @@ class CpuModel:
         """Nanoseconds of packing, and of the waits for A and B beyond the L2 cache."""
         plan, s = self.plan, self.plan.schedule
         far, ahead = self.fetch(self.footprint / plan.threads), 1 - HIDDEN * bool(plan.prefetch_next_a)
+        # Read in place, each column of A is a stream that the next register tile carries on with, if they are few.
+        run = plan.block_m if plan.pack_a == 1 or plan.depth <= STREAMS else plan.mr
         first_a, first_b = ahead * self.first_fetch["a"], self.first_fetch["b"]
-        a = max(self.a_bytes * s.tiles_n * far * ahead, first_a) * self.unfollowed(plan.a, plan.block_m)
+        a = max(self.a_bytes * s.tiles_n * far * ahead, first_a) * self.unfollowed(plan.a, run)
         b = max(self.b_bytes * s.tiles_m * far, first_b) * self.unfollowed(
             plan.b, plan.tile_n if plan.pack_b else plan.nr
         )
@@ -218,12 +222,6 @@ class CpuModel:
         far *= 1 - HIDDEN * bool(plan.prefetch_c) * min(plan.depth / 128, 1)
         return iterations * 2 * pieces * self.cycle + 2 * self.d_bytes * (iterations * near + far)
 
-    def epilogue(self) -> float:
-        plan, p = self.plan, self.plan.problem
-        elements = p.m * p.n * p.batch
-        summing = 3 * elements * plan.schedule.iterations * self.cycle if plan.dot else 0
-        return summing + (ACTIVATION_OPERATIONS * elements / plan.lanes * self.fma if p.epilogue else 0)
-
     @cached_property
     def balance(self) -> float:
         """The average thread's work over the busiest's."""
@@ -248,11 +246,13 @@ class CpuModel:
         plan, s, loop = self.plan, self.plan.schedule, Counter(self.loop)
         packing, waits = self.operands()
         tiles = self.rows.total() * self.columns.total() * s.iterations
+        elements = plan.problem.m * plan.problem.n * plan.problem.batch
         spread = {
             "packing": packing,
             "memory": waits,
             "writing D": self.writing_d(),
-            "epilogue": self.epilogue(),
+            "epilogue": ACTIVATION_OPERATIONS * elements / plan.lanes * self.fma if plan.problem.epilogue else 0,
+            "summing lanes": SUMMING_CYCLES * elements * s.iterations * self.cycle if plan.dot else 0,
             "loop overhead": (tiles * TILE_CYCLES + s.tickets * ITEM_CYCLES) * self.cycle,
         }
         useful = plan.problem.flops / self.ceilings.peak_gflops / 1e3

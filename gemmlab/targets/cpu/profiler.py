@@ -76,12 +76,12 @@ class CpuProfiler(Profiler):
     def variants(self, kernel: Any) -> dict[str, str]:
         """One that leaves out nothing more is left out itself."""
         plan, sources, previous = kernel.plan, {}, kernel.source
+        if min(plan.threads, plan.schedule.workers) > 1 and is_traceable(kernel):
+            sources[TRACED] = variants.write_traced(plan).text()
         for name, listing in variants.write(kernel.listing, plan).items():
             if (source := listing.text()) != previous:
                 sources[name] = source
             previous = previous if name == "no edges" else source
-        if min(plan.threads, plan.schedule.workers) > 1 and is_traceable(kernel):
-            sources[TRACED] = variants.write_traced(plan).text()
         return sources
 
     def attach_trace(self, kernel: Any) -> Callable[[], tuple[np.ndarray, float]]:
@@ -90,15 +90,14 @@ class CpuProfiler(Profiler):
         return lambda: (rows, 1.0)  # only ratios are used, so the counter's rate does not matter
 
     def learn(self, plan: Plan, times: Times) -> None:
-        multiplies = self._model(plan).loop.get("multiplies")
-        if multiplies and (factor := multiplies / times["no chains"]) > OUTRUN:
+        if (factor := self._model(plan).loop["multiplies"] / times["no chains"]) > OUTRUN:
             self.ceilings = replace(self.ceilings, peak_gflops=factor * self.peak_gflops)
             self.target.measured.correct(self.problem.dtype, self.ceilings)
             self._model.cache_clear()
 
     # Reasoning
 
-    def model(self, candidate: Candidate) -> Times:
+    def modelled(self, candidate: Candidate) -> Times:
         return self._model(self.plan(candidate)).losses()
 
     def account(self, candidate: Candidate, times: Times, trace: Times) -> Account:
@@ -106,7 +105,7 @@ class CpuProfiler(Profiler):
             return super().account(candidate, times, trace)
         plan = self.plan(candidate)
         model, saved = self._model(plan), _savings(times)
-        loop = dict.fromkeys(("multiplies", "chain", "whole tiles' chain", "L2"), 0.0) | model.loop
+        loop = model.loop
         # A variant saves the busiest thread's time. The average thread has this share of that, and idles for the rest.
         busy = (trace["compute"] + trace["between"]) / trace["span"] / plan.threads if trace else model.balance
         us = {name: saving if name in ("fix-up", "launch") else busy * saving for name, saving in saved.items()}

@@ -74,11 +74,13 @@ class CudaProfiler(GpuProfiler):
             "memory": self.memory_us,
         }
         even = plan.schedule.tiles * plan.schedule.iterations * plan.ranks / plan.gpu.multiprocessors
+        store, activation = model.storing(plan)
         return Demands(
             terms["main loop"],
             iterations * each["arithmetic"] * min(plan.layout.warps * plan.occupancy / 4, 1),
             rivals,
-            terms["epilogue"],
+            terms["epilogue"] * store / (store + activation),
+            terms["epilogue"] * activation / (store + activation),
             terms["fix-up"],
             terms["launch"] + terms["refills"],
             min(even / iterations, 1),
