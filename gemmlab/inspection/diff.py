@@ -1,6 +1,7 @@
 """Two listings side by side, overlooking comments and the numbers of labels and registers."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache
@@ -57,6 +58,17 @@ def diff(baseline: ListingIndex, other: ListingIndex) -> list[Change]:
         else:
             changes += [change for piece in old.pieces[i:i_end] for change in old.changes("-", piece)]
             changes += [change for piece in new.pieces[j:j_end] for change in new.changes("+", piece)]
+    return changes
+
+
+def unordered_diff(baseline: ListingIndex, other: ListingIndex) -> list[Change]:
+    """All of one listing and then all of the other, with a sign on each row that the other has fewer of."""
+    old, new, changes = _CutListing(baseline), _CutListing(other), []
+    for sign, side, rival in ("-", old, new), ("+", new, old):
+        spare = Counter(rival.forms)
+        for row, form in zip(side.rows, side.forms, strict=True):
+            changes.append(Change(" " if spare[form] > 0 else sign, row))
+            spare[form] -= 1
     return changes
 
 

@@ -28,6 +28,7 @@ class Job:
     best_us: float | None = None  # the time to beat; a clearly slower candidate is cut short
     source: str | None = None  # a user's edit of this candidate's listing, run in its place
     operands: Mapping[str, Any] | None = None  # a workload's `files`, `input_data` and `tolerance` for the problem
+    planned_n: int | None = None  # for a kernel that takes n at launch, the n that its tiles were chosen for
     variant: str = ""  # the name of the profiler's variant that `source` is. It is timed without being checked.
 
 

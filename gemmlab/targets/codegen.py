@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -222,7 +223,11 @@ class CodegenTarget(Target):
 
     def built(self, job: Job) -> Kernel:
         """A job's kernel, assembled. Assemblers are other processes, so threads can call this side by side."""
-        kernel = self.kernel(job.problem, job.candidate, source=job.source)
+        if job.planned_n:
+            planned = replace(job.problem, n=job.planned_n)
+            kernel = self.kernel(planned, job.candidate, source=job.source, any_n=True).at(job.problem.n)
+        else:
+            kernel = self.kernel(job.problem, job.candidate, source=job.source)
         _ = kernel.binary
         return kernel
 

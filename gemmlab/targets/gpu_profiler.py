@@ -126,7 +126,7 @@ class GpuProfiler(Profiler):
             workers = counted(plan.schedule.workers, "worker")
             return f"The arithmetic needs {self.useful_us:,.3g} µs, and starting {workers} takes time too."
         if loss == UNEXPLAINED:
-            return "The data sheet's peak is for the boost clock, which a GPU seldom holds under load."
+            return "The main loop stalls for longer than the model expects. The clock may be low, or the L2 cache miss."
         return super().evidence(loss, candidate)
 
     def feature(self, loss: str, candidate: Candidate) -> str:

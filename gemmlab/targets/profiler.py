@@ -69,6 +69,7 @@ class Profiler(ABC):
 
     def __init__(self, target: Any, problem: Problem) -> None:
         self.target, self.problem = target, problem
+        self._adopted: Kernel | None = None
         self._modelled: dict[object, Times] = {}
 
     @property
@@ -154,7 +155,13 @@ class Profiler(ABC):
     def remedies(self, candidate: Candidate) -> Iterator[Iterable[Candidate]]:
         """Changes worth weighing, in groups of alternatives. Some may be invalid."""
 
+    def adopt(self, kernel: Kernel) -> None:
+        """Let this kernel's candidate stand for it, though it may take n at launch and have another n's tiles."""
+        self._adopted = kernel
+
     def plan(self, candidate: Candidate) -> Any:
+        if self._adopted and candidate == self._adopted.candidate:
+            return self._adopted.plan
         return self.target.judge(self.problem, candidate)[0]
 
 

@@ -109,7 +109,7 @@ class RequestHandler:
         return [replace(result, costs=kernel.resources, readings=readings)]
 
     def _build(self, job: Job) -> Future[Kernel]:
-        key = (self.target.identity(job.problem, job.candidate), job.source)
+        key = (self.target.identity(job.problem, job.candidate), job.source, job.planned_n)
         self.kernels[key] = (
             self.kernels.pop(key) if key in self.kernels else self._assemblers.submit(self.target.built, job)
         )

@@ -67,7 +67,12 @@ def _require_comparable(kernels: list[Kernel]) -> None:
             f"These kernels are for {first.problem} and {last.problem}, and no parameter leads from one to the other. "
             "Make both for one problem, or explain each by itself."
         )
-    if first.target.device != last.target.device or first.target.plan(first.problem, last.candidate) != last.plan:
+    plans = [
+        each.target.identity(first.problem, last.candidate)
+        for each in kernels
+        if each.target.device == last.target.device
+    ]
+    if len(plans) < len(kernels) or plans[0] != plans[-1]:
         raise InputError(
             f"These kernels are for different targets ({first.target.device} and {last.target.device}), and no "
             "parameter leads from one to the other. Make both with one target, or explain each by itself."
@@ -76,6 +81,7 @@ def _require_comparable(kernels: list[Kernel]) -> None:
 
 def _one(recorder: Recorder, kernel: Kernel) -> Explanation:
     profiler = recorder.profiler
+    profiler.adopt(kernel)
     why = diagnosis.diagnose(profiler, kernel, recorder.profile(kernel, until=FOR_DIAGNOSIS))
     suggestions = advice.suggest(profiler, kernel.candidate, why.times)
     if suggestions and not why.unsure and recorder.has_time_for(2 * len(suggestions) * why.us):

@@ -9,7 +9,7 @@ from gemmlab.inspection.explanation.display import in_sentence, percent
 from gemmlab.inspection.explanation.record import Record
 from gemmlab.inspection.explanation.results import Suggestion
 from gemmlab.search.space import Candidate
-from gemmlab.targets.profiler import LOSSES, Profiler, Times
+from gemmlab.targets.profiler import LOSSES, UNEXPLAINED, Profiler, Times
 
 TRIED, SHOWN = 5, 4
 WORTHWHILE = 1.01
@@ -21,7 +21,7 @@ FLOOR = 0.005  # of a launch: a modelled loss below this says nothing about a me
 def predicted(times: Times, before: Times, after: Times) -> dict[str, float]:
     """The losses after a change. One that shrinks in the model shrinks in proportion; one that grows adds as much."""
     floor, losses = FLOOR * sum(before.values()), dict(times)
-    for name in after.keys() & LOSSES.keys():
+    for name in after.keys() & LOSSES.keys() - {UNEXPLAINED}:
         old, new, measured = before.get(name, 0.0), after[name], times.get(name, 0.0)
         losses[name] = measured * (new + floor) / (old + floor) if new < old else measured + new - old
     return losses
@@ -55,7 +55,7 @@ def suggest(profiler: Profiler, candidate: Candidate, times: Times) -> list[Sugg
 
 def _valid(profiler: Profiler, candidate: Candidate, group: Iterable[Candidate]) -> Iterator[Candidate]:
     """Those that give another kernel, without the values that stay as they are."""
-    seen = {profiler.plan(candidate)}
+    seen = {profiler.target.identity(profiler.problem, candidate)}
     trimmed = ({name: value for name, value in each.items() if value != candidate[name]} for each in group)
     for changes in sorted(trimmed, key=len):
         plan, broken = profiler.target.judge(profiler.problem, candidate | changes)
@@ -97,13 +97,13 @@ def _meaning(profiler: Profiler, changes: Candidate) -> str:
 
 
 def by_trial(suggestions: Sequence[Suggestion], record: Record) -> list[Suggestion]:
-    """In the order of a record that has the kernel and then each suggestion. One that proved slower is dropped."""
+    """In the order of a record that has the kernel and then each suggestion. One that gained nothing is dropped."""
     if record.disturbed:
         return list(suggestions)
     ratios = record.ratios([("0", str(number)) for number in range(1, len(suggestions) + 1)])
     tried = [
         replace(each, speedup=ratio.speedup, uncertainty=ratio.uncertainty, basis="measured")
         for each, ratio in zip(suggestions, ratios, strict=True)
-        if ratio.verdict != "slower"
+        if ratio.speedup > 1
     ]
     return sorted(tried, key=lambda each: -each.speedup)

@@ -129,6 +129,8 @@ def _evidence(profiler: Profiler, kernel: Kernel, limit: str, losses: list[Loss]
     result = f"{profiler.basis.capitalize()}: {percent(reached)} of the peak"
     for words, loss in zip((", with {} of the time lost to {}", " and {} to {}"), largest, strict=False):
         result += words.format(percent(loss.share), in_sentence(loss.name))
+    if losses[-1].share > max([SLOWED * reached, *(loss.share for loss in named)]):
+        result += f". A further {percent(losses[-1].share)} is unexplained"
     return f"{cause} {result}."
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from gemmlab.errors import InputError, KernelError
 from gemmlab.inspection.explanation.record import Record
@@ -59,7 +60,7 @@ class Recorder:
         self._tell("writing the variants", self._done)
         jobs = {KERNEL: _job(kernel)}
         for name, source in self.profiler.variants(kernel).items():
-            jobs[name] = Job(kernel.problem, kernel.candidate, source=source, variant=name)
+            jobs[name] = replace(jobs[KERNEL], source=source, variant=name)
         record = self._record(jobs, "timing the sections", until)
         if not record.disturbed:
             self.profiler.learn(kernel.plan, record.quiet_times())
@@ -95,7 +96,8 @@ class Recorder:
 
 
 def _job(kernel: Kernel) -> Job:
-    return Job(kernel.problem, kernel.candidate, source=kernel.source if kernel.edited else None)
+    planned_n = (kernel.original or kernel).problem.n if kernel.schedule.any_n else None
+    return Job(kernel.problem, kernel.candidate, source=kernel.source if kernel.edited else None, planned_n=planned_n)
 
 
 def _enough(record: Record, slices: int, *, late: bool) -> bool:

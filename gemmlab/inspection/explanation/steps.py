@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
 from itertools import combinations, islice, pairwise
 from typing import Any
 
-from gemmlab.inspection.diff import diff
+from gemmlab.inspection.diff import diff, unordered_diff
 from gemmlab.inspection.explanation.advice import as_given, predicted
 from gemmlab.inspection.explanation.diagnosis import limit_of
 from gemmlab.inspection.explanation.display import percent
@@ -23,13 +24,18 @@ MOST_GROUPS = 2000  # of each size
 
 
 def route(profiler: Profiler, slow: Kernel, fast: Kernel) -> list[Kernel]:
-    """Both kernels and those between them. Undoing or making an edit is a step of its own."""
+    """Both kernels and those between them. An edit, or taking n at launch, is a step of its own."""
     target, goal = profiler.target, fast.candidate
     candidates = _singly(profiler, slow.candidate, goal, set()) or _in_groups(profiler, slow.candidate, goal)
-    if len(candidates) == 1 and (slow.edited or fast.edited):
+    if len(candidates) == 1 and (_extra(slow) or _extra(fast)):
         return [slow, fast]
-    between = candidates[0 if slow.edited else 1 : len(candidates) if fast.edited else -1]
+    between = candidates[0 if _extra(slow) else 1 : len(candidates) if _extra(fast) else -1]
     return [slow, *(target.kernel(slow.problem, candidate) for candidate in between), fast]
+
+
+def _extra(kernel: Kernel) -> str:
+    """What sets a kernel apart from the one that its candidate and problem would give."""
+    return "edit" if kernel.edited else "n at launch" if kernel.schedule.any_n else ""
 
 
 def _onward(profiler: Profiler, here: Candidate, goal: Candidate, size: int) -> list[Candidate]:
@@ -72,15 +78,15 @@ def distinct(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 def worth_diagnosing(kernels: Sequence[Kernel], record: Record) -> list[Kernel]:
     """Of the distinct kernels in a record: the ends, and then those that follow the largest steps."""
-    unedited = [number for number, kernel in enumerate(kernels) if not kernel.edited]
-    if len(unedited) < 2:
+    plain = [number for number, kernel in enumerate(kernels) if not _extra(kernel)]
+    if len(plain) < 2:
         return []
-    inner = unedited[1:-1]
+    inner = plain[1:-1]
     if record.rounds:
         ratios = dict(zip(inner, record.ratios([(str(number - 1), str(number)) for number in inner]), strict=True))
         inner = [number for number in inner if ratios[number].verdict != "within the noise"]
         inner.sort(key=lambda number: -abs(math.log(ratios[number].speedup)))
-    return [kernels[number] for number in (unedited[0], unedited[-1], *inner)]
+    return [kernels[number] for number in (plain[0], plain[-1], *inner)]
 
 
 def compare(profiler: Profiler, kernels: Sequence[Kernel], record: Record, whys: Sequence[Explanation]) -> Difference:
@@ -94,13 +100,10 @@ def compare(profiler: Profiler, kernels: Sequence[Kernel], record: Record, whys:
         ratios = [Ratio(us[_identity(a)] / us[_identity(b)], 0.0) for a, b in pairs]
     *each, whole = ratios
     losses = list(_losses_along(profiler, kernels, each, whys))
-    indexes = [
-        ListingIndex.of_text(kernel.source) if kernels[0].edited or kernels[-1].edited else ListingIndex(kernel.listing)
-        for kernel in kernels
-    ]
+    index = cache(lambda kernel: ListingIndex(kernel.listing))
     path = [
-        _step(ends, ratio, before_after, listings, profiler.basis)
-        for ends, ratio, before_after, listings in zip(pairs, each, pairwise(losses), pairwise(indexes), strict=False)
+        _step(ends, ratio, before_after, _changed_lines(*ends, index), profiler.basis)
+        for ends, ratio, before_after in zip(pairwise(kernels), each, pairwise(losses), strict=True)
     ]
     unsure = None
     if record.rounds and record.disturbed:
@@ -130,7 +133,7 @@ def _losses_along(
     known = {_identity(why.kernel): why for why in whys}
     last: tuple[Times, str] = {}, ""
     for number, kernel in enumerate(kernels):
-        if kernel.edited:
+        if _extra(kernel):
             last = {}, ""
         elif why := known.get(_identity(kernel)):
             last = why.times, "unsure" if why.unsure else why.basis
@@ -144,7 +147,7 @@ def _step(
     kernels: tuple[Kernel, Kernel],
     ratio: Ratio,
     losses: tuple[tuple[Times, str], tuple[Times, str]],
-    listings: tuple[ListingIndex, ListingIndex],
+    changed: list[tuple[str, str]],
     basis: str,
 ) -> Step:
     (before, after), ((old, old_basis), (new, new_basis)) = kernels, losses
@@ -160,17 +163,17 @@ def _step(
     if all(limits) and verdict in ("faster", "slower"):
         moved = _moved(old, new, faster=verdict == "faster")
         moved += " (modelled)" if moved and basis == "measured" and "modelled" in (old_basis, new_basis) else ""
-    lines, sections = ((), ()) if same else _changed_lines(*listings)
+    sections = Counter(section for _, section in changed)
     return Step(
-        ", ".join(changes) or ("edit" if before.edited or after.edited else ""),
+        ", ".join(changes) or _extra(after) or _extra(before),
         changes,
         before,
         after,
         ratio.speedup,
         0.0 if same else ratio.uncertainty,
         verdict,
-        lines,
-        sections,
+        tuple(line for line, _ in changed),
+        tuple(name for name, _ in sections.most_common()),
         limits[0],
         limits[1],
         moved,
@@ -188,17 +191,22 @@ def _moved(old: Times, new: Times, *, faster: bool) -> str:
     return f"{name} {percent(before)} → {percent(after)} of the time"
 
 
-def _changed_lines(before: ListingIndex, after: ListingIndex) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The instructions that differ, each after its sign, and their sections, those with the most first."""
-    lines, sections, around = [], Counter[str](), list[str]()
-    for sign, row in diff(before, after):
+def _changed_lines(before: Kernel, after: Kernel, index: Callable[[Kernel], ListingIndex]) -> list[tuple[str, str]]:
+    """The instructions that differ, each after its sign and with its section."""
+    if _identity(before) == _identity(after):
+        return []
+    if before.edited or after.edited:  # an edit may do no more than move lines
+        changes = diff(*(ListingIndex.of_text(kernel.source) for kernel in (before, after)))
+    else:
+        changes = unordered_diff(index(before), index(after))
+    lines, around = [], list[str]()
+    for sign, row in changes:
         if row.kind == "section":
             around[row.depth :] = [row.op]
         elif row.kind == "instruction" and sign != " ":
-            lines.append(f"{sign}{row}")
             names = around[: row.depth]
-            sections["Main loop" if "Main loop" in names else names[-1]] += 1
-    return tuple(lines), tuple(name for name, _ in sections.most_common())
+            lines.append((f"{sign}{row}", "Main loop" if "Main loop" in names else names[-1]))
+    return lines
 
 
 def _method(record: Record, kernels: int, whys: Sequence[Explanation]) -> str:

@@ -26,8 +26,13 @@ _FMA = {"vfmadd231ps": "vmulps", "vfmadd231pd": "vmulpd", "fmla": "fmul"}  # and
 class _InCache(Plan):
     """Every step of every register tile reads the same few cache lines, which therefore stay in the L1 cache."""
 
-    def _in_place(self, matrix: str, along_k: bool, width: int) -> Strides:
-        return _standing(super()._in_place(matrix, along_k, width))
+    @property
+    def a(self) -> Strides:
+        return _standing(super().a)
+
+    @property
+    def b(self) -> Strides:
+        return _standing(super().b)
 
     def _packed(self, along_k: bool, width: int) -> Strides:
         return _standing(super()._packed(along_k, width))

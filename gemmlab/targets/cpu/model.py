@@ -6,11 +6,13 @@ It is rough, and serves to say which way a change goes. Times are nanoseconds of
 import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from gemmlab.caching import cached_property
 from gemmlab.gemm.ceilings import MEMORY, Ceilings
+from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import matrices
 from gemmlab.kernels.cpu.plan import LINE, Plan, Strides
 from gemmlab.kernels.forks import ceil_div
@@ -26,7 +28,7 @@ UNFOLLOWED = 2.0  # how much longer a fetch takes that no prefetcher foresees
 HIDDEN = 0.6  # the share of a fetch that a software prefetch moves out of the way
 STREAMS = 32  # that hardware prefetch follows at once
 SUMMING_CYCLES = 2.5  # to add up the lanes of one dot product
-ACTIVATION_OPERATIONS = 12  # about, for each vector of D in a fused epilogue
+PASS_OPERATIONS, ACTIVATION_OPERATIONS = 4, 16  # about, for each vector of D: a fused epilogue, and an exponential
 
 
 def cut(lengths: Mapping[int, int], size: int) -> Counter[int]:
@@ -52,6 +54,7 @@ class Step(NamedTuple):
 class CpuModel:
     def __init__(self, plan: Plan, ceilings: Ceilings) -> None:
         p, threads = plan.problem, plan.threads
+        plan = replace(plan, tile_n=min(plan.tile_n, p.n))  # n may not fill the tile of a kernel for any n
         self.plan, self.ceilings, self.element = plan, ceilings, plan.element
         self.fma = 2 * plan.lanes * threads / ceilings.peak_gflops
         self.cycle = self.fma * ceilings.fma_ports
@@ -126,7 +129,7 @@ class CpuModel:
         plan, height = self.plan, self.vectors(rows)
         sums, loads, width = height * columns, self.loads(rows, columns), plan.isa.vector_bytes
         # NumPy aligns to 16 bytes, so some of the vectors that are read in place straddle two cache lines.
-        in_place = (0 if plan.pack_a else height) + (columns if plan.dot and not plan.pack_b else 0)
+        in_place = (0 if plan.pack_a or plan.prepacked else height) + (columns if plan.dot and not plan.pack_b else 0)
         straddling = in_place * width / LINE if width > 16 else 0
         a_lines, b_lines = height * width / LINE, columns * (width if plan.dot else self.element) / LINE
         hints = a_lines * bool(plan.prefetch_a) + b_lines * (bool(plan.prefetch_b) + bool(plan.prefetch_next_b))
@@ -247,11 +250,14 @@ class CpuModel:
         packing, waits = self.operands()
         tiles = self.rows.total() * self.columns.total() * s.iterations
         elements = plan.problem.m * plan.problem.n * plan.problem.batch
+        fused = Epilogue.of(plan.problem)
+        operations = PASS_OPERATIONS if fused.bias or fused.scale_a or fused.activation else 0
+        operations += ACTIVATION_OPERATIONS if fused.activation not in (None, "relu") else 0
         spread = {
             "packing": packing,
             "memory": waits,
             "writing D": self.writing_d(),
-            "epilogue": ACTIVATION_OPERATIONS * elements / plan.lanes * self.fma if plan.problem.epilogue else 0,
+            "epilogue": operations * elements / plan.lanes * self.fma,
             "summing lanes": SUMMING_CYCLES * elements * s.iterations * self.cycle if plan.dot else 0,
             "loop overhead": (tiles * TILE_CYCLES + s.tickets * ITEM_CYCLES) * self.cycle,
         }

@@ -185,7 +185,7 @@ class CpuProfiler(Profiler):
             )
             return f"{facts}, and {supply}: at most {multiplying / (size * model.byte['L2']):.0%} of the peak."
         rate = model.cycle / model.byte["L1"] / plan.isa.vector_bytes
-        unaligned = "" if plan.pack_a else ", or fewer of A's where they lie unaligned"
+        unaligned = "" if plan.pack_a or plan.prepacked else ", or fewer of A's where they lie unaligned"
         return f"{facts}, and a core loads {rate:.1f} vectors a cycle{unaligned}."
 
     def _on_memory(self, model: CpuModel) -> str:
@@ -235,7 +235,7 @@ class CpuProfiler(Profiler):
             return " and ".join(copies) or "no copies"
         if loss == "memory":
             size = sized(plan.block_m * plan.depth * plan.element)
-            return f"{'a packed' if plan.pack_a else 'an unpacked'} block of A of {size}"
+            return f"{'a packed' if plan.pack_a or plan.prepacked else 'an unpacked'} block of A of {size}"
         if loss == "summing lanes" and not plan.dot:
             return "outer products"
         if loss == "summing lanes":

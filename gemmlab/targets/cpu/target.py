@@ -1,7 +1,7 @@
 """The host's CPU, or one of its instruction sets by name."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,6 @@ class CpuTarget(IsolatedTarget):
 
     def predicted_us(self, plan: Plan, candidate: Candidate) -> float:
         """With typical ceilings, so that a library's choice waits for no measurement and is the same every time."""
-        plan = replace(plan, tile_n=min(plan.tile_n, plan.problem.n))  # n may not fill the tile of a kernel for any n
         return sum(CpuModel(plan, typical(self.isa, plan.problem.dtype, self.threads)).losses().values())
 
     def pack(self, problem: Problem, a: Any) -> np.ndarray:

@@ -53,12 +53,14 @@ def terms(plan: GpuPlan) -> dict[str, float]:
     activation = plan.tile_m * plan.tile_n * TRANSCENDENTALS.get(plan.epilogue.activation or "", 0)
     exposed = (items - 1) * (1 - (hopper.held_boxes / hopper.tile_boxes if hopper else 0))
     activating = activation / TRANSCENDENTALS_PER_US * (1 + exposed * (1 - HIDDEN_ACTIVATION if hopper else 1))
+    storers = 1 if plan.fix_up == "last" else parts
     slots_moved = {"last": parts + (plan.schedule.mode in (0, 4)), "shared": 2, "cluster": 1}[plan.fix_up]
     refills = (items - 1) * LAUNCH_US / plan.occupancy / 2
     fix_up = HANDSHAKE_US / (2 if plan.fix_up == "cluster" else 1) + slots_moved * slot
     return {
         "main loop": _slowest(iterations * _iteration_us(plan), memory),
-        "epilogue": (store * (1 + exposed) + activating) / (1 if plan.fix_up == "last" else parts),
+        "store": store * (1 + exposed) / storers,
+        "activation": activating / storers,
         "refills": refills if not hopper or plan.schedule.mode == 0 else 0.0,
         "fix-up": fix_up if parts > 1 else 0.0,
         "launch": LAUNCH_US - OVERLAP_US if hopper and hopper.dependent else LAUNCH_US,
@@ -71,7 +73,8 @@ def busiest(plan: GpuPlan) -> tuple[float, int, int]:
     if isinstance(plan, HopperPlan):
         units = whole_clusters(plan.gpu, plan.cluster) * plan.cluster // plan.ranks
     if s.mode == 0 or s.dynamic:
-        items, whole = ceil_div(s.tickets, min(units, s.workers)), (s.tiles - s.split_tiles) // units
+        units = min(units, s.workers)
+        items, whole = ceil_div(s.tickets, units), (s.tiles - s.split_tiles) // units
         last = s.part_length if s.split_tiles else s.iterations
         return whole * s.iterations + (items - whole) * last, items, s.split if s.split_tiles else 1
     share, whole = s.share_length[0] + bool(s.share_length[1]), ceil_div(s.tiles - s.shared_tiles, s.grid)

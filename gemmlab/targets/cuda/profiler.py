@@ -74,13 +74,12 @@ class CudaProfiler(GpuProfiler):
             "memory": self.memory_us,
         }
         even = plan.schedule.tiles * plan.schedule.iterations * plan.ranks / plan.gpu.multiprocessors
-        store, activation = model.storing(plan)
         return Demands(
             terms["main loop"],
             iterations * each["arithmetic"] * min(plan.layout.warps * plan.occupancy / 4, 1),
             rivals,
-            terms["epilogue"] * store / (store + activation),
-            terms["epilogue"] * activation / (store + activation),
+            terms["store"],
+            terms["activation"],
             terms["fix-up"],
             terms["launch"] + terms["refills"],
             min(even / iterations, 1),
@@ -92,7 +91,7 @@ class CudaProfiler(GpuProfiler):
         if loss == "loads":
             route = "read from shared memory" if each["reading"] > each["fetching"] else "fetch through the L2 cache"
             longer = max(each["reading"], each["fetching"]) / each["arithmetic"]
-            tile = f"A tile of {plan.tile_m}×{plan.tile_n} has {self.feature(loss, candidate)}"
+            tile = f"A tile of {plan.tile[0]}×{plan.tile[1]} has {self.feature(loss, candidate)}"
             return f"{tile}, so its operands take {longer:.1f} times as long to {route} as to multiply."
         if loss == "dependency chain":
             stage = f"{counted(plan.stages, 'stage')} of {sized(plan.stage_bytes)}"

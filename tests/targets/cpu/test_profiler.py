@@ -9,6 +9,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.errors import KernelError
 from gemmlab.gemm.ceilings import Ceilings, cache_ceilings, cache_folder, cached_ceilings
+from gemmlab.inspection.explanation import recording
 from gemmlab.inspection.listing import ListingIndex
 from gemmlab.kernels.cpu import probes, variants
 from gemmlab.targets.arrays import random_vectors, stored_array
@@ -164,3 +165,13 @@ def test_an_edit_is_checked_and_is_one_step(measured, fma):
     wrong = kernel.source.replace(fma, {"fmla": "fmls", "vfmadd": "vfnmadd"}[fma])
     with pytest.raises(KernelError, match="wrong result"):
         gl.explain(kernel, measured.kernel(PROBLEM, {}, source=wrong))
+
+
+def test_a_kernel_for_any_n_on_packed_weights_is_timed_with_its_own_tiles(measured):
+    planned = gl.Problem(96, 16, 64, epilogue="bias+packed_a")
+    kernel = measured.kernel(planned, measured.starts(planned)[0], any_n=True).at(50)
+    assert measured.built(recording._job(kernel)).plan == kernel.plan
+    why = gl.explain(kernel, seconds=0.1)
+    assert why.kernel is kernel and why.sections["share"].sum() == pytest.approx(1)
+    change = gl.explain(kernel, measured.kernel(kernel.problem, kernel.candidate), seconds=0.1)
+    assert change.steps["parameter"].tolist() == ["n at launch"]
