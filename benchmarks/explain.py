@@ -44,6 +44,7 @@ GPU_SIZES = [
     )
 ]  # fmt: skip
 SLOW = 0.7  # of a size's best
+FIRST_GUESSES = 5  # among which a size's best is sought. The true best is no slower.
 RECORDED_ROUNDS = 12
 
 
@@ -163,7 +164,7 @@ def recording(case: Case, kernel: Any) -> dict[str, Any]:
 
 def slow_candidates(target: Any, problem: gl.Problem, count: int, seed: int) -> tuple[float, list[dict[str, Any]]]:
     """The size's best rate among the target's first guesses, and random candidates well below it."""
-    starts, drawn = target.starts(problem)[:8], target.space([problem]).sample(6 * count, seed=seed)
+    starts, drawn = target.starts(problem)[:FIRST_GUESSES], target.space([problem]).sample(6 * count, seed=seed)
     best = max(each.gflops or 0 for each in target.measure([Job(problem, start) for start in starts]))
     slow: list[dict[str, Any]] = []
     while drawn and len(slow) < count:
@@ -189,7 +190,7 @@ def follow(kernel: Any, space: Any, draw: random.Random, seconds: float) -> tupl
     changes = {"advice": why.advice[:1], "untried": untried[:1], "random": [random_change(kernel, space, draw)]}
     changes = {name: first[0] for name, first in changes.items() if first}
     others = [kernel.target.kernel(kernel.problem, kernel.candidate | each) for each in changes.values()]
-    record = Recorder(profiler, lambda *_: None, 0.6).in_turn([kernel, *others], "", until=1)
+    record = Recorder(profiler, lambda *_: None, 0.45).in_turn([kernel, *others], "", until=1)
     ratios = record.ratios([("0", str(number + 1)) for number in range(len(others))])
     return why, dict(zip(changes, ratios, strict=True))
 
@@ -200,6 +201,8 @@ def advise(targets: Targets, options: argparse.Namespace) -> None:
     problems, draw, gains = CPU_SIZES if on_cpu else GPU_SIZES, random.Random(options.seed), list[dict[str, Any]]()
     heading("Size", "Of the best", "Limit", "Seconds", "Advice", "Promised", "Gained", "Untried", "Random", "Losses")
     for number, problem in enumerate(problems):
+        if time.monotonic() - began > options.limit:
+            break
         target = targets[(options.threads or (None if number % 2 else 1)) if on_cpu else None]
         best, candidates = slow_candidates(
             target, problem, options.candidates // len(problems), 10 * options.seed + number
