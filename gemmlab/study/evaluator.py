@@ -10,6 +10,7 @@ from itertools import islice
 
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, StudyError
+from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import LISTING_FILE, STATUSES
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
@@ -109,6 +110,14 @@ class Evaluator:
         pairs = ((entry, task) for entry in entries for task in self.history.lacking(entry, self.spec.active))
         while not self.out_of_time(limits) and (batch := list(islice(pairs, self.executor.batch_size))):
             self._measure_batch(batch, generation, limits, cut)
+
+    def skip_others(self, entry: int, problem: Problem) -> None:
+        """Keep an edited listing from the problems that it was not written for."""
+        skipped = Measurement("skipped", note=f"The listing was edited for {problem}.")
+        others = (
+            task for task in self.history.lacking(entry, self.spec.active) if self.spec.tasks[task].problem != problem
+        )
+        self.history.rows.extend([row_of(entry, task, None, skipped) for task in others])
 
     def confirm(self, champions: Sequence[int], limits: Limits) -> None:
         """On each task, time finalists in turn until the winner has met every rival that seems faster.

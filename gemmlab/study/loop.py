@@ -144,11 +144,13 @@ class Runner:
             self._queue(candidate)
             self._update(stopped=None)
 
-    def measure(self, candidate: Candidate, source: str | None, name: str | None) -> int:
+    def measure(self, candidate: Candidate, source: str | None, name: str | None, only: Problem | None) -> int:
         """The entry that was measured. The backend hears of a candidate of its space with the next generation."""
         with self.changing():
             evaluator, (spec, state, history), generation = self.evaluator(), self.record, None
-            problem = backends.suited_problem(candidate, self.target, spec.problems)
+            if only is not None and (source is None or only not in spec.problems):
+                raise InputError("problem= is the one of study.problems that the listing in source= was written for.")
+            problem = backends.suited_problem(candidate, self.target, [only] if only else spec.problems)
             if source is None and name is None:
                 if not history.scored(history.find(candidate)) and candidate in self.backend().context.space:
                     self._queue(candidate)
@@ -156,6 +158,8 @@ class Runner:
                 entry = evaluator.entry(candidate)
             else:
                 entry = self._edit(problem, candidate, source, name)
+                if only:
+                    evaluator.skip_others(entry, only)
             evaluator.measure([entry], generation, Limits(), cut=False)
             return entry
 

@@ -246,12 +246,20 @@ class Study:
             self._runner.confirm(limits)
         return self.best()
 
-    def measure(self, candidate: Candidate, *, source: str | None = None, name: str | None = None) -> pd.DataFrame:
+    def measure(
+        self,
+        candidate: Candidate,
+        *,
+        source: str | None = None,
+        name: str | None = None,
+        problem: Problem | None = None,
+    ) -> pd.DataFrame:
         """Measure one candidate now, even outside the space, and return its rows. None is measured twice.
 
         With `source`, your edit of that candidate's listing is checked and timed in its place, under `name`.
+        A listing is written for one size, so with `problem` the edit is skipped on the others.
         """
-        entry = self._runner.measure(as_candidate(candidate), source, name)
+        entry = self._runner.measure(as_candidate(candidate), source, name, problem)
         return self._table([row for row in self._rows() if row.entry == entry])
 
     def build(self, budget: int | None = None) -> pd.DataFrame:
