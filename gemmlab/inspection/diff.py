@@ -47,11 +47,11 @@ class _CutListing:
 def diff(baseline: ListingIndex, other: ListingIndex) -> list[Change]:
     """Sections are paired by name and then compared line by line, so a change never runs across two of them."""
     old, new, changes = _CutListing(baseline), _CutListing(other), []
-    for tag, i, i_end, j, j_end in _edits(old.names, new.names):
+    for tag, i, i_end, j, j_end in edits(old.names, new.names):
         if tag == "equal":
             for before, after in zip(old.pieces[i:i_end], new.pieces[j:j_end], strict=True):
-                edits = _edits(old.forms[before.start : before.stop], new.forms[after.start : after.stop])
-                for kind, a, a_end, b, b_end in edits:
+                found = edits(old.forms[before.start : before.stop], new.forms[after.start : after.stop])
+                for kind, a, a_end, b, b_end in found:
                     if kind != "equal":
                         changes += old.changes("-", before[a:a_end])
                     changes += new.changes(" " if kind == "equal" else "+", after[b:b_end])
@@ -109,7 +109,7 @@ class Comparison:
         return "\n".join(lines) + "\n"
 
 
-def _edits(a: Sequence[str], b: Sequence[str]) -> Iterator[tuple[str, int, int, int, int]]:
+def edits(a: Sequence[str], b: Sequence[str]) -> Iterator[tuple[str, int, int, int, int]]:
     """difflib is cubic on unrolled code, where every line repeats. Windows keep it linear, if not minimal."""
     if a == b:
         yield "equal", 0, len(a), 0, len(b)
@@ -117,11 +117,11 @@ def _edits(a: Sequence[str], b: Sequence[str]) -> Iterator[tuple[str, int, int, 
     i = j = 0
     while i < len(a) or j < len(b):
         size = _WINDOW if (len(a) - i) * (len(b) - j) > _LONG else len(a) + len(b)
-        edits = SequenceMatcher(None, a[i : i + size], b[j : j + size], autojunk=False).get_opcodes()
-        if len(edits) > 1 and edits[-1][0] != "equal" and size == _WINDOW:
-            edits.pop()  # the window's end cut it short
-        yield from ((tag, i + first, i + last, j + start, j + stop) for tag, first, last, start, stop in edits)
-        i, j = i + edits[-1][2], j + edits[-1][4]
+        found = SequenceMatcher(None, a[i : i + size], b[j : j + size], autojunk=False).get_opcodes()
+        if len(found) > 1 and found[-1][0] != "equal" and size == _WINDOW:
+            found.pop()  # the window's end cut it short
+        yield from ((tag, i + first, i + last, j + start, j + stop) for tag, first, last, start, stop in found)
+        i, j = i + found[-1][2], j + found[-1][4]
 
 
 def _unnumbered(text: str) -> str:

@@ -94,6 +94,23 @@ class Listing(Section):
     def text(self) -> str:
         return "\n".join(self._render(self)).lstrip("\n").translate(_ASCII) + "\n"
 
+    def spans(self) -> list[tuple[Section, int, int]]:
+        """Each section within, with the line of `text()` that is its heading and the line after its last, from 1."""
+        found = []
+
+        def add(section: Section, heading: int) -> int:
+            after = heading + 1 + len(section.note.splitlines())
+            for item in section.items:
+                if not isinstance(item, Section):
+                    after += 1 + self._format(item).count("\n")
+                elif item.items:
+                    first = after + 1  # an empty line comes before it
+                    found.append((item, first, after := add(item, first)))
+            return after
+
+        add(self, 1)
+        return found[::-1]
+
     def _render(self, section: Section) -> Iterator[str]:
         if not section.items:
             return

@@ -8,7 +8,7 @@ from gemmlab.caching import no_collection
 from gemmlab.errors import FormatError
 from gemmlab.files import name_of, read_text
 from gemmlab.formats.assembly.lines import Syntax, lines_of, statement_of
-from gemmlab.formats.assembly.outline import outline
+from gemmlab.formats.assembly.outline import Span, outline, overlay
 from gemmlab.formats.assembly.resources import resources_of
 from gemmlab.formats.assembly.symbols import Symbols
 from gemmlab.kernels.listing import Line, Listing
@@ -30,11 +30,14 @@ class ReadListing(Listing):
     """
 
     @no_collection()
-    def __init__(self, name: str, source: str) -> None:
+    def __init__(self, name: str, source: str, spans: list[Span] | None = None) -> None:
         syntax = Syntax.of(source)
         super().__init__(name, terminator=syntax.terminator)
         lines = lines_of(source, syntax)
-        outline(lines, self)
+        if spans is None:
+            outline(lines, self)
+        else:
+            overlay(lines, self, spans)
         directives = [(line.number, line.op) for line in lines if line.kind == "directive"]
         declarations = [(number, text) for number, text in directives if not text.startswith(_WORDS)]
         symbols = Symbols(declarations)

@@ -5,12 +5,14 @@ of its rank, or to the end of the part that it stands in.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gemmlab.formats.assembly.loops import loops_of
 from gemmlab.kernels.listing import LOOP, MAIN_LOOP, PERSISTENT_LOOP, Line, Section
 
+Span = tuple[Section, int, int]  # with the number of its first line, and of the one after its last
 MAX_DEPTH = 40
 _OWN_HEADING = re.compile(r"---- (?!-)(.*?[^-])(?:  \[(.*)\])?")
 _RULE = re.compile(r"\*{10,}|={10,}|-{10,}")
@@ -78,6 +80,18 @@ def outline(lines: Sequence[Line], root: Section) -> None:
     elif own[0].start == 0 and own[0].note:  # a writer's text begins with the heading of the whole
         root.note, headings = own[0].note, own[1:]
     _nest(lines, written, *_merged(parts, headings), root)
+
+
+def overlay(lines: Sequence[Line], root: Section, spans: Iterable[Span]) -> None:
+    """Put the lines into `root`, in sections whose places are known. An outer one comes before those within it."""
+    numbers, own = [line.number for line in lines], list(_own_headings(lines))
+    written = {at for heading in own for at in range(heading.start, heading.start + heading.length)}
+    parts = [
+        _Part(bisect_left(numbers, first), bisect_left(numbers, after), section.name, section.note, section.forks)
+        for section, first, after in spans
+    ]
+    root.note = own[0].note if own and not own[0].start else ""
+    _nest(lines, written, [part for part in parts if part.start < part.stop], [], root)
 
 
 def _own_headings(lines: Sequence[Line]) -> Iterator[_Heading]:
