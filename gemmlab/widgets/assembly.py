@@ -15,8 +15,9 @@ from gemmlab.inspection import timeline
 from gemmlab.inspection.timeline import Timeline
 from gemmlab.targets.kernel import Kernel
 from gemmlab.text import clipped, counted
+from gemmlab.widgets import why
 from gemmlab.widgets.diagrams import LaneChart, lanes_legend
-from gemmlab.widgets.listing import ListingView
+from gemmlab.widgets.listing import NO_KERNEL
 from gemmlab.widgets.markup import button, field, figure_button, h, note, page, slot, table_button
 from gemmlab.widgets.state import listings
 from gemmlab.widgets.state.kernels import InspectedKernel, KernelCache, writer_of
@@ -24,12 +25,11 @@ from gemmlab.widgets.state.selection import Choice
 from gemmlab.widgets.view import Download, action, pane, task_status
 
 MODES = ("no loop", "even shares", "shared first", "whole first", "queue", "hybrid")
-NO_KERNEL = "This listing is text alone. Only a kernel that gemmlab writes has a schedule, and can be run."
 PICTURED_LINES = 24
 _TIMELINE = "_inspected", "_shown_trace", "_longest_trace"
 
 
-class AssemblyInspector(ListingView):
+class AssemblyInspector(why.WhyView):
     """Of a study, a results table, a listing or several, or the path of any of these. Rows are numbered from 0.
 
     With a second listing as `baseline`, it opens on their diff.
@@ -48,7 +48,7 @@ class AssemblyInspector(ListingView):
         figure = h("div.column.fill", slot("headline"), lanes, slot("keys", "status.keys"), data_figure="timeline")
         parts = slot("modes", "bar.modes"), figure, slot("walk", "bar.line.walk")
         only_files = LISTING_FILE in selection.data.index.table
-        pages = [] if only_files else [page("Timeline", parts, kind="detail.timeline")]
+        pages = [] if only_files else [page("Timeline", parts, kind="detail.timeline"), why.PAGE]
         super().__init__(KernelCache(selection, given), *pages)
         if baseline is not None:
             self.show_diff()
@@ -126,17 +126,9 @@ class AssemblyInspector(ListingView):
     def _longest_trace(self) -> float:
         return max((trace.length for trace in self._traces), default=0.0)
 
-    def _written(self) -> InspectedKernel:
-        if not isinstance(shown := self._shown(), InspectedKernel):
-            raise UnsupportedError(NO_KERNEL)
-        return shown
-
-    @property
-    def _inspected(self) -> InspectedKernel | None:
-        return self._listed if isinstance(self._listed, InspectedKernel) else None
-
     def _follow_selection(self) -> None:
         """A candidate's traces share an axis with those of its StreamK variants, until something else is selected."""
+        super()._follow_selection()
         choice = self.selection.choice
         if self.mode is None or choice.candidate != self._own.candidate | {"StreamK": self.mode}:
             self._own, self.mode = choice, None
@@ -162,10 +154,14 @@ class AssemblyInspector(ListingView):
     @pane("_listed", "mode", "diffing", "selection.baseline")
     def _subtitle(self) -> Any:
         if self._listed and not self._inspected:
-            against = self.diffing and f", against {clipped(self._name(self._baseline()), 60)}"
+            against = self.diffing and f", against {clipped(self._name(self._sides()[0]), 60)}"
             return clipped(self._listed.tree.name, 60 if against else 120), against
         what = self._inspected and f"{writer_of(self.selection).name} for {self.selection.label}"
-        return what, self.mode is not None and f"; a variant with StreamK {self.mode}"
+        return (
+            what,
+            self._inspected and self._inspected.edited and ", edited",
+            self.mode is not None and f"; a variant with StreamK {self.mode}",
+        )
 
     # The timeline
 

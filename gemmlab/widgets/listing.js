@@ -27,6 +27,7 @@ function listing(box, model) {
     const sign = data.signs[number];
     const row = document.createElement("div");
     row.className = `row ${kind}`;
+    row.classList.toggle("changed", data.changed.has(number));
     row.classList.toggle("marked", marked.has(number));
     row.classList.toggle("current", marks.current.includes(number));
     if (sign && sign !== " ") row.classList.add(sign === "+" ? "added" : "removed");
@@ -44,11 +45,22 @@ function listing(box, model) {
       body.append(op);
     }
     row.append(span("gutter", sign ?? (data.numbered ? line || "" : number)), body, span("remark", note && `${kind === "comment" ? "" : "  "}// ${note}`));
+    if (marks.shares.length) margin(row, body, number);
     row.onmouseenter = () => {
       const isCut = row.lastChild.getBoundingClientRect().right > box.getBoundingClientRect().right;
       row.dataset.tip = isCut ? `${body.textContent.trim().replace(/ +/g, " ")}\n${note}`.trim() : "";
     };
     return row;
+  }
+
+  // A section's share of the time stands at its heading, and tints the margin of its rows. The innermost counts.
+  function margin(row, body, number) {
+    const [first, share, text, about] = marks.shares.findLast((each) => each[0] <= number && number < each[4]) ?? [];
+    const cell = span("share", first === number ? text : "", about ? { tip: about } : {});
+    if (about) cell.style.setProperty("--tint", `${8 + 50 * share}%`);
+    const part = first === number ? about.split(":")[0] : "";
+    if (part && part !== data.rows[number][2].toLowerCase()) body.lastChild.before(span("about", `${part} `));
+    row.prepend(cell);
   }
 
   let drawn; // the stretch of rows that is in the page
@@ -77,6 +89,7 @@ function listing(box, model) {
     if (rowBytes === model.get("_rows") && markText === model.get("_marks")) return;
     if (rowBytes !== model.get("_rows")) {
       data = JSON.parse(new TextDecoder().decode((rowBytes = model.get("_rows"))));
+      data.changed = new Set(data.changed);
       data.tokens = new RegExp(`(${data.name}|-?\\b\\d\\w*)`);
     }
     marks = JSON.parse((markText = model.get("_marks")));
@@ -88,6 +101,12 @@ function listing(box, model) {
     drawn = null;
     scroll();
   }
+
+  // The editor opens where the listing stands.
+  box.parentElement.addEventListener("click", ({ target }) => {
+    const top = visible[Math.floor(box.scrollTop / ROW_PIXELS)];
+    if (target.matches(".opens-editor")) target.dataset.do = JSON.stringify(["_edit", top]);
+  });
 
   model.on("change:_rows", update);
   model.on("change:_marks", update);

@@ -1,13 +1,14 @@
 """The inspector's pages for any listing, written or read: its text, its diff and its main loop."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 import traitlets
 from markupsafe import Markup
 
-from gemmlab.errors import GemmlabError, InputError, unknown
+from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
 from gemmlab.gemm.table import LISTING_FILE
 from gemmlab.inspection import resource_use
 from gemmlab.inspection.diff import Comparison
@@ -16,11 +17,13 @@ from gemmlab.kernels.listing import MAIN_LOOP
 from gemmlab.targets.kernel import WITHHELD
 from gemmlab.text import counted
 from gemmlab.widgets.markup import button, field, figure_button, h, menu, meter, note, page, slot, table_button
-from gemmlab.widgets.state.cursor import Cursor, Query
+from gemmlab.widgets.state.cursor import Cursor, Query, Share
 from gemmlab.widgets.state.kernels import InspectedKernel, InspectedListing, KernelCache, writer_of
+from gemmlab.widgets.state.tasks import TaskStopped
 from gemmlab.widgets.view import Download, LinkedView, action, pane
 
 OPCODES_IN_LAB, OPCODES_ALONE = 5, 14
+NO_KERNEL = "This listing is text alone. Only a kernel that gemmlab writes has a schedule, and can be run."
 MOST_FILES = 500  # in the menu
 
 
@@ -28,12 +31,13 @@ class ListingView(LinkedView):
     _rows = traitlets.Bytes().tag(sync=True)  # JSON, which as text would be encoded and parsed a second time
     _marks = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, kernels: KernelCache, *pages: Markup) -> None:
+    def __init__(self, kernels: KernelCache, editor: Any, *pages: Markup) -> None:
         self.diffing = False
+        self._done: float | None = None  # the share of the present task
         self._kernels, self._cursor = kernels, Cursor()
         self._listed: InspectedListing | None = None
         tools = slot("files", "bar.line.alone"), slot("tools", "bar.line.tools")
-        code = tools, slot("refusal"), h("div.listing.fill"), slot("finding", "status")
+        code = tools, slot("refusal"), h("div.listing.fill"), editor, slot("finding", "status")
         super().__init__(
             kernels.selection,
             "Assembly",
@@ -74,7 +78,7 @@ class ListingView(LinkedView):
     @action
     def show_diff(self, shown: bool = True) -> None:
         if shown:
-            self._baseline()
+            self._sides()  # which says why, if there is no baseline
         self.diffing = shown
 
     def diff(self) -> list[str]:
@@ -91,13 +95,40 @@ class ListingView(LinkedView):
     def _shown(self) -> InspectedListing:
         return self._kernels.listing(self.selection.choice)
 
+    def _written(self) -> InspectedKernel:
+        if not isinstance(shown := self._shown(), InspectedKernel):
+            raise UnsupportedError(NO_KERNEL)
+        return shown
+
+    @property
+    def _inspected(self) -> InspectedKernel | None:
+        return self._listed if isinstance(self._listed, InspectedKernel) else None
+
+    def _start(self, doing: str, task: Callable[[], object]) -> None:
+        """Run a task on the writer's device, in the background. It tells its progress to `_report`."""
+        timing = writer_of(self.selection).basis == "measured"
+        if not self.data.tasks.doing:
+            self._done = None
+        self.data.tasks.start(doing, task, timing=timing, progress=lambda: self._done)
+
+    def _report(self, done: float, doing: str) -> None:
+        tasks, self._done = self.data.tasks, done
+        tasks.pause(timing=tasks.timing)
+        if tasks.stopping.is_set():
+            raise TaskStopped
+
     def _baseline(self) -> InspectedListing:
         if self.selection.baseline is None:
             raise InputError("There is no baseline to compare with. Pin a candidate first.")
         return self._kernels.listing(self.selection.baseline)
 
     def _comparison(self) -> Comparison:
-        return self._shown().against(self._baseline())
+        old, new = self._sides()
+        return new.against(old)
+
+    def _sides(self) -> tuple[InspectedListing, InspectedListing]:
+        """Of the diff."""
+        return self._baseline(), self._shown()
 
     def _name(self, listed: InspectedListing) -> str:
         if isinstance(listed, InspectedKernel):
@@ -108,21 +139,31 @@ class ListingView(LinkedView):
         self._shown()  # which says why, if there is no kernel
         self._cursor.ask(query, jump=jump)
 
+    @property
+    def _has_sides(self) -> bool:
+        return self.selection.baseline is not None
+
+    def _shares(self) -> list[Share]:
+        return []
+
     def _follow_selection(self) -> None:
         """Called before the panes are drawn, once `_listed` is the selection's."""
 
     def _redraw(self) -> None:
         with self._lock, self.hold_sync():
-            self.diffing &= self.selection.baseline is not None
+            self.diffing &= self._has_sides
             try:
                 self._listed = self._shown()
                 self._objection = _caveat(self._listed)
-                self._cursor.show(self._comparison() if self.diffing else self._listed.listing)
+                if self.diffing:
+                    self._cursor.show(self._comparison())
+                else:
+                    self._cursor.show(self._listed.listing, self._listed.changed)
             except GemmlabError as error:
                 self._listed, self._objection = None, str(error)
                 self._cursor.show(None)
             self._follow_selection()
-            self._rows, self._marks = self._cursor.rows_json, self._cursor.marks_json()
+            self._rows, self._marks = self._cursor.rows_json, self._cursor.marks_json(self._shares())
             super()._redraw()
 
     @action
@@ -152,7 +193,7 @@ class ListingView(LinkedView):
         """What the listing's page shows."""
         if not self.diffing:
             return Download(self._shown().file_name, self._shown().source)
-        old, new = self._name(self._baseline()), self._name(self._shown())
+        old, new = map(self._name, self._sides())
         return Download("gemm.diff", f"--- {old}\n+++ {new}\n{self._comparison().text()}")
 
     @action
@@ -195,6 +236,7 @@ class ListingView(LinkedView):
             forks and menu("Shaped by", _options("Shaped by", forks), asked.get("fork"), "show_fork", bare=True),
             button("Pin", "_pin", not pinned, on=pinned, kind="alone", tip="Make this kernel the baseline"),
             button("Diff", "show_diff", not self.diffing, on=self.diffing, tip="Compare with the baseline"),
+            self._inspected and button("Edit", "_edit", kind="opens-editor", tip="Change instructions, and run them"),
         )
 
     @pane("_listed", "diffing", "_cursor.summary")

@@ -64,6 +64,8 @@ def verdict(selection: Selection) -> tuple[str, str]:
     """What became of the selected candidate on the selected problem: a few words, then the detail."""
     s, index = selection, selection.data.index
     if not (row := index.outcome(s.number, s.solution)):
+        if s.choice.source:
+            return "edited", "not in the study"
         queued = s.data.lineage and s.data.lineage.queued(s.candidate)
         return ("queued", "for the next Step") if queued else ("not measured", "")
     if row.get("status", "ok") != "ok":
@@ -71,6 +73,8 @@ def verdict(selection: Selection) -> tuple[str, str]:
     if (entry := s.entry) is None:
         return "no valid timing", IMPOSSIBLE if IMPOSSIBLE in row.get("note", "") else row.get("note", "")
     rate, facts = index.scores.speed[entry], [index.bases[s.number]]
+    if s.choice.source:
+        facts.insert(0, "edited")
     if index.record(entry).get("disturbed"):
         facts.append("disturbed")
     if s.solution == s.data.winner(s.number):
@@ -117,7 +121,9 @@ class Selected(Trials):
     @pane(*CHOICE, "selection.baseline", "data.standing.withheld")
     def _parameters(self) -> Iterator[Any]:
         s = self.selection
-        name = s.solution or "A candidate that has not been measured"
+        name = s.solution or (
+            "A kernel that is not in the study" if s.choice.source else "A candidate that has not been measured"
+        )
         edited = s.choice.source and h(
             "span.note", "edited, not trusted" if s.solution in s.data.standing.withheld else "edited"
         )

@@ -110,7 +110,8 @@ function controls(el, model, ask) {
   el.addEventListener("keydown", (event) => {
     const field = event.target;
     // JupyterLab's shortcuts would take the keys that a control needs, but the notebook can still be saved.
-    el.toggleAttribute("data-lm-suppress-shortcuts", !((event.ctrlKey || event.metaKey) && event.key === "s"));
+    const isOurs = el.toggleAttribute("data-lm-suppress-shortcuts", !((event.ctrlKey || event.metaKey) && event.key === "s"));
+    if (isOurs && field.matches("textarea")) event.stopPropagation(); // or JupyterLab cancels line breaks and undoing
     if (event.key === "Escape" && field.matches("input")) drafts.delete(keyOf(field)), restore(field, drafts);
     const applies = event.shiftKey || event.ctrlKey ? "input, textarea" : "input";
     if (event.key !== "Enter" || !field.matches(applies) || field.type === "file") return;
@@ -193,7 +194,7 @@ function render({ model, el }) {
   tips(el, ask);
   manual(el, ask);
   const code = el.querySelector(".listing");
-  const closers = [layout(el, model, ask), code && listing(code, model)];
+  const closers = [layout(el, model, ask), code && listing(code, model), code && editor(el.querySelector(".editor"), model, ask)];
   return () => closers.forEach((close) => close?.());
 }
 

@@ -54,3 +54,31 @@ def test_the_timeline_downloads_as_a_figure(notebook):
     with notebook.page.expect_download() as download:
         notebook.lab.get_by_label("Download the timeline figure").click()
     assert download.value.path().read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_error_in_the_editor_is_on_its_line_and_undo_takes_it_away(notebook):
+    lab, keyboard = notebook.lab, notebook.page.keyboard
+    lab.get_by_role("button", name="Edit", exact=True).click()
+    text = lab.get_by_label("The listing's text")
+    expect(text).to_be_focused()
+    unedited = text.input_value()
+    keyboard.type("s_mystery 1\n")
+    keyboard.press("Control+Enter")
+    expect(lab.locator(".editor .errors span")).to_be_in_viewport()
+    line = text.input_value().split("\n").index("s_mystery 1") + 1
+    expect(lab.locator(".verdict")).to_contain_text(f"Line {line}: ")
+    keyboard.type("x")
+    keyboard.press("Control+z")
+    assert "s_mystery 1" in text.input_value().split("\n")
+    lab.get_by_role("button", name="Undo").click()
+    expect(text).to_have_value(unedited)
+    lab.get_by_role("button", name="Close").click()
+    expect(lab.locator(".listing")).to_be_visible()
+
+
+def test_a_loss_marks_lines_that_have_their_share_in_the_margin(notebook):
+    lab = notebook.lab
+    lab.get_by_role("tab", name="Why").click()
+    lab.get_by_role("button", name="Explain").click()
+    lab.locator(".parts").get_by_role("button", name="main loop").click()
+    expect(lab.locator(".listing .section.marked .share").first).to_contain_text("%")

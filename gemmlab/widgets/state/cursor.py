@@ -1,7 +1,7 @@
 """The reader's place in a listing or a diff: the query, the marked and folded rows, and what the browser is sent."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,6 +27,15 @@ class Query(NamedTuple):
     text: str = ""
 
 
+class Share(NamedTuple):
+    """A section's share of the time, for the margin."""
+
+    row: int
+    share: float
+    text: str
+    about: str
+
+
 class Cursor:
     """A query stays in force when another listing or a diff is shown."""
 
@@ -35,12 +44,13 @@ class Cursor:
         self.stops: list[int] = []  # where the arrows go
         self._load(None)
 
-    def show(self, code: ListingIndex | Comparison | None) -> None:
+    def show(self, code: ListingIndex | Comparison | None, changed: Sequence[int] = ()) -> None:
+        """`changed` are the rows that a user has edited."""
         if code is not self._code:
-            self._load(code)
+            self._load(code, changed)
 
-    def _load(self, code: ListingIndex | Comparison | None) -> None:
-        self._code = code
+    def _load(self, code: ListingIndex | Comparison | None, changed: Sequence[int] = ()) -> None:
+        self._code, self._changed = code, list(changed)
         self.rows: list[ListingRow] = code.rows if code else []
         self.ends = code.ends if code else {}
         self.signs = code.signs if isinstance(code, Comparison) else []
@@ -50,11 +60,12 @@ class Cursor:
             "signs": "".join(self.signs),
             "help": code.help if code else {},
             "homes": code.homes if code else {},
+            "changed": self._changed,
             "name": NAME,
             "numbered": isinstance(code, ListingIndex) and code.read is not None,
         }
         self.rows_json = json.dumps(data, separators=(",", ":"), check_circular=False).encode()
-        self._go(code.opening if code else 0, lead=CONTEXT if self.signs else 0)
+        self._go(changed[0] if changed else code.opening if code else 0, lead=CONTEXT if self.signs or changed else 0)
         self.ask(self.query, jump=self.query.kind != "uses")
 
     def ask(self, query: Query, *, jump: bool = True) -> None:
@@ -67,6 +78,8 @@ class Cursor:
             return
         self._mark("", [])
         self.summary = counted(self.rows[-1].number or len(self.rows), "line") if self.rows else ""
+        if self._changed:
+            self.stops, self.summary = _firsts(self._changed), f"Edited: {counted(len(self._changed), 'line')}"
         if self.signs:
             self.stops = _firsts([number for number, sign in enumerate(self.signs) if sign != " "])
             counts = f"{self.signs.count('+'):,} added, {self.signs.count('-'):,} removed"
@@ -77,6 +90,14 @@ class Cursor:
         self.stops = _firsts(rows)
         self.visited: Visit | None = None
         self.summary = f"{what}: {counted(len(rows), 'line')}"
+
+    def mark_sections(self, what: str, sections: list[int]) -> None:
+        self.query = Query()
+        self._mark(what, sorted({row for section in sections for row in range(section, self.ends[section])}))
+        self.stops = sections
+        if sections:
+            self._go(sections[0], lead=0)
+            self.folded -= {sections[0]}
 
     def visit(self, visit: Visit, item: int) -> None:
         rows = [row for section in visit.sections for row in range(section, self.ends[section])]
@@ -120,10 +141,11 @@ class Cursor:
             lines.append(f"{self.signs[number] if self.signs else row.number or number:>5} {code}{remark}"[:115])
         return lines
 
-    def marks_json(self) -> str:
+    def marks_json(self, shares: Sequence[Share]) -> str:
         place = {"at": self.at, "lead": self._lead, "jump": self._jumps}
         folded = [(row, self.ends[row]) for row in sorted(self.folded)]
-        return json.dumps({"marked": self.marked, "current": self.current, "folded": folded, **place})
+        margin = [(*share, self.ends[share.row]) for share in shares]
+        return json.dumps({"marked": self.marked, "current": self.current, "folded": folded, "shares": margin, **place})
 
     def _go(self, row: int, lead: int = CONTEXT) -> None:
         self.at, self._lead, self._jumps = row, lead, self._jumps + 1

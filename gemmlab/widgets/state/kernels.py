@@ -15,7 +15,8 @@ from gemmlab.formats.assembly.listing import ReadListing, is_listing, read_listi
 from gemmlab.gemm.table import FAULTS, LISTING_FILE
 from gemmlab.inspection import timeline
 from gemmlab.inspection.diff import Comparison
-from gemmlab.inspection.listing import ListingIndex
+from gemmlab.inspection.edits import EditedText
+from gemmlab.inspection.listing import ListingIndex, ListingRow
 from gemmlab.inspection.timeline import Timeline
 from gemmlab.kernels.forks import Fork
 from gemmlab.kernels.listing import Listing
@@ -77,6 +78,11 @@ class InspectedListing:
     def listing(self) -> ListingIndex:
         return ListingIndex(self.tree)
 
+    @cached_property
+    def changed(self) -> list[int]:
+        """The rows that a user has edited."""
+        return []
+
     @property
     def source(self) -> str:
         return self.tree.source if isinstance(self.tree, ReadListing) else self.tree.text()
@@ -99,8 +105,8 @@ class InspectedKernel(InspectedListing):
     """A kernel that is written once, with its timelines. `trace` is None until it has been traced."""
 
     def __init__(self, kernel: Kernel, *, edited: bool) -> None:
-        super().__init__(ReadListing("edited listing", kernel.source) if edited else kernel.listing)
         self.kernel, self.edited = kernel, edited
+        super().__init__(self._text.listing if edited else kernel.listing)
         self.trace: Timeline | None = None
         self.recorded = False  # whether the trace was made elsewhere
         self.progress: float | None = None  # of a trace that is being made, where that can be told
@@ -112,6 +118,38 @@ class InspectedKernel(InspectedListing):
     @property
     def file_name(self) -> str:
         return f"gemm{self.kernel.suffix}"
+
+    @cached_property
+    def key(self) -> str:
+        """The same for every writing of one kernel."""
+        kernel = self.kernel
+        return repr((kernel.target.device, kernel.problem, kernel.candidate, self.edited and kernel.source))
+
+    @cached_property
+    def _text(self) -> EditedText:
+        return EditedText.of(self.kernel)
+
+    @cached_property
+    def _as_read(self) -> ListingIndex:
+        """Its text in the writer's sections, which an edit can be compared with."""
+        return self.listing if self.edited else ListingIndex(self._text.listing)
+
+    @cached_property
+    def changed(self) -> list[int]:
+        lines = self._text.changed if self.edited else set()
+        return [number for number, row in enumerate(self.listing.rows) if row.number in lines]
+
+    def line_of(self, rows: list[ListingRow], at: int) -> int:
+        """The line of its text that is a row of its listing or of a diff, or else the next that the text has."""
+        code = [row for row in self.listing.rows if row.kind in ("instruction", "label")]
+        lines = (row.number for row in self._as_read.rows if row.kind in ("instruction", "label"))
+        numbers = dict(zip(map(id, code), lines, strict=False)) | {id(row): row.number for row in self._as_read.rows}
+        return next(filter(None, (numbers.get(id(row)) for row in rows[at:])), 1)
+
+    def _against(self, baseline: InspectedListing) -> Comparison:
+        if isinstance(baseline, InspectedKernel) and (self.edited or baseline.edited):
+            return Comparison(baseline._as_read, self._as_read)
+        return super()._against(baseline)
 
     @cached_property
     def planned(self) -> Timeline:

@@ -45,6 +45,17 @@ class Selection:
             self.choice = self._chosen or self._leader()
         self.listeners.call()
 
+    def select_edit(self, candidate: Candidate, source: str | None) -> None:
+        """Choose a user's edit of a candidate's listing, which the study may or may not have."""
+        with self.data.lock:
+            self.choice = self._chosen = self._choice(candidate) if source is None else self._edit(candidate, source)
+        self.listeners.call()
+
+    def hold(self) -> None:
+        """Stay on the present choice, also if another comes to win."""
+        self._chosen = self.choice
+        self.listeners.call()
+
     def vary(self, name: str, value: Any) -> None:
         """Select the candidate that differs from the selected one in this value."""
         known = {**self.data.require_study().space.genes.values, **self.candidate}
@@ -105,7 +116,7 @@ class Selection:
             self._index, self.number = index, (labelled or places or [0])[0]
             if self._loads != self.data.loads:
                 self._chosen, self._loads = None, self.data.loads
-            elif self._chosen and self._chosen.solution is None:
+            elif self._chosen and self._chosen.solution is None and self._chosen.source is None:
                 self._chosen = self._choice(self._chosen.candidate)
             self.choice = self._chosen or self._leader()
         self.listeners.call()
@@ -122,6 +133,12 @@ class Selection:
         if LISTING_FILE not in table or not (table["solution"] == solution).any():
             raise InputError(f"The table has no valid timing of a solution {solution!r}.")
         return Choice(solution, {})  # its assembly can still be read
+
+    def _edit(self, candidate: Candidate, source: str) -> Choice:
+        study, rows = self.data.study, self._index.rows(self.number)
+        measured = rows.loc[rows["status"] != "skipped", "solution"].unique() if study else ()
+        kept = (name for name in measured if study and study.source(name) == source and name not in study.withheld)
+        return Choice(next(kept, None), candidate, source)
 
     def _leader(self) -> Choice:
         if len(entries := self._index.entries(self.number)):

@@ -70,9 +70,9 @@ class TaskRunner:
         self._thread = threading.Thread(target=self._run, args=(task,), name="gemmlab worker", daemon=True)
         self._thread.start()
 
-    def turn_to(self, doing: str) -> None:
-        """Called by a task as it begins a part whose progress it cannot tell."""
-        self.doing, self._progress, self._next_redraw = doing, None, 0.0
+    def turn_to(self, doing: str, progress: Progress | None = None) -> None:
+        """Called by a task as it begins another part."""
+        self.doing, self._progress, self._next_redraw = doing, progress, 0.0
         self.pause(timing=self._timing)
 
     def wait(self) -> None:
