@@ -58,6 +58,19 @@ def test_tensiles_banners_and_labels_become_sections(tensile_assembly):
     assert list(listing.find("Persistent loop")[0].lines())[-1].op == "s_setpc_b64"
 
 
+def test_each_store_has_its_own_name_and_the_shifts_of_an_edge_fold_away():
+    shifts = "".join(f"/{'*' * 20}/\n/* shift d0 r={r} */\n/{'*' * 20}/\ns_nop 0\n" for r in (1, 2))
+    stores = "".join(f"label_GW_{each}:\ns_nop 0\n" for each in ("B0_E0_FD1_2", "B0_E1_N", "B1_E1_FD0_M_1", "B1_E1"))
+    assert tree(read(f"label_Summation_End_X:\n{shifts}{stores}"))["End of the summation"] == {
+        "shift d0 r=1": {},
+        "shift d0 r=2": {},
+        "Store a whole tile": {},
+        "Store a tile at the edge of N": {},
+        "Store a tile at the edge of M, adding C": {},
+        "Store an edge tile, adding C": {},
+    }
+
+
 def test_tensiles_resources_symbols_and_macros(tensile_assembly):
     listing = read(tensile_assembly())
     assert listing.resources == {

@@ -37,15 +37,17 @@ _LABELLED_PARTS = {"LoopBeginL": "LoopEndL", "TailLoopBeginL": "TailLoopEndL"}  
 _LABELLED_HEADINGS = {
     r"Summation_End_(?!OptNLL)\w+|Summation_End": (0, "End of the summation"),
     r"KernelEnd": (0, "Kernel end"),
-    r"GW_B0_E0": (1, "Store a whole tile"),
-    r"GW_B1_E0": (1, "Store a whole tile, adding C"),
-    r"GW_B0_E1\w*": (1, "Store an edge tile"),
-    r"GW_B1_E1\w*": (1, "Store an edge tile, adding C"),
+    r"GW_B0_E0(?:_FD\d)?": (1, "Store a whole tile"),
+    r"GW_B1_E0(?:_FD\d)?": (1, "Store a whole tile, adding C"),
+    r"GW_B0_E1(?:_FD\d)?": (1, "Store an edge tile"),
+    r"GW_B1_E1(?:_FD\d)?": (1, "Store an edge tile, adding C"),
+    r"GW_B0_E1(?:_FD\d)?_([MN])": (1, r"Store a tile at the edge of \1"),
+    r"GW_B1_E1(?:_FD\d)?_([MN])": (1, r"Store a tile at the edge of \1, adding C"),
     r"SK_Partials": (1, "Save partial sums"),
     r"Activation_([A-Za-z]+)\w*": (1, r"Activation \1"),
     r"GW_End|GW_Beta|SK_Store": (1, ""),
 }
-_MINOR_BANNER = re.compile(r"Batch #|^Read \w+ to LDS")
+_MINOR_BANNER = re.compile(r"Batch #|^Read \w+ to LDS|^shift d\d")
 
 
 class _Part(NamedTuple):
