@@ -37,13 +37,14 @@ def long_listing():
 
 
 def seconds_to_open(path):
+    """By the clock, and in CPU time, which other programs disturb less."""
     times = []
     for _ in range(REPEATS):
-        began = time.perf_counter()
+        began = time.perf_counter(), time.process_time()
         inspector = AssemblyInspector(path)
-        times.append(time.perf_counter() - began)
+        times.append((time.perf_counter() - began[0], time.process_time() - began[1]))
         inspector.close()
-    return statistics.median(times)
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def seconds_to_paint(paths):
@@ -108,9 +109,11 @@ def main():
         opened = [seconds_to_open(path) for path in paths]
         painted = [f"{s:.2f}" for s in seconds_to_paint(paths)] if arguments.browser else [""] * len(paths)
         print(f"\nOpening a listing on {cpu_name()}. The goal is {GOAL_SECONDS} s for {LINES:,} lines.\n")
-        print(f"| File | Lines | Open, median of {REPEATS}, s | Cell to paint, s |\n|---|---:|---:|---:|")
-        for path, seconds, paint in zip(paths, opened, painted, strict=True):
-            print(f"| {path.name[:40]} | {len(path.read_bytes().splitlines()):,} | {seconds:.2f} | {paint} |")
+        print(f"| File | Lines | Open, median of {REPEATS}, s | CPU time, s | Cell to paint, s |")
+        print("|---|---:|---:|---:|---:|")
+        for path, (seconds, cpu), paint in zip(paths, opened, painted, strict=True):
+            lines = len(path.read_bytes().splitlines())
+            print(f"| {path.name[:40]} | {lines:,} | {seconds:.2f} | {cpu:.2f} | {paint} |")
 
 
 if __name__ == "__main__":
