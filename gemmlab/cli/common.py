@@ -75,7 +75,7 @@ def _printable(text: str) -> str:
 # Options
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
-release_option = click.option("--release", metavar="YEAR", help="Write for TensileLite of 2024 or of 2026.")
+release_option = click.option("--release", metavar="YEAR", help="Write for hipBLASLt and TensileLite of 2024 or 2026.")
 rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar="N", help="Problems to list (20).")
 
 

@@ -37,9 +37,11 @@ def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | 
     """
     from gemmlab.analysis.report import summary
 
+    release = {"release": reading.pop("release")}
     options = {
         "write_override": {"git_version": git_version},
-        "write_problem_sizes": {"release": reading.pop("release")},
+        "write_bench_yaml": release,
+        "write_problem_sizes": release,
     }
     outputs = {writer: path for option, writer in _WRITERS.items() if (path := reading.pop(option))}
     for path in outputs.values():

@@ -27,6 +27,7 @@ _BENCH_FEATURES: dict[str, dict[str, Any]] = {
     **{"swizzle_a": {"swizzle_a": True}, "swizzle_b": {"swizzle_b": True}, "aux": {"use_e": True}},
     **{"gradient": {"gradient": True}, "amax": {"amaxD": True}},
     **{name: {"activation_type": name} for name in ACTIVATIONS},
+    "silu": {"activation_type": "swish"},
 }
 
 
@@ -36,17 +37,21 @@ def write_bench_yaml(
     *,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    release: str | None = None,
 ) -> str:
     """A list for `hipblaslt-bench --yaml`. Every entry also gets `settings`, such as `{"iters": 100}`.
 
     `{"algo_method": 1}` times every solution, and brings along the further settings that this takes in a list.
+    `release` is "2024" or "2026", the year of your hipBLASLt. One name that it does not know fails the whole list.
     """
-    lines = []
-    for problem, features in _prepared(problems, _BENCH_FEATURES, lambda dtype: True):
+    named, lines = release_named(release), []
+    known = {name: keys for name, keys in _BENCH_FEATURES.items() if name not in named.bench_lacks}
+    for problem, features in _prepared(problems, known, lambda dtype: dtype not in named.bench_lacks):
         entry: dict[str, Any] = {"function": "matmul", "M": problem.m, "N": problem.n, "K": problem.k}
         entry |= {"batch_count": problem.batch, "transA": problem.trans[0], "transB": problem.trans[1]}
         entry |= {name: value for name, value in problem.to_dict().items() if name in (*LEADING_COLUMNS, "beta")}
         types = amd_types(problem.dtype, problem.out_dtype, None)
+        types = {key: name.replace("_fnuz", named.bench_fnuz) for key, name in types.items()}
         scale = types["a_type"] if problem.dtype.startswith("cf") else types["compute_type"].replace("xf32", "f32")
         entry |= types | {"compute_type": f"c_{types['compute_type']}", "scale_type": scale}
         try:

@@ -114,6 +114,15 @@ def test_a_bench_list_reads_back(read):
     assert entries[0].items() >= {"requested_solution_num": -1, "print_kernel_info": True}.items()
 
 
+def test_a_bench_list_has_only_the_names_that_its_release_knows():
+    problems = [gl.Problem(8, 8, 8, dtype="f8_fnuz/bf8_fnuz", epilogue="silu"), gl.Problem(8, 8, 8, dtype="cf32")]
+    newer, _ = yaml.safe_load(write_bench_yaml(problems))
+    assert (newer["a_type"], newer["b_type"], newer["activation_type"]) == ("f8_fnuz_r", "bf8_fnuz_r", "swish")
+    with pytest.warns(UserWarning, match="'silu' cannot be written.*'cf32' cannot be written"):
+        (older,) = yaml.safe_load(write_bench_yaml(problems, release="2024"))
+    assert (older["a_type"], older["b_type"]) == ("f8_r", "bf8_r") and "activation_type" not in older
+
+
 def test_an_epilogue_has_all_that_tensile_needs_and_one_entry_for_its_type():
     problems = [gl.Problem(8, 8, 8, dtype="f16", epilogue=f"bias+{name}") for name in ("relu", "gelu", "swish")]
     (kind, relu, gelu), (other, swish) = yaml.safe_load(write_problem_sizes(problems))["BenchmarkProblems"]

@@ -17,6 +17,8 @@ class Release:
     activations: Mapping[str, str]  # its name for each of ours
     lacks: tuple[str, ...] = ()  # architectures
     stream_k_vectors: bool = False  # whether it can write Stream-K with a bias, or with a scale for each row
+    bench_lacks: tuple[str, ...] = ()  # the types and features that its hipblaslt-bench does not know
+    bench_fnuz: str = "_fnuz"  # how the names of the fnuz types end there
 
 
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "sigmoid": "sigmoid", "silu": "silu", "swish": "silu"}
@@ -31,6 +33,8 @@ RELEASES = {
         letters=dict.fromkeys(_FP8) | {f"{letter}N": letter for letter in _FP8},
         activations=_ACTIVATIONS,
         lacks=("gfx950",),
+        bench_lacks=("cf32", "cf64", "f4", "swish", "silu", "clamp", "sigmoid", "swizzle_a", "swizzle_b"),
+        bench_fnuz="",
     ),
     # The folder projects/hipblaslt/tensilelite of ROCm/rocm-libraries.
     "2026": Release(
