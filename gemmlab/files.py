@@ -6,7 +6,6 @@ import io
 import math
 import os
 import re
-import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,6 +17,7 @@ from typing import IO, Any
 
 from charset_normalizer import from_bytes
 
+from gemmlab import host
 from gemmlab.errors import FormatError, InputError
 
 PathLike = str | os.PathLike[str]
@@ -138,10 +138,8 @@ def replace_files(contents: Mapping[Path, bytes]) -> None:
     try:
         for path, draft in drafts.items():
             draft.write_bytes(contents[path])
-            if path.exists():  # a private file stays private
-                shutil.copymode(path, draft)
         for path, draft in drafts.items():
-            draft.replace(path)
+            host.replace_file(draft, path)
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Only host.py knows what differs between operating systems."""
+"""Only the package `host` knows what differs between operating systems."""
 
 import ast
 import signal
@@ -10,15 +10,16 @@ import pytest
 
 from gemmlab import host
 
-PACKAGE = Path(host.__file__).parent
-UNIX_MODULES = {"fcntl", "resource", "tty", "termios", "pwd", "mmap", "signal"}
+PACKAGE = Path(host.__file__).parents[1]
+UNIX_MODULES = {"fcntl", "resource", "tty", "termios", "pwd", "mmap", "signal", "selectors", "msvcrt", "winreg"}
 SYSTEM_NAMES = {"sys.platform", "os.name", "platform.system", "os.geteuid", "os.killpg", "os.openpty"}
 SYSTEM_NAMES |= {"os.sched_getaffinity", "os.sched_setaffinity", "time.clock_gettime", "time.pthread_getcpuclockid"}
+SYSTEM_NAMES |= {"os.register_at_fork", "os.execve", "os.fork", "ctypes.WinDLL", "ctypes.windll"}
 
 
 def system_names(path):
     names = set()
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
@@ -29,9 +30,9 @@ def system_names(path):
 
 
 def test_no_other_module_depends_on_the_system():
-    found = {str(path.relative_to(PACKAGE)): names for path in PACKAGE.rglob("*.py") if (names := system_names(path))}
-    assert found.pop("host.py") >= {"fcntl", "resource", "tty", "sys.platform"}
-    assert found == {}
+    found = {path.relative_to(PACKAGE): names for path in PACKAGE.rglob("*.py") if (names := system_names(path))}
+    assert set().union(*found.values()) >= {"fcntl", "resource", "tty", "msvcrt", "sys.platform"}
+    assert {path: names for path, names in found.items() if path.parts[0] != "host"} == {}
 
 
 @pytest.mark.parametrize(

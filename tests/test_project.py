@@ -60,8 +60,8 @@ def crossings(imports):
 
 
 def test_imports_point_one_way(imports):
-    assert set(IMPORTS) == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    top = {path.stem for path in PACKAGE.glob("*.py")} - {"__init__", "__main__"}
+    assert {"host", *IMPORTS} == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    top = {"host", *(path.stem for path in PACKAGE.glob("*.py"))} - {"__init__", "__main__"}
     upward = [
         (module, name)
         for module, name, part, other in crossings(imports)

@@ -3,6 +3,8 @@
 Each command has a module, which imports what is slow to load only when it runs, so that --help is quick.
 """
 
+import io
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -22,6 +24,13 @@ class _Commands(click.Group):
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
         return getattr(import_module(f"gemmlab.cli.{name}"), name) if name in COMMANDS else None
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # A file or a pipe would otherwise get Windows' code page, which lacks some of our symbols and users' letters.
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+        return super().main(*arguments, **options)
 
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():

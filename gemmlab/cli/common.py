@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from gemmlab import host
 from gemmlab.errors import FormatError, InputError
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
@@ -28,7 +28,7 @@ FELL_SHORT, REFUSED, INTERRUPTED = 1, 2, 130
 # Messages give the way out as Python's arguments. Here are the same as options.
 _OPTIONS: dict[str, Callable[[re.Match[str]], str]] = {
     r"\b(column|default)s=\{([^{}]*)\}": lambda found: " ".join(
-        f"--{found[1]} {shlex.quote(f'{name}={quoted or bare}')}"
+        f"--{found[1]} {host.command_line([f'{name}={quoted or bare}'])}"
         for name, _, quoted, bare in re.findall(r"""'(\w+)': (?:(['"])(.*?)\2|([^,]+))""", found[2])
     ),
     r"\bignore=\[([\w', ]*)\]": lambda found: " ".join(f"--ignore {name}" for name in re.findall(r"\w+", found[1])),

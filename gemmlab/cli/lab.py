@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from pathlib import Path
 
 import click
@@ -33,8 +34,9 @@ def lab(folder: Path, port: int, no_browser: bool) -> None:
     command = server_command(folder, tour, port, browser=not no_browser and host.has_display())
     environment = dict(os.environ)
     # So that `!gemmlab` in a cell finds this installation, even if its environment was never activated.
-    environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    os.execve(sys.executable, command, environment)
+    programs = dict.fromkeys([os.path.dirname(sys.executable), sysconfig.get_path("scripts")])
+    environment["PATH"] = os.pathsep.join([*programs, *os.get_exec_path()])
+    host.become(command, environment)
 
 
 def course_files() -> dict[Path, bytes]:

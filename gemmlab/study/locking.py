@@ -17,7 +17,7 @@ _BYTE = 1 << 31  # one that SQLite never locks: its own lie at 1 GiB
 _writers: dict[Hashable, int] = {}  # the thread of this process that writes each file, by path and by inode
 # Closing any descriptor of a file lifts all of SQLite's locks on it in this process, so reading holds this too.
 guard = threading.RLock()
-os.register_at_fork(before=guard.acquire, after_in_parent=guard.release, after_in_child=guard.release)
+host.at_fork(before=guard.acquire, after_in_parent=guard.release, after_in_child=guard.release)
 
 
 def written_by_another_thread(path: Path) -> bool:
@@ -33,10 +33,7 @@ def name_locked(path: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):
-                if os.path.samestat(os.fstat(descriptor), lock.stat()):
-                    lock.unlink()
-            os.close(descriptor)
+            host.close_and_remove(descriptor, lock)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ it is, and the first commit to it writes the whole study again in the present fo
 
 import json
 import os
+import re
 import sqlite3
 import uuid
 import zlib
@@ -19,6 +20,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from gemmlab import host
 from gemmlab.caching import no_collection
 from gemmlab.errors import InputError, StudyError
 from gemmlab.gemm.problem import Problem
@@ -159,7 +161,7 @@ class Store:
                     self._saved = self._append(connection, record)
                 # SQLite would apply a journal that a killed writer left to whichever file has its name.
                 self.path.with_name(self.path.name + "-journal").unlink(missing_ok=True)
-                draft.replace(self.path)
+                host.replace_file(draft, self.path)
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -235,7 +237,8 @@ class Store:
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         # A reader asks for write access too, to undo a commit that a kill cut short. It does without if refused.
-        uri = f"{self.path.as_uri()}?mode={mode}"
+        # SQLite takes no server's name in a URI, so that of a Windows share goes into the path.
+        uri = f"{re.sub('^file://(?!/)', 'file:////', self.path.as_uri())}?mode={mode}"
         return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
 
     def _format(self, connection: sqlite3.Connection) -> int:

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import selectors
 import subprocess
 import sys
 import tempfile
@@ -50,12 +49,14 @@ class MeasuringProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8"},
             )
         except OSError as error:
             self._errors.close()
             raise MachineError(f"Cannot start the measuring process: {error}.") from error
         self.end = weakref.finalize(self, _end, self._child, self._errors, os.getpid())
+        assert self._child.stdout
+        self._replies = host.Pipes([self._child.stdout.fileno()])
 
     @property
     def alive(self) -> bool:
@@ -78,38 +79,42 @@ class MeasuringProcess:
         return results
 
     def _exchange(self, line: str, seconds: float) -> bytes:
-        assert self._child.stdin and self._child.stdout
-        with suppress(BrokenPipeError):
+        assert self._child.stdin
+        with suppress(OSError):  # it has ended, and its status will say why
             self._child.stdin.write(line.encode() + b"\n")
             self._child.stdin.flush()
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._child.stdout, selectors.EVENT_READ)
-            left, queued = seconds, host.seconds_queued(self._child.pid)
-            for _ in range(MOST_EXTENSIONS):
-                if selector.select(left):
-                    break
-                # Time spent waiting for a core is the machine's doing, and does not count towards a hang.
-                before, queued = queued, host.seconds_queued(self._child.pid)
-                left = queued - before
-            else:
-                raise Lost("timeout", f"no result within {seconds:.3g} s")
-        if reply := self._child.stdout.readline():
-            return reply
-        if signal := host.killed_from_outside(code := self._child.wait()):
-            raise MachineError(
-                f"The measuring process was killed from outside ({signal}), "
-                "as the system does when memory or another limit runs out."
-            )
-        if code < 0:
-            raise Lost("failed", f"crashed: {host.signal_meaning(code)}")
+        reply = b""
+        while data := self._read(seconds):
+            if (reply := reply + data).endswith(b"\n"):
+                return reply
+        code = self._child.wait()
         self._errors.seek(0)
         last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
+        if cause := host.killed_from_outside(code, silent=not last_words):
+            raise MachineError(
+                f"The measuring process was killed from outside ({cause}), "
+                "as the system does when memory or another limit runs out."
+            )
+        if crash := host.crash_of(code):
+            raise Lost("failed", f"crashed: {crash}")
         raise Lost("failed", ": ".join([f"the measuring process ended with status {code}", *last_words]))
+
+    def _read(self, seconds: float) -> bytes:
+        """The next part of a reply, which is empty if the process has ended."""
+        left, queued = seconds, host.seconds_queued(self._child.pid)
+        for _ in range(MOST_EXTENSIONS):
+            for _, data in self._replies.read(left):
+                return data
+            # Time spent waiting for a core is the machine's doing, and does not count towards a hang.
+            before, queued = queued, host.seconds_queued(self._child.pid)
+            left = queued - before
+        raise Lost("timeout", f"no result within {seconds:.3g} s")
 
 
 def _end(child: "subprocess.Popen[bytes]", errors: IO[bytes], parent: int) -> None:
     if os.getpid() == parent:
-        child.kill()
+        if child.poll() is None:
+            host.kill_group(child)
         with suppress(OSError):
             child.__exit__(None, None, None)
         errors.close()

@@ -17,8 +17,9 @@ from gemmlab.errors import KernelError, MachineError
 from gemmlab.targets import cache
 
 ROOM_BYTES = 1 << 20  # more than building a kernel takes
-NOT_STARTED = 127  # the exit status where a tool's own libraries cannot be loaded
-_SHORTAGE = re.compile(r"out of memory|cannot allocate memory|no space left|quota exceeded|bad_alloc", re.IGNORECASE)
+_SHORTAGE = re.compile(
+    r"out of memory|cannot allocate memory|no space left|quota exceeded|bad_alloc|not enough space", re.IGNORECASE
+)
 EXECUTABLE = 0x4
 MACH_O, SEGMENT, PURE_INSTRUCTIONS = b"\xcf\xfa\xed\xfe", 0x19, 0x80000000
 
@@ -27,7 +28,8 @@ MACH_O, SEGMENT, PURE_INSTRUCTIONS = b"\xcf\xfa\xed\xfe", 0x19, 0x80000000
 def find_zig() -> str | None:
     """The binary itself: going through `python -m ziglang` would take longer than assembling."""
     spec = importlib.util.find_spec("ziglang")
-    return shutil.which("zig", path=Path(spec.origin).parent) if spec and spec.origin else None
+    name = f"zig{host.PROGRAM_SUFFIX}"
+    return shutil.which(str(Path(spec.origin).with_name(name))) if spec and spec.origin else None
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def temporary_files() -> Iterator[None]:
 
 @contextmanager
 def temporary_folder() -> Iterator[str]:
-    with temporary_files(), tempfile.TemporaryDirectory(prefix="gemmlab-") as folder:
+    with temporary_files(), tempfile.TemporaryDirectory(prefix="gemmlab-", ignore_cleanup_errors=True) as folder:
         yield folder
 
 
@@ -57,7 +59,7 @@ def build(
         words = [word for tool, *options in commands for word in (cache.tool_identity(tool), *options)]
         return cache.cached([*words, source], functools.partial(build, commands, source_name, source, product_name))
     with temporary_folder() as folder:
-        Path(folder, source_name).write_text(source, encoding="utf-8", errors="replace")
+        Path(folder, source_name).write_bytes(source.encode(errors="replace"))
         for command in commands:
             run(command, folder)
         return Path(folder, product_name).read_bytes()
@@ -81,10 +83,10 @@ def run(
         return said
     # Tools report a full disk in many ways, or just crash. So we try a write of our own, which raises OSError.
     Path(folder, "room").write_bytes(bytes(ROOM_BYTES))
-    if signal := host.killed_from_outside(done.returncode):
-        raise MachineError(f"{tool} was killed from outside ({signal}).")
+    if cause := host.killed_from_outside(done.returncode, silent=not said):
+        raise MachineError(f"{tool} was killed from outside ({cause}).")
     complaint = said.splitlines()[:6]
-    if done.returncode == NOT_STARTED or (complaint and _SHORTAGE.search(complaint[0])):
+    if done.returncode in host.NOT_STARTED or (complaint and _SHORTAGE.search(complaint[0])):
         raise MachineError(f"{tool} cannot work on this machine: {' '.join(complaint[:1])}")
     raise KernelError("\n".join([refusal, *complaint]))
 

@@ -10,7 +10,7 @@ import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import IO, Any, cast
 
 from gemmlab import host
 from gemmlab.errors import GemmlabError, MachineError
@@ -25,7 +25,7 @@ from gemmlab.targets.timing import Harness, Reference, steady_rounds
 
 KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
 KEPT_KERNELS = 512
-LISTENER = "listener"  # the thread that reads the requests
+LISTENER, ASSEMBLER = "listener", "assembler"  # the threads that run no kernel
 FINAL_ALPHA, FINAL_BETA = 0.5, -1.5  # a finalist must also be right with these
 
 
@@ -35,7 +35,7 @@ class RequestHandler:
     def __init__(self, device: IsolatedTarget) -> None:
         self.target, self.harnesses = device, dict[Problem, Harness]()
         self.kernels: dict[Any, Future[Kernel]] = {}
-        self._assemblers = ThreadPoolExecutor(host.permitted_cores())
+        self._assemblers = ThreadPoolExecutor(host.permitted_cores(), ASSEMBLER)
         self._sampler = Sampler(device)
         device.enter_worker()
 
@@ -104,7 +104,7 @@ class RequestHandler:
             note = f"the error is {error:.3g}, and {tolerance:.3g} is allowed"
             return [Measurement("wrong", note=note, readings={"error": error})]
         result = harness.summary(harness.interleave([harness.timer(kernel)])[0])
-        cores = host.cores_of(thread for thread in threading.enumerate() if thread.name != LISTENER)
+        cores = host.cores_of(each for each in threading.enumerate() if not each.name.startswith((LISTENER, ASSEMBLER)))
         readings = {"error": error, "cores": " ".join(map(str, sorted(cores))) or None}
         return [replace(result, costs=kernel.resources, readings=readings)]
 
@@ -127,19 +127,22 @@ class RequestHandler:
         return Measurement("untimed")
 
 
-def _listen(requests: "queue.SimpleQueue[str]") -> None:
+def _listen(lines: IO[bytes], requests: "queue.SimpleQueue[bytes]") -> None:
     """On a thread, so that the process ends with its parent even while a kernel hangs."""
-    for line in sys.stdin:
+    for line in lines:
         requests.put(line)
     os._exit(0)
 
 
 def main() -> None:
     host.forbid_core_dumps()
-    replies = os.fdopen(os.dup(1), "w")
+    host.keep_full_speed()
+    lines, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    # On Windows, a library that looks at standard input as it loads would wait for the listener's read to end.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a library prints must not be taken for a reply
-    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), name=LISTENER, daemon=True).start()
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(lines, requests), name=LISTENER, daemon=True).start()
     handler = RequestHandler(cast(IsolatedTarget, target(**json.loads(sys.argv[1]))))
     while True:
         request = json.loads(requests.get())

@@ -20,9 +20,9 @@ def machine(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
-        monkeypatch.setattr(probe, "_ROOT", tmp_path)
-        monkeypatch.setattr(probe, "_sysctl", lambda: dict(sysctl))
-        monkeypatch.setattr(probe.platform, "machine", lambda: processor)
+        monkeypatch.setattr(probe.machine, "_ROOT", tmp_path)
+        monkeypatch.setattr(probe.machine, "_sysctl", lambda: dict(sysctl))
+        monkeypatch.setattr(probe.machine.platform, "machine", lambda: processor)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
         monkeypatch.setattr(probe, "_host", probe.detect())
 

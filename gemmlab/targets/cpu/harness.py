@@ -22,7 +22,6 @@ from gemmlab.targets.timing import Harness, Pace, Sample, Timer
 GUARD_BYTES = 4096
 NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned ones would flatter unpacked kernels
 BATCH_SECONDS = 0.0005
-IDLE_SECONDS = 0.01  # longer than a tick of the scheduler, which is when other threads' time is counted
 LONGEST_SPIN_SECONDS = 0.5  # OpenBLAS's idle threads keep their cores for 2²⁸ ticks of the clock after a call
 PARTIAL_SUMS = 4  # each of k additions rounds a sum of about √k, and as a random walk they come to k sums of this size
 MOST_STALLED = 0.99  # so that a time without its stall is never zero
@@ -158,10 +157,10 @@ def _between_nans(values: np.ndarray) -> np.ndarray:
 
 def wait_until_idle() -> None:
     """Until this process's threads have stopped spinning."""
-    for _ in range(round(LONGEST_SPIN_SECONDS / IDLE_SECONDS)):
+    for _ in range(round(LONGEST_SPIN_SECONDS / host.TICK_SECONDS)):
         used = time.process_time()
-        time.sleep(IDLE_SECONDS)
-        if time.process_time() - used < IDLE_SECONDS / 10:
+        time.sleep(host.TICK_SECONDS)
+        if time.process_time() - used < host.TICK_SECONDS / 10:
             return
 
 
@@ -188,5 +187,5 @@ def stalled_share(seconds: float, used: Sequence[float], threads: int, *, slept:
 
 @cache
 def cpu_time_is_fine() -> bool:
-    """Some sandboxes count CPU time in ticks that are longer than a batch. There the spread must do."""
+    """Windows and some sandboxes count CPU time in ticks that are longer than a batch. There the spread must do."""
     return len({time.thread_time_ns() for _ in range(100)}) > 50

@@ -1,7 +1,6 @@
 """Launching: the block of arguments, the memory that a kernel borrows, and the pool of threads that serve it."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -36,14 +35,13 @@ class Runtime:
 
     def __init__(self) -> None:
         self._code = SharedObject(assemble(write_runtime(baseline()).text()))
-        self.libc = ctypes.CDLL(None, use_errno=True)
         self.run = self._function("gemmlab_run", None, _WORD)
         self._run_arrays = _MethodDef(b"run_arrays", self._code.address("gemmlab_run_arrays"), METH_FASTCALL)
         self.run_on_team = self._function("gemmlab_run_on_team", None, _WORD, _WORD, _WORD)
         self.member = self._code.address("gemmlab_member")
         self.serve = self._function("gemmlab_serve", None, _WORD, _WORD)
         self.clock = self._function("gemmlab_clock", ctypes.c_int64)
-        self.system = {name: address_of(self.libc[name]) for name in ("sched_yield", "sem_wait", "sem_post")}
+        self.system = host.pool_functions()
         self.system |= {name: address_of(ctypes.pythonapi[name]) for name in BLOCK_FIELDS if name.startswith("Py")}
         # Builtins and pool threads point into this, even while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(_OBJECT(self))
@@ -53,7 +51,7 @@ class Runtime:
         return new(ctypes.addressof(self._run_arrays), block, None)
 
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:
-        return ctypes.CFUNCTYPE(result, *arguments)(self._code.address(name))
+        return host.fatal_if_crashing(ctypes.CFUNCTYPE(result, *arguments)(self._code.address(name)))
 
 
 runtime = cache(Runtime)
@@ -96,7 +94,7 @@ class Pool(Block):
 
 pool = cache(Pool)
 # A forked child has no pool threads. Launches made before the fork still finish there, on the calling thread.
-os.register_at_fork(after_in_child=pool.cache_clear)
+host.at_fork(after_in_child=pool.cache_clear)
 
 
 class Team(Block):

@@ -1,6 +1,5 @@
 """NVIDIA device memory: buffers, the matrices in them, and small kernels that copy, fill and project those."""
 
-import ctypes
 import math
 import sys
 import threading
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gemmlab import host
 from gemmlab.errors import InputError
 from gemmlab.gemm.dtypes import DTYPES, DType, type_name
 from gemmlab.gemm.operands import Matrix
@@ -20,7 +20,6 @@ from gemmlab.gemm.problem import Problem, element_strides
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.targets.cuda.driver import api, call, load_module, new_stream, outside_capture
 
-_libc = ctypes.CDLL(None)
 _lock = threading.Lock()
 
 
@@ -47,8 +46,7 @@ class Scratch:
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal, self._buffers = ordinal, {"flags": list[Buffer](), "workspace": list[Buffer]()}
-        self._graph_gone = ctypes.create_string_buffer(64)  # a semaphore
-        _libc.sem_init(self._graph_gone, 0, 0)
+        self._graph_gone = host.Event()
 
     def reserve(self, name: str, size: int) -> int:
         """An outgrown buffer is kept, as queued launches may still use it. Doubling bounds the waste."""
@@ -62,14 +60,14 @@ class Scratch:
         return buffers[-1].address if buffers else 0
 
     def lend_to(self, graph: Any) -> None:
-        """The driver posts our semaphore once the graph, and everything instantiated from it, is destroyed."""
-        post = api().CUhostFn(ctypes.cast(_libc.sem_post, ctypes.c_void_p).value)
+        """The driver sets our event once the graph, and everything instantiated from it, is destroyed."""
+        post = api().CUhostFn(self._graph_gone.setter)
         no_sync = api().CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.value
-        token = call("cuUserObjectCreate", ctypes.addressof(self._graph_gone), post, 1, no_sync)
+        token = call("cuUserObjectCreate", self._graph_gone.handle, post, 1, no_sync)
         call("cuGraphRetainUserObject", graph, token, 1, api().CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE.value)
 
     def take_back(self) -> bool:
-        return _libc.sem_trywait(self._graph_gone) == 0
+        return self._graph_gone.take()
 
 
 _own_stream = cache(lambda ordinal: new_stream())
@@ -198,7 +196,7 @@ UTILITY_TYPES = {"f16": 0, "bf16": 1, "f8": 2, "bf8": 3}  # the codes that they 
 
 
 def utilities_source() -> str:
-    return files(__package__).joinpath("utilities.ptx").read_text()
+    return files(__package__).joinpath("utilities.ptx").read_text("utf-8")
 
 
 @cache

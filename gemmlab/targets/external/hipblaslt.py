@@ -2,7 +2,6 @@
 
 import os
 import re
-import selectors
 import shlex
 import shutil
 import subprocess
@@ -209,28 +208,21 @@ class _Process:
     def _chunks(self, first: bytes, idle: float, deadline: float) -> Iterator[bytes]:
         """Standard output as it arrives, and empty chunks while none does."""
         yield first
-        heard, over = time.monotonic(), False
-        with selectors.DefaultSelector() as selector:
-            for stream in (self._output, self._child.stderr):
-                selector.register(stream, selectors.EVENT_READ)  # type: ignore[arg-type]
-            while (ready := selector.select(0.05)) or not over:
-                for key, _ in ready:
-                    data = b""
-                    with suppress(OSError):  # a terminal whose writers have gone gives an error, not an end
-                        data = os.read(key.fd, 1 << 16)
-                    if not data:
-                        selector.unregister(key.fd)
-                    elif key.fd == self._output:
-                        yield data
-                    else:
-                        self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
-                    heard = time.monotonic()
-                yield b""
-                if over and time.monotonic() > deadline + 5:  # something outside the group is still writing
-                    return
-                if not over and (over := self._is_over(heard, idle, deadline)):
-                    self._kill()
-                    deadline = time.monotonic()
+        assert self._child.stderr
+        heard, over, pipes = time.monotonic(), False, host.Pipes([self._output, self._child.stderr.fileno()])
+        while (arrived := pipes.read(0.05)) or not over:
+            for descriptor, data in arrived:
+                if descriptor == self._output:
+                    yield data
+                else:
+                    self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
+                heard = time.monotonic()
+            yield b""
+            if over and time.monotonic() > deadline + 5:  # something outside the group is still writing
+                return
+            if not over and (over := self._is_over(heard, idle, deadline)):
+                self._kill()
+                deadline = time.monotonic()
 
     def _is_over(self, heard: float, idle: float, deadline: float) -> bool:
         self.last = time.monotonic() > deadline
@@ -256,8 +248,7 @@ class _Process:
     def failure(self, *, found: bool) -> str:
         """What went wrong, with the end of stderr. Empty if nothing did."""
         code = self._child.returncode or 0
-        died = f"died of signal {-code} ({host.signal_meaning(code)})" if code < 0 else f"exited with status {code}"
-        if not (what := self._ended or (died if code else "" if found else "printed no results")):
+        if not (what := self._ended or (host.ending_of(code) if code else "" if found else "printed no results")):
             return ""
         stderr = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", self._stderr.decode(errors="replace"))
         lines = stderr.strip().splitlines()

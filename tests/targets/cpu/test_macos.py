@@ -13,7 +13,6 @@ from gemmlab import host
 from gemmlab.errors import UnsupportedError
 from gemmlab.kernels.cpu.plan import LINUX
 from gemmlab.kernels.cpu.runtime import write_runtime
-from gemmlab.targets.cpu import launch
 from gemmlab.targets.cpu.assemble import assemble, host_system
 from gemmlab.targets.toolchain import find_zig
 
@@ -89,6 +88,6 @@ def test_what_a_system_lacks_is_refused(use_host, system, message):
 
 @pytest.mark.skipif(host_system() != LINUX, reason="elsewhere, every pool has a named semaphore")
 def test_a_named_semaphore_counts():
-    libc, semaphore = launch.runtime().libc, ctypes.c_void_p(host._named_semaphore())
+    libc, semaphore = ctypes.CDLL(None), ctypes.c_void_p(host.threads._named_semaphore())
     calls = libc.sem_trywait, libc.sem_post, libc.sem_wait, libc.sem_trywait, libc.sem_close
     assert [call(semaphore) for call in calls] == [-1, 0, 0, -1, 0]

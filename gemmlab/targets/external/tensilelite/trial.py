@@ -108,10 +108,8 @@ class Trial:
         status = self.launch.status or 0
         if self.launch.timed_out:
             what = f"was ended after its timeout of {timeout:g} s"
-        elif status < 0:
-            what = f"died of signal {-status} ({host.signal_meaning(status)})"
         elif status or self.log.client_failed:
-            what = f"exited with status {status}" if status else "lost its client"
+            what = host.ending_of(status) if status else "lost its client"
         else:
             what = f"ended without results in {self.launch.output} (a wrapper must wait for its job)"
         said = self.log.complaint or ("" if self.log.client_began else self.log.last_line)
