@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
+from anywidget import AnyWidget
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 from markupsafe import Markup
@@ -25,8 +26,9 @@ from gemmlab.widgets.markup import h
 REST_SECONDS = 0.5  # without a change, before the picture is drawn again
 LONGEST_SECONDS = 30  # between two pictures of a widget that never rests, as in a long run
 # The picture is hidden after a live widget. A widget with no kernel leaves only bare text, and a caption replaces that.
+# The first rule names an output of JupyterLab, of the classic notebook and of Colab.
 _STYLE = Markup("""
-.jp-OutputArea-child:has(.gemmlab) + :has(.gemmlab-still) + .jp-OutputArea-child,
+:is(.jp-OutputArea-child, .output_area, .display_data):has(.gemmlab) + :has(.gemmlab-still) + *,
 .jp-OutputArea-child:has(.jp-OutputArea-output *) + :has(.gemmlab-still),
 .jp-OutputArea-child:has(+ * .gemmlab-still):not(:has(.jp-OutputArea-output *)) { display: none; }
 .jp-OutputArea .gemmlab-still::before { content: "A picture of the last state. Run this cell to use it."; }
@@ -72,16 +74,17 @@ class Pictured:
         figure.savefig(picture := io.BytesIO(), format="png", dpi=90)
         return {"image/png": base64.b64encode(picture.getvalue()).decode()}
 
-    def _live(self) -> dict[str, Any]:
-        return _data(super()._repr_mimebundle_()) | {"text/plain": repr(self)}  # type: ignore[misc]
+    def _live(self: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Data and metadata. anywidget's serve a box of views too: ipywidgets 7 has none, and Colab needs these."""
+        return cast(tuple[Any, Any], AnyWidget._repr_mimebundle_(self))
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
-        _data(bundle).update(self._live() | self._picture())
-        return bundle
+        data, metadata = self._live()
+        return data | self._picture(), metadata
 
     def _ipython_display_(self) -> None:
-        display(self._live(), raw=True)
+        data, metadata = self._live()
+        display(data, metadata=metadata, raw=True)
         display({"text/html": h("div.gemmlab-still", h("style", _STYLE)), "text/plain": ""}, raw=True)
         _stills.append(_Still(self))
         _watch()
@@ -93,10 +96,6 @@ class Pictured:
 def _draw_after(checkpoint: Callable[[], None], draw: Callable[[Any], None], renderer: Any) -> None:
     checkpoint()
     draw(renderer)
-
-
-def _data(bundle: Any) -> dict[str, Any]:
-    return bundle[0] if isinstance(bundle, tuple) else bundle
 
 
 class _Still:
