@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gemmlab import widgets as widgets
     from gemmlab.analysis.compare import compare as compare
     from gemmlab.analysis.cover import cover as cover
+    from gemmlab.analysis.html_report import report as report
     from gemmlab.analysis.narrowing import narrow as narrow
     from gemmlab.analysis.pareto import pareto as pareto
     from gemmlab.errors import GemmlabError as GemmlabError
@@ -65,6 +66,7 @@ _HOMES = {
     "read_definition": "formats.definitions",
     "read_listing": "formats.assembly.listing",
     "read_workload": "formats.definitions",
+    "report": "analysis.html_report",
     "run_bench": "targets.external.hipblaslt",
     "run_workload": "study.workload_run",
     "target": "targets.registry",

@@ -1,5 +1,7 @@
 """Questions about a results table, each with a figure. They serve a study's table and a file's alike."""
 
+from gemmlab.analysis.baseline import versus
+from gemmlab.analysis.changes import changes
 from gemmlab.analysis.compare import compare, regressions
 from gemmlab.analysis.cover import cover
 from gemmlab.analysis.figures import plot_compare, plot_cover, plot_importance, plot_pareto, plot_roofline, plot_winners
@@ -10,6 +12,7 @@ from gemmlab.analysis.roofline import roofline
 from gemmlab.analysis.winners import winners
 
 __all__ = [
+    "changes",
     "compare",
     "cover",
     "importance",
@@ -23,5 +26,6 @@ __all__ = [
     "regressions",
     "roofline",
     "summary",
+    "versus",
     "winners",
 ]

@@ -32,11 +32,16 @@ def compare(
     A change counts only if it exceeds both `threshold` and the two timings' `noise`. Problems pair up only on one
     device and basis, unless `ignore` names those fields. `by="solution"` gives a row per problem and solution.
     """
-    if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) < 1:
-        raise InputError(f"threshold is a fraction from 0 to below 1, such as 0.05 for 5%; got {threshold!r}.")
+    threshold = checked_threshold(threshold)
     if by not in ("problem", "solution"):
         raise InputError(unknown("value of by=", by, ("problem", "solution")))
-    ignored, scores = _ignored(ignore), (score(before), score(after))
+    return compare_of((score(before), score(after)), threshold, ignored_fields(ignore), by)[0]
+
+
+def compare_of(
+    scores: tuple[Scores, Scores], threshold: float, ignored: list[str], by: str = "problem"
+) -> tuple[pd.DataFrame, Ints, Ints]:
+    """The comparison, and each row's problem (or solution on a problem) in the two tables, or -1."""
     identity = _identity(*scores) if by == "solution" else []
     old, new = (_Compared(one, identity) for one in scores)
 
@@ -67,7 +72,8 @@ def compare(
         notes.append(f"Only one table gives {', '.join(overlooked)}, so problems were paired without.")
     if np.isnan(noise).all():
         notes.append(f"Neither table has repeats or a spread, so a change above {threshold:.1%} counts.")
-    return noted(result, notes, speedup=overall(speedup, seconds), weighted=seconds is not None, threshold=threshold)
+    facts = {"speedup": overall(speedup, seconds), "weighted": seconds is not None, "threshold": threshold}
+    return noted(result, notes, **facts), left, right
 
 
 def regressions(comparison: pd.DataFrame) -> pd.DataFrame:
@@ -105,7 +111,13 @@ class _Compared:
         return np.full(len(units), np.nan) if counts is None else np.append(counts[self._problem], np.nan)[units]
 
 
-def _ignored(ignore: str | Iterable[str]) -> list[str]:
+def checked_threshold(threshold: float) -> float:
+    if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) < 1:
+        raise InputError(f"threshold is a fraction from 0 to below 1, such as 0.05 for 5%; got {threshold!r}.")
+    return float(threshold)
+
+
+def ignored_fields(ignore: str | Iterable[str]) -> list[str]:
     names = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
     for name in names:
         if name not in _IGNORABLE:

@@ -1,11 +1,11 @@
 """The few kernels that best serve all sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.problems import call_counts
+from gemmlab.analysis.problems import basis_of, call_counts
 from gemmlab.analysis.scores import IDENTITY, Floats, Ints, Scores, noted, places, score
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError
@@ -66,6 +66,22 @@ def cover_of(scores: Scores, count: int, calls: pd.DataFrame | None = None) -> t
     names = list(result["solution"].value_counts().index)
     facts = {"kernels": names, "regret": regret, "optimal": proven, "weighted": counts is not None}
     return noted(result, notes, **facts), scores.leaders(chosen)
+
+
+def regret_curve(scores: Scores, counts: Iterable[int]) -> pd.DataFrame:
+    """A row for the best cover of each number of `kernels`, until one loses nothing.
+
+    `served` holds the entry that serves each problem, or -1.
+    """
+    rows = []
+    for count in counts:
+        result, served = cover_of(scores, count)
+        worst, unserved = result["regret"].max(), int((served[scores.winner >= 0] < 0).sum())
+        rows.append((count, result.attrs["regret"], worst, unserved, result.attrs["optimal"], served))
+        if worst <= _TIE:
+            break
+    curve = pd.DataFrame(rows, columns=["kernels", "regret", "worst", "unserved", "optimal", "served"])
+    return noted(curve, [], weighted=result.attrs["weighted"], basis=basis_of(result))
 
 
 class _Worth:

@@ -21,7 +21,11 @@ def importance(table: pd.DataFrame, *, parameters: Iterable[str] | None = None) 
     less what chance would explain. `regret` is the mean loss from fixing it at `best_value` and tuning the rest.
     Parameters that always change together cannot be told apart, and `same_as` names the first of them.
     """
-    scores = score(table)
+    return importance_of(score(table), parameters)
+
+
+def importance_of(scores: Scores, parameters: Iterable[str] | None = None) -> pd.DataFrame:
+    table = scores.table
     names = parameter_columns(table) if parameters is None else _checked(table, parameters)
     speeds = np.log(scores.relative)
     total = _variance_within(scores.problem, speeds)

@@ -34,7 +34,7 @@ def pareto(table: pd.DataFrame, cost: str | Problem | None = None, *, dominated:
 def fronts_of(scores: Scores, cost: str | Problem | None, *, dominated: bool) -> pd.DataFrame:
     if isinstance(cost, Problem) or (isinstance(cost, str) and re.fullmatch(r"\d+([xX×]\d+)+", cost.strip())):
         name, price = OTHER, -_speed_on(scores, cost)
-    elif column := _cost_column(scores, cost):
+    elif column := cost_column(scores, cost):
         name, price = column, scores.cost(column)
     else:
         return _ranking(scores, cost)
@@ -69,7 +69,7 @@ def undominated(problem: Ints, price: Floats, speed: Floats) -> Flags:
     return improves[differs][np.cumsum(differs) - 1]
 
 
-def _cost_column(scores: Scores, cost: object) -> str | None:
+def cost_column(scores: Scores, cost: object) -> str | None:
     table = scores.table
     if cost in ("us", "gflops"):
         raise InputError(

@@ -70,11 +70,15 @@ def basis_of(table: pd.DataFrame) -> str:
 
 def distinctive(names: Sequence[str]) -> list[str]:
     """Long kernel names without the words that they all share. A word keeps its numbers, as in WG32_8_1."""
-    words = [re.split(r" |_(?!\d+(?:_| |$))", name) for name in names]
+    words = [words_of(name) for name in names]
     shared = set.intersection(*map(set, words)) if words else set()
     short = [" ".join(word for word in each if word not in shared) for each in words]
     worthwhile = max(map(len, names), default=0) > 40 and all(short) and len(set(short)) == len(set(names))
     return short if worthwhile else list(names)
+
+
+def words_of(name: str) -> list[str]:
+    return re.split(r" |_(?!\d+(?:_| |$))", name)
 
 
 def match(left: pd.DataFrame, right: pd.DataFrame, ignore: Collection[str] = ()) -> tuple[pd.DataFrame, list[str]]:
@@ -149,6 +153,14 @@ def call_counts(scores: Scores, log: pd.DataFrame | None = None) -> Floats | Non
     lent = np.bincount(takers[pairs["right"]], weights=counts[lenders[pairs["left"]]], minlength=len(own))
     total = np.nan_to_num(own) + lent
     return total if total[scores.winner >= 0].any() or not len(scores.row) else None
+
+
+def with_calls(scores: Scores, log: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The table with each row's count in `calls`, and without a log's own lines, so that any part of it has them."""
+    if (counts := call_counts(scores, log)) is None or not len(scores.row):
+        return scores.table
+    logged = has_status(scores.table, "untimed") & ~np.isnan(floats(scores.table, "calls"))
+    return scores.table.assign(calls=counts[scores.row_problem])[~logged]
 
 
 def _own_counts(scores: Scores) -> Floats:

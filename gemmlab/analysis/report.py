@@ -93,15 +93,20 @@ def _comparison(result: pd.DataFrame, rows: int) -> list[str]:
     lines = [f"{counted(len(result), 'row')}: {', '.join(f'{tally[v]:,} {v}' for v in VERDICTS if v in tally)}"]
     if (speedup := result.attrs.get("speedup")) is not None:
         lines.append(f"speedup: {speedup:.3f}× ({_mean(result)})")
+    if baseline := result.attrs.get("baseline"):
+        lines.insert(0, f"baseline: {baseline}")
     changed = result[~result["verdict"].isin(["same", "untimed"])]
     urgency = changed["verdict"].map(VERDICTS.index)
     top = changed.assign(
         urgency=urgency, size=changed["speedup"].where(lambda ratio: ratio < 1, 1 / changed["speedup"])
     )
-    top = top.sort_values(["urgency", "size"]).head(rows)
+    ranked = "lost_us" in result  # by the time lost, which says more than the ratio
+    top = top.sort_values("urgency" if ranked else ["urgency", "size"], kind="stable").head(rows)
     unit, name = ("GFLOPS", "gflops") if result["gflops_before"].notna().any() else ("µs", "us")
-    columns = {f"{unit} {side}": f"{name}_{side}" for side in ("before", "after")}
+    sides = {"before": "baseline", "after": "best other"} if baseline else {"before": "before", "after": "after"}
+    columns = {f"{unit} {heading}": f"{name}_{side}" for side, heading in sides.items()}
     columns |= {name: name for name in ("speedup", "noise", "verdict", "solution_index", "solution")}
+    columns |= {"solution": "solution_after"} if baseline else {"µs lost": "lost_us", "cause": "cause"}
     lines += ["", *_grid(top, columns, result, len(changed))] if len(top) else []
     return [*lines, "", result.attrs.get("note", "")]
 
@@ -126,7 +131,7 @@ def _cell(name: str, value: Any) -> str:
     if isinstance(value, str):
         return value if len(value) <= 60 else f"{value[:38]}…{value[-21:]}"
     formats = {"gain": "{:.3f}×", "speedup": "{:.3f}×", "noise": "{:.1%}", "calls": "{:,.0f}", "solution_index": "{}"}
-    return formats.get(name, "{:,.1f}" if value >= 100 else "{:.4g}").format(value)
+    return formats.get(name, "{:,.1f}" if abs(value) >= 100 else "{:.4g}").format(value)
 
 
 def _pad(cells: Iterable[str], align: str) -> list[str]:

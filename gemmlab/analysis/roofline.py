@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.scores import SIZES, noted, score
+from gemmlab.analysis.scores import SIZES, Scores, noted, score
 from gemmlab.errors import InputError
 from gemmlab.gemm.ceilings import cached_ceilings, is_bare_host
 from gemmlab.gemm.device import Device, recognise
@@ -27,8 +27,14 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
     `device` is a Device or a predefined part's name; by default the table's own labels are looked up.
     This machine's CPU has its measured ceilings, with the bandwidth of the nearest level that holds the matrices.
     """
-    scores = score(table)
-    spec = device if device is None or isinstance(device, Device) else Device.named(device)
+    return roofline_of(score(table), device_of(device))
+
+
+def device_of(device: Device | str | None) -> Device | None:
+    return device if device is None or isinstance(device, Device) else Device.named(device)
+
+
+def roofline_of(scores: Scores, spec: Device | None) -> pd.DataFrame:
     best = scores.winner[scores.winner >= 0]
     result = scores.rows(best)
     result["gflops"] = scores.values("gflops")[best]
@@ -60,7 +66,22 @@ def roofline(table: pd.DataFrame, device: Device | str | None = None) -> pd.Data
         )
     if (result["efficiency"] > 1).any():
         notes.append("A rate lies above its roof: the data stayed in cache, or this is not the device's spec.")
-    return noted(result, notes)
+    drawn = result[roof.notna()].reindex(columns=["device", "dtype", "peak_gflops", "bandwidth_gbs"]).drop_duplicates()
+    sources = [_source(spec, *ceiling) for ceiling in drawn.itertuples(index=False)]
+    return noted(result, notes, ceilings=tuple(dict.fromkeys(sources)))
+
+
+def _source(given: Device | None, label: Any, dtype: str, peak: float, bandwidth: float) -> str:
+    """A sentence that gives one roof, and says where its figures come from."""
+    spec = given or recognise(str(label))
+    assert spec
+    figures = "the nominal, dense figures of" if spec in Device.predefined() else "the figures that were given for"
+    chosen = "" if given else f", which the device's label “{label}” names"
+    whole = spec.peak(dtype.removeprefix("c"))
+    share = (
+        f" The peak is scaled to the {peak / whole:.0%} of its compute units in use." if whole and peak < whole else ""
+    )
+    return f"{peak:,.0f} GFLOPS in {dtype} and {bandwidth:,.4g} GB/s are {figures} {spec.name}{chosen}.{share}"
 
 
 def _intensity(problem: Mapping[str, Any]) -> float:

@@ -20,6 +20,7 @@ from gemmlab.gemm.table import (
     problem_key,
     solution_names,
 )
+from gemmlab.text import shown
 
 Ints = NDArray[np.intp]
 Floats = NDArray[np.float64]
@@ -66,6 +67,27 @@ class Scores:
         """Each entry's share of the winner's speed."""
         return self.speed / self.speed[self.winner[self.problem]]
 
+    @cached_property
+    def solutions(self) -> Ints:
+        """How many solutions solved each problem."""
+        return np.bincount(self.problem, minlength=len(self.problems))
+
+    @cached_property
+    def named(self) -> bool:
+        """Whether a solution can be recognised from one problem to the next."""
+        return any(self.table[name].notna().any() for name in IDENTITY if name in self.table)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """Each entry's solution. One that has no name, or shares it, is known by its index or its row."""
+        _, first, inverse = np.unique(self.solution, return_index=True, return_inverse=True)
+        given, indexes = (self.column(name, first) for name in IDENTITY)
+        shared, names = given.duplicated(keep=False), []
+        for name, index, row, clash in zip(given, indexes, self.row[first], shared, strict=True):
+            number = f"row {row}" if pd.isna(index) else f"index {shown(index)}"
+            names.append(number if pd.isna(name) else f"{name} ({number})" if clash else str(name))
+        return np.array(names, dtype=object)[inverse]
+
     def leaders(self, eligible: Flags) -> Ints:
         """Each problem's fastest eligible entry, or -1."""
         entries, leaders = np.flatnonzero(eligible), np.full(len(self.problems), -1, dtype=np.intp)
@@ -75,7 +97,7 @@ class Scores:
 
     def require_names(self, purpose: str) -> None:
         """A position in one problem's list says nothing about another problem, or about another run."""
-        if len(self.row) and not any(self.table[name].notna().any() for name in IDENTITY if name in self.table):
+        if len(self.row) and not self.named:
             raise InputError(
                 f"{purpose} must know each solution's name or index, and the table gives neither. "
                 "Run hipblaslt-bench with --print_kernel_info, or fill the 'solution' column."

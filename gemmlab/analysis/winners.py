@@ -31,14 +31,14 @@ def winners_of(scores: Scores, log: pd.DataFrame | None = None) -> pd.DataFrame:
     solved = np.flatnonzero(scores.winner >= 0)
     best = scores.winner[solved]
     result = scores.rows(best)
-    result["solutions"] = np.bincount(scores.problem, minlength=len(scores.problems))[solved]
+    result["solutions"] = scores.solutions[solved]
     if (calls := call_counts(scores, log)) is not None:
         result["calls"] = calls[solved].astype(int) if (calls == calls.round()).all() else calls[solved]
 
     marked = flags(scores.table, FIRST_CHOICE)
     first = scores.leaders(any_in(scores.row_pair, marked)[scores.row_pair[scores.row]])[solved]
-    # A file of winners, or of first choices alone, would show a gain of 1 that nobody measured.
-    unopposed = bool((first >= 0).any() and (result["solutions"].to_numpy()[first >= 0] == 1).all())
+    # A first choice that was timed alone would show a gain of 1 over itself, which nobody measured.
+    unopposed = (first >= 0) & (scores.solutions[solved] == 1)
     spoilt = int((any_in(scores.row_problem, marked)[solved] & (first < 0)).sum())
     first = np.where(unopposed, -1, first)
     result["first_solution"] = scores.column("solution", first).to_numpy()
@@ -54,8 +54,11 @@ def winners_of(scores: Scores, log: pd.DataFrame | None = None) -> pd.DataFrame:
         notes.append(f"The first choice has no valid timing on {counted(spoilt, 'problem')}.")
     if not marked.any():
         notes.append("The table does not say which solution is the library's first choice.")
-    if unopposed:
-        notes.append("No other solution has a valid timing beside the first choice, so there is no gain to give.")
+    if unopposed.any():
+        where = f" on {counted(int(unopposed.sum()), 'problem')}" if (first >= 0).any() else ""
+        notes.append(
+            f"No other solution has a valid timing beside the first choice{where}, so there is no gain to give."
+        )
     return noted(result, notes, gain=overall(gains, weights), weighted=weights is not None, doubts=doubts)
 
 

@@ -15,7 +15,7 @@ from gemmlab.cli.common import INTERRUPTED, REFUSED, in_options, note
 from gemmlab.errors import GemmlabError
 from gemmlab.version import __version__
 
-COMMANDS = ("lab", "tune", "emit", "explain", "export", "read", "narrow", "compare", "bench")
+COMMANDS = ("lab", "tune", "emit", "explain", "export", "read", "narrow", "compare", "report", "bench")
 
 
 class _Commands(click.Group):

@@ -34,7 +34,7 @@ _OPTIONS: dict[str, Callable[[re.Match[str]], str]] = {
     r"\bignore=\[([\w', ]*)\]": lambda found: " ".join(f"--ignore {name}" for name in re.findall(r"\w+", found[1])),
     r"\brow_major=(True|False)": lambda found: "--row-major" if found[1] == "True" else "--column-major",
     r"\bdecimal=(?=')": lambda found: "--decimal ",
-    r"(?<=ass )(unit|device|git_version|release|folder|timeout|command)=": lambda found: (
+    r"(?<=ass )(unit|baseline|device|git_version|release|folder|timeout|command)=": lambda found: (
         f"--{found[1].replace('_', '-')}"
     ),
 }

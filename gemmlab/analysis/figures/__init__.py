@@ -22,7 +22,7 @@ from gemmlab.gemm.ceilings import cached_ceilings, is_bare_host
 from gemmlab.gemm.device import Device
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import disturbed_rows
-from gemmlab.text import counted, listed, shown
+from gemmlab.text import clipped, counted, listed, shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,6 +79,22 @@ def plot_cover(cover: pd.DataFrame) -> Figure:
     return rows.finish()
 
 
+def plot_regret_curve(curve: pd.DataFrame) -> Figure:
+    """Draw what `regret_curve` gives: the mean and the worst regret against the number of kernels."""
+    basis = curve.attrs["basis"]
+    figure = canvas.new_figure(9, 3.2, "Regret against the number of kernels" + (f" ({basis})" if basis else ""))
+    (axes,) = canvas.panels(figure)
+    mean = "mean, by total time" if curve.attrs["weighted"] else "mean"
+    axes.plot(curve["kernels"], 100 * curve["worst"], "s--", color=canvas.ORANGE, markersize=4, label="worst problem")
+    axes.plot(curve["kernels"], 100 * curve["regret"], "o-", color=canvas.BLUE, label=mean, clip_on=False)
+    for count, regret in zip(curve["kernels"], curve["regret"], strict=True):
+        axes.annotate(f"{regret:.1%}", (count, 100 * regret), (5, 5), textcoords="offset points", size=8, c=canvas.BLUE)
+    axes.set(xticks=curve["kernels"], xlabel="kernels", ylabel="% of the best speed that is lost")
+    axes.set_ylim(0, max(1, 112 * curve["worst"].max()))
+    canvas.legend(figure)
+    return figure
+
+
 def plot_compare(comparison: pd.DataFrame) -> Figure:
     """Draw what `gl.compare` gives: each speedup, worst first, with its noise."""
     canvas.require(comparison, "verdict", "gl.compare")
@@ -86,11 +102,13 @@ def plot_compare(comparison: pd.DataFrame) -> Figure:
     note = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in VERDICTS if verdict in tally)
     note = f"{note}. {comparison.attrs.get('note', '')}"
     timed = comparison.dropna(subset="speedup").sort_values("speedup")
+    baseline = comparison.attrs.get("baseline")
+    title = f"Against {clipped(baseline, 60)}" if baseline else "After against before"
     if timed.empty:
-        return canvas.empty_figure("After against before", note)
+        return canvas.empty_figure(title, note)
     speedup, noise = floats(timed, "speedup"), 1 + floats(timed, "noise")
     overall = f": {total:.3f}× overall" if (total := comparison.attrs.get("speedup")) else ""
-    rows = _ProblemPanel(timed, canvas.titled(f"After against before{overall}", timed), note, "speedup")
+    rows = _ProblemPanel(timed, canvas.titled(f"{title}{overall}", timed), note, "speedup")
     margin = 1 + comparison.attrs.get("threshold", 0)
     (rows.axes.axvspan if rows.named else rows.axes.axhspan)(
         1 / margin, margin, color="#E4E4E4", zorder=0, label="threshold"
@@ -306,9 +324,12 @@ def plot_importance(importance: pd.DataFrame) -> Figure:
 
 
 def plot_roofline(roofline: pd.DataFrame) -> Figure:
-    """Draw what `roofline` gives: a point for each problem, under a roof for each device and type."""
+    """Draw what `roofline` gives: a point for each problem, under a roof for each device and type.
+
+    As many points have labels as there is room for, the extremes first.
+    """
     canvas.require(roofline, "intensity", "gl.analysis.roofline")
-    note = roofline.attrs.get("note", "")
+    note = " ".join([*roofline.attrs.get("ceilings", ())[:3], roofline.attrs.get("note", "")]).strip()
     if roofline.empty:
         return canvas.empty_figure("Roofline", note)
     figure = canvas.new_figure(9, 4.6, canvas.titled("Roofline", roofline), note)
@@ -332,6 +353,7 @@ def plot_roofline(roofline: pd.DataFrame) -> Figure:
     canvas.log_ticks(axes.yaxis)
     canvas.in_unit(axes.yaxis, "GFLOPS")
     canvas.legend(figure)
+    canvas.label_points(figure, axes, roofline[["intensity", "gflops"]].to_numpy(float), labels(roofline))
     return figure
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.problems import basis_of
@@ -27,6 +28,7 @@ COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, INK)
 MARKERS = "os^Dv"
 _THOUSAND = {"GFLOPS": "TFLOPS", "µs": "ms"}
 NAMED_ROWS = 24  # more problems than this cannot each have a label
+_LABEL_SIZE = 7
 
 
 def new_figure(width: float, height: float, title: str, note: str = "") -> Figure:
@@ -99,6 +101,42 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(axis="y", color="#F3F3F3")
     axes.tick_params(axis="y", length=0)
+
+
+def label_points(figure: Figure, axes: Axes, points: np.ndarray, names: Sequence[str]) -> None:
+    """Name points where a name covers no other text and no point. Call it last, since it needs the final layout."""
+    from matplotlib.transforms import Bbox
+
+    figure.draw_without_rendering()
+    spots, em = axes.transData.transform(points), _LABEL_SIZE * figure.dpi / 72
+    taken, room, named = [text.get_window_extent() for text in axes.texts], axes.get_window_extent(), 0
+    for number in _far_apart(spots, 10 * NAMED_ROWS):
+        text = plain(names[number], 40)
+        size = np.array([0.64 * len(text), 1.2]) * em
+        # Try to the right of the point, to its left, below and above.
+        for share, gap in (((0, 0.5), (1, 0)), ((1, 0.5), (-1, 0)), ((0, 1), (0.5, -0.6)), ((1, 0), (-0.5, 0.6))):
+            box = Bbox.from_bounds(*(spots[number] + em * np.array(gap) - size * share), *size)
+            inside = room.contains(*box.min) and room.contains(*box.max)
+            if inside and not box.count_overlaps(taken) and not box.padded(0.4 * em).count_contains(spots):
+                align = {"ha": "right" if share[0] else "left", "va": {0: "bottom", 0.5: "center", 1: "top"}[share[1]]}
+                offset = (_LABEL_SIZE * gap[0], _LABEL_SIZE * gap[1])
+                style: dict[str, Any] = {"textcoords": "offset points", "size": _LABEL_SIZE, "c": INK, **align}
+                axes.annotate(text, tuple(points[number]), offset, in_layout=False, **style)
+                taken.append(box.padded(0.3 * em))
+                named += 1
+                break
+        if named == NAMED_ROWS:
+            break
+
+
+def _far_apart(spots: np.ndarray, most: int) -> Iterator[int]:
+    """The highest point, and then again and again the one that is farthest from all before it."""
+    number, distance = int(spots[:, 1].argmax()), np.full(len(spots), np.inf)
+    for _ in range(min(most, len(spots))):
+        yield number
+        distance = np.minimum(distance, np.hypot(*(spots - spots[number]).T))
+        distance[number] = -1
+        number = int(distance.argmax())
 
 
 def short_numbers(axis: Axis) -> None:
