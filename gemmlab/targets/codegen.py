@@ -28,7 +28,6 @@ class CodegenTarget(Target):
     writes_kernels = True
     rules: Sequence[Rule[Any]]
     dtypes: tuple[str, ...]
-    fuses = False
     takes_any_n = False  # whether it can write kernels that take n at launch
     packs = False  # whether its kernels can read an A that was packed ahead of time
     largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
@@ -101,8 +100,6 @@ class CodegenTarget(Target):
 
     def _epilogue_objection(self, problem: Problem) -> str | None:
         epilogue = Epilogue.of(problem)
-        if epilogue and not self.fuses:
-            return f"it has no epilogue {problem.epilogue!r}"
         if epilogue.others:
             return (
                 f"it has no epilogue {'+'.join(epilogue.others)!r}. "

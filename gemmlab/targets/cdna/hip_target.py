@@ -75,7 +75,7 @@ class HipKernel(CdnaKernel):
 
 class HipTarget(IsolatedTarget):
     name = "hip"
-    forks, rules, fuses = CdnaTarget.forks, CdnaTarget.rules, CdnaTarget.fuses
+    forks, rules = CdnaTarget.forks, CdnaTarget.rules
     builds_disturb = False
     slowest_gflops = 20.0  # the host works out the reference product within the time that this allows
 

@@ -48,7 +48,6 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 class CdnaTarget(CodegenTarget):
     basis = "modelled"
     noisy = True  # the model is not, but a finalist may yet fail on the emulator
-    fuses = True
     forks, rules = FORKS, RULES
     _release = EITHER  # of the TensileLite that an export's config is for
 

@@ -71,7 +71,7 @@ def options_for(name: str, device: str, threads: int | None) -> dict[str, Any]:
 
 class CpuTarget(IsolatedTarget):
     forks, rules, dtypes = FORKS, RULES, VECTOR_TYPES
-    drifts = fuses = takes_any_n = exports_any_n = packs = True
+    drifts = takes_any_n = exports_any_n = packs = True
     tensor_device = "cpu"
     slowest_gflops = 1.0
 

@@ -122,7 +122,7 @@ def _named(card: driver.Card) -> str:
 
 
 class CudaTarget(IsolatedTarget):
-    fuses = takes_any_n = True
+    takes_any_n = True
     batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
     tensor_device = "cuda"
