@@ -72,6 +72,11 @@ class Scores:
         """How many solutions solved each problem."""
         return np.bincount(self.problem, minlength=len(self.problems))
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether at least half of the solved problems have several solutions. In a file of winners they have not."""
+        return bool(len(self.row) and np.median(self.solutions[self.solutions > 0]) > 1)
+
     @cached_property
     def named(self) -> bool:
         """Whether a solution can be recognised from one problem to the next."""

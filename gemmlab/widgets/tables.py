@@ -71,7 +71,9 @@ def comparison_table(found: pd.DataFrame) -> Iterator[Markup]:
         cells = label, before[at], after[at], _texts(speedups[at : at + 1], "{:.3f}×"), bar
         last = h("td.words.failed" if verdict in REGRESSIONS else "td.words", verdict)
         rows.append(h("tr", (h("td", cell) for cell in cells), last))
-    yield _table("comparison", ["size", f"{unit} before", "after", "speedup", "", "verdict"], rows)
+    figure = "baseline" if "baseline" in found.attrs else "comparison"
+    first, second = ("of baseline", "of best other") if figure == "baseline" else ("before", "after")
+    yield _table("comparison", ["size", f"{unit} {first}", second, "speedup", "", "verdict"], rows, figure)
     yield from _rest(len(found))
 
 
@@ -87,9 +89,9 @@ def comparison_summary(found: pd.DataFrame) -> Iterator[Markup]:
     yield note(found.attrs["note"])
 
 
-def _table(name: str, headings: list[str], rows: list[Markup]) -> Markup:
+def _table(name: str, headings: list[str], rows: list[Markup], figure: str = "") -> Markup:
     head = h("thead", h("tr", _cells("th", {heading: heading for heading in headings})))
-    return h("div", h(f"table.sizes.{name}", head, h("tbody", rows)), data_figure=name)
+    return h("div", h(f"table.sizes.{name}", head, h("tbody", rows)), data_figure=figure or name)
 
 
 def _cells(tag: str, by_heading: dict[str, Any]) -> list[Markup]:

@@ -11,7 +11,7 @@ from gemmlab.analysis.cover import cover_of
 from gemmlab.analysis.figures.canvas import short_number
 from gemmlab.analysis.pareto import default_cost, undominated
 from gemmlab.analysis.problems import labels, select
-from gemmlab.analysis.scores import IDENTITY, Flags, Floats, Ints, flags, score, sorted_within
+from gemmlab.analysis.scores import Flags, Floats, Ints, flags, score, sorted_within
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.problem import Problem
@@ -22,7 +22,6 @@ from gemmlab.gemm.table import (
     EDGE_WASTE,
     FIRST_CHOICE,
     LDS_BYTES,
-    SOLUTION_INDEX,
     SPLIT_K_BYTES,
     TILE_AREA,
     TILES,
@@ -37,7 +36,7 @@ from gemmlab.gemm.table import (
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate
 from gemmlab.targets.external.replay import cell_value
-from gemmlab.text import shown, sized
+from gemmlab.text import sized
 
 RANK = "rank"  # stands in for a cost where a table has none
 _FASTEST = 500
@@ -89,28 +88,17 @@ class ResultIndex:
         self._costs: dict[str, Floats] = {}
         self._regrets: dict[tuple[int, int], Regrets] = {}
 
-    @cached_property
+    @property
     def names(self) -> np.ndarray:
-        """Each entry's solution. One that has no name, or shares it, is known by its index or its row."""
-        scores = self.scores
-        _, first, inverse = np.unique(scores.solution, return_index=True, return_inverse=True)
-        given, indexes = (scores.column(name, first) for name in ("solution", SOLUTION_INDEX))
-        shared, names = given.duplicated(keep=False), []
-        for name, index, row, clash in zip(given, indexes, scores.row[first], shared, strict=True):
-            number = f"row {row}" if pd.isna(index) else f"index {shown(index)}"
-            names.append(number if pd.isna(name) else f"{name} ({number})" if clash else str(name))
-        return np.array(names, dtype=object)[inverse]
+        return self.scores.names
 
-    @cached_property
+    @property
     def named(self) -> bool:
-        """Whether a solution can be recognised from one problem to the next."""
-        return any(self.table[name].notna().any() for name in IDENTITY if name in self.table)
+        return self.scores.named
 
     @property
     def has_rivals(self) -> bool:
-        """Whether at least half of the solved problems have several solutions. In a file of winners they have not."""
-        counts = np.diff(self._edges)
-        return bool(counts.any() and np.median(counts[counts > 0]) > 1)
+        return self.scores.has_rivals
 
     @cached_property
     def disturbed(self) -> Flags:
