@@ -37,24 +37,29 @@ def versus(
     that has no other problem is refused. `ignore` is for another file, such as one from another device.
     """
     threshold, ignored, scores = checked_threshold(threshold), ignored_fields(ignore), score(table)
-    return versus_of(scores, baseline_of(scores, baseline), threshold, ignored)
+    return versus_of(scores, baseline_of(scores.table, baseline), threshold, ignored)
 
 
-def baseline_of(scores: Scores, wanted: Any) -> Baseline:
+def baseline_of(table: pd.DataFrame, wanted: Any) -> Baseline:
     """Text names a solution if the table has one of that name, and otherwise a file."""
     if isinstance(wanted, Baseline):
         return wanted
     if wanted is None:
-        if not (first := flags(scores.table, FIRST_CHOICE)).any():
-            raise InputError(
-                "No baseline was chosen, and the table does not mark the library's first choice. "
-                "Pass baseline= a solution's name or another file."
-            )
-        return Baseline(scores.table[any_in(scores.row_pair, first)[scores.row_pair]], FIRST, own=True)
-    if found := solution_baseline(scores.table, wanted):
+        return first_choices(table)
+    if found := solution_baseline(table, wanted):
         return found
     other = table_of(wanted)
     return Baseline(other, title_of(other, "the baseline table"), own=False)
+
+
+def first_choices(table: pd.DataFrame) -> Baseline:
+    if not (first := flags(table, FIRST_CHOICE)).any():
+        raise InputError(
+            "No baseline was chosen, and the table does not mark the library's first choice. "
+            "Pass baseline= with a solution's name or another file."
+        )
+    pair = score(table).row_pair  # the mark may be on only one of the repeats
+    return Baseline(table[any_in(pair, first)[pair]], FIRST, own=True)
 
 
 def solution_baseline(table: pd.DataFrame, wanted: Any) -> Baseline | None:
@@ -105,7 +110,7 @@ def versus_of(scores: Scores, baseline: Baseline, threshold: float, ignored: lis
     shared, within = shared_entries(base, scores, pairs)
     own = baseline.own or within
     rivals = ~np.isin(scores.row_pair, scores.row_pair[scores.row[shared & own]])
-    timed = rivals & np.isin(np.arange(len(table)), scores.row)
+    timed = rivals & scores.chosen
     if not any_in(scores.row_problem, timed)[pairs["right"]].any():
         raise InputError(
             f"No problem has a valid timing both of {name} and of another solution, so there is nothing to compare."
@@ -134,8 +139,8 @@ def versus_of(scores: Scores, baseline: Baseline, threshold: float, ignored: lis
 def shared_entries(left: Scores, right: Scores, pairs: pd.DataFrame) -> tuple[Flags, bool]:
     """Which entries on the right are the left's very measurements, and whether the left has no others on `pairs`."""
     near = np.flatnonzero(np.isin(left.problem, pairs["left"]))
-    rows = (left.table.reindex(columns=IDENTITY).iloc[left.row[near]], right.table.reindex(columns=IDENTITY))
-    solution = codes(stacked(rows[0], rows[1].iloc[right.row], IDENTITY), IDENTITY)
+    first, second = (side.table.reindex(columns=IDENTITY) for side in (left, right))
+    solution = codes(stacked(first.iloc[left.row[near]], second.iloc[right.row], IDENTITY), IDENTITY)
     ours = pd.DataFrame({"left": left.problem[near], "solution": solution[: len(near)], "speed": left.speed[near]})
     theirs = pd.DataFrame({"right": right.problem, "solution": solution[len(near) :], "speed": right.speed})
     same = ours.reset_index(names="ours").merge(pairs).merge(theirs.reset_index(names="theirs"))

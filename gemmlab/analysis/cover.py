@@ -64,7 +64,7 @@ def cover_of(scores: Scores, count: int, calls: pd.DataFrame | None = None) -> t
         notes.append(f"Left out because nothing solved them: {counted(unsolved, 'problem')}.")
     regret = float(np.average(result["regret"], weights=weights[solved]))
     names = list(result["solution"].value_counts().index)
-    facts = {"kernels": names, "regret": regret, "optimal": proven, "weighted": counts is not None}
+    facts = {"kernels": names, "regret": regret, "optimal": proven or regret == 0, "weighted": counts is not None}
     return noted(result, notes, **facts), scores.leaders(chosen)
 
 

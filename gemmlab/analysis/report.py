@@ -8,7 +8,7 @@ import pandas as pd
 
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.pareto import by_price, default_cost
-from gemmlab.analysis.problems import call_counts, labels
+from gemmlab.analysis.problems import basis_of, call_counts, labels
 from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score
 from gemmlab.analysis.winners import winners_of
 from gemmlab.checks import checked_count
@@ -92,7 +92,8 @@ def _comparison(result: pd.DataFrame, rows: int) -> list[str]:
     tally = result["verdict"].value_counts()
     lines = [f"{counted(len(result), 'row')}: {', '.join(f'{tally[v]:,} {v}' for v in VERDICTS if v in tally)}"]
     if (speedup := result.attrs.get("speedup")) is not None:
-        lines.append(f"speedup: {speedup:.3f}× ({_mean(result)})")
+        basis = f", {basis_of(result)}" if "modelled" in basis_of(result) else ""
+        lines.append(f"speedup: {speedup:.3f}× ({_mean(result)}){basis}")
     if baseline := result.attrs.get("baseline"):
         lines.insert(0, f"baseline: {baseline}")
     changed = result[~result["verdict"].isin(["same", "untimed"])]

@@ -75,13 +75,16 @@ def _source(given: Device | None, label: Any, dtype: str, peak: float, bandwidth
     """A sentence that gives one roof, and says where its figures come from."""
     spec = given or recognise(str(label))
     assert spec
-    figures = "the nominal, dense figures of" if spec in Device.predefined() else "the figures that were given for"
-    chosen = "" if given else f", which the device's label “{label}” names"
+    figures = (
+        "data-sheet figures, without sparsity, of the" if spec in Device.predefined() else "the figures given for the"
+    )
+    chosen = "" if given else f", as “{label}” names that part"
+    source = f"{figures} {spec.name}{chosen}"
     whole = spec.peak(dtype.removeprefix("c"))
     share = (
         f" The peak is scaled to the {peak / whole:.0%} of its compute units in use." if whole and peak < whole else ""
     )
-    return f"{peak:,.0f} GFLOPS in {dtype} and {bandwidth:,.4g} GB/s are {figures} {spec.name}{chosen}.{share}"
+    return f"The ceilings of {peak:,.0f} GFLOPS in {dtype} and {bandwidth:,.6g} GB/s are {source}.{share}"
 
 
 def _intensity(problem: Mapping[str, Any]) -> float:

@@ -68,6 +68,11 @@ class Scores:
         return self.speed / self.speed[self.winner[self.problem]]
 
     @cached_property
+    def chosen(self) -> Flags:
+        """Which of the table's rows stand for an entry."""
+        return np.bincount(self.row, minlength=len(self.table)) > 0
+
+    @cached_property
     def solutions(self) -> Ints:
         """How many solutions solved each problem."""
         return np.bincount(self.problem, minlength=len(self.problems))

@@ -11,14 +11,17 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from gemmlab.analysis import html_report
+from gemmlab.analysis.baseline import FIRST, Baseline, first_choices, solution_baseline, title_of
 from gemmlab.analysis.figures import plot_compare, plot_winners
-from gemmlab.analysis.scores import checked
+from gemmlab.analysis.problems import distinctive
+from gemmlab.analysis.scores import checked, flags
 from gemmlab.analysis.winners import winners_of
 from gemmlab.errors import InputError
 from gemmlab.formats.bench import read_files
 from gemmlab.formats.source import Options
-from gemmlab.gemm.table import DERIVED_COLUMNS, LISTING_FILE, SOURCE_FILE, reading_columns
-from gemmlab.text import counted, listed
+from gemmlab.gemm.table import DERIVED_COLUMNS, FIRST_CHOICE, LISTING_FILE, SOURCE_FILE, reading_columns
+from gemmlab.text import counted
 from gemmlab.widgets.assembly import AssemblyInspector
 from gemmlab.widgets.markup import (
     alert,
@@ -51,9 +54,9 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "h100" / "sweep.csv"
 
 
 class BenchExplorer(Frame):
-    """Of a results table or whatever `gl.read_bench` takes. With `before`, it is also compared with that one."""
+    """Of a results table or whatever `gl.read_bench` takes. It is also compared with `before` and `baseline`."""
 
-    def __init__(self, table: Any = None, *, before: Any = None) -> None:
+    def __init__(self, table: Any = None, *, before: Any = None, baseline: Any = None) -> None:
         self.pareto: ParetoExplorer | None = None
         self.assembly: AssemblyInspector | None = None
         self._files = _Files(self._show)
@@ -61,6 +64,8 @@ class BenchExplorer(Frame):
         self.add_class("gemmlab-bench")
         if table is not None:
             self.load(table)
+        if baseline is not None:
+            self.set_baseline(baseline)
         if before is not None:
             self.compare_with(before)
 
@@ -70,6 +75,10 @@ class BenchExplorer(Frame):
     def compare_with(self, before: Any) -> None:
         """Compare with an earlier file or table. None ends the comparison."""
         self._files.finish(self._files.compare_with, before)
+
+    def set_baseline(self, baseline: Any) -> None:
+        """Set the best solutions against one of the table's, by its name, or another file or table. None ends that."""
+        self._files.finish(self._files.set_baseline, baseline)
 
     def filter(self, text: str) -> None:
         """Keep the rows that meet conditions such as "m >= 1024, dtype = f16, solution ~ MT128"."""
@@ -84,6 +93,13 @@ class BenchExplorer(Frame):
     def comparison(self) -> pd.DataFrame | None:
         """What `gl.compare` gives for the sizes and kernels that pass the filter."""
         if isinstance(outcome := self._files.opened.outcome, InputError):
+            raise outcome
+        return outcome
+
+    @property
+    def versus(self) -> pd.DataFrame | None:
+        """What `gl.analysis.versus` gives for the baseline, under the filter."""
+        if isinstance(outcome := self._files.opened.against_baseline, InputError):
             raise outcome
         return outcome
 
@@ -110,6 +126,8 @@ class BenchExplorer(Frame):
             return None
         if isinstance(outcome, pd.DataFrame) and files._in_sight("changes"):
             return plot_compare(outcome)
+        if isinstance(against := files.opened.against_baseline, pd.DataFrame) and files._in_sight("versus"):
+            return plot_compare(against)
         index = self.pareto.data.index
         if files._in_sight("winners") and not (index.has_rivals and self.pareto._in_sight("detail")):
             return plot_winners(winners_of(index.scores))
@@ -132,10 +150,12 @@ class _Files(View):
         bar = h("div.bar.line", _opener("a file", "load", "Open"), slot("filters", "bar.line"))
         status = h("div.bar.line", slot("report", "cut"), slot("status", "end"))
         earlier = h("div.bar.line", _opener("an earlier file", "compare_with", "Compare"), slot("earlier", "bar.line"))
+        baseline = h("div.bar.line", _opener("a baseline file", "set_baseline", "Use"), slot("baseline", "bar.line"))
         super().__init__(
             lock, "", bar, status,
             page("Winners", slot("winners", "column.fill"), kind="later"),
             page("Comparison", earlier, slot("changes", "split.fill"), kind="later"),
+            page("Baseline", baseline, slot("versus", "split.fill"), kind="later"),
             page("File", slot("file"), kind="later"),
         )  # fmt: skip
 
@@ -146,7 +166,26 @@ class _Files(View):
 
     @action
     def load(self, source: Any) -> None:
-        self._start(READING, lambda: replace(self.opened, table=self._read(source), conditions=""))
+        chosen = self.opened.baseline
+        kept = None if chosen and chosen.own else chosen  # a solution belongs to its table
+        self._start(READING, lambda: replace(self.opened, table=self._read(source), conditions="", baseline=kept))
+
+    @action
+    def set_baseline(self, wanted: Any) -> None:
+        self._start(COMPARING, lambda: replace(self.opened, baseline=self._baseline_of(wanted)))
+
+    def _baseline_of(self, wanted: Any) -> Baseline | None:
+        """True, from the menu, is the library's first choice."""
+        if wanted is None or (isinstance(wanted, str) and not wanted.strip()):
+            return None
+        if self.opened.table is None:
+            raise InputError("There is nothing to set against a baseline. Open a file first.")
+        if wanted is True:
+            return first_choices(self.opened.table)
+        if found := solution_baseline(self.opened.table, _unquoted(wanted)):
+            return found
+        other = self._read(wanted)
+        return Baseline(other, title_of(other, "the baseline table"), own=False)
 
     @action
     def compare_with(self, source: Any) -> None:
@@ -174,9 +213,7 @@ class _Files(View):
     def _read(self, source: Any) -> pd.DataFrame:
         if isinstance(source, pd.DataFrame):
             return checked(source)
-        if isinstance(source, str):
-            source = source.strip().strip("\"'")  # a file manager copies a path with its quotes
-        return read_files([source], Options(), self._progressed)[0]
+        return read_files([_unquoted(source)], Options(), self._progressed)[0]
 
     def _progressed(self, share: float | None) -> None:
         if self.tasks.stopping.is_set():
@@ -187,7 +224,7 @@ class _Files(View):
     def _adopt(self, change: Callable[[], Benchmarks]) -> None:
         old, new = self.opened, change()
         self._progressed(None)
-        rows, outcome = new.rows, new.outcome
+        rows, outcome, against = new.rows, new.outcome, new.against_baseline
         self._progressed(None)
         is_new = new.table is not old.table
         if rows is not None and (is_new or new.conditions != old.conditions):
@@ -196,6 +233,8 @@ class _Files(View):
             self.opened, self.index = new, self.pareto and self.pareto.data.index
             if outcome is not None and new.before is not old.before:
                 self._turn_to("Comparison")
+            elif against is not None and new.baseline is not old.baseline:
+                self._turn_to("Baseline")
             elif self.index and is_new and outcome is None:
                 self._turn_to("Fronts" if self.index.has_rivals else "Winners")
 
@@ -252,7 +291,7 @@ class _Files(View):
         if len(self._upload) >= size:
             file, self._upload = io.BytesIO(self._upload), None
             file.name = name
-            self.load(file) if method == "load" else self.compare_with(file)
+            {"load": self.load, "compare_with": self.compare_with, "set_baseline": self.set_baseline}[method](file)
 
     @action
     def _download(self, name: str) -> Download:
@@ -262,6 +301,7 @@ class _Files(View):
             "rows": lambda: self.opened.rows,
             "winners": lambda: winners_of(scores) if len(scores.row) else self.opened.rows,
             "comparison": lambda: self.opened.outcome,
+            "baseline": lambda: self.opened.against_baseline,
             "unused-lines": lambda: pd.DataFrame(list(_facts(self.opened.table)["unused"])),
         }
         if (table := tables[name]()).size > MAX_DOWNLOAD_CELLS:
@@ -270,6 +310,15 @@ class _Files(View):
                 "Filter the rows, or save them with gl.formats.write_csv(explorer.table, path)."
             )
         return Download.of_table(name, table)
+
+    @action
+    def _download_report(self) -> Download:
+        """Of what is on show: the same filter, earlier file and baseline."""
+        opened = self.opened
+        before, table = opened.compared if opened.before is not None or opened.baseline else (None, opened.rows)
+        before = None if opened.before is None else before
+        text = html_report.render(table, before, opened.baseline, ignore=opened.ignored, conditions=opened.conditions)
+        return Download("report.html", text)
 
     @property
     def _uploaded(self) -> float | None:
@@ -294,6 +343,8 @@ class _Files(View):
                 yield menu(name, choices, "", "_narrow", name, bare=True)
         if self.opened.conditions:
             yield button("Clear", "filter", "")
+        tip = "Download one HTML page with the answer, the tables and the figures"
+        yield button("Report", "_download_report", kind="main", aria_label="Download the report", tip=tip)
 
     @pane("opened")
     def _report(self) -> Iterator[Any]:
@@ -301,7 +352,7 @@ class _Files(View):
             yield h("span.note", "No file is open.")
             return
         rows = self.index.table
-        yield h("b", _title(table, "A table")), " "
+        yield h("b", title_of(table, "A table")), " "
         counts = [counted(len(rows), "row"), counted(len(self.index.labels), "problem")]
         if len(rows) < len(table):
             counts[0] = f"{len(rows):,} of {counted(len(table), 'row')}"
@@ -336,9 +387,8 @@ class _Files(View):
     def _earlier(self) -> Iterator[Any]:
         if (before := self.opened.before) is None:
             return
-        across = self.opened.across_devices
-        yield h("span.cut", "with ", h("b", _title(before, "an earlier table")))
-        yield button("Across devices", "_ignore_devices", not across, on=across, tip="Pair sizes whatever their device")
+        yield h("span.cut", "with ", h("b", title_of(before, "an earlier table")))
+        yield _across(self.opened.across_devices)
         yield button("Close", "compare_with", None)
         if isinstance(self.opened.outcome, pd.DataFrame):
             yield h("span.end", figure_button("comparison"), table_button("the comparison", "_download", "comparison"))
@@ -349,9 +399,38 @@ class _Files(View):
             return note("Give an earlier file, to see which sizes have become faster or slower since.")
         if (outcome := self.opened.outcome) is None:
             return note("Open the later file above.")
-        if isinstance(outcome, InputError):
-            return h("div", alert(str(outcome)))
-        return h("div.scroll", comparison_table(outcome)), h("div.side", comparison_summary(outcome))
+        return _comparison(outcome)
+
+    @pane("opened")
+    def _baseline(self) -> Iterator[Any]:
+        if (table := self.opened.table) is None:
+            return
+        chosen = self.opened.baseline
+        counts = table["solution"].value_counts(sort=False) if "solution" in table else pd.Series()
+        names = [str(name) for name in counts[counts > 0].nlargest(MOST_LISTED).index]  # on the most sizes first
+        choices: dict[Any, str] = {"": "choose one"} | ({True: FIRST} if flags(table, FIRST_CHOICE).any() else {})
+        current = "" if not chosen or not chosen.own else True if chosen.name == FIRST else chosen.name
+        names += [current] if isinstance(current, str) and current and current not in names else []
+        if len(choices := choices | dict(zip(names, distinctive(names), strict=True))) > 1:
+            yield menu("or a solution", choices, current, "set_baseline")
+        if chosen and not chosen.own:
+            yield h("span.cut", "against ", h("b", chosen.name)), _across(self.opened.across_devices)
+        if chosen:
+            yield button("Close", "set_baseline", None)
+        if isinstance(self.opened.against_baseline, pd.DataFrame):
+            downloads = (
+                figure_button("baseline"),
+                table_button("the speedups over the baseline", "_download", "baseline"),
+            )
+            yield h("span.end", downloads)
+
+    @pane("opened")
+    def _versus(self) -> Any:
+        if (outcome := self.opened.against_baseline) is None:
+            return note(
+                "Choose a solution, such as Default or cuBLAS, or another file, to set the best others against."
+            )
+        return _comparison(outcome)
 
     @pane("opened")
     def _file(self) -> Iterator[Any]:
@@ -382,6 +461,21 @@ def _opener(what: str, method: str, verb: str) -> tuple[Markup, Markup]:
     return form(path, verb), h("label.upload", "Upload…", upload)
 
 
+def _unquoted(source: Any) -> Any:
+    """A file manager copies a path with its quotes."""
+    return source.strip().strip("\"'") if isinstance(source, str) else source
+
+
+def _across(on: bool) -> Markup:
+    return button("Across devices", "_ignore_devices", not on, on=on, tip="Pair sizes whatever their device")
+
+
+def _comparison(outcome: pd.DataFrame | InputError) -> Any:
+    if isinstance(outcome, InputError):
+        return h("div", alert(str(outcome)))
+    return h("div.scroll", comparison_table(outcome)), h("div.side", comparison_summary(outcome))
+
+
 def _welcome() -> Markup:
     formats = "hipblaslt-bench, Tensile, CUTLASS, Triton, TunableOp, AITER, or any CSV with m, n, k and a timing."
     sample = button("Open a sample sweep of an H100", "_open_sample")
@@ -392,8 +486,3 @@ def _facts(table: pd.DataFrame) -> dict[str, Any]:
     """What the reader said of a table. One that was made otherwise has none of it."""
     lists = ("files", "formats", "versions", "notes", "warnings", "unused")
     return {name: table.attrs.get(name, ()) for name in lists} | {"unused_count": table.attrs.get("unused_count", 0)}
-
-
-def _title(table: pd.DataFrame, otherwise: str) -> str:
-    names = [Path(name).name for name in _facts(table)["files"]]
-    return listed(names) if names else otherwise

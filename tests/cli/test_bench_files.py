@@ -90,3 +90,17 @@ def test_the_way_out_is_given_as_options_that_work(gemmlab):
     Path("b.csv").write_text("m,n,k,dtype,trans,solution_index,us\n8,8,8,f16,NN,7,1\n")
     assert "Pass --git-version," in gemmlab("read b.csv --override -", code=2).stderr
     assert "abc1234" in gemmlab("read b.csv --override - --git-version abc1234").stdout
+
+
+def test_compare_and_report_take_a_solution_or_a_file_as_the_baseline(gemmlab):
+    Path("a.csv").write_text("m,n,k,solution,gflops\n8,8,8,cuBLAS,100\n8,8,8,ours,80\n")
+    Path("b.csv").write_text("m,n,k,solution,gflops\n8,8,8,theirs,50\n")
+    assert "0.800×" in gemmlab("compare a.csv --baseline cuBLAS --fail-on-regression", code=1).stdout
+    assert "baseline: b.csv" in (text := gemmlab("compare a.csv --baseline b.csv").stdout) and "2.000×" in text
+    assert "--baseline" in gemmlab("compare a.csv", code=2).stderr
+    assert "nothing to compare" in gemmlab("compare a.csv --baseline a.csv", code=2).stderr
+
+    gemmlab("report a.csv --before b.csv --baseline cuBLAS")
+    page = Path("report.html").read_text("utf-8")
+    assert "0.800× as fast as cuBLAS" in page and "2.000× as fast as before" in page
+    assert "--overwrite" in gemmlab("report b.csv", code=2).stderr

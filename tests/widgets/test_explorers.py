@@ -267,3 +267,16 @@ def test_the_picture_is_of_the_page_in_sight(click):
     click(explorer._files, "_seen", ["changes", "winners"], {}, False)
     click(explorer.pareto, "_seen", ["detail"], {}, False)
     assert title().startswith("2 kernels for 3 problems")
+
+
+def test_the_explorer_s_baseline_outlives_a_filter_and_is_in_its_report(click):
+    explorer = BenchExplorer(sweep(), baseline="b")
+    assert explorer.versus["speedup"].tolist() == [1.5, 1.5, 2] and "2.000×" in pane(explorer._files, "versus")
+    explorer.filter("solution = c, m < 200")
+    assert explorer.versus["speedup"].tolist() == [0.5, 1.5]
+    page = click(explorer._files, "_download_report")["download"]["text"]
+    assert "0.866× as fast as b" in page and "filtered by “solution = c, m &lt; 200”" in page
+    explorer.load(sweep())
+    assert explorer.versus is None
+    explorer.set_baseline(sweep({64: [15]}))
+    assert explorer.versus["speedup"].tolist() == [2]

@@ -95,6 +95,14 @@ def test_from_a_sweep_to_its_best_four_kernels_on_one_screen(root):
     assert download(root, "Download the regrets figure as PNG").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_baseline_is_chosen_from_a_menu_and_the_report_is_downloaded(root):
+    open_file(root, SAMPLES / "cublas.csv")
+    tab(root, "Baseline")
+    root.get_by_label("or a solution").select_option(label="cuBLAS")
+    expect(root.locator("[data-pane=versus] tbody tr")).to_have_count(5)
+    assert "× as fast as cuBLAS" in download(root, "Download the report").read_text("utf-8")
+
+
 def test_the_saved_notebook_has_a_picture_of_a_file_that_was_opened_later(root, notebook):
     open_file(root, SAMPLES / "cublas.csv")
     deadline = time.monotonic() + 60

@@ -82,16 +82,16 @@ def plot_cover(cover: pd.DataFrame) -> Figure:
 def plot_regret_curve(curve: pd.DataFrame) -> Figure:
     """Draw what `regret_curve` gives: the mean and the worst regret against the number of kernels."""
     basis = curve.attrs["basis"]
-    figure = canvas.new_figure(9, 3.2, "Regret against the number of kernels" + (f" ({basis})" if basis else ""))
-    (axes,) = canvas.panels(figure)
-    mean = "mean, by total time" if curve.attrs["weighted"] else "mean"
-    axes.plot(curve["kernels"], 100 * curve["worst"], "s--", color=canvas.ORANGE, markersize=4, label="worst problem")
-    axes.plot(curve["kernels"], 100 * curve["regret"], "o-", color=canvas.BLUE, label=mean, clip_on=False)
-    for count, regret in zip(curve["kernels"], curve["regret"], strict=True):
-        axes.annotate(f"{regret:.1%}", (count, 100 * regret), (5, 5), textcoords="offset points", size=8, c=canvas.BLUE)
-    axes.set(xticks=curve["kernels"], xlabel="kernels", ylabel="% of the best speed that is lost")
-    axes.set_ylim(0, max(1, 112 * curve["worst"].max()))
-    canvas.legend(figure)
+    figure = canvas.new_figure(9, 3, "Regret against the number of kernels" + (f" ({basis})" if basis else ""))
+    mean = "mean, weighted by total time" if curve.attrs["weighted"] else "mean"
+    series = (("regret", mean, canvas.BLUE), ("worst", "worst problem", canvas.ORANGE))
+    for axes, (column, title, colour) in zip(canvas.panels(figure, 2), series, strict=True):
+        axes.plot(curve["kernels"], 100 * curve[column], "o-", color=colour, markersize=5, clip_on=False)
+        for count, regret in zip(curve["kernels"], curve[column], strict=True):
+            axes.annotate(f"{regret:.1%}", (count, 100 * regret), (3, 5), textcoords="offset points", size=7)
+        axes.set_title(title, fontsize=9, loc="left")
+        axes.set(xticks=curve["kernels"], xlabel="kernels", ylabel="% of the best speed lost")
+        axes.set_ylim(0, max(1, 112 * curve[column].max()))
     return figure
 
 
@@ -103,7 +103,7 @@ def plot_compare(comparison: pd.DataFrame) -> Figure:
     note = f"{note}. {comparison.attrs.get('note', '')}"
     timed = comparison.dropna(subset="speedup").sort_values("speedup")
     baseline = comparison.attrs.get("baseline")
-    title = f"Against {clipped(baseline, 60)}" if baseline else "After against before"
+    title = f"Against {clipped(baseline, 32)}" if baseline else "After against before"
     if timed.empty:
         return canvas.empty_figure(title, note)
     speedup, noise = floats(timed, "speedup"), 1 + floats(timed, "noise")
@@ -352,7 +352,8 @@ def plot_roofline(roofline: pd.DataFrame) -> Figure:
     canvas.log_ticks(axes.xaxis)
     canvas.log_ticks(axes.yaxis)
     canvas.in_unit(axes.yaxis, "GFLOPS")
-    canvas.legend(figure)
+    if telling:
+        canvas.legend(figure)
     canvas.label_points(figure, axes, roofline[["intensity", "gflops"]].to_numpy(float), labels(roofline))
     return figure
 

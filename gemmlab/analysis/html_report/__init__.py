@@ -91,7 +91,7 @@ def render(
     threshold, ignored = checked_threshold(threshold), ignored_fields(ignore)
     scores = score(table_of(table))
     old = None if before is None else score(table_of(before))
-    base = None if baseline is None else baseline_of(scores, baseline)
+    base = None if baseline is None else baseline_of(scores.table, baseline)
     log = None if calls is None else table_of(calls)
     if cost is not None:
         cost_column(scores, cost)
@@ -120,7 +120,7 @@ def render(
         if len(parts) > 1:
             made = [replace(each, key=f"{each.key}-{number}", title=f"{each.title} ({basis})") for each in made]
         answers.append((basis if len(parts) > 1 else "", [each for each in made if each.answer]))
-        body += made
+        body += sorted(made, key=lambda each: bool(each.why_not and each.key.startswith("baseline")))
     if read.answer:
         answers.append(("all rows" if len(parts) > 1 else "", [read]))
     bases = " and ".join(basis for basis, part in parts.items() if len(part.row))

@@ -3,7 +3,7 @@
 import pandas as pd
 from markupsafe import Markup
 
-from gemmlab.analysis.baseline import Baseline, baseline_of, shared_entries, versus_of
+from gemmlab.analysis.baseline import Baseline, first_choices, shared_entries, versus_of
 from gemmlab.analysis.changes import FAILED, MISSING, NAMELESS, NOISE, OTHER_WON, SAME_SLOWER, changes_of
 from gemmlab.analysis.compare import REGRESSIONS
 from gemmlab.analysis.figures import plot_compare
@@ -18,6 +18,7 @@ from gemmlab.analysis.html_report.content import (
     numbers,
     percent,
     ratio,
+    solutions,
     texts,
     whole,
 )
@@ -59,7 +60,7 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
         lead = f"No problem that both runs timed has regressed since {name}."
     else:
         lead = f"No problem has a valid timing both here and in {name}."
-    answer = [lead, f"Of all, {outcomes}."]
+    answer = [lead, f"In all, {outcomes}."] if len(tally) > 1 or not worse.any() else [lead]
     if (speedup := found.attrs["speedup"]) is not None:
         answer.append(f"Overall the results are {ratio(speedup)} as fast as before, {_mean(found)}.")
     if "slower" in tally:
@@ -75,7 +76,9 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
         "Time lost is how much longer a call takes, times the number of calls."
         if weighted
         else "Time lost is how much longer one call takes, since no call counts are known.",
-        f"A change counts if it exceeds both {percent(threshold)} and the noise of the two timings.",
+        f"A change counts if it exceeds both {percent(threshold)} and the noise of the two timings."
+        if found["noise"].notna().any()
+        else "",
         found.attrs["note"],
     ]
     by_cause = found[worse].groupby("cause", sort=False)["lost_us"].agg(["size", lambda each: each.sum(min_count=1)])
@@ -105,17 +108,16 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
 
 def _change_table(results: Results, caption: str, found: pd.DataFrame, sign: int) -> Table:
     records = found.to_dict("records")
-    replaced = found["solution_before"].ne(found["solution_after"])
+    winners = found["solution_before"], found["solution_after"]
     return Table.of(
         caption,
         texts("Problem", found["label"], "problem"),
         numbers("µs lost" if sign > 0 else "µs saved", sign * floats(found, "lost_us"), bars=True),
         numbers("Calls", floats(found, "calls"), whole),
-        *_speeds(found, "Before", "After"),
+        *_speeds(found, "Old", "New"),
         numbers("Speedup", found["speedup"], ratio),
         texts("What changed", [_what_changed(row, found.attrs["threshold"]) for row in records], "prose"),
-        results.shortened("Old winner", found["solution_before"]),
-        results.shortened("New winner", found["solution_after"].where(replaced)),
+        solutions("Winner, before → after", results.short(winners[0]), *winners),
         marks=found["verdict"].map({"same": "faint", "newly failing": "bad"}).fillna(""),
     )
 
@@ -142,10 +144,11 @@ def _what_changed(row: dict, threshold: float) -> str:
 
 def baseline(chosen: Baseline | None, threshold: float, ignored: list[str], results: Results) -> Section:
     scores = results.scores
-    chosen = chosen or baseline_of(scores, None)
+    chosen = chosen or first_choices(scores.table)
     found = versus_of(scores, chosen, threshold, ignored).sort_values("speedup", na_position="first", kind="stable")
     found["label"] = _labels(found)
-    name, tally, timed = clipped(chosen.name, 100), found["verdict"].value_counts(), found.dropna(subset="speedup")
+    name = chosen.name if len(chosen.name) <= 48 else "the baseline"
+    tally, timed = found["verdict"].value_counts(), found.dropna(subset="speedup")
     subject = "The best other solution is" if found.attrs["own"] else "The winners are"
     if (speedup := found.attrs["speedup"]) is None:
         answer = [f"None of the problems that can be compared with {name} is ever called."]
@@ -153,17 +156,19 @@ def baseline(chosen: Baseline | None, threshold: float, ignored: list[str], resu
         answer = [f"{subject} {ratio(speedup)} as fast as {name} on {timed['label'].iloc[0]}."]
     else:
         answer = [f"{subject} {ratio(speedup)} as fast as {name}, {_mean(found)}."]
+    if name != chosen.name:
+        answer.append(f"The baseline is {clipped(results.short().get(chosen.name, chosen.name), 100)}.")
     outcomes = {"faster": "faster", "slower": "slower", "same": "within the noise", "newly failing": "failing"}
     counts = joined([f"{word} on {tally[each]:,}" for each, word in outcomes.items() if each in tally])
     if len(found) > 1:
-        answer.append(f"{'It is' if found.attrs['own'] else 'They are'} {counts} of {counted(len(found), 'problem')}.")
+        answer.append(f"Of {len(found):,} problems, the results are {counts}.")
     elif "same" in tally:
         answer.append("That is within the noise.")
-    if len(timed) > 1:
+    if timed["speedup"].nunique() > 1:
         low, high = (f"{ratio(row['speedup'])} on {row['label']}" for row in (timed.iloc[0], timed.iloc[-1]))
         answer.append(f"The range is from {low} to {high}.")
     if (left_out := len(scores.problems) - len(found)) > 0:
-        answer.append(f"The other {agreeing(left_out, 'problem lacks', 'problems lack')} a timing on one side.")
+        answer.append(f"{agreeing(left_out, 'more lacks', 'more lack')} a valid timing on one side.")
     answer += _crossed(found, ignored)
 
     rival = "the fastest of the other solutions" if found.attrs["own"] else "the winner"
@@ -178,8 +183,8 @@ def baseline(chosen: Baseline | None, threshold: float, ignored: list[str], resu
         numbers("Noise", found["noise"], percent),
         numbers("Calls", floats(found, "calls"), whole),
         texts("Verdict", found["verdict"].map(outcomes)),
-        results.shortened("Solution", found["solution_after"]),
-        results.shortened("Baseline's solution", found["solution_before"].where(lambda names: names != chosen.name)),
+        solutions("Solution", short := results.short(found["solution_before"]), found["solution_after"]),
+        solutions("Baseline's solution", short, found["solution_before"].where(lambda names: names != chosen.name)),
         marks=found["verdict"].map({"newly failing": "bad"}).fillna(""),
     )
     return Section(answer, [words, *([_figure(found)] if len(timed) > 1 else []), table])
@@ -201,7 +206,7 @@ def _labels(found: pd.DataFrame) -> list[str]:
 def _speeds(found: pd.DataFrame, before: str, after: str) -> list[Column]:
     unit, name = ("GFLOPS", "gflops") if found["gflops_before"].notna().any() else ("µs", "us")
     return [
-        numbers(f"{heading}, {unit}", found[f"{name}_{side}"])
+        numbers(f"{heading} {unit}", found[f"{name}_{side}"])
         for side, heading in (("before", before), ("after", after))
     ]
 

@@ -1,7 +1,7 @@
 """What a report is made of: sections of sentences, figures and tables, and how they write numbers and names."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Section:
     """`answer` is its part of the report's opening: a sentence, then any that qualify it. Markup is a figure."""
 
     answer: Sequence[str] = ()
-    body: Sequence[str | Markup | Table | Facts] = field(default_factory=list)
+    body: Sequence[str | Markup | Table | Facts] = ()
     why_not: str = ""
     alarming: bool = False
     key: str = ""
@@ -86,31 +86,30 @@ class Results:
     def calls(self) -> Floats | None:
         return call_counts(self.scores)
 
-    @property
-    def has_rivals(self) -> bool:
-        """Whether at least half of the solved problems have several solutions. In a file of winners they have not."""
-        return bool(len(self.solved) and np.median(self.scores.solutions[self.solved]) > 1)
-
     def names(self, entries: Ints) -> list[str]:
         """Empty where an entry is -1, or the table names no solution."""
         return list(np.append(self.scores.names, "")[entries]) if self.scores.named else [""] * len(entries)
 
-    def shortened(self, heading: str, names: Iterable[Any]) -> Column:
-        """A column of names, without the words that all of the table's solutions share."""
-        texts = ["" if pd.isna(name) else str(name) for name in names]
-        short = [clipped(self._short.get(text, text), LONGEST_SHOWN) for text in texts]
-        cells = [
-            Cell(s, "" if s == text else clipped(text, LONGEST_NAME)) for s, text in zip(short, texts, strict=True)
-        ]
-        return Column(heading, "name", cells)
+    def short(self, *more: pd.Series) -> dict[str, str]:
+        """Each solution's name without the words that all of them share, and all of some `more`."""
+        names = list(
+            dict.fromkeys([*pd.unique(self.scores.names), *(str(name) for each in more for name in each.dropna())])
+        )
+        return dict(zip(names, distinctive(names), strict=True))
 
     def caption(self, text: str) -> str:
         return f"{text} ({self.basis})" if self.basis else text
 
-    @cached_property
-    def _short(self) -> dict[str, str]:
-        names = list(pd.unique(self.scores.names))
-        return dict(zip(names, distinctive(names), strict=True))
+
+def solutions(heading: str, short: Mapping[str, str], *sides: Iterable[Any]) -> Column:
+    """Shortened names. Of two sides, a cell has both where they differ."""
+    cells = []
+    for row in zip(*sides, strict=True):
+        names = list(dict.fromkeys(str(name) for name in row if not pd.isna(name)))
+        text = " → ".join(clipped(short.get(name, name), LONGEST_SHOWN) for name in names)
+        full = " → ".join(clipped(name, LONGEST_NAME) for name in names)
+        cells.append(Cell(text, "" if text == full else full))
+    return Column(heading, "name", cells)
 
 
 def texts(heading: str, values: Iterable[Any], kind: str = "text") -> Column:
@@ -140,7 +139,7 @@ def whole(value: float) -> str:
 
 
 def ratio(value: float) -> str:
-    return f"{value:,.3f}×" if value >= 0.01 else f"{number(value)}×"
+    return f"{value:.3f}×" if 0.1 <= value < 10 else f"{number(value)}×"
 
 
 def percent(share: float) -> str:

@@ -1,7 +1,7 @@
 // Sorting and filtering for the report's tables. Without this script they still show every row.
 "use strict";
 const FILTERED_FROM = 10; // rows
-const PRINTED = 30; // rows, unless the reader asks for all
+const PRINTED = 20; // rows, unless the reader asks for all
 const TESTS = {
   "<=": (a, b) => a <= b, ">=": (a, b) => a >= b, "!=": (a, b) => a !== b, "==": (a, b) => a === b,
   "=": (a, b) => a === b, "<": (a, b) => a < b, ">": (a, b) => a > b,
@@ -83,7 +83,7 @@ function enliven(box) {
   body.addEventListener("click", ({ target }) => {
     if (target.title && getSelection().isCollapsed) [target.textContent, target.title] = [target.title, target.textContent];
   });
-  if (records.length < FILTERED_FROM) return;
+  if (records.length < (box.closest("[id^=winners]") ? 2 : FILTERED_FROM)) return;
   const controls = element("div", { className: "controls" });
   filter.setAttribute("aria-label", `Filter: ${table.getAttribute("aria-label")}`);
   controls.append(filter, status);

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.baseline import Baseline
-from gemmlab.analysis.html_report.content import Facts, Section, joined
+from gemmlab.analysis.html_report.content import Facts, Section, agreeing, joined
 from gemmlab.analysis.problems import call_counts
 from gemmlab.analysis.scores import Scores, any_in, floats, has_status, score
 from gemmlab.gemm.table import FAULTS, impossible_rows, parameter_columns, reading_columns
@@ -48,7 +48,7 @@ def what_was_read(
             doubts.append(f"{counted(unused, 'line')}{where} that could not be read")
         if faults := int(has_status(table, *FAULTS).sum()):
             doubts.append(f"{counted(faults, 'row')}{where} that failed, timed out or gave a wrong result")
-    answer = [f"Only the rows that pass the filter “{conditions.strip()}” count."] if conditions.strip() else []
+    answer = [f"The results were filtered by “{conditions.strip()}”."] if conditions.strip() else []
     answer += [f"Left out: {joined(doubts)}."] if doubts else []
     if warned := sum(len(side.table.attrs.get("warnings", ())) for side in sides.values()):
         answer.append(f"Reading the files gave {counted(warned, 'warning')}.")
@@ -76,12 +76,9 @@ def _contents(scores: Scores, short: Mapping[str, str]) -> dict[str, list[str]]:
     table, attrs = scores.table, scores.table.attrs
     files = zip(attrs.get("files", ()), attrs.get("formats", ()), strict=False)
     rows = f"{counted(len(table), 'row')} on {counted(len(scores.problems), 'problem')}."
-    if repeats := int((_usable(scores) & any_in(scores.row_pair, _chosen(scores))[scores.row_pair]).sum()) - len(
-        scores.row
-    ):
-        rows += (
-            f" {counted(repeats, 'row')} of them are repeats: a solution's timings on a problem count as their median."
-        )
+    ranked = _usable(scores) & any_in(scores.row_pair, scores.chosen)[scores.row_pair]
+    if repeats := int(ranked.sum()) - len(scores.row):
+        rows += f" {agreeing(repeats, 'row repeats', 'rows repeat')} a timing, and repeats count as their median."
     lists = {
         "Basis": _values(table, "basis") or ["The table does not say whether it was measured or modelled."],
         "Devices": _values(scores.problems, "device") or ["Not stated."],
@@ -103,10 +100,6 @@ def _contents(scores: Scores, short: Mapping[str, str]) -> dict[str, list[str]]:
     }
 
 
-def _chosen(scores: Scores) -> np.ndarray:
-    return np.bincount(scores.row, minlength=len(scores.table)) > 0
-
-
 def _usable(scores: Scores) -> np.ndarray:
     timings = np.array([floats(scores.table, name) for name in ("gflops", "us")])
     timed = (np.isfinite(timings) & (timings > 0)).any(axis=0)
@@ -117,7 +110,7 @@ def _left_out(scores: Scores, short: Mapping[str, str]) -> Iterator[str]:
     table, usable = scores.table, _usable(scores)
     ok, impossible = has_status(table, "ok"), impossible_rows(table).to_numpy()
     faulty = any_in(scores.row_pair, has_status(table, *FAULTS))[scores.row_pair]
-    unranked = usable & ~any_in(scores.row_pair, _chosen(scores))[scores.row_pair]
+    unranked = usable & ~any_in(scores.row_pair, scores.chosen)[scores.row_pair]
     reasons = {
         "with a wrong result": has_status(table, "wrong"),
         "that failed": has_status(table, "failed"),

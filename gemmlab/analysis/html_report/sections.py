@@ -5,6 +5,7 @@ import pandas as pd
 
 from gemmlab.analysis import figures
 from gemmlab.analysis.cover import regret_curve
+from gemmlab.analysis.figures.canvas import NAMED_ROWS
 from gemmlab.analysis.html_report.content import (
     Results,
     Section,
@@ -15,6 +16,7 @@ from gemmlab.analysis.html_report.content import (
     numbers,
     percent,
     rate,
+    solutions,
     texts,
     whole,
 )
@@ -33,7 +35,6 @@ from gemmlab.text import clipped, counted, listed, shown
 PANELS = 6
 CURVE = 8  # kernels
 NEAR = 0.95  # of the winner's speed
-_NO_RIVALS = "Most problems have only one timed solution, as in a file of winners"
 
 
 def winners(results: Results) -> Section:
@@ -57,7 +58,7 @@ def winners(results: Results) -> Section:
         numbers("Solutions", scores.solutions[order], whole) if scores.solutions.max() > 1 else None,
         numbers("Lead", 1 / np.append(scores.relative, np.nan)[second[order]] - 1, percent),
         numbers("Spread", np.append(np.where(scores.noise > 0, scores.noise, np.nan), np.nan)[best[order]], percent),
-        results.shortened("Winner", results.names(best[order])),
+        solutions("Winner", results.short(), results.names(best[order])),
         texts("Note", np.select([best < 0, disturbed], ["no valid timing", "disturbed"], "")[order]),
     )
     if not len(scores.row):
@@ -66,7 +67,7 @@ def winners(results: Results) -> Section:
 
     found = winners_of(scores)
     answer = _who_wins(results, gflops, us)
-    if np.nansum(spent) and len(results.solved) > 1:
+    if len(results.solved) > 1 and np.nan_to_num(spent).max() > 0.1 * np.nansum(spent):
         heaviest = int(np.nanargmax(spent))
         answer.append(f"{results.labels[heaviest]} takes {spent[heaviest] / np.nansum(spent):.0%} of the total time.")
     if unsolved := len(best) - len(results.solved):
@@ -76,9 +77,9 @@ def winners(results: Results) -> Section:
     key = ["Sizes are m×n×k, column-major."] if np.isfinite(gflops).any() else []
     key += ["Lead is how much faster the winner is than the runner-up."] if (second >= 0).any() else []
     if any(cell.full for column in table.columns for cell in column.cells):
-        key.append("Long names are shortened, by the words that all share first. A click on one shows all of it.")
+        key.append("Long names are shortened: the words that all share are left out, and a click shows them.")
     found.attrs["note"] = " ".join(found.attrs["doubts"])
-    figure = [svg_of(figures.plot_winners(found))] if len(found) > 1 else []
+    figure = [svg_of(figures.plot_winners(found))] if len(found) > NAMED_ROWS or found["gain"].count() > 1 else []
     return Section(
         [*answer, *found.attrs["doubts"]], [" ".join(key), table, *figure], alarming=bool(found.attrs["doubts"])
     )
@@ -112,15 +113,16 @@ def _who_wins(results: Results, gflops: Floats, us: Floats) -> list[str]:
         )
     else:
         speeds, middle = f"The best times run from {duration(np.nanmin(us))} to {duration(np.nanmax(us))}.", []
-    if not (scores.named and results.has_rivals):
+    if not (scores.named and scores.has_rivals):
         return [speeds, *middle]
     wins = pd.Series(results.names(best)).value_counts()
+    name, most = clipped(results.short()[wins.index[0]], 100), int(wins.iloc[0])
     if len(wins) == 1:
-        return [f"One solution wins all {len(solved):,} problems: {clipped(wins.index[0], 100)}.", speeds]
-    return [
-        f"{len(wins):,} solutions win the {len(solved):,} problems, and none wins more than {wins.iloc[0]:,}.",
-        speeds,
-    ]
+        return [f"One solution wins all {len(solved):,} problems.", f"It is {name}.", speeds]
+    if most == 1:
+        return [f"Each of the {len(solved):,} problems has its own winner.", speeds]
+    lead = f"{len(wins):,} different solutions win the {len(solved):,} problems."
+    return [lead, f"{name} wins {most:,} of them" + (", the most." if most > wins.iloc[1] else "."), speeds]
 
 
 def fronts(results: Results, wanted: str | None) -> Section:
@@ -141,7 +143,7 @@ def fronts(results: Results, wanted: str | None) -> Section:
     drawn = _drawn(results, problem)
     rows = scores.table[np.isin(scores.row_problem, drawn)]
     how = "that take the most time" if results.calls is not None else "spread from the lowest rate to the highest"
-    words = [f"A solution is on the front if no other is both faster and lower in {cost}."]
+    words = [f"A solution is on the front if no other is as good in both speed and {cost}, and better in one."]
     words += (
         ["That cost is worked out from the kernel's name and the sizes, not measured."]
         if cost in DERIVED_COLUMNS
@@ -158,8 +160,8 @@ def fronts(results: Results, wanted: str | None) -> Section:
         numbers("Cost of the fastest", price[fastest], whole),
         numbers("Lowest cost", price[cheapest], whole),
         numbers("Its speed", scores.relative[cheapest], percent),
-        numbers(f"Lowest within {1 - NEAR:.0%}", price[near], whole),
-        results.shortened("That solution", results.names(near)),
+        numbers(f"Lowest cost within {1 - NEAR:.0%} of the winner", price[near], whole),
+        solutions("That solution", results.short(), results.names(near)),
     )
     return Section((), [" ".join(words), svg_of(figures.plot_pareto(rows, cost)), table])
 
@@ -176,8 +178,8 @@ def cover(results: Results, kernels: int) -> Section:
     scores, solved = results.scores, results.solved
     if len(solved) < 2:
         raise InputError("Only one problem was timed, so its winner is the only kernel needed.")
-    if not results.has_rivals:
-        raise InputError(f"{_NO_RIVALS}, so nothing says how a kernel does on the other problems.")
+    if not results.scores.has_rivals:
+        raise InputError(f"{_alone(results)}, so nothing says how a kernel does on the other problems.")
     curve = regret_curve(scores, sorted({*range(1, CURVE + 1), kernels}))
     chosen = curve[curve["kernels"] <= kernels].iloc[-1]
     count, one = int(chosen["kernels"]), curve.iloc[0]
@@ -192,11 +194,11 @@ def cover(results: Results, kernels: int) -> Section:
         answer = [f"{subject} {verb} {percent(chosen['regret'])} of the winners' speed, {mean}."]
         if chosen["unserved"]:
             answer.append(
-                f"That counts {counted(chosen['unserved'], 'problem')} that none of them was timed on as all lost."
+                f"On {counted(chosen['unserved'], 'problem')} no chosen kernel has a valid timing: a loss of 100%."
             )
         else:
             answer.append(f"The worst problem loses {percent(chosen['worst'])}.")
-    answer += [f"A single kernel loses {percent(one['regret'])}."] if count > 1 else []
+    answer += [f"The best single kernel loses {percent(one['regret'])}."] if count > 1 else []
 
     # The chosen kernels come first, so that they are numbers 1 to k.
     sets = [_by_use(results, served) for served in curve["served"]]
@@ -239,14 +241,19 @@ def cover(results: Results, kernels: int) -> Section:
     return Section(answer, body)
 
 
+def _alone(results: Results) -> str:
+    several = results.scores.solutions.max() > 1
+    return "Most problems have only one timed solution" if several else "No problem has two timed solutions"
+
+
 def _by_use(results: Results, served: Ints) -> np.ndarray:
     """The names of the kernels that serve some problem, the busiest first."""
     return pd.Series(results.scores.names[served[served >= 0]]).value_counts().index.to_numpy(object)
 
 
 def parameters(results: Results) -> Section:
-    if not results.has_rivals:
-        raise InputError(f"{_NO_RIVALS}, so no parameter's effect can be seen.")
+    if not results.scores.has_rivals:
+        raise InputError(f"{_alone(results)}, so no parameter's effect can be seen.")
     found = importance_of(results.scores)
     if found.empty:
         raise InputError(found.attrs["note"])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gemmlab.analysis.baseline import Baseline, versus
 from gemmlab.analysis.compare import compare
 from gemmlab.analysis.problems import match
 from gemmlab.analysis.scores import IDENTITY, Flags, any_in, floats, score
@@ -23,6 +24,11 @@ class Benchmarks:
     before: pd.DataFrame | None = None
     conditions: str = ""
     across_devices: bool = False
+    baseline: Baseline | None = None
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        return ("device", COMPUTE_UNITS) if self.across_devices else ()
 
     @cached_property
     def rows(self) -> pd.DataFrame | None:
@@ -36,11 +42,28 @@ class Benchmarks:
         """The comparison, or why the two tables have none. None without two tables."""
         if self.before is None or self.table is None:
             return None
-        ignored = ("device", COMPUTE_UNITS) if self.across_devices else ()
         try:
-            return filtered_comparison(self.before, self.table, self.conditions, ignored)
+            return compare(*self.compared, ignore=self.ignored)
         except InputError as refusal:
             return refusal
+
+    @cached_property
+    def against_baseline(self) -> pd.DataFrame | InputError | None:
+        """The same for the baseline, which no filter removes."""
+        if self.baseline is None or self.table is None:
+            return None
+        try:
+            return versus(self.compared[1], self.baseline, ignore=self.ignored)
+        except InputError as refusal:
+            return refusal
+
+    @cached_property
+    def compared(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The earlier table and the later one, as the filter leaves them for a comparison."""
+        assert self.table is not None
+        return filtered_pair(
+            self.table if self.before is None else self.before, self.table, self.conditions, self.ignored
+        )
 
 
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
@@ -63,13 +86,15 @@ def filtered(table: pd.DataFrame, text: str) -> pd.DataFrame:
     return table
 
 
-def filtered_comparison(before: pd.DataFrame, after: pd.DataFrame, text: str, ignore: Sequence[str]) -> pd.DataFrame:
-    """`gl.compare` under a filter. Conditions on the kernels narrow both tables, and the others only choose sizes.
+def filtered_pair(
+    before: pd.DataFrame, after: pd.DataFrame, text: str, ignore: Sequence[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Two tables under a filter. Conditions on the kernels narrow both tables, and the others only choose sizes.
 
     So a size keeps its verdict under a condition on speed, which would otherwise take another part of each table.
     """
     if not (conditions := _conditions(text)):
-        return compare(before, after, ignore=ignore)
+        return before, after
     of_kernels = {*IDENTITY, KERNEL_NAME, *COST_COLUMNS, *DERIVED_COLUMNS, *parameter_columns(after)} & set(before)
     narrowing = [each for each in conditions if each.column in of_kernels]
     of_files = [each for each in conditions if each.column == SOURCE_FILE]
@@ -81,7 +106,7 @@ def filtered_comparison(before: pd.DataFrame, after: pd.DataFrame, text: str, ig
     pairs = match(old.problems, new.problems, ignore)[0]
     stayed[pairs["left"]] = False
     stayed[pairs["left"][stays[pairs["right"]]]] = True
-    return compare(old.table[stayed[old.row_problem]], new.table[stays[new.row_problem]], ignore=ignore)
+    return old.table[stayed[old.row_problem]], new.table[stays[new.row_problem]]
 
 
 def _conditions(text: str) -> list[Condition]:
