@@ -16,8 +16,8 @@ from gemmlab.errors import InputError
 from gemmlab.files import PathLike
 from gemmlab.formats.bench import read_bench
 from gemmlab.formats.tensile.config import Config, Search, as_config
-from gemmlab.formats.tensile.join import with_blocks
-from gemmlab.gemm.table import CONFIG_BLOCK, records_of, tuple_of
+from gemmlab.formats.tensile.join import listed_values, with_blocks
+from gemmlab.gemm.table import CONFIG_BLOCK, records_of
 from gemmlab.search.genes import Candidate, freeze, key
 from gemmlab.search.space import SearchSpace, genes
 from gemmlab.text import counted, printable
@@ -156,7 +156,7 @@ class _Sweep:
         rows = scores.table.iloc[scores.row].filter([CONFIG_BLOCK, "solution", *search.space.genes.values])
         self.solution = codes(rows, rows.columns)
         records = records_of(rows.iloc[first_of(self.solution)])
-        candidates = [_candidate(record, search.space) for record in records]
+        candidates = [listed_values(record, search.space) for record in records]
         needs = [_needs(search, record, candidate) for record, candidate in zip(records, candidates, strict=True)]
         self.candidates = [candidates[number] for number in self.solution]
         self.inside = np.array([need is not None for need in needs], bool)[self.solution]
@@ -238,11 +238,6 @@ class _Sweep:
 
 
 _SHAPE = ("m", "n", "k", "batch")
-
-
-def _candidate(record: dict[str, Any], space: SearchSpace) -> Candidate:
-    cells = {name: cell for name, cell in record.items() if name in space.genes.values}
-    return {name: (isinstance(cell, str) and tuple_of(cell)) or freeze(cell) for name, cell in cells.items()}
 
 
 def _needs(search: Search, record: dict[str, Any], candidate: Candidate) -> Sequence[tuple[int, ...]] | None:

@@ -76,6 +76,9 @@ def _printable(text: str) -> str:
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
 release_option = click.option("--release", metavar="YEAR", help="Write for hipBLASLt and TensileLite of 2024 or 2026.")
+sizes_option = click.option(
+    "--sizes", metavar="FILE", help="The second file of a config in Tensile's alternate format."
+)
 rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar="N", help="Problems to list (20).")
 
 

@@ -19,11 +19,19 @@ from gemmlab.cli.common import note, say
     help="The share of its best speed that a size may lose (default 0.02).",
 )
 @click.option("-o", "--output", "--out", metavar="FILE", help="Write the next config. - is standard output.")
+@common.sizes_option
 @common.rows_option
 @common.reading_options
 @common.overwrite_option
 def narrow(
-    config: str, results: tuple[str, ...], regret: float, output: str | None, rows: int, overwrite: bool, **reading: Any
+    config: str,
+    results: tuple[str, ...],
+    regret: float,
+    output: str | None,
+    sizes: str | None,
+    rows: int,
+    overwrite: bool,
+    **reading: Any,
 ) -> None:
     """Shorten a Tensile config's lists, by its results.
 
@@ -35,7 +43,7 @@ def narrow(
     from gemmlab.study import Study
 
     common.require_writable(None if output == "-" else output, overwrite)
-    original = read_config(config)
+    original = read_config(config, sizes=sizes)
     is_study = len(results) == 1 and common.is_study(results[0])
     table = Study.open(results[0]) if is_study else common.read_table(results, config=original, **reading)
     narrowed = narrow_config(original, table, regret)

@@ -14,7 +14,6 @@ import click
 from gemmlab.cli import common
 from gemmlab.cli.common import FELL_SHORT, REFUSED, grid, note, say
 from gemmlab.errors import GemmlabError, InputError
-from gemmlab.files import open_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
     from gemmlab.targets.base import Target
 
 _FAILURES_SHOWN = 3  # of a build; --csv has them all
-# Even with this key misspelt, a config goes to the reader that can say so.
-_CONFIG = re.compile(r"""(^|[{,])\s*["']?(Bench\w*Prob\w*|GlobalParameters|ForkParameters)["']?\s*:""", re.M | re.I)
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,7 @@ class _Request:
 @click.option("--timeout", type=float, metavar="S", help="With --command: end a run after this long (3600).")
 @click.option("--device", metavar="NAME", help="With --command: the GPU's name, for the results.")
 @common.release_option
+@common.sizes_option
 @click.option("--budget", type=click.IntRange(1), metavar="N", help="Candidates to measure, in each block.")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), metavar="S", help="A limit for all the searching.")
 @click.option(
@@ -82,7 +80,7 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
     request = _request(given)
     target = _target(given)
     fields = common.given(dtype=given["dtype"], trans=given["trans"], epilogue=given["epilogue"])
-    blocks, workload = _blocks(words, target, fields)
+    blocks, workload = _blocks(words, target, fields, given["sizes"])
     deadline = None if given["seconds"] is None else time.monotonic() + given["seconds"]
     tables, studies, complete = [], [], True
     for number, block in enumerate(blocks, 1):
@@ -229,25 +227,27 @@ def _save_library(studies: "list[Study]", workload: "Workload | None", path: str
 
 
 def _blocks(
-    words: tuple[str, ...], target: "Target", fields: dict[str, str]
+    words: tuple[str, ...], target: "Target", fields: dict[str, str], sizes: str | None
 ) -> "tuple[list[TuningBlock], Workload | None]":
     """The blocks, and the workload if the words name one. `fields` holds the type and transposes that were given."""
     from gemmlab.formats.definitions import read_workload
-    from gemmlab.formats.tensile.config import read_config
+    from gemmlab.formats.tensile.config import is_config, read_config
     from gemmlab.study import config as configs
 
+    if sizes and not is_config(words[0]):
+        raise InputError("--sizes is the second file of a Tensile config. Give the config too.")
     if all(re.fullmatch(r"\d[^./]*", word) and not os.path.isfile(word) for word in words):
         problems = [common.problem_on(target, word, fields) for word in words]
         return [configs.TuningBlock("", problems, target=target)], None
     if len(words) > 1:
         raise InputError("Give either sizes, such as 512x384x1024, or one file.")
-    is_config = _is_config(path := words[0])
+    of_tensile = is_config(path := words[0])
     epilogue = fields.pop("epilogue", None)
     for name in fields:
-        if is_config or name != "dtype":
+        if of_tensile or name != "dtype":
             raise InputError(f"{path} gives its own {name}, so it takes no --{name}.")
-    if is_config:
-        config, workload = read_config(path), None
+    if of_tensile:
+        config, workload = read_config(path, sizes=sizes), None
         blocks, left_out = configs.blocks_of(config, target, epilogue), configs.left_out(config, target)
         if target.default_budget and config.document.get("Backend") is None:  # that budget would end a sweep early
             blocks = [replace(block, backend=None) for block in blocks]
@@ -262,13 +262,6 @@ def _blocks(
         if names:
             note(f"Left out, as {target.name} does not implement these {kind}: {', '.join(names)}")
     return blocks, workload
-
-
-def _is_config(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open_text(path) as stream:
-        return bool(_CONFIG.search(stream.read(1 << 16)))
 
 
 def _print_winners(study: "Study", *, vendor: bool) -> None:

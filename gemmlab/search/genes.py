@@ -1,8 +1,10 @@
 """Candidates as genomes: one index for each parameter that has several values, and one for each group."""
 
+import json
 import math
 import numbers
 import random
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +16,11 @@ Genome = tuple[int, ...]
 
 SCALARS = frozenset({int, float, bool, str, type(None)})
 _MAX_DEPTH = 16
+_PAIRS = "<pairs>"
 
 
 def plain(value: Any, name: str, depth: int = 0) -> Any:
-    """A copy of the value as JSON would give it back: Python scalars, lists and dicts."""
+    """A copy of the value made of Python scalars, lists, and dicts whose keys are text or whole numbers."""
     if depth > _MAX_DEPTH:
         raise InputError(f"A value of {name!r} nests more than {_MAX_DEPTH} lists deep.")
     if hasattr(value, "tolist"):
@@ -32,12 +35,30 @@ def plain(value: Any, name: str, depth: int = 0) -> Any:
         return float(value)
     if isinstance(value, list | tuple | range):
         return [plain(item, name, depth + 1) for item in value]
-    if isinstance(value, Mapping) and all(isinstance(field, str) for field in value):
+    if isinstance(value, Mapping) and all(isinstance(field, str) or type(field) is int for field in value):
         return {field: plain(item, name, depth + 1) for field, item in value.items()}
     raise InputError(
         f"{name!r} has the value {value!r}, which a study cannot store. "
         "Use finite numbers, booleans, text, None or lists of them."
     )
+
+
+def as_json(value: Any) -> Any:
+    """JSON's keys are text, so a mapping that has numbers for keys, such as {3: 256}, is stored as a list of pairs."""
+    if not isinstance(value, dict):
+        return list(map(as_json, value)) if isinstance(value, list | tuple) else value
+    items = {field: item if type(item) in SCALARS else as_json(item) for field, item in value.items()}
+    return {_PAIRS: list(map(list, items.items()))} if int in map(type, items) else items
+
+
+def from_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return list(map(from_json, value)) if isinstance(value, list) else value
+    return {field: from_json(item) for field, item in value.get(_PAIRS, value.items())}
+
+
+def load_json(text: str) -> Any:
+    return from_json(json.loads(text)) if _PAIRS in text else json.loads(text)
 
 
 def freeze(value: Any) -> Hashable:
@@ -48,7 +69,20 @@ def freeze(value: Any) -> Hashable:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple(map(freeze, value))
-    return frozenset(key(value)) if isinstance(value, Mapping) else value
+    if isinstance(value, Mapping):  # a browser sends the key 3 back as "3", so the two are one key
+        return FrozenDict((_as_number(field), freeze(item)) for field, item in value.items())
+    return value
+
+
+class FrozenDict(dict[Any, Any]):
+    """A mapping that can be a key, or a cell by which a table is grouped."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def _as_number(field: Any) -> Any:
+    return int(field) if isinstance(field, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", field) else field
 
 
 def key(candidate: Mapping[str, Any]) -> tuple[tuple[str, Hashable], ...]:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, unknown
 from gemmlab.gemm.table import RESERVED_COLUMNS
-from gemmlab.search.genes import Candidate, Genes, Genome, freeze, key, plain
+from gemmlab.search.genes import Candidate, Genes, Genome, as_json, freeze, from_json, key, plain
 from gemmlab.text import counted
 
 MAX_VALUES = 100_000  # in one list or group
@@ -179,13 +179,13 @@ class SearchSpace:
 
     def to_dict(self) -> dict[str, Any]:
         """The lists, as JSON. Functions cannot be stored: give them to `from_dict` again."""
-        return plain({"parameters": self.parameters, "groups": self.groups}, "space")
+        return as_json(plain({"parameters": self.parameters, "groups": self.groups}, "space"))
 
     @classmethod
     def from_dict(cls, lists: Mapping[str, Any], valid: Callable[[Candidate], Any] | None = None, **rest: Any) -> Self:
         for name in sorted(lists.keys() - {"parameters", "groups"}):
             raise InputError(unknown("key of a stored space", name, ["parameters", "groups"]))
-        return cls(lists.get("parameters", {}), valid, groups=lists.get("groups", ()), **rest)
+        return cls(from_json(lists.get("parameters", {})), valid, groups=from_json(lists.get("groups", ())), **rest)
 
     def __repr__(self) -> str:
         groups = f", {len(self.groups)} groups" if self.groups else ""

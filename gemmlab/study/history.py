@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gemmlab.errors import InputError
 from gemmlab.gemm.table import scaling_of
 from gemmlab.search.backend import Outcome, Proposal
-from gemmlab.search.genes import Candidate, key, plain
+from gemmlab.search.genes import Candidate, as_json, key, load_json, plain
 from gemmlab.study.spec import StudySpec
 
 
@@ -135,7 +135,7 @@ class History:
     def proposals(self, generation: int) -> list[Proposal]:
         return [
             Proposal(**fields | {name: tuple(fields[name]) for name in ("parents", "mutated") if name in fields})
-            for fields in json.loads(self.generations[generation])
+            for fields in load_json(self.generations[generation])
         ]
 
     def outcomes(self, generation: int, tasks: Sequence[int]) -> list[Outcome]:
@@ -209,7 +209,7 @@ def _generation_text(proposals: Iterable[Proposal]) -> str:
         story = {name: value for name, value in vars(proposal).items() if value or name == "candidate"}
         stories.setdefault(key(proposal.candidate), story)
     try:
-        listed = list(stories.values())
+        listed = as_json(list(stories.values()))
         return json.dumps(listed, separators=(",", ":"), allow_nan=False, default=lambda v: plain(v, "proposal"))
     except (TypeError, ValueError) as error:
         raise InputError(f"The backend's proposals cannot be stored: {error}") from error

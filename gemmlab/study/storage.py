@@ -24,6 +24,7 @@ from gemmlab import host
 from gemmlab.caching import no_collection
 from gemmlab.errors import InputError, StudyError
 from gemmlab.gemm.problem import Problem
+from gemmlab.search.genes import as_json, load_json
 from gemmlab.study import locking
 from gemmlab.study.history import Entry, History, Record, Row, SearchState
 from gemmlab.study.spec import StudySpec
@@ -209,7 +210,7 @@ class Store:
         last = max(generations - 1, 0)  # an unfinished generation can still be edited
         texts = {i: text for i, text in enumerate(history.generations[last:], last) if self._saved.get(i) is not text}
         new_entries = [
-            (i, entry.solution, _json(entry.candidate), entry.source)
+            (i, entry.solution, _json(as_json(entry.candidate)), entry.source)
             for i, entry in enumerate(history.entries[entries:], entries)
         ]
         new_rows = [
@@ -346,4 +347,4 @@ def _parse(tables: dict[str, list[Any]], version: int) -> tuple[Record, str]:
 
 
 def _values(texts: list[str]) -> list[Any]:
-    return json.loads(f"[{','.join(texts)}]")  # one call is several times faster than one for each row
+    return load_json(f"[{','.join(texts)}]")  # one call is several times faster than one for each row

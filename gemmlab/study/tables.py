@@ -91,5 +91,5 @@ def _tasks(spec: StudySpec) -> pd.DataFrame:
 def _parameters(candidates: list[dict]) -> pd.DataFrame:
     table = pd.DataFrame(candidates)
     for name in table.columns[table.dtypes == "object"]:  # tuples, unlike lists, can be grouped and compared
-        table[name] = pd.Series([freeze(v) if isinstance(v, list) else v for v in table[name]], dtype=object)
+        table[name] = pd.Series([freeze(v) if isinstance(v, list | dict) else v for v in table[name]], dtype=object)
     return table

@@ -119,5 +119,5 @@ def meter(name: str, share: float, text: str, kind: str = "", *, minor: bool = F
 
 def value_text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ", ".join(f"{name} {value_text(each)}" for name, each in value.items())
+        return ", ".join(f"{name} {value_text(each)}" for name, each in value.items()) or "{}"
     return ",".join(map(value_text, value)) if isinstance(value, list | tuple) else shown(value)

@@ -212,3 +212,135 @@ def test_the_epilogues_that_a_block_times_are_spelled_out(tmp_path, keys, argume
     )
     timed = gl.read_config(path).searches[0].timed_problems
     assert [(problem.epilogue, problem.out_dtype) for problem in timed] == [(each, "f8") for each in expected]
+
+
+ALTERNATE = """\
+GlobalParameters: {NumElementsToValidate: 0}
+ProblemType: {OperationType: GEMM, DataType: s, TransposeA: false, TransposeB: true, Batched: true}
+ForkParameters:
+- DepthU: [8, 16, 32]  # mine
+"""
+
+
+@pytest.fixture
+def alternate(tmp_path):
+    (tmp_path / "config.yaml").write_text(ALTERNATE)
+    (tmp_path / "sizes.yaml").write_text("- Exact: [96, 64, 1, 32]\n- Range: [[16, 32], [8], [1], [4]]\n")
+    return gl.read_config(tmp_path / "config.yaml", sizes=tmp_path / "sizes.yaml")
+
+
+def test_the_alternate_format_takes_its_sizes_from_a_second_file(alternate, tmp_path):
+    (search,) = alternate.searches
+    assert [str(each) for each in search.problems] == ["16×8×4 f32 NT", "32×8×4 f32 NT", "96×64×32 f32 NT"]
+    assert alternate.with_space(0, {"DepthU": [16]}).to_yaml() == ALTERNATE.replace("8, 16, 32", "16")
+    gl.Study.from_config(alternate, path=tmp_path / "run.gemmlab")
+    reopened = gl.Study.open(tmp_path / "run.gemmlab").config
+    assert (reopened.to_yaml(), reopened.searches[0].problems) == (ALTERNATE, search.problems)
+    with pytest.warns(UserWarning, match="second file"):
+        assert parse_config(ALTERNATE).searches[0].problems == []
+
+
+def test_other_sizes_turn_the_alternate_format_into_the_usual_one(alternate):
+    staying = alternate.searches[0].problems[1:]
+    text = alternate.with_problems(0, staying).with_space(0, {"DepthU": [8]}).to_yaml()
+    (search,) = parse_config(text).searches
+    assert (set(search.problems), search.space.parameters) == (set(staying), {"DepthU": [8]})
+    assert "# mine" in text and list(yaml.safe_load(text)) == ["GlobalParameters", "BenchmarkProblems"]
+
+
+@pytest.mark.parametrize(
+    ("config", "sizes", "words"),
+    [
+        (ALTERNATE, "- Exact: [1, 1, 1, 1]\n- Exact: [64]", "sizes.yaml, line 2: Exact takes 4"),
+        (ALTERNATE, "Exact: [1, 1, 1, 1]", "sizes.yaml: a file of sizes is a list"),
+        (ALTERNATE.replace("ProblemType", "ProblemTyp"), "[]", "line 2: .*Did you mean 'ProblemType'"),
+        (ALTERNATE.replace("ForkParameters", "ForkParameter"), "[]", "line 3: .*Did you mean 'ForkParameters'"),
+        (ALTERNATE.replace("[8, 16, 32]", "[]"), "[]", "config.yaml, line 4"),
+        ("ForkParameters:\n- DepthU: [8]", "[]", "needs BenchmarkProblems, or .* a ProblemType"),
+        (CONFIG, "[]", "has its own sizes"),
+    ],
+)
+def test_faults_of_the_alternate_format_name_their_file(config, sizes, words, tmp_path):
+    (tmp_path / "config.yaml").write_text(config)
+    (tmp_path / "sizes.yaml").write_text(sizes)
+    with pytest.raises(gl.GemmlabError, match=words):
+        gl.read_config(tmp_path / "config.yaml", sizes=tmp_path / "sizes.yaml")
+
+
+def test_a_type_with_no_block_has_tensiles_default_one():
+    text = CONFIG + "- - {OperationType: GEMM, DataType: d}  # alone\n"
+    config = parse_config(text)
+    alone = config.searches[1]
+    assert (alone.space.size, alone.line) == (1, 22)
+    assert alone.problems == [gl.Problem(n, n, n, dtype="f64", trans="NT") for n in (64, 128, 256, 448)]
+    assert config.with_space(1, alone.space).to_yaml() == text
+    written = config.with_space(1, {"DepthU": [8, 16]}).with_problems(1, alone.problems[:1]).to_yaml()
+    again = parse_config(written).searches[1]
+    assert written.startswith(text) and (again.space.size, again.problems) == (2, alone.problems[:1])
+    with pytest.warns(UserWarning, match="line 22: the blocks of this problem type are empty"):
+        assert len(parse_config(text + "  -\n").searches) == 1
+
+
+def test_a_block_with_no_final_parameters_has_tensiles_default_sizes():
+    (search,) = parse_config(CONFIG.partition("    BenchmarkFinalParameters")[0]).searches
+    assert [(p.m, p.n, p.k, p.batch) for p in search.problems] == [(n, n, n, 1) for n in (64, 128, 256, 448)]
+
+
+def test_values_that_are_mappings_survive_a_study_a_table_and_saving(tmp_path):
+    values = "[{}, {3: 256}, {0: 16, 3: 64}]"
+    text = CONFIG.replace("[1, 2]\n    - Groups", f"{values}\n    - Groups").replace(
+        "    CustomKernels: [by_hand]\n", ""
+    )
+    config = parse_config(text)
+    assert config.searches[0].space.parameters["OwnParameter"] == [{}, {3: 256}, {0: 16, 3: 64}]
+    assert config.to_yaml() == text
+
+    def score(problem, candidate):
+        return 1 + candidate["OwnParameter"].get(3, 0)
+
+    def study():
+        target = gl.CustomTarget(score, name="made up", basis="modelled")
+        return gl.Study.from_config(config, target=target, backend="exhaustive", path=tmp_path / "run.gemmlab")
+
+    study().run(5, progress=False)
+    assert study().run(100, progress=False).measured == 12
+    reopened = gl.Study.open(tmp_path / "run.gemmlab")
+    assert reopened.config.to_yaml() == text
+    gl.formats.write_csv(reopened.results, tmp_path / "results.csv")
+    for results in reopened, tmp_path / "results.csv":
+        assert "OwnParameter: [{3: 256}]\n" in gl.narrow(config, results).config.to_yaml()
+    reopened.space = reopened.space.replace({"OwnParameter": [{3: 256}, {2: 1}]})
+    assert reopened.config.to_yaml() == text.replace(values, "[{3: 256}, {2: 1}]")
+
+
+LAID_OUT = """\
+# Last night's sweep
+BenchmarkProblems:
+  -
+    - {OperationType: GEMM, DataType: h, Batched: True}
+    - &first
+      ForkParameters:
+        - DepthU: &depths [16,32,64]   # deeper is better
+        - MatrixInstruction:
+          - [16, 16, 16, 1, 1, 2, 2, 2, 2]
+          - [32, 32, 8, 1, 1, 1, 1, 2, 2]  # too slow?
+          - [32, 32, 8, 1, 1, 2, 2, 2, 2]
+      BenchmarkFinalParameters: [{ProblemSizes: [{Exact: [64, 64, 1, 64]}]}]
+    - ForkParameters: [{DepthU: *depths}]
+      BenchmarkFinalParameters: [{ProblemSizes: [{Exact: [32, 32, 1, 32]}]}]
+Unknown: 007
+"""
+
+
+@pytest.mark.parametrize(("codec", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_saving_changes_only_what_was_edited(codec, newline, tmp_path):
+    (path := tmp_path / "config.yaml").write_text(LAID_OUT, codec, newline=newline)
+    lists = {"DepthU": [32, 64, 128], "MatrixInstruction": [[16, 16, 16, 1, 1, 2, 2, 2, 2]]}
+    gl.read_config(path).with_space(0, lists).write(path, overwrite=True)
+    expected = (
+        LAID_OUT.replace("[16,32,64]", "[32,64,128]")
+        .replace("*depths", "[16, 32, 64]")  # the other block was not edited
+        .replace("- [32, 32, 8, 1, 1, 1,", "# - [32, 32, 8, 1, 1, 1,")
+        .replace("          - [32, 32, 8, 1, 1, 2, 2, 2, 2]\n", "")
+    )
+    assert path.read_bytes() == expected.replace("\n", newline).encode(codec)

@@ -14,9 +14,9 @@ from typing import Any
 from gemmlab.caching import cached_property
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.files import PathLike, encoding_of, name_of, open_text, path_of, read_text, write_text
-from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, blame, dump_yaml, line_of, load_yaml
+from gemmlab.formats.safe_yaml import MAX_BYTES, LinedDict, YamlError, blame, dump_yaml, line_of, load_yaml, read_yaml
 from gemmlab.formats.tensile.names import FEATURES, ProblemType, timed_epilogues
-from gemmlab.formats.tensile.sizes import MAX_SIZES, SIZE_READERS, Sizes, with_problems
+from gemmlab.formats.tensile.sizes import MAX_SIZES, SIZE_READERS, Sizes, default_sizes, with_problems
 from gemmlab.formats.tensile.space import COMMON, FORK, RETIRED, entries_of, read_space, without_retired, write_space
 from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.problem import Problem
@@ -24,10 +24,12 @@ from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search.space import SearchSpace
 from gemmlab.text import counted
 
-_FINAL = "BenchmarkFinalParameters"
+_PROBLEMS, _TYPE, _FINAL = "BenchmarkProblems", "ProblemType", "BenchmarkFinalParameters"
 # Even with this key misspelt, a config goes to the reader that can say so.
-_MARKS = re.compile(r"""(^|[{,])\s*["']?(Bench\w*Prob\w*|GlobalParameters|ForkParameters)["']?\s*:""", re.M | re.I)
-_TOP_KEYS = ("BenchmarkProblems", "GlobalParameters", "Backend", "LibraryLogic", "LibraryClient", "TestParameters")
+_MARKS = re.compile(
+    r"""(^|[{,])\s*["']?(Bench\w*Prob\w*|(Global|Fork|BenchmarkCommon)Parameters)["']?\s*:""", re.M | re.I
+)
+_TOP_KEYS = (_PROBLEMS, "GlobalParameters", "Backend", "LibraryLogic", "LibraryClient", "TestParameters")
 _BLOCK_KEYS = (COMMON, FORK, _FINAL, "CustomKernels", *RETIRED)
 _TYPE_KEYS = (
     *("OperationType", "DataType", "DataTypeA", "DataTypeB", "DataTypeE", "DestDataType", "ComputeDataType"),
@@ -103,6 +105,7 @@ class Config:
     source: str
     text: str = field(default="", repr=False, compare=False)  # as it was read, before any edit
     _encoding: tuple[str, str] = field(default=("utf_8", ""), repr=False, compare=False)
+    _sizes: list[Any] | None = field(default=None, repr=False)  # from the alternate format's second file
 
     def search(self, block: int) -> Search:
         """One block, counted from 0."""
@@ -127,11 +130,9 @@ class Config:
         search = self.search(index)
         if set(problems) == set(search.problems):
             return self
-        lists = [
-            (section, name) for section in (_FINAL, COMMON) for name, _, _ in entries_of(search.block, section, "")
-        ]
-        section = next((section for section, name in lists if name == "ProblemSizes"), _FINAL)
-        entries = [{name: value} for name, value, _ in entries_of(search.block, section, self.source)]
+        block = {_FINAL: [{"ProblemSizes": default_sizes(search.kind)}]} | search.block
+        section = _section_of_sizes(search.block) or _FINAL
+        entries = [{name: value} for name, value, _ in entries_of(block, section, self.source)]
         old = [size for entry in entries for size in _listed(entry.get("ProblemSizes"))]
         place = next((at for at, entry in enumerate(entries) if "ProblemSizes" in entry), 0)
         entries = [entry for entry in entries if "ProblemSizes" not in entry]
@@ -139,21 +140,32 @@ class Config:
         return self._with_block(search, search.block | {section: entries})
 
     def _with_block(self, search: Search, block: dict[str, Any]) -> "Config":
-        groups = [group and list(group) for group in self.document["BenchmarkProblems"]]
-        groups[search.place[0]][search.place[1]] = block
+        if block == search.block:
+            return self
         sizes = _Reader(self.source).problem_sizes(block, search.kind)
         changed = replace(search, block=block, space=read_space(block, self.source), _sizes=sizes)
         searches = [changed if each is search else each for each in self.searches]
-        return replace(self, searches=searches, document=self.document | {"BenchmarkProblems": groups})
+        return replace(self, searches=searches, document=self._document_with(search, block))
+
+    def _document_with(self, search: Search, block: dict[str, Any]) -> dict[str, Any]:
+        if not _is_alternate(self.document):
+            groups, (entry, at) = [group and list(group) for group in self.document[_PROBLEMS]], search.place
+            groups[entry][at : at + 1] = [block]  # a problem type that stood alone gets its first block
+            return self.document | {_PROBLEMS: groups}
+        if block[_FINAL] == search.block[_FINAL]:
+            return self.document | {name: value for name, value in block.items() if name != _FINAL}
+        # The alternate format has no place for sizes, so it becomes the usual one.
+        rest = {name: value for name, value in self.document.items() if name not in (_TYPE, COMMON, FORK)}
+        return rest | {_PROBLEMS: [[search.problem_type, block]]}
 
     def to_yaml(self) -> str:
         """YAML for Tensile: the text that was read, changed only where the config was."""
         from gemmlab.formats.yaml_edit import edited  # nothing else needs ruamel.yaml, which is slow to load
 
-        groups = [group and list(group) for group in self.document["BenchmarkProblems"]]
+        groups = [group and list(group) for group in self.document.get(_PROBLEMS, ())]
         for group in filter(None, groups):
             group[1:] = [block and without_retired(block) for block in group[1:]]
-        document = self.document | {"BenchmarkProblems": groups}
+        document = self.document | {_PROBLEMS: groups} if groups else self.document
         return edited(self.text, document, source=self.source) if self.text else dump_yaml(document)
 
     def write(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -163,13 +175,13 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON, for a study's file."""
-        return {"source": self.source, "text": self.to_yaml(), "encoding": list(self._encoding)}
+        return {"source": self.source, "text": self.to_yaml(), "encoding": list(self._encoding), "sizes": self._sizes}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Config":
         """Whatever there was to warn of was said when the file was first read."""
         text, source, (codec, mark) = stored["text"], stored["source"], stored["encoding"]
-        config = _Reader(source).config(load_yaml(text, source=source, lines=True))
+        config = _Reader(source, stored.get("sizes")).config(load_yaml(text, source=source, lines=True))
         return replace(config, text=text, _encoding=(codec, mark))
 
     def _reweighted(self, old: SearchSpace, new: SearchSpace) -> dict[str, Any]:
@@ -196,10 +208,16 @@ class Config:
         return self.document["Backend"] | {"Config": self.backend_settings | {"weights": weights or None}}
 
 
-def read_config(path: PathLike) -> Config:
-    """Read a Tensile tuning config. Its `searches` are its blocks, in file order."""
+def read_config(path: PathLike, *, sizes: PathLike | None = None) -> Config:
+    """Read a Tensile tuning config. Its `searches` are its blocks, in file order.
+
+    `sizes` is the second file of a config in Tensile's alternate format, which has ProblemType at the top.
+    """
     text = read_text(path, limit=MAX_BYTES, newline="")
-    return replace(parse_config(text, source=name_of(path)), _encoding=encoding_of(path, text))
+    config = parse_config(text, source=name_of(path), sizes=sizes)
+    if sizes is not None and not _is_alternate(config.document):
+        raise InputError(f"{config.source} has its own sizes. Only one with {_TYPE} at the top takes a second file.")
+    return replace(config, _encoding=encoding_of(path, text))
 
 
 def is_config(path: Any) -> bool:
@@ -215,22 +233,37 @@ def as_config(config: Config | PathLike) -> Config:
     return config if isinstance(config, Config) else read_config(config)
 
 
-def parse_config(text: str, *, source: str = "config") -> Config:
+def parse_config(text: str, *, source: str = "config", sizes: PathLike | None = None) -> Config:
     """As `read_config`, from text. A fault raises YamlError, which has the `line` and the `reason`."""
-    reader = _Reader(source)
+    reader = _Reader(source) if sizes is None else _Reader(source, _read_sizes(sizes), name_of(sizes))
     config = replace(reader.config(load_yaml(text, source=source, lines=True)), text=text)
     for note in reader.notes:
         warnings.warn(note, stacklevel=3)
     return config
 
 
-def _blocks(group: Any) -> list[int]:
-    return [index for index, block in enumerate(group or ()) if index and block is not None]
+def _read_sizes(path: PathLike) -> list[Any]:
+    if not isinstance(sizes := read_yaml(path, lines=True), list):
+        raise YamlError(name_of(path), None, "a file of sizes is a list, such as `- Exact: [512, 512, 1, 1024]`.")
+    return sizes
+
+
+def _is_alternate(document: Mapping[str, Any]) -> bool:
+    """What Tensile runs with --alternate-format: the keys of one problem type and one block, at the top."""
+    return _PROBLEMS not in document and bool(document.keys() & {_TYPE, COMMON, FORK})
+
+
+def _section_of_sizes(block: Mapping[str, Any]) -> str | None:
+    """The oldest configs give their sizes among the common parameters."""
+    entries = ((section, name) for section in (_FINAL, COMMON) for name, _, _ in entries_of(block, section, "block"))
+    return next((section for section, name in entries if name == "ProblemSizes"), None)
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        self.source = source
+    """`listed_sizes` are those of the alternate format's second file."""
+
+    def __init__(self, source: str, listed_sizes: list[Any] | None = None, sizes_source: str | None = None) -> None:
+        self.source, self.listed_sizes, self.sizes_source = source, listed_sizes, sizes_source or source
         self.notes: list[str] = []
         self.sizes = 0
 
@@ -240,13 +273,29 @@ class _Reader:
             hint = "This is library logic: open it with gl.read_bench." if logic else "It needs BenchmarkProblems."
             raise YamlError(self.source, None, f"not a Tensile tuning config. {hint}")
         self.check_spelling(document, _TOP_KEYS)
-        groups = document.get("BenchmarkProblems")
+        groups = [self.alternate(document)] if _is_alternate(document) else document.get(_PROBLEMS)
         settings = document.get("GlobalParameters")
         settings = _plain(settings) if isinstance(settings, dict) else {}
         searches = list(self.searches(groups, settings)) if isinstance(groups, list) else []
         if not searches:
-            raise self.error(document, "BenchmarkProblems", "BenchmarkProblems must list [problem type, block, ...].")
-        return Config(searches, *self.backend(document), document, self.source)
+            raise self.error(document, _PROBLEMS, f"{_PROBLEMS} must list [problem type, block, ...].")
+        return Config(searches, *self.backend(document), document, self.source, _sizes=_plain(self.listed_sizes))
+
+    def alternate(self, document: dict[str, Any]) -> list[Any]:
+        """The entry of BenchmarkProblems that Tensile makes of the alternate format."""
+        self.check_spelling(document, (_TYPE, COMMON, FORK, "GroupForkParameters"), vital=(_TYPE, COMMON, FORK))
+        if not isinstance(kind := document.get(_TYPE), dict):
+            reason = f"it needs {_PROBLEMS}, or in the alternate format a {_TYPE} with keys such as DataType."
+            raise self.error(document, _TYPE, reason)
+        for name in [name for name in (_FINAL, "ProblemSizes", "CustomKernels") if document.get(name)]:
+            self.note(line_of(document, name), f"in the alternate format Tensile takes no notice of {name}.")
+        if self.listed_sizes is None:
+            reason = "it has no sizes, since the alternate format keeps them in a second file. Name that file too: "
+            self.note(None, reason + "gl.read_config(config, sizes=path), or --sizes for `gemmlab tune` and `narrow`.")
+        block = LinedDict((name, document[name]) for name in (COMMON, FORK) if name in document)
+        block.lines = {name: line for name in (_TYPE, *block) if (line := line_of(document, name))}
+        block[_FINAL] = [{"ProblemSizes": self.listed_sizes or []}]
+        return [kind, block]
 
     def searches(self, groups: list[Any], settings: dict[str, Any]) -> Iterator[Search]:
         numbers = itertools.count()
@@ -258,14 +307,14 @@ class _Reader:
                     groups, index, "each entry of BenchmarkProblems is a list: a problem type, then blocks."
                 )
             kind = self.problem_type(group[0])
-            for at in _blocks(group):
-                if not isinstance(block := group[at], dict):
+            for at, block in self.blocks(group):
+                if not isinstance(block, dict):
                     raise self.error(group, at, f"a block is a mapping with {FORK} and {_FINAL}.")
                 self.check_block(block)
                 yield Search(
                     read_space(block, self.source),
                     list(map(str, _listed(block.get("CustomKernels")))),
-                    line_of(block),
+                    line_of(block) or line_of(group[0]),
                     kind,
                     self.problem_sizes(block, kind),
                     next(numbers),
@@ -274,6 +323,13 @@ class _Reader:
                     _plain(group[0]),
                     settings,
                 )
+
+    def blocks(self, group: list[Any]) -> list[tuple[int, Any]]:
+        """Each with its place in the entry. For a problem type alone, Tensile runs a block of its defaults."""
+        found = [(at, block) for at, block in enumerate(group) if at and block is not None]
+        if not found and len(group) > 1:
+            self.note(line_of(group), "the blocks of this problem type are empty, so it has no search.")
+        return found if len(group) > 1 else [(1, {})]
 
     def problem_type(self, keys: dict[str, Any]) -> ProblemType:
         self.check_spelling(keys, _TYPE_KEYS, vital=("DataType", "TransposeA", "TransposeB", "Batched"))
@@ -295,13 +351,13 @@ class _Reader:
 
     def problem_sizes(self, block: dict[str, Any], kind: ProblemType) -> list[Sizes]:
         found: dict[str, list[Sizes]] = {form: [] for form in SIZE_READERS}
-        for form, entry, line in self.size_entries(block):
+        for form, entry, line in self.size_entries(block, kind):
             if form == "MinStride":  # it enlarges Tensile's buffers, not its problems
                 continue
             if not kind.roles or (form not in found and not kind.is_gemm):
                 self.note(line, f"this size of a {kind.operation} has no m, n and k. It is kept, but is no problem.")
                 continue
-            with blame(self.source, line):
+            with blame(self.sizes_source, line):
                 if form not in found:
                     raise InputError(unknown("kind of size", form, [*found, "MinStride"]))
                 found[form].append(SIZE_READERS[form](entry, kind))
@@ -312,18 +368,19 @@ class _Reader:
                     )
         return [sizes for listed in found.values() for sizes in listed]
 
-    def size_entries(self, block: dict[str, Any]) -> Iterator[tuple[Any, Any, int | None]]:
-        # The oldest configs give their sizes among the common parameters.
+    def size_entries(self, block: dict[str, Any], kind: ProblemType) -> Iterator[tuple[Any, Any, int | None]]:
         for section in (_FINAL, COMMON):
             entries = list(entries_of(block, section, self.source))
             lists = [value for name, value, _ in entries if name == "ProblemSizes"]
             for sizes in lists:
-                yield from entries_of({"ProblemSizes": sizes}, "ProblemSizes", self.source)
+                yield from entries_of({"ProblemSizes": sizes}, "ProblemSizes", self.sizes_source)
             if lists:
                 return
             for name, _, line in entries:
                 if name in SIZE_READERS or _likely(name, ["ProblemSizes"]):
                     raise YamlError(self.source, line, f"{name!r} stands where `- ProblemSizes:` belongs.")
+        if _FINAL not in block:
+            yield from entries_of({"ProblemSizes": default_sizes(kind)}, "ProblemSizes", self.source)
 
     def backend(self, document: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         backend = document.get("Backend")

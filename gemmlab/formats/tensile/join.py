@@ -229,6 +229,20 @@ def rows_of(table: pd.DataFrame, search: Search) -> pd.DataFrame:
     return rows.drop(columns=[name for name in search.space.genes.values if name in rows and rows[name].isna().all()])
 
 
+def listed_values(record: Mapping[str, Any], space: SearchSpace) -> Candidate:
+    """A row's cells for the space's parameters, frozen."""
+    lists = space.genes.values
+    return {name: freeze(_value(cell, lists[name])) for name, cell in record.items() if name in lists}
+
+
+def _value(cell: Any, listed: Sequence[Any]) -> Any:
+    """A CSV holds a list or a mapping as text."""
+    if not isinstance(cell, str):
+        return cell
+    mappings = {str(freeze(value)): freeze(value) for value in listed if isinstance(value, dict)}
+    return tuple_of(cell) or mappings.get(cell, cell)
+
+
 def joined(
     table: pd.DataFrame,
     searches: Sequence[Search],
@@ -276,7 +290,7 @@ class _Solution:
         if self.name in self.stated:
             return self.stated[self.name]
         cells = {name: self.record[name] for name in self.parameters if name in self.record}
-        cells = {name: (isinstance(cell, str) and tuple_of(cell)) or cell for name, cell in cells.items()}
+        cells = {name: _value(cell, search.space.genes.values.get(name, ())) for name, cell in cells.items()}
         if search.space.genes.encode(cells) is not None:
             return cells
         decoded = fork_parameters(self.name)
@@ -335,7 +349,7 @@ def _cells(search: Search | None, request: Request) -> dict[str, Any]:
         return {}
     kind = search.kind
     problem = {"dtype": kind.dtype, "trans": kind.trans, "epilogue": "+".join(kind.features) or None}
-    values = {name: freeze(value) if isinstance(value, list) else value for name, value in request.values.items()}
+    values = {name: freeze(value) for name, value in request.values.items()}
     return problem | {CONFIG_BLOCK: search.number} | values
 
 

@@ -219,7 +219,7 @@ def recognises_logic(head: str) -> bool:
 
 
 def is_config(head: str) -> bool:
-    return bool(re.search(r"^(BenchmarkProblems|GlobalParameters):", head, re.M))
+    return bool(re.search(r"^(BenchmarkProblems|GlobalParameters|ForkParameters):", head, re.M))
 
 
 def read_logic(source: Source) -> Iterator[pd.DataFrame]:

@@ -104,6 +104,12 @@ def _whole_numbers(values: Any) -> bool:
 SIZE_READERS = {"Range": _ranged, "Exact": _exact}  # Tensile runs them in this order
 
 
+def default_sizes(kind: ProblemType) -> list[Any]:
+    """The ProblemSizes that Tensile times where a block has no BenchmarkFinalParameters."""
+    cubes = [64, 64, 64, 512]
+    return {"mnk": [{"Range": [cubes, 0, 0]}], "mnbk": [{"Range": [cubes, 0, [1], 0]}]}.get(kind.roles, [])
+
+
 def with_problems(entries: Sequence[Any], kind: ProblemType, problems: Sequence[Problem]) -> list[Any]:
     """ProblemSizes that give just these problems. A Range that loses a size is written out as the sizes that stay."""
     wanted, missing, written = set(problems), dict.fromkeys(problems), []
