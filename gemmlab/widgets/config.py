@@ -11,7 +11,7 @@ from markupsafe import Markup
 from gemmlab.analysis.narrowing import Narrowed
 from gemmlab.analysis.problems import labels
 from gemmlab.errors import InputError
-from gemmlab.formats.tensile.config import Config
+from gemmlab.formats.tensile.config import Config, Search
 from gemmlab.search.genes import plain
 from gemmlab.text import counted, listed
 from gemmlab.widgets.markup import button, field, form, h, heading, menu, note, page, slot, table_button, value_text
@@ -20,6 +20,7 @@ from gemmlab.widgets.state.opened import Opened
 from gemmlab.widgets.view import Download, Question, View, action, pane
 
 MOST_ROWS = 200  # of sizes, and of lines that changed
+MOST_LETTERS = 48  # that a menu shows
 MOST_VALUES = 12  # of a list that was narrowed
 
 
@@ -77,14 +78,16 @@ class ConfigBar(View):
         self.opened.open_config(path) if what == "config" else self.opened.open_results(path)
         self.narrowed = None
         self._show()
-        self._reveal("Narrow")
+        self._narrow()
 
     @action
     def _narrow(self, percent: float | None = None) -> None:
         self._reveal("Narrow")
         if percent is not None and not 0 <= percent < 100:
             raise InputError(f"The regret is from 0 to below 100%, got {percent:g}.")
-        self.narrow(self.regret if percent is None else percent / 100)
+        self.regret = self.regret if percent is None else percent / 100
+        if self._has_results:  # otherwise the page asks for results
+            self.narrow(self.regret)
 
     @action
     def _try(self, name: str, value: Any) -> None:
@@ -123,11 +126,15 @@ class ConfigBar(View):
     def _results(self) -> int:
         return id(self.opened.results)
 
+    @property
+    def _has_results(self) -> bool:
+        return self.opened.results is not None or bool(self.opened.measuring_studies())
+
     @pane("opened.block", "opened.searching", "opened.revision", "_results")
     def _source(self) -> Iterator[Any]:
         opened, config = self.opened, self.opened.config
         if config:
-            blocks = {search.number: f"Block {search.number}: {search.title}" for search in config.searches}
+            blocks = {search.number: _block_name(search) for search in config.searches}
             yield h("b.cut", Path(config.source).name, tip=config.source)
             yield menu("Block", blocks, opened.block, "show_block", bare=True)
         elif opened.results is not None:
@@ -158,7 +165,9 @@ class ConfigBar(View):
             return note("To narrow a Tensile config by these results, give its path in the bar.")
         hint = "Tensile's output folder or CSV" if self.opened.results is None else "Other results"
         opener = form(field("Path of the results", "_open", "results", placeholder=hint, spellcheck="false"), "Open")
-        percent = field("Regret in percent", "_narrow", type="number", min=0, step="any", value=100.0 * self.regret)
+        percent = field(
+            "Regret in percent", "_narrow", type="number", min=0, step="any", value=f"{100 * self.regret:g}"
+        )
         return h("div.bar.line", h("label", "Regret", percent, "%"), opener)
 
     @pane("narrowed", "_is_stale", "_tried", "opened.block")
@@ -177,24 +186,30 @@ class ConfigBar(View):
             )
         yield h("div.bar.line", form(box, "Write the next config"))
 
-    @pane("narrowed", "_is_stale", "_tried", "opened.block", "opened.original")
+    @pane("narrowed", "_is_stale", "_tried", "opened.block", "opened.original", "_has_results")
     def _outcome(self) -> Iterator[Any]:
         narrowed, block = self.narrowed, self.opened.block
         if narrowed is None or self._is_stale:
             again = "The lists have changed. " if narrowed else ""
             words = "Narrow finds the shortest lists that keep every measured size within the regret of its best."
-            yield self.opened.original and h("p.empty", again, words)
+            ask = " Press it in the bar." if self._has_results else " It needs results: give their path above."
+            yield self.opened.original and h("p.empty", again, words, ask)
             return
         yield map(note, narrowed.verdicts(block) or ["This block has no results, so it stays as it is."])
         yield map(note, narrowed.notes)
         if changes := narrowed.changes(block):
-            yield heading("Lists"), h("table", (_change(name, *lists) for name, lists in changes.items()))
+            yield (
+                heading("Lists", "The values in boxes stay."),
+                h("table", (_change(name, *lists) for name, lists in changes.items())),
+            )
         if len(edges := narrowed.edges[narrowed.edges["block"] == block]):
             yield heading("Winners at the edge of a list", "Click a value to try it too.")
             yield h("table", map(self._edge, edges.itertuples()))
         if len(rows := narrowed.regrets[narrowed.regrets["block"] == block]):
             yield h("div.bar", heading("Regret"), h("span.end", table_button("the regrets", "_download_regrets")))
-            rows = rows.assign(label=labels(rows)).nlargest(MOST_ROWS, ["regret", "held_out_regret"])
+            rows = rows.assign(label=labels(rows)).sort_values(["regret", "held_out_regret"], ascending=False)[
+                :MOST_ROWS
+            ]
             cells = rows[["label", "regret", "held_out_regret"]].itertuples(index=False)
             head = h("tr", h("th", "Size"), h("th", "Regret"), h("th", "When left out"))
             yield h("table.sizes", head, (h("tr", h("td", size), map(_share, shares)) for size, *shares in cells))
@@ -209,6 +224,12 @@ class ConfigBar(View):
         gain = f", by up to {edge.gain:.0%}" if edge.gain > 0.005 else ""
         wins = f"{value_text(edge.value)}, the {edge.edge}, wins {counted(edge.sizes, 'size')}{gain}"
         return h("tr", h("td", h("b", edge.parameter), h("div.note", wins)), h("td", h("div.bar", chips)))
+
+
+def _block_name(search: Search) -> str:
+    """A menu cuts a long name in its middle, which must not spoil a number."""
+    name = f"Block {search.number}: {search.title}"
+    return name if len(name) <= MOST_LETTERS else name.partition(", ")[0]
 
 
 def _change(name: str, before: list[Any], after: list[Any]) -> Markup:

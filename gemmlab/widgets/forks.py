@@ -8,6 +8,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from gemmlab.analysis.figures import canvas
+from gemmlab.analysis.problems import labels
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.tensile.space import space_to_yaml
 from gemmlab.gemm.problem import Problem
@@ -37,6 +38,7 @@ from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.view import Download, action, explained, pane, task_status
 
 MOST_CHIPS = 100  # in a row, besides those that were typed; the YAML holds them all
+FEW_SIZES = 5  # that are in sight together
 BUDGET = 200  # the search whose time is quoted
 
 
@@ -193,17 +195,25 @@ class ForkEditor(Trials):
         return "what the search may try"
 
     @pane("study.problems", "selection.problem")
-    def _sizes(self) -> Iterator[Markup]:
+    def _sizes(self) -> Iterator[Any]:
         s, problems = self.selection, self.study.problems
-        yield h("span.note", "Sizes")
-        for problem in problems[:MOST_CHIPS]:
-            show = button(str(problem), "_show_size", repr(problem), on=problem == s.problem)
+        adder = field(
+            "Add a size", "_add_sizes", placeholder="+ M×N×K", tip="Such as 512x384x1024, or 64x64x4096 f64 TN"
+        )
+        # Many sizes scroll, so their count and the box come first, and what they share is left out.
+        many, drawn = len(problems) > FEW_SIZES, problems[:MOST_CHIPS]
+        names = labels(pd.DataFrame([problem.to_dict() for problem in drawn])) if many else map(str, drawn)
+        yield h("span.note", counted(len(problems), "size") if many else "Sizes"), many and adder
+        for problem, name in zip(drawn, names, strict=True):
+            show = button(
+                name, "_show_size", repr(problem), on=problem == s.problem, tip=str(problem) if many else None
+            )
             tip = "Remove this size. Its measurements are kept."
             drop = button("✕", "_remove_size", repr(problem), tip=tip, aria_label=f"Remove {problem}")
             yield h("span.group", show, len(problems) > 1 and drop)
         if len(problems) > MOST_CHIPS:
             yield h("span.note", f"and {len(problems) - MOST_CHIPS:,} more")
-        yield field("Add a size", "_add_sizes", placeholder="+ M×N×K", tip="Such as 512x384x1024, or 64x64x4096 f64 TN")
+        yield not many and adder
 
     @pane("study.space", "data.version")
     def _count(self) -> Any:

@@ -166,10 +166,14 @@ class Opened:
         with _noting([]):
             return Selection(DataSource(source, ReferenceLines(*self._levels), self.lock))
 
+    def measuring_studies(self) -> dict[int, Study]:
+        """By their block, those that have measurements of their own."""
+        studies = {n: block.selection.data.require_study() for n, block in self._blocks.items() if not block.replays}
+        return {number: study for number, study in studies.items() if study.measured}
+
     def measured(self) -> list[pd.DataFrame]:
         """The results that are open, and what the studies have measured besides."""
-        studies = {n: block.selection.data.require_study() for n, block in self._blocks.items() if not block.replays}
-        tables = [study.results.assign(**{CONFIG_BLOCK: n}) for n, study in studies.items() if study.measured]
+        tables = [study.results.assign(**{CONFIG_BLOCK: n}) for n, study in self.measuring_studies().items()]
         return tables if self.results is None else [self.results, *tables]
 
     def narrowed(self, regret: float) -> Narrowed:
