@@ -240,3 +240,29 @@ def test_the_manual_opens_at_a_tabs_heading_and_its_links_work(lab):
     expect(dialog.locator("h1")).to_have_text("Fork parameters and rules")
     dialog.page.keyboard.press("Escape")
     expect(dialog).to_have_count(0)
+
+
+CONFIG = """
+from pathlib import Path
+import gemmlab as gl
+from gemmlab.course import tensilelite
+Path("tuning.yaml").write_text(tensilelite.CONFIG)
+tensilelite.made_up_run(Path("tuning.yaml"), Path("output"))
+gl.widgets.Lab("tuning.yaml")
+"""
+
+
+def test_a_config_is_edited_narrowed_and_written_with_the_mouse(notebook):
+    lab = notebook.show(*notebook.run(CONFIG, name="config.ipynb"))
+    button(lab, "GlobalSplitU 8").click()
+    expect(lab.locator(".changes .added")).to_contain_text("GlobalSplitU: [1, 2, 4]")
+    expect(lab.get_by_label("Block", exact=True)).to_contain_text("162 combinations")
+    button(lab, "Narrow").click()
+    lab.get_by_label("Path of the results").fill("output")
+    button(lab, "Open").click()
+    lab.get_by_label("Try DepthU 128").click()
+    expect(lab.get_by_label("Try DepthU 128")).to_have_attribute("aria-pressed", "true")
+    button(lab, "Write the next config").click()
+    expect(lab).to_contain_text("Wrote tuning-next.yaml")
+    assert "DepthU: [64, 128]  # deeper" in (notebook.folder / "tuning-next.yaml").read_text()
+    assert lab.evaluate(OVERFLOWING) == []
