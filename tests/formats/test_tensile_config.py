@@ -309,8 +309,10 @@ def test_values_that_are_mappings_survive_a_study_a_table_and_saving(tmp_path):
     gl.formats.write_csv(reopened.results, tmp_path / "results.csv")
     for results in reopened, tmp_path / "results.csv":
         assert "OwnParameter: [{3: 256}]\n" in gl.narrow(config, results).config.to_yaml()
-    reopened.space = reopened.space.replace({"OwnParameter": [{3: 256}, {2: 1}]})
-    assert reopened.config.to_yaml() == text.replace(values, "[{3: 256}, {2: 1}]")
+    assert reopened.candidate(reopened.best()["solution"].item())["OwnParameter"] == {3: 256}
+    resumed = study()
+    resumed.space = resumed.space.replace({"OwnParameter": [{3: 256}, {2: 1}]})
+    assert resumed.config.to_yaml() == text.replace(values, "[{3: 256}, {2: 1}]")
 
 
 LAID_OUT = """\
