@@ -64,7 +64,7 @@ def write_bench_yaml(
 
 
 def write_problem_sizes(
-    problems: Problems, path: PathLike | None = None, *, release: str | None = None, overwrite: bool = False
+    problems: Problems, path: PathLike | None = None, *, overwrite: bool = False, release: str | None = None
 ) -> str:
     """Tensile's ProblemSizes. A list of them holds for one problem type, so each stands under its own.
 
