@@ -30,7 +30,7 @@ _LOSSES_SHOWN = 10
 @click.option("--any-n/--no-any-n", default=True, help="CPU: add kernels that serve each size at every other n.")
 @click.option("--target", metavar="NAME", help="Write for this target, not the one that it was tuned on.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU: write for this many threads.")
-@click.option("--system", metavar="NAME", help="CPU: write for linux or macos; by default, this machine's.")
+@click.option("--system", metavar="NAME", help="CPU: write for linux, macos or windows; by default, this machine's.")
 @common.release_option
 @click.option("--device", metavar="NAME", help="For a study of several devices: whose winners.")
 @click.option("--trust-edits", is_flag=True, help="Use the edited listings in the file. They are code.")

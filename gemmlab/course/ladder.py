@@ -38,7 +38,7 @@ def compile_c(source: str, problem: Problem, isa: Isa) -> str:
     compiler = [zig, "clang", f"--target={isa.triple}"] if zig else ["cc", KEEP_FMA]
     flags = f"{C_FLAGS} {MACHINE_FLAGS.get(machine, '')} -DM={problem.m} -DN={problem.n} -DK={problem.k}".split()
     command = [*compiler, *flags, "-S", "-x", "c", "-", "-o", "-"]
-    done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace", check=False)
     if done.returncode:
         raise KernelError("\n".join(["The C does not compile:", *done.stderr.splitlines()[:8]]))
     return done.stdout

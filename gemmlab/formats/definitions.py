@@ -40,7 +40,8 @@ def write_definition(definition: Definition, path: PathLike, *, overwrite: bool 
     folder = _folder_of(path)
 
     def relative(file: str) -> str:
-        return Path(os.path.relpath(file, folder)).as_posix()
+        on_another_drive = Path(file).drive.lower() != Path(folder).drive.lower()
+        return Path(file if on_another_drive else os.path.relpath(file, folder)).as_posix()
 
     body = definition.to_dict() if isinstance(definition, Device) else definition.to_dict(relative)
     write_text(path, dump_yaml({"version": VERSION, kind: body}), overwrite=overwrite)

@@ -170,11 +170,18 @@ def _resume(pid: int) -> None:
     win32.call("CloseHandle", snapshot)
 
 
-def seconds_queued(pid: int) -> float:
-    """How long a process has waited for a core, in all. Only Linux says."""
+def seconds_queued(child: Child) -> float:
+    """A clock that runs while a child waits for a core. macOS has none.
+
+    Windows tells only how long a group has run. The rest of the time counts, since a kernel that hangs spins.
+    """
+    if sys.platform == "win32":
+        times = (ctypes.c_int64 * 6)()  # they begin with the user's and the system's, in units of 100 ns
+        win32.call("QueryInformationJobObject", _jobs[child], win32.JOB_ACCOUNTING, times, ctypes.sizeof(times), None)
+        ran = (times[0] + times[1]) / 1e7
+        return time.monotonic() - ran if ran else 0.0
     with suppress(OSError, IndexError):
-        if sys.platform == "linux":
-            return int(Path(f"/proc/{pid}/schedstat").read_bytes().split()[1]) / 1e9
+        return int(Path(f"/proc/{child.pid}/schedstat").read_bytes().split()[1]) / 1e9
     return 0.0
 
 

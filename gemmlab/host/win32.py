@@ -23,6 +23,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
     "GlobalMemoryStatusEx": (BOOL, POINTER),
     "OpenProcess": (HANDLE, DWORD, BOOL, DWORD),
     "OpenThread": (HANDLE, DWORD, BOOL, DWORD),
+    "QueryInformationJobObject": (BOOL, HANDLE, c_int32, POINTER, DWORD, POINTER),
     "ResumeThread": (DWORD, HANDLE),
     "RtlAddFunctionTable": (c_uint8, POINTER, DWORD, c_uint64),
     "RtlDeleteFunctionTable": (c_uint8, POINTER),
@@ -41,7 +42,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
 }
 
 CREATE_SUSPENDED, CREATE_NEW_PROCESS_GROUP, CTRL_BREAK_EVENT = 0x4, 0x200, 1
-JOB_EXTENDED_LIMITS, JOB_SILENT_BREAKAWAY_OK, JOB_KILL_ON_CLOSE = 9, 0x1000, 0x2000
+JOB_ACCOUNTING, JOB_EXTENDED_LIMITS, JOB_SILENT_BREAKAWAY_OK, JOB_KILL_ON_CLOSE = 1, 9, 0x1000, 0x2000
 MEM_COMMIT, MEM_RESERVE, MEM_RELEASE = 0x1000, 0x2000, 0x8000
 PAGE_NOACCESS, PAGE_READONLY, PAGE_READWRITE, PAGE_EXECUTE_READ = 0x1, 0x2, 0x4, 0x20
 PROCESS_TERMINATE, PROCESS_SET_QUOTA, PROCESS_POWER_THROTTLING = 0x1, 0x100, 4

@@ -40,7 +40,7 @@ def _listed_files(folder: Path) -> list[str]:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         listed_kernels = [*manifest["kernels"], *manifest.get("kernels_for_any_n", ())]
         kernels = (kernel.get("launch") or kernel["source"] for kernel in listed_kernels)
-        names = [*map(manifest.get, ("header", "shared_library", "tensile_config")), *kernels]
+        names = [*map(manifest.get, ("header", "shared_library", "import_library", "tensile_config")), *kernels]
         return [name for name in names if name and (folder / name).exists()]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return []

@@ -101,13 +101,13 @@ class MeasuringProcess:
 
     def _read(self, seconds: float) -> bytes:
         """The next part of a reply, which is empty if the process has ended."""
-        left, queued = seconds, host.seconds_queued(self._child.pid)
+        left, queued = seconds, host.seconds_queued(self._child)
         for _ in range(MOST_EXTENSIONS):
             for _, data in self._replies.read(left):
                 return data
             # Time spent waiting for a core is the machine's doing, and does not count towards a hang.
-            before, queued = queued, host.seconds_queued(self._child.pid)
-            left = queued - before
+            before, queued = queued, host.seconds_queued(self._child)
+            left = min(queued - before, seconds)
         raise Lost("timeout", f"no result within {seconds:.3g} s")
 
 

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from gemmlab import host
 from gemmlab.errors import KernelError, MachineError
@@ -22,6 +23,7 @@ _SHORTAGE = re.compile(
 )
 EXECUTABLE = 0x4
 MACH_O, SEGMENT, PURE_INSTRUCTIONS = b"\xcf\xfa\xed\xfe", 0x19, 0x80000000
+PE, PE_EXECUTE, PE_WRITE = b"MZ", 0x20000000, 0x80000000
 
 
 @functools.cache
@@ -93,6 +95,8 @@ def run(
 
 def code_bytes(binary: bytes) -> int:
     """The size of the executable sections of a 64-bit file."""
+    if binary.startswith(PE):
+        return sum(section.size for section in pe_sections(binary) if section.flags & PE_EXECUTE)
     return sum(_mach_o_code(binary)) if binary.startswith(MACH_O) else _elf_code(binary)
 
 
@@ -111,3 +115,22 @@ def _mach_o_code(binary: bytes) -> Iterator[int]:
             sections = struct.iter_unpack("<40xQ16xI12x", binary[start + 72 : start + length])
             yield from (size for size, flags in sections if flags & PURE_INSTRUCTIONS)
         start += length
+
+
+class PeSection(NamedTuple):
+    offset: int  # in memory
+    size: int
+    flags: int
+    content: bytes  # the rest of it is zero
+
+
+def pe_header(dll: bytes) -> int:
+    return struct.unpack_from("<I", dll, 0x3C)[0]
+
+
+def pe_sections(dll: bytes) -> list[PeSection]:
+    """Rows of 40 bytes follow a header of 24 and its options."""
+    count, options = struct.unpack_from("<6xH12xH", dll, pe_header(dll))
+    table = pe_header(dll) + 24 + options
+    rows = struct.iter_unpack("<8x4I12xI", dll[table : table + 40 * count])
+    return [PeSection(at, size, flags, dll[start : start + min(size, kept)]) for size, at, kept, start, flags in rows]

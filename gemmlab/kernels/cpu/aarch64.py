@@ -123,7 +123,7 @@ class AArch64(CpuScalars):
 
     # Functions
 
-    def frame(self, prologue: Section) -> None:
+    def frame(self, symbol: str, prologue: Section) -> None:
         code, used = self.code, set(self.code.registers.values())
         pairs = [pair for pair in CALLEE_SAVED if used & set(pair)] + self.also_saved
         saved, variables = 16 * (1 + len(pairs)), round_up(self._frame, 16)

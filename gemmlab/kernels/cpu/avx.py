@@ -17,6 +17,7 @@ def _at(address: Address) -> str:
 class Avx(Vectors):
     def __init__(self, ops: X86, plan: Plan) -> None:
         super().__init__(ops, plan)
+        ops.uses_vectors = True
         self.has_masks = self.bytes == 64
         self.packed, self.scalar = ("ps", "ss") if self.element == 4 else ("pd", "sd")
         self._mask_table = ""

@@ -14,19 +14,23 @@ from gemmlab.kernels.schedule import SCHEDULE_FORKS, SCHEDULE_RULES, Schedule
 
 
 class System(NamedTuple):
-    """How an operating system's object format wants a listing spelled."""
+    """How an operating system's object format wants a listing spelled. The x86 writer knows its calling convention."""
 
     name: str
     triple: str  # what follows the machine in an assembler's target
     symbol_prefix: str
     label_prefix: str
     preamble: tuple[str, ...]
+    wait_arguments: tuple[int, ...] = ()  # what follows a semaphore in a call that waits for it
+    post_arguments: tuple[int, ...] = ()
 
 
 LINUX = System("linux", "linux-gnu", "", "", ('.section .note.GNU-stack, "", @progbits',))
 # Mach-O's linker may cut code apart at any label that does not begin with L.
 MACOS = System("macos", "macos", "_", "L_", ())
-SYSTEMS = {system.name: system for system in (LINUX, MACOS)}
+# WaitForSingleObject takes a time limit, here INFINITE. ReleaseSemaphore takes a count, and where to put the old one.
+WINDOWS = System("windows", "windows-gnu", "", "", (), wait_arguments=(-1,), post_arguments=(1, 0))
+SYSTEMS = {system.name: system for system in (LINUX, MACOS, WINDOWS)}
 
 
 LINE = 64  # bytes in a cache line

@@ -124,7 +124,7 @@ def _serve(ops: CpuScalars) -> None:
         ops.fetch_add(seen, ASLEEP, 1)
         ops.acquire(seen, UNCLAIMED, "a launch that began just now did not count us as asleep")
         with ops.when(seen, "<=", 0, "Woken"):
-            ops.call(ops.field("sem_wait"), ops.field("semaphore"))
+            ops.call(ops.field("sem_wait"), ops.field("semaphore"), *ops.system.wait_arguments)
         ops.code.place(work)
         ops.call(_local("work"), "launch", "thread")
         ops.jump(awake)
@@ -145,7 +145,7 @@ def _share(ops: CpuScalars) -> None:
             with ops.when(asleep, ">", 0, "AllAwake"):
                 wake = ops.code.label("Wake")
                 ops.fetch_add(seen, ASLEEP, -1)
-                ops.call(ops.field("sem_post"), ops.field("semaphore"))
+                ops.call(ops.field("sem_post"), ops.field("semaphore"), *ops.system.post_arguments)
                 ops.compute(asleep, asleep, "-", 1)
                 ops.branch(wake, asleep, ">", 0)
             ops.call(_local("work"), "launch", 0)

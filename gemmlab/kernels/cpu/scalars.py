@@ -37,7 +37,7 @@ class CpuScalars(Scalars):
     """`fields` names the 64-bit words of the block that every function takes as its first argument."""
 
     roles: ClassVar[Mapping[str, str]]  # the register of each name in the hot loops; some share one, in turn
-    arguments: ClassVar[tuple[str, ...]]
+    arguments: tuple[str, ...]
     returned: ClassVar[str]  # holds a call's result
     cursor: ClassVar[str]  # steps across D's columns; it survives sums in place, comparisons and the main loop
     temporary: ClassVar[str]  # holds a product until it is added
@@ -114,10 +114,10 @@ class CpuScalars(Scalars):
             for parameter, register in zip(("launch", *parameters), self.arguments, strict=False):
                 self.move(self.variable(parameter), register)
         yield
-        self.frame(prologue)
+        self.frame(symbol, prologue)
 
     @abstractmethod
-    def frame(self, prologue: Section) -> None:
+    def frame(self, symbol: str, prologue: Section) -> None:
         """Finish the prologue, now that the frame's size is known, and write the return."""
 
     def result(self, value: Value) -> None:

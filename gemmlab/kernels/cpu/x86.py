@@ -1,18 +1,33 @@
-"""x86-64's scalar operations, in Intel syntax, for the System V calling convention.
+"""x86-64's scalar operations, in Intel syntax, for the calling conventions of System V and of Windows.
 
 Variables in the stack frame pass through rax.
 """
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+from gemmlab.kernels.cpu.plan import LINUX, WINDOWS, System
 from gemmlab.kernels.cpu.scalars import SPINS_PER_YIELD, Address, CpuScalars, Hint
-from gemmlab.kernels.listing import Section
+from gemmlab.kernels.forks import round_up
+from gemmlab.kernels.listing import Listing, Section
 from gemmlab.kernels.scalars import Operator, Value
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.tile import ROW_BYTES
 
-CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
+
+class Convention(NamedTuple):
+    arguments: tuple[str, ...]
+    preserved: tuple[str, ...]  # an even number of them
+    preserved_vectors: Sequence[int] = ()  # their low 128 bits
+    outgoing_bytes: int = 0  # at the bottom of a frame, for the functions that it calls
+
+
+SYSTEM_V = Convention(("rdi", "rsi", "rdx", "rcx", "r8"), ("rbx", "rbp", "r12", "r13", "r14", "r15"))
+# A callee owns the 32 bytes above its return address, its shadow space. The fifth argument lies above those.
+WINDOWS_X64 = Convention(
+    ("rcx", "rdx", "r8", "r9", "qword ptr [rsp + 32]"), (*SYSTEM_V.preserved, "rdi", "rsi"), range(6, 16), 40
+)
+PAGE = 4096
 JUMPS = {"==": "je", "!=": "jne", "<": "jl", "<=": "jle", ">": "jg", ">=": "jge"}
 HINTS = {"soon": "prefetcht0", "later": "prefetcht1", "to write": "prefetchw"}
 
@@ -30,9 +45,14 @@ class X86(CpuScalars):
         "strips_left": "r12", "patches_left": "r13",
         "up_at": "r8", "bias_at": "rsi", "scale_at": "rdi",
     }  # fmt: skip
-    arguments = ("rdi", "rsi", "rdx", "rcx", "r8")
     returned, cursor, temporary = "rax", "rax", "rcx"
     syntax = (".intel_syntax noprefix",)
+    uses_vectors = False
+
+    def __init__(self, code: Listing, fields: Sequence[str], system: System = LINUX) -> None:
+        super().__init__(code, fields, system)
+        self.convention = WINDOWS_X64 if system == WINDOWS else SYSTEM_V
+        self.arguments, self._frame = self.convention.arguments, self.convention.outgoing_bytes
 
     # Memory and functions
 
@@ -50,17 +70,38 @@ class X86(CpuScalars):
             return "rdx"
         return value
 
-    def frame(self, prologue: Section) -> None:
-        code, frame = self.code, self._frame | 8  # an odd number of words realigns the stack to 16 bytes, for calls
+    def frame(self, symbol: str, prologue: Section) -> None:
+        """Nothing is kept below rsp. Every preserved register is saved, so that an edited listing may use any."""
+        code, preserved = self.code, self.convention.preserved
+        vectors = self.convention.preserved_vectors if self.uses_vectors else ()
+        slots = {f"xmm{number}": round_up(self._frame, 16) + 16 * index for index, number in enumerate(vectors)}
+        # An odd number of words realigns the stack to 16 bytes, for calls.
+        frame = (max(slots.values()) + 16 if slots else self._frame) | 8
         with code.reopen(prologue):
-            for register in CALLEE_SAVED:
+            self._unwind(f"proc {symbol}", "these describe the frame, so that Windows can walk the stack")
+            for register in preserved:
                 code("push", register)
+                self._unwind(f"pushreg {register}")
+            for depth in range(PAGE, frame + 1, PAGE) if self.system == WINDOWS else ():
+                code("test", at("rsp", -depth), "eax", note="the stack grows only as each page is touched in turn")
             code("sub", "rsp", frame, note="room for the variables")
+            self._unwind(f"stackalloc {frame}")
+            for register, offset in slots.items():
+                code("vmovaps", at("rsp", offset), register)
+                self._unwind(f"savexmm {register}, {offset}")
+            self._unwind("endprologue")
         with code.section("Return"):
+            for register, offset in slots.items():
+                code("vmovaps", register, at("rsp", offset))
             code("add", "rsp", frame)
-            for register in reversed(CALLEE_SAVED):
+            for register in reversed(preserved):
                 code("pop", register)
             code("ret")
+            self._unwind("endproc")
+
+    def _unwind(self, text: str, note: str = "") -> None:
+        if self.system == WINDOWS:
+            self.code.directive(f".seh_{text}", note)
 
     def call(self, function: str, *arguments: Value, note: str = "") -> None:
         for register, argument in zip(self.arguments, arguments, strict=False):

@@ -39,6 +39,7 @@ class CpuHarness(Harness):
 
     def __init__(self, problem: Problem, threads: int) -> None:
         super().__init__(problem)
+        runtime()  # assembled now, so that a slow assembler is never taken for a hanging kernel
         self.threads, self.nbytes, self.type = threads, bytes_needed(problem), DTYPES[problem.dtype].numpy
         self._blas, self._seconds = ThreadpoolController(), 0.0
         # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.

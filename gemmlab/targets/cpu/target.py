@@ -16,12 +16,12 @@ from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import cpu_name, permitted_cores, widest_isa
-from gemmlab.kernels.cpu.plan import FORKS, LINUX, RULES, SYSTEMS, VECTOR_TYPES, Isa, Plan
+from gemmlab.kernels.cpu.plan import FORKS, MACOS, RULES, SYSTEMS, VECTOR_TYPES, WINDOWS, Isa, Plan
 from gemmlab.search.space import Candidate
 from gemmlab.targets.arrays import host_view
 from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.cpu import heuristics
-from gemmlab.targets.cpu.assemble import ISAS, baseline, host_system
+from gemmlab.targets.cpu.assemble import ISAS, default_system, host_system
 from gemmlab.targets.cpu.ceilings import HostCeilings, measure_ceilings, typical
 from gemmlab.targets.cpu.export import build_advice, c_library
 from gemmlab.targets.cpu.harness import CpuHarness, bytes_needed
@@ -59,7 +59,9 @@ def create(
         raise InputError(f"threads is limited to {MAX_THREADS}, got {threads}.")
     if system is not None and (not isinstance(system, str) or system not in SYSTEMS):
         raise InputError(unknown("system", system, SYSTEMS))
-    isa = ISAS[name]._replace(system=SYSTEMS[system] if system else baseline().system)
+    isa = ISAS[name]._replace(system=SYSTEMS[system] if system else default_system(ISAS[name]))
+    if isa.system == WINDOWS and isa.machine != "x86_64":
+        raise UnsupportedError(f"For Windows, kernels are written in avx2 and avx512, but not in {name}.")
     return CpuTarget(isa, threads, cores, timeout)
 
 
@@ -91,7 +93,7 @@ class CpuTarget(IsolatedTarget):
 
     def recipe(self) -> dict[str, Any]:
         options: dict[str, Any] = {"threads": self.threads, "cores": list(self.cores), "timeout": self.timeout}
-        options["system"] = self.isa.system.name if self.isa.system != baseline().system else None
+        options["system"] = self.isa.system.name if self.isa.system != default_system(self.isa) else None
         return {"name": self.name} | {name: value for name, value in options.items() if value}
 
     def describe(self) -> dict[str, Any]:
@@ -165,13 +167,15 @@ class CpuTarget(IsolatedTarget):
                 "but not run. gl.target('cpu') picks an instruction set that it has."
             )
         if not (system := host_system()):
-            raise UnsupportedError("CPU kernels run on Linux and macOS (on Windows, use WSL). Here they can be read.")
+            raise UnsupportedError(
+                "CPU kernels run on Linux, on macOS, and on Windows in a Python for x86-64. Here they can be read."
+            )
         if self.isa.system != system:
             raise UnsupportedError(
                 f"These kernels are written for {self.isa.system.name}, so on {system.name} they can be read "
                 "but not run. Leave system= out to write for this machine."
             )
-        if self.cores and system != LINUX:
+        if self.cores and system == MACOS:
             raise UnsupportedError("macOS cannot pin a thread to a core. Give threads= in place of cores=.")
         allowed = host.host().cores | host.host().affinity()
         if missing_cores := sorted(set(self.cores) - allowed):

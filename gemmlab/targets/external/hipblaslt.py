@@ -31,7 +31,8 @@ from gemmlab.targets.external.shell import is_plain, plain_temporary_folder, spl
 _STDERR_BYTES = 4000  # the end of stderr that a failure shows
 NAME = "hipblaslt-bench"
 MAX_BYTES = 256 << 20  # of a file of commands, or of one line of output
-_CALL = re.compile(r"\s*(?:(\d+)\s+)?((?:\w+=\S*\s+)*)(?:\S*hipblaslt-bench(?!\S)|(?=--?[a-z]))(.*)")
+_CALL = re.compile(r"\s*(?:(\d+)\s+)?((?:\w+=\S*\s+)*)(?:\S*hipblaslt-bench(?:\.exe)?(?!\S)|(?=--?[a-z]))(.*)")
+_INCLUDE = re.compile(r"(?m)^include\s*:\s*(\w[-.\w/]*|\.[-.\w/]+)")
 _SETTING = re.compile(r"(HIPBLASLT_\w+|TENSILE_\w+|\w+_VISIBLE_DEVICES)=")  # a file must not set LD_PRELOAD
 
 
@@ -102,14 +103,21 @@ def _passed_list(path: Path, text: str, files: ExitStack) -> str:
     if is_plain(path) and path.read_bytes() == text.encode():
         return str(path)
     folder = Path(files.enter_context(tempfile.TemporaryDirectory(prefix="gemmlab-", dir=plain_temporary_folder())))
-    (folder / "original").symlink_to(path.resolve().parent)
+    copies: dict[Path, str] = {}
 
-    def beside_original(include: re.Match[str]) -> str:
-        return f"include: original/{include[1]}" if (path.parent / include[1]).is_file() else include[0]
+    def copy(path: Path, text: str) -> str:
+        """The name of its copy, which includes copies of the files that it does."""
 
-    copy = folder / "problems.yaml"
-    copy.write_text(re.sub(r"(?m)^include\s*:\s*(\w[-.\w/]*|\.[-.\w/]+)", beside_original, text), encoding="utf-8")
-    return str(copy)
+        def included(line: re.Match[str]) -> str:
+            if not (other := (path.parent / line[1]).resolve()).is_file():
+                return line[0]
+            return f"include: {copies.get(other) or copy(other, read_text(other, limit=MAX_BYTES))}"
+
+        name = copies[path] = f"included{len(copies)}.yaml" if copies else "problems.yaml"
+        (folder / name).write_bytes(_INCLUDE.sub(included, text).encode())
+        return name
+
+    return str(folder / copy(path.resolve(), text))
 
 
 def _first(failures: Sequence[str]) -> list[str]:
@@ -267,7 +275,7 @@ def _words(arguments: Any) -> tuple[str, ...]:
             raise InputError(f"arguments is text or a list, got {arguments!r}. Pass a file as yaml= or commands=.")
         return tuple(map(str, arguments))
     words = split_words(arguments)
-    return tuple(words[1:] if words and os.path.basename(words[0]) == NAME else words)
+    return tuple(words[1:] if words and os.path.basename(words[0]).removesuffix(".exe") == NAME else words)
 
 
 def plan(shared: tuple[str, ...], commands: PathLike | None, report: Report) -> Counter[Command]:

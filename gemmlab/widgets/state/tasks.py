@@ -78,8 +78,8 @@ class TaskRunner:
     def wait(self) -> None:
         """Wait for the task, and raise what it raised. Ctrl-C stops it."""
         try:
-            if self._thread.is_alive():
-                self._thread.join()
+            while self._thread.is_alive():
+                self._thread.join(0.1)  # on Windows, Ctrl-C is noticed only between waits
         except KeyboardInterrupt:
             self.stopping.set()
             raise

@@ -79,7 +79,7 @@ def test_kernels_for_another_system_are_not_run():
         kernel(np.ones((8, 8), "f4"), np.ones((8, 8), "f4"))
 
 
-@pytest.mark.parametrize(("system", "message"), [("darwin", "cannot pin"), ("windows", "use WSL")])
+@pytest.mark.parametrize(("system", "message"), [("darwin", "cannot pin"), ("freebsd", "run on Linux, on macOS")])
 def test_what_a_system_lacks_is_refused(use_host, system, message):
     use_host("zen3", system=system)
     with pytest.raises(UnsupportedError, match=message):

@@ -6,15 +6,13 @@
 
 #include "gemmlab.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <setjmp.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
+
+enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
+
+static int cpu_is_fit; /* known after set_up_once */
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t pieces(int64_t total, int64_t size) { return (total + size - 1) / size; }
@@ -34,45 +32,23 @@ static int64_t rows_of_c(const struct shape *s) { return s->gated ? s->m / 2 : s
 
 /* ---- Memory. Each calling thread keeps an arena until it ends, so no two calls share flags or buffers. */
 
-enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
-
 struct arena {
     int64_t bytes;
     _Alignas(FLAG_BYTES) char flags[MOST_FLAGS * FLAG_BYTES]; /* zero at first, and every launch leaves them so */
     _Alignas(PAGE) char memory[];
 };
 
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static pthread_key_t arena_key;
-static int cpu_is_fit, has_key;
-
-static void set_up(void)
-{
-    cpu_is_fit = cpu_has_instructions();
-    has_key = pthread_key_create(&arena_key, free) == 0;
-}
-
 static struct arena *borrow(int64_t bytes)
 {
-    struct arena *arena = has_key ? pthread_getspecific(arena_key) : NULL;
-    if (!has_key || (arena && arena->bytes >= bytes))
+    struct arena *arena = thread_memory();
+    if (arena && arena->bytes >= bytes)
         return arena;
     /* Within a huge page, addresses are contiguous in the L2 cache too, so a packed block never evicts itself. */
     const int64_t unit = bytes > HUGE_PAGE / 8 ? HUGE_PAGE : PAGE, header = sizeof *arena;
     const int64_t whole = pieces(header + bytes, unit) * unit;
-    void *larger;
-    if (posix_memalign(&larger, unit, whole) != 0)
+    if (!(arena = replace_thread_memory(whole, unit)))
         return NULL;
-    if (pthread_setspecific(arena_key, larger) != 0) {
-        free(larger);
-        return NULL;
-    }
-#ifdef MADV_HUGEPAGE
-    if (unit == HUGE_PAGE)
-        madvise(larger, whole, MADV_HUGEPAGE);
-#endif
-    free(arena);
-    arena = memset(larger, 0, header);
+    memset(arena, 0, header);
     arena->bytes = whole - header;
     return arena;
 }
@@ -98,7 +74,7 @@ static struct launch launch_of(const struct kernel *kernel, struct arena *arena,
         .kernel = (intptr_t)kernel->entry,
         .workers = kernel->workers,
         .homes = kernel->homes,
-        .sched_yield = (intptr_t)sched_yield,
+        .sched_yield = (intptr_t)YIELD_CORE,
     };
 }
 
@@ -282,7 +258,7 @@ static int settle_strides(const struct shape *s, int64_t rows, int64_t columns, 
 
 static int check(struct shape *s)
 {
-    pthread_once(&once, set_up);
+    set_up_once();
     if (s->transa < 0 || s->transb < 0)
         return GEMMLAB_BAD_LETTER;
     if ((s->m | s->n | s->k | s->batch) & ~(int64_t)INT32_MAX || (double)s->m * s->n * s->batch >= 0x1p59)

@@ -45,7 +45,18 @@ static int cpu_has_instructions(void)
 static int cpu_has_instructions(void) { return 1; }
 #endif
 
-#define KERNEL __attribute__((visibility("hidden"))) entry_point
+#ifdef _WIN32
+#define HIDDEN /* a DLL exports only what gemmlab.def lists */
+#else
+#define HIDDEN __attribute__((visibility("hidden")))
+#endif
+
+enum { POOL_FLAGS = @POOL_FLAGS@, BUSY = @BUSY@ }; /* whoever raises the flag BUSY from 0 owns the pool */
+
+HIDDEN void gemmlab_pool_serve(struct launch *pool, int64_t thread); /* never returns */
+HIDDEN void gemmlab_pool_run(struct launch *launch);                 /* on launch->pool if that is free, or else alone */
+
+#define KERNEL HIDDEN entry_point
 @DECLARATIONS@
 
 /* Each table ends with an empty entry. */

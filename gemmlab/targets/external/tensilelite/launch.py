@@ -1,7 +1,6 @@
 """One run of the user's command, in a folder of its own, with no shell."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import time
@@ -69,11 +68,11 @@ class Launch:
         try:
             folder = _new_folder(parent)
             self.config, self.output, self.log = folder / "config.yaml", folder / "output", folder / "output.log"
-            self.config.write_text(config, encoding="utf-8")
+            self.config.write_bytes(config.encode())
             paths = {"{config}": self.config, "{output}": self.output, "{folder}": parent}
             for name, path in paths.items():
                 command = [word.replace(name, str(path)) for word in command]
-            (folder / "command.txt").write_text(f"{shlex.join(command)}\n", encoding="utf-8")
+            (folder / "command.txt").write_text(f"{host.command_line(command)}\n", encoding="utf-8")
             log = self.log.open("wb")
         except OSError as error:
             raise MachineError(f"Cannot write in {parent}: {error.strerror}. Pass folder= another.") from None
@@ -113,7 +112,7 @@ class Launch:
         paths = sorted([*self.log.parent.glob("*"), *self.output.glob("*")])
         for path in paths:
             if path.suffix in (".log", ".out") and path != self.log:
-                with suppress(OSError), path.open(errors="replace") as lines:
+                with suppress(OSError), path.open(encoding="utf-8", errors="replace") as lines:
                     yield from (line for line in lines if line.endswith("\n"))
 
     def end(self) -> None:

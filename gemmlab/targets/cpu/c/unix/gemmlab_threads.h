@@ -1,11 +1,53 @@
-/* Starts and stops the library's threads. They live in gemmlab_pool.S, which shares a launch's workers out among them.
- * Only gemmlab.c includes this. */
+/* What Linux and macOS provide: each calling thread's memory, and the library's own threads. Those live in
+ * gemmlab_pool.S, which shares a launch's workers out among them. Only gemmlab.c includes this. */
 
-enum { POOL_FLAGS = @POOL_FLAGS@, BUSY = @BUSY@ }; /* whoever raises the flag BUSY from 0 owns the pool */
+#include <pthread.h>
+#include <sched.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#define POOL __attribute__((visibility("hidden"))) void
-POOL gemmlab_pool_serve(struct launch *pool, int64_t thread); /* never returns */
-POOL gemmlab_pool_run(struct launch *launch);                 /* on launch->pool if that is free, or else alone */
+/* ---- A calling thread's memory, which is freed when the thread ends */
+
+static pthread_key_t memory_key;
+static int has_key;
+
+static void set_up(void)
+{
+    cpu_is_fit = cpu_has_instructions();
+    has_key = pthread_key_create(&memory_key, free) == 0;
+}
+
+static void set_up_once(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up);
+}
+
+static void *thread_memory(void) { return has_key ? pthread_getspecific(memory_key) : NULL; }
+
+/* If there is none to be had, this returns null and the thread keeps what it has. */
+static void *replace_thread_memory(int64_t bytes, int64_t alignment)
+{
+    void *old = thread_memory(), *memory;
+    if (!has_key || posix_memalign(&memory, alignment, bytes) != 0)
+        return NULL;
+    if (pthread_setspecific(memory_key, memory) != 0) {
+        free(memory);
+        return NULL;
+    }
+#ifdef MADV_HUGEPAGE
+    if (alignment == HUGE_PAGE)
+        madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    free(old);
+    return memory;
+}
+
+/* ---- The pool */
+
+#define YIELD_CORE sched_yield
 
 static struct {
     struct { _Alignas(FLAG_BYTES) _Atomic int64_t value; } flags[POOL_FLAGS];
@@ -65,7 +107,7 @@ static int64_t permitted_cores(void)
 static void start_threads(void)
 {
     pool.block.flags = (intptr_t)pool.flags;
-    pool.block.sched_yield = (intptr_t)sched_yield;
+    pool.block.sched_yield = (intptr_t)YIELD_CORE;
     pool.block.sem_post = (intptr_t)wake_a_thread;
     pool.block.sem_wait = (intptr_t)sleep_or_stop;
     sigset_t all, before;
