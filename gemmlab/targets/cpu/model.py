@@ -66,7 +66,7 @@ class CpuModel:
         self.rows, self.columns = cut(self.blocks, plan.mr), cut(cut({p.n: 1}, plan.tile_n), plan.nr)
         self.depths = cut({p.k: 1}, plan.depth)
         self.steps = sum(count * ceil_div(d, plan.lanes if plan.dot else 1) for d, count in self.depths.items())
-        self.tile_steps = self.steps / self.depths.total()
+        self.tile_steps = self.steps / self.depths.total() if p.k else 1.0
         self.a_bytes, self.b_bytes, self.d_bytes = (
             math.prod(matrix.shape) * matrix.dtype.bytes for matrix in matrices(p)
         )
