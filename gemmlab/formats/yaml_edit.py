@@ -24,6 +24,8 @@ _REST_IS_IDLE = re.compile(r"\s*(#.*)?", re.DOTALL)
 
 def edited(text: str, document: Any, *, source: str) -> str:
     """The text, changed only where `document` differs from what it says."""
+    if "\r" in text and "\n" not in text:
+        return edited(text.replace("\r", "\n"), document, source=source).replace("\n", "\r")
     old = load_yaml(text, source=source)  # this also holds the text to the limits on nesting and aliases
     if old == document:
         return text

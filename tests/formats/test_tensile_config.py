@@ -137,6 +137,7 @@ def test_a_space_round_trips_through_text():
         ("    ForkParameters", "    ForkParamters", 12, "Did you mean 'ForkParameters'"),
         ("BenchmarkProblems", "BenchmarkProblem", 3, "Did you mean 'BenchmarkProblems'"),
         ("TransposeA", "TranposeA", 6, "Did you mean 'TransposeA'"),
+        ("GEMM", "GEMM.", 4, "Did you mean 'GEMM'"),
         ("DataType", "Datatype", 5, "Did you mean 'DataType'"),
         ("ProblemSizes", "ProblemSize", 20, "ProblemSizes"),
         ("Exact", "Exakt", 21, "Did you mean 'Exact'"),
@@ -334,7 +335,9 @@ Unknown: 007
 """
 
 
-@pytest.mark.parametrize(("codec", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(
+    ("codec", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
 def test_saving_changes_only_what_was_edited(codec, newline, tmp_path):
     (path := tmp_path / "config.yaml").write_text(LAID_OUT, codec, newline=newline)
     lists = {"DepthU": [32, 64, 128], "MatrixInstruction": [[16, 16, 16, 1, 1, 2, 2, 2, 2]]}

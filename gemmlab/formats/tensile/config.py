@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -335,6 +336,9 @@ class _Reader:
         self.check_spelling(keys, _TYPE_KEYS, vital=("DataType", "TransposeA", "TransposeB", "Batched"))
         if keys.get("DataType") is None:
             raise self.error(keys, "DataType", "the problem type needs a DataType, such as S, D, H or B.")
+        operation = str(keys.get("OperationType", "GEMM"))  # any other word would make it a contraction
+        if operation.upper() != "GEMM" and _likely(unicodedata.normalize("NFKC", operation), ["GEMM"]):
+            raise self.error(keys, "OperationType", f"unknown OperationType {operation!r}. Did you mean 'GEMM'?")
         with blame(self.source, line_of(keys)):
             kind = ProblemType.of(keys)
             kind.problem([1] * len(kind.roles))
