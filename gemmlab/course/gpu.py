@@ -100,6 +100,26 @@ def plot_model(rows: pd.DataFrame) -> Figure:
     return figure
 
 
+def plot_fusion(fusion: pd.DataFrame) -> Figure:
+    """Draw `samples.h100_fusion()`: each way's time over that of the product alone."""
+    times = fusion.pivot_table(index=["n", "k"], columns="solution", values="us")
+    counts = times.div(times["product alone"], axis="index").groupby("n")
+    figure = canvas.new_figure(10.5, 3.3, "What a gelu adds to a layer of 4,096 features", RECORDED)
+    ways = ("product, then gelu", "in a pass of its own", canvas.RED), ("fused", "fused", canvas.BLUE)
+    top = 1.1 * max(own[way].max() for _, own in counts for way, *_ in ways)
+    for axes, (tokens, own) in zip(canvas.panels(figure, len(counts)), counts, strict=True):
+        depths = own.index.get_level_values("k")
+        for way, label, colour in ways:
+            axes.plot(depths, own[way], marker="o", color=colour, label=label)
+        axes.axhline(1, color=canvas.INK, linewidth=0.8, linestyle="--", label="no gelu")
+        axes.set_title(f"{tokens:,} tokens", fontsize=9, loc="left")
+        axes.set(xscale="log", xlabel="K", ylabel="time ÷ the product's", ylim=(0.9, top))
+        axes.set_xticks(depths, [f"{k:,}" for k in depths])
+        axes.minorticks_off()
+    canvas.legend(figure)
+    return figure
+
+
 @checker
 def check_traffic(traffic: Callable[[int, int, int, int, int], Any]) -> str:
     random = np.random.default_rng(9)

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,7 @@ class Launcher:
         self._flag_bytes, self._workspace_bytes = plan.flag_bytes, plan.workspace_bytes
         # Encoding a tensor map takes longer than a launch, and programs use the same addresses over and over.
         self._arguments, self._config = lru_cache(KEPT_ARGUMENTS)(self._pack), lru_cache(64)(self._configure)
+        self._encoded = lru_cache(KEPT_ARGUMENTS)(partial(_encode, plan))  # one new address need not renew them all
 
     def _require_residency(self) -> None:
         """Workers that wait for each other would hang unless all run at once. Only the driver knows how many can."""
@@ -199,7 +200,7 @@ class Launcher:
         plan, declared, values = self.plan, arguments(self.plan.problem, any_n=True), []
         given = dict(zip(declared, (*passed, plan.problem.n), strict=True))
         if isinstance(plan, HopperPlan):
-            values = [_encode(plan, tensor, given[tensor.matrix]) for tensor in plan.maps.values()]
+            values = [self._encoded(tensor, given[tensor.matrix]) for tensor in plan.maps.values()]
         values += [declared[name].pack(given[name]) for name in plan.arguments]
         memory = aligned(len(values) * MAP_BYTES, MAP_BYTES)
         memory.data[:] = b"".join(value.ljust(MAP_BYTES, b"\0") for value in values)
