@@ -245,7 +245,8 @@ def _launch(route: Route, state: Any, x: Tensor, weight: Tensor, bias: Any, acti
 
 def _compiled(route: Route, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor | None:
     """An exported program must run in other processes, so it gets PyTorch's layer."""
-    if torch.compiler.is_exporting() or wants_gradient(x, weight, bias) or _transforms():
+    # Some releases of PyTorch, 2.11 among them, compile is_exporting() to True, so its flag is read.
+    if torch.compiler._is_exporting_flag or wants_gradient(x, weight, bias) or _transforms():
         return None
     if type(x) not in _PLAIN or type(weight) not in _PLAIN or not _suits(route, x, weight):
         return None
