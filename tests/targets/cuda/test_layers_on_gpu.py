@@ -94,13 +94,22 @@ def test_every_argument_of_an_activation_gives_pytorchs_result(gpu, torch, activ
 @pytest.mark.parametrize("swap", [0, 1])
 def test_fp8_in_any_layout_and_with_special_values(hopper, torch, types, swap):
     x, weight, bias, scales = layer(torch, 264, 72, 333, *types)
-    library = library_for(hopper, {"SourceSwap": swap}, x, weight)
     for stored in weight, weight.T.contiguous().T:
         for of in scales, (scales[0][:1], scales[1]), (scales[0][0], scales[1][0]):
+            library = library_for(hopper, {"SourceSwap": swap}, x, stored, bias, "silu", of)
             assert_close(library.linear(x, stored, bias, "silu", of), exact(x, weight, bias, "silu", of))
+    library = library_for(hopper, {"SourceSwap": swap}, x, weight, None, None, scales)
     x.view(torch.uint8)[3, 5], x.view(torch.uint8)[9, 300] = 0x7F, 0x7C  # NaN, and in e5m2 infinity
     found, expected = library.linear(x, weight, scales=scales), exact(x, weight, scales=scales)
     torch.testing.assert_close(found.double(), expected, rtol=2**-7, atol=0.01, equal_nan=True)
+
+
+@pytest.mark.parametrize(("width", "mode"), [(32, 0), (32, 3), (96, 0)])
+def test_fp8_runs_stay_apart_where_k_is_one_stage(hopper, torch, width, mode):
+    x, weight, _, scales = layer(torch, 72, 200, 256, "float8_e4m3fn")
+    candidate = {"MacroTile0": width, "MacroTile1": 192, "Consumers": 1, "DepthU": 256, "StreamK": mode}
+    arguments = x, weight, None, None, scales
+    assert_close(library_for(hopper, candidate, *arguments).linear(*arguments), exact(*arguments))
 
 
 def test_promotion_is_as_accurate_as_cublas_and_fast_accumulation_is_not(hopper, torch):
@@ -173,7 +182,7 @@ def test_layers_on_cupy_and_numpy_arrays(gpu):
     cupy, random = pytest.importorskip("cupy"), np.random.default_rng(0)
     x, weight, bias = (random.normal(size=shape).astype("f2") for shape in ((2, 50, 136), (72, 136), 72))
     scales = random.uniform(0.1, 0.3, 200).astype("f4")[::2], np.float32([0.5])
-    library = library_for(gpu, {"StreamK": 1}, x, weight)
+    library = library_for(gpu, {"StreamK": 1}, x, weight, bias, "relu", scales)
     expected = np.maximum(x.astype(float) @ weight.T * scales[0].reshape(2, 50, 1) / 2 + bias, 0)
     with cupy.cuda.Stream(non_blocking=True):
         there = [cupy.asarray(array) for array in (x, weight, bias, scales[0].repeat(2), scales[1])]
@@ -191,9 +200,10 @@ def test_ragged_sizes_on_numpy_arrays_while_consumers_take_turns(hopper, dtype, 
     bias = random.normal(size=528).astype(ml_dtypes.bfloat16)
     scales = tuple(random.uniform(0.1, 0.3, rows).astype("f4") for rows in (331, 528))
     candidate = {"MacroTile0": 96, "MacroTile1": 64 * consumers, "Consumers": consumers, "ConsumerLead": 2, "Stages": 3}
-    library = library_for(hopper, candidate | {"StreamK": mode, "StreamKGrid": 5, "Epilogue": "deferred"}, x, weight)
+    candidate |= {"StreamK": mode, "StreamKGrid": 5, "Epilogue": "deferred"}
     sums = x.astype(float) @ weight.astype(float).T * np.outer(*scales) + bias.astype(float)
     for activation in "gelu", "swiglu":
+        library = library_for(hopper, candidate, x, weight, bias, activation, scales)
         assert library.kernel(gl.Problem.linear(x, weight, bias, activation, scales)).plan.lead == 2
         found = library.linear(x, weight, bias, activation, scales)
         assert found.dtype == ml_dtypes.bfloat16
@@ -204,8 +214,9 @@ def test_a_dependent_launch_reads_the_bias_that_the_kernel_before_it_wrote(hoppe
     x, weight = torch.zeros(1, 4096, device="cuda").half(), torch.zeros(1024, 4096, device="cuda").half()
     x[0, 0], weight[:, 0] = 1, 1
     for early in 1, 2:
-        library = library_for(hopper, {"DependentLaunch": early, "EarlyPrefetch": 4, "Stages": 3}, x, weight)
         counts, graph = x.new_zeros(2, 1, 1024), torch.cuda.CUDAGraph()
+        candidate = {"DependentLaunch": early, "EarlyPrefetch": 4, "Stages": 3}
+        library = library_for(hopper, candidate, x, weight, counts[0, 0])
         with torch.cuda.graph(graph):
             for step in range(100):
                 library.linear(x, weight, counts[step % 2, 0], out=counts[1 - step % 2])

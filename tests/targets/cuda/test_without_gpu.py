@@ -73,6 +73,14 @@ def test_a_layers_first_guess_assembles_for_any_n_with_no_spill_in_the_main_loop
     assert loops and not any(re.search(r"\b(LDL|STL)\b", loop) for loop in loops)
 
 
+@needs_ptxas
+@needs_nvdisasm
+def test_ptxas_keeps_every_run_of_fp8_where_k_is_one_stage():
+    candidate = {"MacroTile0": 32, "MacroTile1": 192, "Consumers": 1, "DepthU": 256}
+    kernel = gl.target("sm_90a").kernel(gl.Problem(64, 192, 256, dtype="f8", trans="TN"), candidate)
+    assert kernel.sass().count("QGMMA") == kernel.source.count("wgmma.mma_async") == 24
+
+
 @pytest.mark.parametrize("name", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("mode", range(6))
 def test_a_listing_for_any_n_is_the_same_at_every_n(draw, name, mode):

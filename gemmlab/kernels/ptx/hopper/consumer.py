@@ -129,7 +129,10 @@ class Consumer(Sums):
     def _promote_stage(self, current: str, item: WorkItem) -> None:
         """A run is one slab of one block of rows. The runs take the spare sets of registers in turn."""
         plan, barriers = self.plan, self._await_stage()
-        spares = [self.ops.array(f"run{index}_", 4 * plan.layout.width, "f32") for index in range(plan.runs)]
+        # A loop of one iteration is no loop to ptxas, which then adds every run to the same zero. Version 13.0 takes
+        # two such sums for one if their runs' registers have the same names, so there each run has names of its own.
+        names = plan.slabs * plan.layout.blocks if plan.schedule.part_length == 1 else plan.runs
+        spares = [self.ops.array(f"run{index}_", 4 * plan.layout.width, "f32") for index in range(names)]
         runs = product(range(0, plan.depth, plan.slab_depth), range(plan.layout.blocks))
         queued = list[tuple[int, list[str]]]()
         for (first, block), spare in zip(runs, cycle(spares)):
