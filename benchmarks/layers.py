@@ -66,7 +66,7 @@ class Layer(Rotation):
         return activate(self.epilogue.activation, y if bias is None else y + bias)
 
     def through(self, library: gl.Library) -> Way:
-        _, activation, _, _, fast, _ = self.epilogue
+        activation, fast = self.epilogue.activation, self.epilogue.fast_accumulation
         return lambda of: library.linear(of.x, of.weight, of.bias, activation, of.scales, fast_accumulation=fast)
 
     def pytorch_ways(self) -> list[Way]:

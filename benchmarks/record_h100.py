@@ -79,7 +79,7 @@ def record_fusion(folder: Path) -> None:
             epilogue = {"epilogue": "bias"} if name == "product alone" else {}
             rows.append(problem.to_dict() | epilogue | {"device": target.device, "solution": name} | timing)
             print(f"{problem}, {name}: {us:.1f} µs", flush=True)
-    gl.formats.write_csv(pd.DataFrame(rows), folder / "fusion.csv")
+        gl.formats.write_csv(pd.DataFrame(rows), folder / "fusion.csv", overwrite=True)
 
 
 if __name__ == "__main__":
