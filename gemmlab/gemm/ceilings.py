@@ -12,7 +12,7 @@ from gemmlab.errors import GemmlabError
 from gemmlab.files import cache_folder, replace_files
 from gemmlab.gemm.device import Device, is_host, stable_id
 
-VERSION = 1  # of the way in which they are measured
+VERSION = 2  # of the way in which they are measured
 MEMORY = "memory"
 
 

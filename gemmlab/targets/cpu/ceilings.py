@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from gemmlab.kernels.cpu.plan import FORKS, TYPICAL_CACHES, Isa, Plan
 from gemmlab.kernels.forks import complete
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.harness import cpu_time_is_fine, stalled_share
-from gemmlab.targets.cpu.launch import Launch
+from gemmlab.targets.cpu.launch import HUGE_PAGE, Launch
 from gemmlab.targets.timing import CLEAN_SAMPLES, UNSTEADY, Sample
 
 TRIPS = 2500  # of an arithmetic probe: from a tenth of a millisecond to one, which seldom meets an interruption
@@ -98,7 +99,10 @@ def measure_ceilings(isa: Isa, dtype: str, threads: int, cores: Sequence[int]) -
     launches = {
         name: Launch(SharedObject(binary), plan, cores) for name, binary in zip(listings, binaries, strict=True)
     }
-    memory = np.frombuffer(host.huge_pages(threads * max(sizes.values())), np.uint8)
+    # Zen's L1 cache predicts the way from a hash of the address, and pages on both sides of a huge page's edge can
+    # collide in it, which halves the rate. So the reads begin at such an edge.
+    memory = np.frombuffer(host.huge_pages(threads * max(sizes.values()) + HUGE_PAGE), np.uint8)
+    memory = memory[-memory.ctypes.data % HUGE_PAGE :]
     memory[::4096] = 1  # pages that were never written are all one page
     samples: dict[str, list[Sample]] = {name: [] for name in launches}
     for turn in range(ROUNDS):
@@ -107,7 +111,7 @@ def measure_ceilings(isa: Isa, dtype: str, threads: int, cores: Sequence[int]) -
                 launch.set(a=memory.ctypes.data)
                 samples[name].append(_sample(launch, warm=name != MEMORY))
         time.sleep(0.005)  # a neighbour on the same core comes and goes, so the rounds are spread out
-    us = {name: min(sample.us for sample in own) for name, own in samples.items()}
+    us = {name: _best(own) for name, own in samples.items()}
     ports = max(round(us["clock"] / us["peak"]), 1)
     caches = {level: host.host().caches[int(level[1])] * threads for level in sizes if level != MEMORY}
     if "L3" in caches:
@@ -124,6 +128,13 @@ def measure_ceilings(isa: Isa, dtype: str, threads: int, cores: Sequence[int]) -
     del clean[MEMORY]
     stalled = min(sample.stalled for sample in samples[MEMORY])
     return ceilings, min(clean.values()) < CLEAN_SAMPLES or stalled > UNSTEADY
+
+
+def _best(samples: Sequence[Sample]) -> float:
+    """If every one was interrupted, only the time for which they had the cores counts."""
+    if any(sample.clean for sample in samples):
+        return min(sample.us for sample in samples)
+    return median(sample.running_us for sample in samples)
 
 
 def _sample(launch: Launch, *, warm: bool) -> Sample:
