@@ -101,8 +101,12 @@ class Selected(Trials):
 
     @pane("data.index.labels", "selection.number")
     def _size(self) -> Any:
-        labels = dict(enumerate(self.data.index.labels))
-        return menu("Selected size", labels, self.selection.number, "_show_problem", bare=True)
+        labels, problem = dict(enumerate(self.data.index.labels)), self.selection.problem
+        size = menu("Selected size", labels, self.selection.number, "_show_problem", bare=True)
+        # A label has only what tells its problem from the others, but a rate means little without these.
+        facts = (problem.dtype if "f8" in problem.dtype else None, problem.epilogue) if problem else ()
+        unsaid = " ".join(fact for fact in facts if fact and fact not in labels[self.selection.number].split())
+        return size, unsaid and h("span.note.cut.fused", unsaid, tip=str(problem))
 
     @pane(*CHOICE, "selection.baseline", "selection.following", "data.tasks.doing")
     def _chosen(self) -> Iterator[Any]:
