@@ -26,8 +26,8 @@ from typing import Any, NamedTuple
 from suite import heading, row, size
 
 import gemmlab as gl
-from gemmlab.host import permitted_cores
-from gemmlab.inspection.explanation import advice
+from gemmlab.host import host, permitted_cores
+from gemmlab.inspection.explanation import SECONDS, advice
 from gemmlab.inspection.explanation.recording import Recorder
 from gemmlab.targets.base import Job
 
@@ -45,6 +45,8 @@ GPU_SIZES = [
 ]  # fmt: skip
 SLOW = 0.7  # of a size's best
 FIRST_GUESSES = 5  # among which a size's best is sought. The true best is no slower.
+ADVICE_SECONDS = 220  # for that whole part. Explanations get less than their usual time if that is needed to keep it.
+LEAST_SECONDS = 1.2
 RECORDED_ROUNDS = 12
 
 
@@ -57,7 +59,8 @@ class Case(NamedTuple):
 
 def known_limits(name: str) -> list[Case]:
     """Kernels that each have one thing wrong with them, or for arithmetic nothing, on any of the instruction sets."""
-    lanes, many = {"avx512": 16, "avx2": 8, "neon": 4}[gl.target(name).name], max(permitted_cores(), 2)
+    lanes, many = gl.target(name).isa.vector_bytes // 4, max(permitted_cores(), 2)
+    deep = max(4096, host().caches[3] // 8192)  # so that 8192 rows of A are four times the last cache or more
     height, width = {16: (4, 6), 8: (2, 6), 4: (3, 8)}[lanes]
     good = {"ThreadTile0": height, "ThreadTile1": width, "PackB": int(lanes == 4)}
     rows, wide = height * lanes, {"ThreadTile0": 1, "ThreadTile1": 12, "PackB": int(lanes == 4)}
@@ -80,14 +83,14 @@ def known_limits(name: str) -> list[Case]:
             (P(thin["ThreadTile0"] * lanes * 2, 256, 128), thin | {"PackA": 0}),
         ],
         "memory": [
-            (P(8192, 4, 4096), good | {"PackA": 0, "DepthU": 16, "BlockM": 0}),
-            (P(4096, 2, 8192, trans="TN"), dots | {"ThreadTile1": 2, "DepthU": 4096}),
+            (P(8192, 4, deep), good | {"PackA": 0, "DepthU": 16, "BlockM": 0}),
+            (P(deep, 2, 8192, trans="TN"), dots | {"ThreadTile1": 2, "DepthU": 4096}),
             (P(2048, 48, 2048), good | {"ThreadTile1": 3, "BlockM": 0, "DepthU": 2048}),
             (P(2048, 2048, 32), good | {"DepthU": 8, "BlockM": 0}),
         ],
         "packing": [
             (P(256, 240, 256, trans="TN"), good | {"MacroTile1": width}),
-            (P(192, width, 256, trans="TN"), good),
+            (P(192, 96, 256, trans="TN"), good | {"MacroTile0": rows, "MacroTile1": width, "PackB": 1}),
             (P(256, 512, 256, trans="NT"), wide | {"MacroTile0": lanes, "PackB": 1, "MacroTile1": 24}),
         ],
         "edge waste": [
@@ -190,7 +193,7 @@ def follow(kernel: Any, space: Any, draw: random.Random, seconds: float) -> tupl
     changes = {"advice": why.advice[:1], "untried": untried[:1], "random": [random_change(kernel, space, draw)]}
     changes = {name: first[0] for name, first in changes.items() if first}
     others = [kernel.target.kernel(kernel.problem, kernel.candidate | each) for each in changes.values()]
-    record = Recorder(profiler, lambda *_: None, 0.45).in_turn([kernel, *others], "", until=1)
+    record = Recorder(profiler, lambda *_: None, 0.35).in_turn([kernel, *others], "", until=1)
     ratios = record.ratios([("0", str(number + 1)) for number in range(len(others))])
     return why, dict(zip(changes, ratios, strict=True))
 
@@ -199,6 +202,7 @@ def advise(targets: Targets, options: argparse.Namespace) -> None:
     """On a CPU every other size has all the cores. One that fails, or gets no advice, counts against the advice."""
     on_cpu, began = targets[None].default_dtype == "f32", time.monotonic()
     problems, draw, gains = CPU_SIZES if on_cpu else GPU_SIZES, random.Random(options.seed), list[dict[str, Any]]()
+    budget, took = min(options.limit, ADVICE_SECONDS), list[float]()
     heading("Size", "Of the best", "Limit", "Seconds", "Advice", "Promised", "Gained", "Untried", "Random", "Losses")
     for number, problem in enumerate(problems):
         if time.monotonic() - began > options.limit:
@@ -211,13 +215,17 @@ def advise(targets: Targets, options: argparse.Namespace) -> None:
         for candidate in candidates:
             if time.monotonic() - began > options.limit:
                 break
+            spent = time.monotonic() - began
+            allowed = (budget - spent) / (options.candidates - len(gains)) - (spent - sum(took)) / (len(gains) + 1)
             try:
-                why, ratios = follow(target.kernel(problem, candidate), space, draw, 2.5 if on_cpu else 1.4)
+                seconds = min(max(allowed, LEAST_SECONDS), SECONDS)
+                why, ratios = follow(target.kernel(problem, candidate), space, draw, seconds)
             except Exception:
                 print(f"\n{target.solution(candidate)} on {problem} failed:\n{traceback.format_exc(limit=-4)}")
                 gains.append({})
                 continue
             gains.append(ratios)
+            took.append(why.seconds)
             first, limit = why.suggestions[:1], f"unsure ({why.limit})" if why.unsure else why.limit
             row([
                 size(problem), f"{why.gflops / best:.0%}", limit, f"{why.seconds:.1f}",
@@ -232,6 +240,7 @@ def advise(targets: Targets, options: argparse.Namespace) -> None:
         faster = sum(name in each and each[name].verdict == "faster" for each in gains)
         typical = median(each[name].speedup if name in each else 1.0 for each in gains)
         row([text, f"{faster} ({faster / len(gains):.0%})", f"{typical:.2f}×", f"{len(gains)} candidates"])
+    print(f"\nThe median explanation took {median(took or [0]):.1f} s.")
 
 
 def gained(ratio: Any) -> str:
@@ -244,7 +253,7 @@ def timing(targets: Targets) -> None:
     began = time.perf_counter()
     ceilings = targets[1].ceilings(again=True)
     print(f"\nMeasuring the ceilings took {time.perf_counter() - began:.1f} s: {ceilings}")
-    for candidate in [targets[1].starts(problem)[0], *targets[1].space([problem]).sample(5, seed=0)]:
+    for candidate in [targets[1].starts(problem)[0], *targets[1].space([problem]).sample(3, seed=0)]:
         for name, times in took.items():
             target = gl.target(targets.name, threads=1)
             kernels = [target.kernel(problem, each) for each in (candidate, target.starts(problem)[1])]

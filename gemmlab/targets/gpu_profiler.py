@@ -106,6 +106,9 @@ class GpuProfiler(Profiler):
     def part_of(self, plan: Any, path: tuple[Section, ...]) -> str:
         return next((self.sections[section.name] for section in path if section.name in self.sections), "")
 
+    def loss_of(self, plan: Any, path: tuple[Section, ...]) -> str:
+        return "epilogue" if any(section.name == "Epilogue" for section in path) else ""
+
     def evidence(self, loss: str, candidate: Candidate) -> str:
         plan = self.plan(candidate)
         if loss == USEFUL:

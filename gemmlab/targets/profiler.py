@@ -120,6 +120,10 @@ class Profiler(ABC):
     def part_of(self, plan: Any, path: tuple[Section, ...]) -> str:
         """Which of the PARTS the innermost of these sections belongs to, or "" for none."""
 
+    def loss_of(self, plan: Any, path: tuple[Section, ...]) -> str:
+        """The loss that has this section to itself, where a part's losses lie apart. Otherwise ""."""
+        return ""
+
     def evidence(self, loss: str, candidate: Candidate) -> str:
         """A sentence on what, in the candidate and the device, brings this loss about."""
         plan = self.plan(candidate)
@@ -150,6 +154,10 @@ class Profiler(ABC):
             waste, whole = plan.edge_waste()
             return f"{waste:.0%} of {whole} wasted"
         return ""
+
+    def features(self, loss: str, candidate: Candidate) -> tuple[str, ...]:
+        """That, and then what else the loss depends on, for a change that leaves the first as it is."""
+        return (self.feature(loss, candidate),)
 
     @abstractmethod
     def remedies(self, candidate: Candidate) -> Iterator[Iterable[Candidate]]:

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
 from gemmlab.inspection.explanation import display, explain, rows_of
 from gemmlab.inspection.explanation.display import Bar, percent
-from gemmlab.inspection.explanation.places import Place
+from gemmlab.inspection.explanation.places import Place, lines_of
 from gemmlab.inspection.explanation.results import Difference, Explanation, Loss
 from gemmlab.widgets.editor import EditorView
 from gemmlab.widgets.listing import NO_KERNEL
@@ -105,7 +105,8 @@ class WhyView(EditorView):
     def _mark_places(self, name: str, share: float, places: Sequence[Place]) -> None:
         self.diffing = False
         self._redraw()
-        self._cursor.mark_sections(f"{name}, {percent(share)} of the time", rows_of(self._written().listing, places))
+        listing, what = self._written().listing, f"{name}, {percent(share)} of the time"
+        self._cursor.mark_sections(what, rows_of(listing, places), lines_of(listing, places, name))
 
     def _sides(self) -> tuple[InspectedListing, InspectedListing]:
         return self._step or super()._sides()
@@ -218,6 +219,8 @@ class WhyView(EditorView):
             return f": {row['status']}. {row.get('note', '')}" if row else " is selected. A table takes no new point."
         speed, earlier = index.scores.speed[entry], index.entry(selection.number, before.solution)
         gain = "" if earlier is None else f", {speed / index.scores.speed[earlier]:.2f}× the one before"
+        if earlier is not None and any(index.record(each).get("disturbed") for each in (entry, earlier)):
+            gain += ", though a timing was disturbed"
         return f" is in the study now, at {display.rate(speed)}{gain}."
 
     @pane("_listed", "_objection", "_answer", "_picked", "against_baseline", "data.tasks.doing")

@@ -16,6 +16,7 @@ from gemmlab.errors import InputError, KernelError
 from gemmlab.gemm.ceilings import Ceilings
 from gemmlab.inspection.explanation import advice, rows_of, steps
 from gemmlab.inspection.explanation.diagnosis import diagnose
+from gemmlab.inspection.explanation.places import lines_of
 from gemmlab.inspection.explanation.record import Record
 from gemmlab.inspection.listing import ListingIndex
 from gemmlab.kernels.tile import FIELDS, PHASES, trace_shape
@@ -109,6 +110,32 @@ def test_noise_makes_it_unsure_rather_than_wrong(case, seen):
     assert not why.unsure or ("Limited by" not in str(why) and "Unsure" in why._repr_html_())
 
 
+def test_time_that_other_programs_took_is_a_loss_of_its_own():
+    profiler, kernel, record = first("loads")
+    quiet = diagnose(profiler, kernel, record)
+    halved = Record({name: [Sample(2 * each.us, 0.5) for each in own] for name, own in record.samples.items()})
+    why = diagnose(profiler, kernel, halved)
+    assert why.unsure and why.us == pytest.approx(2 * quiet.us) and why.times == pytest.approx(quiet.times)
+    assert (why.losses[0].name, why.losses[0].share) == ("other programs", pytest.approx(0.5))
+    assert_adds_up(why)
+
+
+def test_one_clean_round_on_a_crowded_machine_is_not_enough():
+    profiler, kernel, record = first("loads")
+    samples = {
+        name: [own[0], Sample(4 * own[1].us, 0.75), Sample(4 * own[2].us, 0.75)] for name, own in record.samples.items()
+    }
+    assert "busy" in diagnose(profiler, kernel, Record(samples)).unsure
+
+
+def test_a_reason_names_what_changes():
+    profiler, kernel, record = first("dependency chain")
+    found = advice.suggest(profiler, kernel.candidate, diagnose(profiler, kernel, record).times)
+    reasons = {next(iter(each.changes)): each.reason for each in found}
+    assert "accumulators, in place of 1." in found[0].reason
+    assert "dependent FMAs, in place of 256." in reasons["DepthU"]
+
+
 def test_what_no_variant_accounts_for_is_unexplained():
     profiler, kernel, record = first("arithmetic")
     slower = Record({name: [Sample(1.5 * each.us) for each in own] for name, own in record.samples.items()})
@@ -122,6 +149,24 @@ def test_each_loss_points_at_its_own_lines():
     names = {loss.name: {index.rows[row].op for row in rows_of(index, loss.places)} for loss in why.losses}
     assert names["packing"] == {"Pack A"} and names["unexplained"] == set()
     assert {index.rows[row].op for row in rows_of(index, why.places["epilogue"])} == {"Epilogue"}
+
+
+def test_the_main_loops_losses_mark_their_own_instructions():
+    why = diagnose(*first("dependency chain"))
+    index, places = ListingIndex(why.kernel.listing), why.places["main loop"]
+    chain, loads = (
+        {index.rows[row].op for row in lines_of(index, places, name)} - {"Main loop"}
+        for name in ("dependency chain", "loads")
+    )
+    assert chain == {"vfmadd231ps"} and "vmovups" in loads and not {"add", "vfmadd231ps"} & loads
+
+
+def test_a_fused_epilogue_and_the_store_of_d_have_their_own_lines():
+    target = gl.target("avx2", threads=1)
+    problem = gl.Problem(64, 48, 32, epilogue="bias+gelu")
+    why = diagnose(CpuProfiler(target, problem, runs_here=False), target.kernel(problem, {}), Record())
+    places = {loss.name: set(loss.places) for loss in why.losses}
+    assert places["epilogue"] and places["writing D"] and not places["epilogue"] & places["writing D"]
 
 
 def in_turn(*times, noise=0.004, rounds=21):

@@ -90,6 +90,15 @@ def test_an_unsure_explanation_names_no_limit(lab, shown, monkeypatch):
     assert found.evidence not in shown(lab)
 
 
+def test_the_lab_names_a_fused_fp8_problem_and_explains_its_epilogue(shown):
+    problem = gl.Problem(1024, 256, 512, dtype="f8_fnuz", trans="TN", epilogue="bias+swiglu+scale_ab")
+    lab = Lab(gl.Study([problem], target="gfx942"))
+    assert ">f8_fnuz bias+swiglu+scale_ab<" in shown(lab)
+    lab.assembly.explain()
+    lab.assembly.show_loss("epilogue")
+    assert any("v_exp" in line for line in lab.assembly.marked)
+
+
 def test_scores_that_are_not_of_kernels_say_so(study, shown):
     inspector = AssemblyInspector(study)
     assert "no kernel to show" in inspector._pane_why and 'role="alert"' not in shown(inspector)

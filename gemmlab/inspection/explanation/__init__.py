@@ -83,7 +83,7 @@ def _one(recorder: Recorder, kernel: Kernel) -> Explanation:
     profiler = recorder.profiler
     profiler.adopt(kernel)
     why = diagnosis.diagnose(profiler, kernel, recorder.profile(kernel, until=FOR_DIAGNOSIS))
-    suggestions = advice.suggest(profiler, kernel.candidate, why.times)
+    suggestions = advice.suggest(profiler, kernel.candidate, why.times, why.us)
     if suggestions and not why.unsure and recorder.has_time_for(2 * len(suggestions) * why.us):
         suggestions = _tried(recorder, kernel, suggestions)
     return replace(why, suggestions=tuple(suggestions[: advice.SHOWN]), seconds=recorder.elapsed)

@@ -1,7 +1,8 @@
 """Advice: the target's model says how a change scales each loss, and the diagnosis says how large each one is."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,8 @@ TRIED, SHOWN = 5, 4
 WORTHWHILE = 1.01
 PER_PARAMETER = 0.015  # a change of one more parameter must promise this much more
 AMOUNTS = {0.9: "nearly all", 0.6: "most", 0.4: "about half", 0.0: "some"}
+_NUMBER = re.compile(r"(?<![\w.])(\d[\d,]*(?:\.\d+)?)(%| [KMG]iB)?")
+ALIKE = 0.08  # figures this close explain nothing
 FLOOR = 0.005  # of a launch: a modelled loss below this says nothing about a measured one
 
 
@@ -27,8 +30,8 @@ def predicted(times: Times, before: Times, after: Times) -> dict[str, float]:
     return losses
 
 
-def suggest(profiler: Profiler, candidate: Candidate, times: Times) -> list[Suggestion]:
-    """The best of each group of remedies, best first. `times` are the candidate's diagnosed losses."""
+def suggest(profiler: Profiler, candidate: Candidate, times: Times, us: float | None = None) -> list[Suggestion]:
+    """The best of each group of remedies, best first. `times` are the diagnosed losses, of a launch of `us`."""
     before = profiler.model(candidate)
 
     def after(changes: Candidate) -> dict[str, float]:
@@ -39,8 +42,7 @@ def suggest(profiler: Profiler, candidate: Candidate, times: Times) -> list[Sugg
 
     def fewest(changes: Candidate) -> Candidate:
         """Without any parameter that does not earn its place."""
-        shorter = ({name: changes[name] for name in changes if name != dropped} for dropped in changes)
-        best = min(_valid(profiler, candidate, shorter), key=cost, default=changes)
+        best = min(_valid(profiler, candidate, _shorter(changes)), key=cost, default=changes)
         return fewest(best) if cost(best) < cost(changes) else changes
 
     chosen: dict[object, Candidate] = {}
@@ -49,7 +51,9 @@ def suggest(profiler: Profiler, candidate: Candidate, times: Times) -> list[Sugg
             changes = fewest(changes)
             chosen.setdefault(profiler.plan(candidate | changes), changes)
     worthwhile = [changes for changes in chosen.values() if cost(changes) * WORTHWHILE < sum(times.values())]
-    suggestions = [_suggestion(profiler, candidate, changes, times, after(changes)) for changes in worthwhile]
+    suggestions = [
+        _suggestion(profiler, candidate, changes, after, us or sum(times.values())) for changes in worthwhile
+    ]
     return sorted(suggestions, key=lambda each: -each.speedup)[:TRIED]
 
 
@@ -64,15 +68,28 @@ def _valid(profiler: Profiler, candidate: Candidate, group: Iterable[Candidate])
             yield changes
 
 
-def _suggestion(profiler: Profiler, candidate: Candidate, changes: Candidate, times: Times, after: Times) -> Suggestion:
-    total, loss = sum(times.values()), max(times, key=lambda name: times[name] - after[name])
-    old, new = (profiler.feature(loss, each) for each in (candidate, candidate | changes))
-    how = _contrast(new, old) if old != new else _meaning(profiler, changes)
-    saved = 1 - after[loss] / times[loss]
-    amount = next(words for least, words in AMOUNTS.items() if saved >= least)
-    reason = f"{how} That should save {amount} of the {percent(times[loss] / total)} lost to {in_sentence(loss)}."
+def _suggestion(
+    profiler: Profiler, candidate: Candidate, changes: Candidate, after: Callable[[Candidate], Times], us: float
+) -> Suggestion:
+    times, left = after({}), after(changes)
+    loss = max(times, key=lambda name: times[name] - left[name])
+    saved = times[loss] - left[loss]
+    how = _contrast(profiler, loss, candidate | changes, candidate) or _meaning(profiler, *next(iter(changes.items())))
+    # Where most of the saving is due to a parameter that the contrast does not show, that one is named instead.
+    for rest in _valid(profiler, candidate, _shorter(changes)):
+        if after(rest)[loss] - left[loss] > saved / 2 and not _contrast(
+            profiler, loss, candidate | changes, candidate | rest
+        ):
+            (name,) = changes.keys() - rest.keys()
+            how = _meaning(profiler, name, changes[name])
+    amount = next(words for least, words in AMOUNTS.items() if saved >= least * times[loss])
+    reason = f"{how} That should save {amount} of the {percent(times[loss] / us)} lost to {in_sentence(loss)}."
     given = {name: as_given(value) for name, value in changes.items()}
-    return Suggestion(given, reason, loss, total / sum(after.values()), None, "modelled")
+    return Suggestion(given, reason, loss, sum(times.values()) / sum(left.values()), None, "modelled")
+
+
+def _shorter(changes: Candidate) -> Iterator[Candidate]:
+    return ({name: changes[name] for name in changes if name != dropped} for dropped in changes)
 
 
 def as_given(value: Any) -> Any:
@@ -80,20 +97,26 @@ def as_given(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _contrast(new: str, old: str) -> str:
-    """Where only a number differs, its noun is said once."""
-    number, _, noun = old.partition(" ")
-    same_noun = number[:1].isdigit() and new.partition(" ")[2] in (noun, f"{noun}s", noun.removesuffix("s"))
-    return f"It gives {new}, in place of {number if same_noun else old}."
+def _contrast(profiler: Profiler, loss: str, changed: Candidate, candidate: Candidate) -> str:
+    """The first of the loss's features that differs enough to matter. If only a number does, its noun is said once."""
+    for new, old in zip(profiler.features(loss, changed), profiler.features(loss, candidate), strict=True):
+        if not new or not old or new == old:
+            continue
+        numbers = [*_NUMBER.finditer(new), *_NUMBER.finditer(old)]
+        if len(numbers) != 2 or _NUMBER.sub("", new).removesuffix("s") != _NUMBER.sub("", old).removesuffix("s"):
+            return f"It gives {new}, in place of {old}."
+        first, second = (float(number[1].replace(",", "")) for number in numbers)
+        if numbers[0][2] != numbers[1][2] or not math.isclose(first, second, rel_tol=ALIKE):
+            return f"It gives {new}, in place of {numbers[1][0]}."
+    return ""
 
 
-def _meaning(profiler: Profiler, changes: Candidate) -> str:
-    """What the first parameter's declaration says of its new value, or else of itself."""
-    name, value = next(iter(changes.items()))
+def _meaning(profiler: Profiler, name: str, value: Any) -> str:
+    """What a parameter's declaration says of its new value, or else of itself."""
     meaning = profiler.target.forks[name].meaning
     if own := re.search(rf"(?:^|\. ){re.escape(str(value))}: (.*?)(?:\. |\.?$)", meaning):
         return f"{name} {value} means: {own[1]}."
-    return f"{name}: {meaning.partition('. ')[0].rstrip('.')}."
+    return f"It changes {name}: {meaning.partition('. ')[0].rstrip('.')}."
 
 
 def by_trial(suggestions: Sequence[Suggestion], record: Record) -> list[Suggestion]:

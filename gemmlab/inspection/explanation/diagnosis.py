@@ -14,6 +14,7 @@ from gemmlab.text import counted
 
 NOTABLE = 0.25  # of the arithmetic's time. With no loss as large as this, a kernel is limited by its arithmetic.
 SMALLEST_SHARE = 0.0005
+OTHERS = "other programs"  # a loss that is no fault of the kernel
 RESAMPLES, LONGEST_DRAW = 60, 100
 AGREEMENT = 0.75  # of the resamples must name the same limit, or one that costs about as much
 ABOUT_AS_MUCH = 0.8
@@ -23,10 +24,11 @@ CLEAR = 2.0  # a limit this many times the next stands even then
 
 def weights_of(losses: Times) -> dict[str, float]:
     """Each limit's claim to be named, the greatest first."""
-    weights = defaultdict[str, float](float, arithmetic=NOTABLE * losses[USEFUL])
+    weights = defaultdict[str, float](float)
     for name, us in losses.items():
         if limit := LOSSES.get(name):
             weights[limit] += us
+    weights["arithmetic"] = max(weights["arithmetic"], NOTABLE * losses[USEFUL])
     return dict(sorted(weights.items(), key=lambda item: -item[1]))
 
 
@@ -36,21 +38,23 @@ def limit_of(losses: Times) -> str:
 
 def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
     account = _account(profiler, kernel, record)
-    times, places = account.losses, places_of(profiler, kernel)
+    times, places = account.losses, places_of(kernel, profiler.part_of)
     resampled = _resampled(profiler, kernel, record)
-    us = record.quiet_times()[KERNEL] if record.rounds else sum(times.values())
+    us = record.clock_time(KERNEL) if record.rounds else sum(times.values())
+    stretch = us / sum(times.values())  # above 1 where other programs took some of the time
     gflops = kernel.problem.flops / us / 1e3
     peak = gflops * us / times[USEFUL]  # the profiler's, unless the kernel beat that
     homes = {name: places.get(part, ()) for part, names in PARTS.items() for name in names}
     for name in PARTS["main loop"]:
         homes[name] = (*homes[name], *places.get("edges", ()))
     homes["edge waste"] = homes["edge waste"] or places.get("main loop", ())
+    homes |= places_of(kernel, profiler.loss_of)
     losses = [
         Loss(
             name,
             LOSSES[name],
             lost / us,
-            _uncertainty(name, resampled),
+            _uncertainty(name, resampled) / stretch,
             peak * lost / us,
             "modelled" if name in account.modelled else profiler.basis,
             profiler.evidence(name, kernel.candidate),
@@ -58,6 +62,9 @@ def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
         )
         for name, lost in sorted(_shown(times).items(), key=lambda item: (item[0] == UNEXPLAINED, -item[1]))
     ]
+    if (taken := 1 - 1 / stretch) >= SMALLEST_SHARE:
+        evidence = "Nearly every launch was interrupted, and waited for a core for this long."
+        losses.insert(0, Loss(OTHERS, None, taken, 0.0, peak * taken, profiler.basis, evidence, ()))
     limit = limit_of(times)
     return Explanation(
         kernel,
@@ -72,7 +79,7 @@ def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
         method=_method(profiler, record, account),
         losses=tuple(losses),
         times=times,
-        parts={part: account.parts[part] for part in PARTS if account.parts.get(part, 0) > 0},
+        parts={part: stretch * account.parts[part] for part in PARTS if account.parts.get(part, 0) > 0},
         places=places,
     )
 

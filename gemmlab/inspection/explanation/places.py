@@ -1,13 +1,21 @@
 """Where in a listing each part of a kernel stands."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from gemmlab.inspection.listing import ListingIndex
+from gemmlab.inspection.opcodes import explain
 from gemmlab.kernels.listing import Section
 from gemmlab.targets.kernel import Kernel
-from gemmlab.targets.profiler import Profiler
+
+# The main loop's losses share its lines, so each takes the kinds of instruction that it arises in.
+KINDS_OF_LOSS = {
+    "loads": ("move data",),
+    "memory": ("move data", "prefetch"),
+    "dependency chain": ("multiply", "synchronise"),
+    "loop overhead": ("integer", "branch"),
+}
 
 
 class Place(NamedTuple):
@@ -22,14 +30,23 @@ def rows_of(index: ListingIndex, places: Iterable[Place]) -> list[int]:
     return sorted(index.sections(name)[number] for name, number in places)
 
 
-def places_of(profiler: Profiler, kernel: Kernel) -> dict[str, tuple[Place, ...]]:
+def lines_of(index: ListingIndex, places: Iterable[Place], loss: str) -> list[int]:
+    """The rows in which a loss arises, with their sections' headings."""
+    headings = rows_of(index, places)
+    rows = {row for heading in headings for row in range(heading, index.ends[heading])}
+    instructions = (row for row in rows if index.rows[row].kind == "instruction")
+    own = [row for row in instructions if explain(index.rows[row].op).kind in KINDS_OF_LOSS.get(loss, ())]
+    return sorted([*headings, *own] if own else rows)
+
+
+def places_of(kernel: Kernel, part_of: Callable[[Any, tuple[Section, ...]], str]) -> dict[str, tuple[Place, ...]]:
     """The outermost sections of each part."""
     found, seen = defaultdict[str, list[Place]](list), Counter[str]()
 
     def visit(path: tuple[Section, ...], around: str) -> None:
         for section in (path[-1] if path else kernel.listing).items:
             if isinstance(section, Section) and section.items:
-                part = profiler.part_of(kernel.plan, (*path, section))
+                part = part_of(kernel.plan, (*path, section))
                 if part and part != around:
                     found[part].append(Place(section.name, seen[section.name]))
                 seen[section.name] += 1

@@ -13,6 +13,7 @@ from gemmlab.targets.timing import CLEAN_SAMPLES, Sample
 QUIET = 0.12  # the quantile of a kernel's samples that stands for its time when nothing disturbs it
 LEAST_NOISE = 0.01  # where a kernel's code and buffers happen to lie moves its time by about this much
 UNKNOWN_NOISE = 0.2  # is assumed of a single round
+CROWDED = 0.25  # with this share of the time taken by others, a lone clean sample may have found the caches cold
 MEDIAN_ERROR = 1.253 / 1.349  # a median's standard error, over the interquartile range divided by √n
 
 
@@ -45,8 +46,13 @@ class Record:
     @property
     def disturbed(self) -> bool:
         """Whether other programs interrupted nearly every sample of something."""
-        needed = min(CLEAN_SAMPLES, math.ceil(self.rounds / 3))
-        return any(sum(sample.clean for sample in own) < needed for own in self.samples.values())
+        fewest = min((len(self._clean(name)) for name in self.samples), default=CLEAN_SAMPLES)
+        return not fewest or (fewest < CLEAN_SAMPLES and self.stalled > CROWDED)
+
+    def _clean(self, name: str) -> list[float]:
+        """The times of the samples that nothing interrupted, if there are enough of them."""
+        times = [sample.us for sample in self.samples[name] if sample.clean]
+        return times if len(times) >= min(CLEAN_SAMPLES, math.ceil(self.rounds / 3)) else []
 
     @property
     def stalled(self) -> float:
@@ -55,8 +61,18 @@ class Record:
         return sum(sample.us * sample.stalled for sample in samples) / sum(sample.us for sample in samples)
 
     def quiet_times(self) -> dict[str, float]:
-        """One of each name's quickest samples. A neighbour on the core only ever adds time, and not evenly."""
-        return {name: _quiet([sample.us for sample in own]) for name, own in self.samples.items()}
+        """One of each name's quickest samples. A neighbour on the core only ever adds time, and not evenly.
+
+        Where nearly all were interrupted, only the time for which they had the cores counts.
+        """
+        return {
+            name: _quiet(self._clean(name) or [sample.running_us for sample in own])
+            for name, own in self.samples.items()
+        }
+
+    def clock_time(self, name: str) -> float:
+        """The same, but with any time that other programs took."""
+        return _quiet(self._clean(name) or [sample.us for sample in self.samples[name]])
 
     def quiet_trace(self) -> dict[str, float]:
         """The median of each figure, over the half of the traces that took least."""

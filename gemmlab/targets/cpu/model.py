@@ -161,6 +161,11 @@ class CpuModel:
                     times[name] += us * ns  # type: ignore[assignment]
         return dict(times)
 
+    @property
+    def filled(self) -> float:
+        """The share of the lanes that yield a product. The loads that feed the others are edge waste too."""
+        return min(self.plan.problem.flops / self.ceilings.peak_gflops / 1e3 / self.loop["multiplies"], 1)
+
     # Around it
 
     @property
@@ -264,12 +269,14 @@ class CpuModel:
         useful = plan.problem.flops / self.ceilings.peak_gflops / 1e3
         losses = {name: ns / plan.threads / 1e3 for name, ns in spread.items()}
         losses["loop overhead"] += loop["issue"]
+        loading = loop["loads"] + loop["L2"]
         losses |= {
             USEFUL: useful,
-            "loads": loop["loads"] + loop["L2"],
+            "loads": self.filled * loading,
             "dependency chain": loop["whole tiles' chain"],
             "edge waste": max(loop["multiplies"] - useful + loop["chain"] - loop["whole tiles' chain"], 0),
         }
+        losses["edge waste"] += (1 - self.filled) * loading
         slot = plan.tile_m * plan.tile_n * self.element
         adding = s.slots * slot * 3 * (self.byte["L2"] + self.fetch(plan.workspace_bytes + self.d_bytes))
         shared = min(plan.threads, s.workers) > 1

@@ -125,6 +125,7 @@ class CpuProfiler(Profiler):
         packed = model.first_fetch["a"] * (plan.pack_a == 1) + model.first_fetch["b"] * plan.pack_b
         _move(us, "packing", "memory", packed / plan.threads / 1e3)
         us["edge waste"] = loop["multiplies"] - self.useful_us
+        _move(us, "loads", "edge waste", (1 - model.filled) * us["loads"])
         if loop["chain"]:
             ragged = 1 - loop["whole tiles' chain"] / loop["chain"]
             _move(us, "dependency chain", "edge waste", ragged * us["dependency chain"])
@@ -134,6 +135,11 @@ class CpuProfiler(Profiler):
 
     def part_of(self, plan: Plan, path: tuple[Section, ...]) -> str:
         return variants.part_of(plan, path)
+
+    def loss_of(self, plan: Plan, path: tuple[Section, ...]) -> str:
+        if variants.part_of(plan, path) != "epilogue":
+            return ""
+        return "writing D" if any(section.name == "Register tile" for section in path) else "epilogue"
 
     def evidence(self, loss: str, candidate: Candidate) -> str:
         plan, c = self.plan(candidate), self.ceilings
@@ -208,7 +214,7 @@ class CpuProfiler(Profiler):
         return f"{sizes}, and B's {sized(model.b_bytes)} are read {passes}."
 
     def _on_edges(self, model: CpuModel) -> str:
-        plan, used = model.plan, self.useful_us / model.loop["multiplies"]
+        plan, used = model.plan, model.filled
         if model.loop["multiplies"] - self.useful_us >= model.loop["chain"] - model.loop["whole tiles' chain"]:
             length = (
                 f"An iteration has {plan.depth} of K"
@@ -241,12 +247,26 @@ class CpuProfiler(Profiler):
         if loss == "summing lanes":
             return f"dot products of {counted(round(model.tile_steps), 'vector')}"
         if loss == "edge waste":
-            return f"{1 - self.useful_us / model.loop['multiplies']:.0%} of the lanes idle"
+            return f"{1 - model.filled:.0%} of the lanes idle"
         if loss == "writing D":
             return f"{plan.schedule.iterations:,} {'pass' if plan.schedule.iterations == 1 else 'passes'} over D"
         if loss == "loop overhead":
             return f"{counted(sums * plan.unroll, 'FMA')} in a trip"
         return super().feature(loss, candidate)
+
+    def features(self, loss: str, candidate: Candidate) -> tuple[str, ...]:
+        plan = self.plan(candidate)
+        model, sums = self._model(plan), plan.height * plan.nr
+        further = {
+            "dependency chain": f"chains of {counted(round(model.tile_steps), 'dependent FMA')}",
+            "loads": f"{model.l2_bytes(plan.mr, plan.nr) / sums:.2g} bytes from the L2 cache for each FMA",
+            "memory": f"{counted(model.blocks.total() // self.problem.batch, 'reading')} of B",
+            "writing D": f"tiles of D of {sized(plan.tile_m * plan.tile_n * plan.element)}",
+            "edge waste": f"register tiles of {plan.mr}×{plan.nr}",
+            "packing": f"packed blocks of A of {sized(plan.block_m * plan.depth * plan.element)}" * bool(plan.pack_a),
+        }
+        readings = f"{counted(model.columns.total(), 'reading')} of A" if loss in ("loads", "memory") else ""
+        return self.feature(loss, candidate), further.get(loss, ""), readings
 
     def remedies(self, candidate: Candidate) -> Iterator[Iterable[Candidate]]:
         plan, isa, p = self.plan(candidate), self.target.isa, self.problem

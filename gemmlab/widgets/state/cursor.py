@@ -91,9 +91,10 @@ class Cursor:
         self.visited: Visit | None = None
         self.summary = f"{what}: {counted(len(rows), 'line')}"
 
-    def mark_sections(self, what: str, sections: list[int]) -> None:
+    def mark_sections(self, what: str, sections: list[int], rows: list[int]) -> None:
+        """The arrows go from section to section, whichever of their rows are marked."""
         self.query = Query()
-        self._mark(what, sorted({row for section in sections for row in range(section, self.ends[section])}))
+        self._mark(what, rows)
         self.stops = sections
         if sections:
             self._go(sections[0], lead=0)
