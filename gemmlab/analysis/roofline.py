@@ -74,7 +74,9 @@ def roofline_of(scores: Scores, spec: Device | None) -> pd.DataFrame:
 def _source(given: Device | None, label: Any, dtype: str, peak: float, bandwidth: float) -> str:
     """A sentence that gives one roof, and says where its figures come from."""
     spec = given or recognise(str(label))
-    assert spec
+    roof = f"The ceilings of {peak:,.0f} GFLOPS in {dtype} and {bandwidth:,.6g} GB/s"
+    if spec is None or is_bare_host(spec):
+        return f"{roof} were measured on this machine, for the nearest level that holds the matrices."
     figures = (
         "data-sheet figures, without sparsity, of the" if spec in Device.predefined() else "the figures given for the"
     )
@@ -84,7 +86,7 @@ def _source(given: Device | None, label: Any, dtype: str, peak: float, bandwidth
     share = (
         f" The peak is scaled to the {peak / whole:.0%} of its compute units in use." if whole and peak < whole else ""
     )
-    return f"The ceilings of {peak:,.0f} GFLOPS in {dtype} and {bandwidth:,.6g} GB/s are {source}.{share}"
+    return f"{roof} are {source}.{share}"
 
 
 def _intensity(problem: Mapping[str, Any]) -> float:

@@ -136,6 +136,7 @@ def test_rooflines_and_peak_lines_use_the_cached_ceilings(empty_cache):
     for roof in gl.analysis.roofline(table), gl.analysis.roofline(table, gl.Device.host()):
         assert roof["bandwidth_gbs"].tolist() == [10, 10, 200]
         assert roof["roof_gflops"].tolist() == pytest.approx([5, 100, 100], rel=0.01)
+        assert all("measured on this machine" in source for source in roof.attrs["ceilings"])
     lines = gl.analysis.plot_pareto(table, "registers", peak=gl.Device.host()).axes[0].lines
     assert [line.get_ydata()[0] for line in lines if line.get_label() == "peak"] == [100]
     assert gl.widgets.ParetoExplorer(table).data.levels(0)["peak"] == ("measured peak", 100)
