@@ -3,12 +3,16 @@
 Name the notebooks to refresh, or none for all. Run it on a quiet machine, since readers will see its timings.
 """
 
+import base64
+import io
+import re
 import sys
 import time
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
 
 LIVE_WIDGET = "application/vnd.jupyter.widget-view+json"
 PREDICT, EXPLAIN = "**Predict.**", "<details><summary><b>Explain</b>"
@@ -24,10 +28,17 @@ def refresh(path: Path) -> None:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if lasts(output)]
             for output in cell.outputs:
-                output.get("data", {}).pop(LIVE_WIDGET, None)
+                if output.get("name") == "stderr":  # a warning begins with the path of a temporary file
+                    output.text = re.sub(r"(?m)^\S+\.py:\d+: ", "", output.text)
+                data = output.get("data", {})
+                data.pop(LIVE_WIDGET, None)
+                if "image/png" in data:
+                    data["image/png"] = smaller(data["image/png"])
     fold(notebook)
     nbformat.write(notebook, path)
     print(f"{path.name}: {time.perf_counter() - began:.0f} s, {path.stat().st_size / 1000:.0f} KB")
+    if re.search("machine (is|was) busy", str([cell.get("outputs") for cell in notebook.cells])):
+        print("  Its outputs say that the machine was busy. Refresh it again when it is quiet.")
 
 
 def fold(notebook: nbformat.NotebookNode) -> None:
@@ -45,6 +56,13 @@ def fold(notebook: nbformat.NotebookNode) -> None:
         if predicting and cell.outputs:
             cell.metadata.update(collapsed=True, jupyter={"outputs_hidden": True})
             cell.outputs.insert(0, cover)
+
+
+def smaller(png: str) -> str:
+    """With a palette of 256 colours, a figure takes a third of the room."""
+    picture, saved = Image.open(io.BytesIO(base64.b64decode(png))), io.BytesIO()
+    picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(saved, "png", optimize=True)
+    return base64.b64encode(saved.getvalue()).decode()
 
 
 def lasts(output: nbformat.NotebookNode) -> bool:

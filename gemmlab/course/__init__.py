@@ -1,1 +1,1 @@
-"""What the notebooks lean on: a module to a lesson, with the checkers of its exercises. It changes with them."""
+"""The notebooks' pictures and the checkers of their exercises, with a module for each lesson."""

@@ -1,4 +1,4 @@
-"""Lesson 2, measuring honestly: pictures of timings, and the checkers of a fair comparison and of the roof."""
+"""Lesson 2, measuring: pictures of timings, and the checkers of a fair comparison and of the roof."""
 
 import math
 import numbers
@@ -18,7 +18,9 @@ TOLERANCE = 0.05
 def plot_timings(us: np.ndarray) -> Figure:
     """The timings in order, and how they are distributed."""
     top = max(min(np.quantile(us, 0.98), 2 * np.median(us)), 1.05 * np.median(us), 1.01 * us.mean())
-    note = f"Triangles are slower than the axis reaches: up to {us.max():,.0f} µs." if us.max() > top else ""
+    note = (
+        f"Triangles mark times that are above the top of the axis: up to {us.max():,.0f} µs." if us.max() > top else ""
+    )
     figure = canvas.new_figure(9, 3.2, f"One kernel, timed {len(us):,} times", note)
     series, spread = canvas.panels(figure, 2, sharey=True, width_ratios=(4, 1))
     calls, slow = np.arange(len(us)), us > top
@@ -38,8 +40,8 @@ def plot_timings(us: np.ndarray) -> Figure:
 def plot_best_of(us: np.ndarray) -> Figure:
     """What the best and the median of n timings report, from many draws among the real ones."""
     random, counts = np.random.default_rng(0), [n for n in (1, 3, 10, 30, 100, 300, 1000) if n <= len(us)]
-    note = "Each point is typical of 400 draws from the measured timings. A band holds the middle half of them."
-    figure = canvas.new_figure(9, 3.2, "The more timings, the better the best", note)
+    note = "We drew n of the timings at random, 400 times. A point is the median result, and a band the middle half."
+    figure = canvas.new_figure(9, 3.2, "The best and the median of n timings", note)
     (axes,) = canvas.panels(figure)
     for name, summary, colour in ("best of n", np.min, canvas.GREEN), ("median of n", np.median, canvas.INK):
         reports = [summary(random.choice(us, (400, n)), axis=1) for n in counts]
@@ -66,9 +68,9 @@ def plot_false_gains(ratios: Mapping[str, np.ndarray]) -> Figure:
 
 
 class Machine(NamedTuple):
-    """A made-up machine with one vice. `factor` takes all calls so far, this kernel's, and whether it is the new."""
+    """A made-up machine with one kind of noise. `factor` takes all calls so far, this kernel's, and if it is new."""
 
-    vice: str
+    noise: str
     advice: str
     factor: Callable[[np.random.Generator, int, int, bool], float]
 
@@ -76,22 +78,22 @@ class Machine(NamedTuple):
 MACHINES = (
     Machine(
         "each kernel's first call is hundreds of times slower",
-        "Keep the first calls from counting.",
+        "Leave out the first calls, or use a summary that ignores them.",
         lambda random, calls, own, new: (900 if new else 200) if own == 0 else 1,
     ),
     Machine(
         "one call in ten is interrupted for a long time",
-        "Choose a summary that a few huge values cannot move.",
+        "Use a summary that a few huge values do not change.",
         lambda random, calls, own, new: random.uniform(5, 50) if random.random() < 0.1 else 1,
     ),
     Machine(
-        "every call is a little slower than the last, as it heats up",
-        "Let both kernels meet the same conditions.",
+        "every call is a little slower than the one before, as the CPU heats up",
+        "Alternate between the two kernels, so that this affects both equally.",
         lambda random, calls, own, new: 1.01**calls,
     ),
     Machine(
-        "the new kernel's times scatter more widely, in both directions",
-        "Report its typical call, not its luckiest, and take enough timings to find it.",
+        "the new kernel's times vary more than the old one's, both up and down",
+        "Use the median, not the shortest time, and take enough timings.",
         lambda random, calls, own, new: math.exp(random.normal(0, 0.08)) if new else 1,
     ),
 )
@@ -115,13 +117,13 @@ def check_speedup(speedup: Callable[..., Any]) -> str:
     random = np.random.default_rng(2)
     for machine in MACHINES:
         for truth in 1.25, 1.0, 0.8:
-            case = f"a simulated machine where {machine.vice}"
+            case = f"a simulated machine where {machine.noise}"
             found = _number(attempt(speedup, *_timers(machine, truth, random), case=case), case)
             if not abs(found / truth - 1) <= TOLERANCE:
                 upside_down = abs(found * truth - 1) <= TOLERANCE
-                advice = "The speed-up is the old time over the new." if upside_down else machine.advice
+                advice = "The speed-up is the old time divided by the new time." if upside_down else machine.advice
                 raise Counterexample(f"On {case}, the true speed-up is {truth:.2f}, and you gave {found:.2f}. {advice}")
-    return f"Within {TOLERANCE:.0%} on simulated machines with cold starts, interruptions, drift and lucky calls."
+    return f"Within {TOLERANCE:.0%} on simulated machines with slow first calls, interruptions, drift and noise."
 
 
 @checker
@@ -137,7 +139,7 @@ def check_roof(roof: Callable[..., Any]) -> str:
         if not math.isclose(found, expected := min(peak, bandwidth * flops / moved), rel_tol=1e-6):
             facts = f"That product has {flops:,} FLOPs, and moves at least {moved:,} bytes."
             raise Counterexample(f"{case} should be {expected:.6g}, and you gave {found:.6g}. {facts}")
-    return f"Right for {len(cases)} ragged products, on both sides of the ridge."
+    return f"Right for {len(cases)} products, some limited by memory and some by arithmetic."
 
 
 def _number(value: Any, case: str) -> float:

@@ -1,4 +1,4 @@
-"""How the lessons measure on the CPU: check first, then time the rivals in turn."""
+"""How the lessons measure on the CPU: check first, then time the calls in turn."""
 
 import time
 from collections.abc import Callable, Hashable, Mapping
@@ -18,13 +18,15 @@ from gemmlab.targets.kernel import Kernel
 Call = Callable[[], object]
 BATCH_SECONDS = 0.001  # long enough to hide the clock, and short enough to fit between interruptions
 LONG_SECONDS = 0.02  # a call this long warms itself up
+TRIES = 3
 PARTIAL_SUMS = 2  # the size that each rounding is charged for, with operands between −0.5 and 0.5
+NAN_HINT = " D is full of NaN before the call, so write each element before you add to it."
 
 
 class Operands:
     """Random column-major A and B for an f32 NN problem, a D, and the product in float64.
 
-    A contestant is a call without arguments that fills D. Nothing is handed out until it has done so correctly.
+    It hands out calls without arguments that fill D, each only after it has done so correctly.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -42,11 +44,11 @@ class Operands:
             call()
         bound = reference.error_bound(self.problem, self._product, PARTIAL_SUMS)
         if wrong := reference.mismatch(self.d, self._product, bound):
-            raise KernelError(f"{wrong}. It is not timed.")
+            raise KernelError(f"{wrong}. The kernel is not timed.{NAN_HINT if np.isnan(self.d).any() else ''}")
         return call
 
     def bind(self, kernel: Kernel) -> Call:
-        """`kernel(a, b, out=d)`, without Python's checks of the arguments, which would dwarf a small product."""
+        """`kernel(a, b, out=d)`, without Python's checks of the arguments, which take longer than a small product."""
         if not isinstance(kernel, CpuKernel):
             raise UnsupportedError("The lessons time CPU kernels. Write this one with gl.target('cpu').")
         if kernel.problem != self.problem:
@@ -67,9 +69,9 @@ def _random_matrix(random: np.random.Generator, rows: int, columns: int, leading
 
 
 def race(calls: Mapping[Any, Call], *, rounds: int = 15) -> pd.DataFrame:
-    """Microseconds a call: a column for each contestant, and a row for each round. The BLAS has one thread.
+    """Microseconds a call: a column for each call, and a row for each round. The BLAS has one thread.
 
-    Each round begins with the next contestant, so that none is always first.
+    Each round begins with the next call, so that none is always first.
     """
     names = list(calls)
     samples: dict[Hashable, list[float]] = {name: [] for name in names}
@@ -79,9 +81,17 @@ def race(calls: Mapping[Any, Call], *, rounds: int = 15) -> pd.DataFrame:
             for turn in range(first, first + len(names)):
                 name = names[turn % len(names)]
                 if once[name] < LONG_SECONDS:
-                    once[name] = min(once[name], _seconds(calls[name], 1))  # a rival had the caches last
-                samples[name].append(1e6 * _seconds(calls[name], int(BATCH_SECONDS / once[name]) + 1))
+                    once[name] = min(once[name], _seconds(calls[name], 1))  # another call had the caches last
+                samples[name].append(1e6 * _sample(calls[name], once[name]))
     return pd.DataFrame(samples).rename_axis("round")
+
+
+def _sample(call: Call, best: float) -> float:
+    """A batch that took over twice its usual time was interrupted, so it is timed again."""
+    for _ in range(TRIES if best < LONG_SECONDS else 1):
+        if (seconds := _seconds(call, int(BATCH_SECONDS / best) + 1)) < 2 * best:
+            break
+    return seconds
 
 
 def _seconds(call: Call, count: int) -> float:
@@ -92,6 +102,9 @@ def _seconds(call: Call, count: int) -> float:
 
 
 def speedup(old: pd.Series, new: pd.Series) -> str:
-    """The median of the rounds' ratios, with the range of their middle half."""
-    low, middle, high = (old / new).quantile([0.25, 0.5, 0.75])
-    return f"{middle:.2f}× ({low:.2f} to {high:.2f})"
+    """The ratio of the median times, a range that holds it and the middle half of the rounds' ratios, and a verdict."""
+    ratio = old.median() / new.median()
+    low, _, high = sorted([ratio, *(old / new).quantile([0.25, 0.75])])
+    verdict = "faster" if round(low, 2) > 1 else "slower" if round(high, 2) < 1 else "no clear difference"
+    digits = 2 if ratio >= 0.1 else 3
+    return f"{ratio:.{digits}f}× ({low:.{digits}f} to {high:.{digits}f}), {verdict}"

@@ -1,4 +1,4 @@
-"""Lesson 5, waves and Stream-K: timelines, the sawtooth, and the checker of a partition."""
+"""Lesson 5, waves and Stream-K: timelines, speed against the number of tiles, and the checker of a partition."""
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -12,9 +12,11 @@ from matplotlib.patches import Patch
 
 from gemmlab.analysis.figures import canvas
 from gemmlab.course.checking import Counterexample, attempt, checker
+from gemmlab.course.racing import speedup
 from gemmlab.inspection.timeline import FEW_LANES, PHASE_COLOURS, Span, planned, plot_lanes
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.targets.kernel import Kernel
+from gemmlab.text import counted
 
 TILE, DEPTH = 3, 4  # of the checker's products
 
@@ -37,17 +39,17 @@ class Lanes(NamedTuple):
 def plot_plans(kernels: Mapping[str, Kernel]) -> Figure:
     plans = {name: planned(kernel.schedule, kernel.plan.resident) for name, kernel in kernels.items()}
     lanes = {name: Lanes(plan.spans, plan.workers) for name, plan in plans.items()}
-    note = "Every iteration takes one unit of time, and a fix-up takes none. Numbers are tiles; hatched ones are cut."
+    note = "An iteration takes one unit of time, and a fix-up none. Numbers are tiles. Stripes mark a part of a tile."
     return _plot(lanes, "Planned", note, "worker", "iterations")
 
 
-def plot_traces(traces: Mapping[str, pd.DataFrame], device: str) -> Figure:
-    """A lane for each thread or multiprocessor, whichever workers it ran."""
+def plot_traces(traces: Mapping[str, pd.DataFrame], device: str, *, row: str = "processor") -> Figure:
+    """A row for each thread or multiprocessor, whichever workers it ran. `row` says which they are."""
     seen, lanes = sorted({unit for trace in traces.values() for unit in trace["unit"]}), {}
     for name, trace in traces.items():
         columns = (trace[column] for column in ("phase", "tile", "begin", "end", "start_us", "stop_us"))
         lanes[name] = Lanes(list(map(Span, map(seen.index, trace["unit"]), *columns)), len(seen))
-    return _plot(lanes, f"Measured on {device}", "Pale bars are multiplying, in a colour for each tile.", "unit", "µs")
+    return _plot(lanes, f"Measured on {device}", "Pale bars are multiplying, in a colour for each tile.", row, "µs")
 
 
 def typical_trace(kernel: Kernel, *, tries: int = 5) -> pd.DataFrame:
@@ -55,7 +57,7 @@ def typical_trace(kernel: Kernel, *, tries: int = 5) -> pd.DataFrame:
     return sorted((kernel.trace() for _ in range(tries)), key=lambda trace: trace["stop_us"].max())[tries // 2]
 
 
-def _plot(panels: Mapping[str, Lanes], title: str, note: str, lane: str, unit: str) -> Figure:
+def _plot(panels: Mapping[str, Lanes], title: str, note: str, row: str, unit: str) -> Figure:
     height = sum(0.45 + min(0.22 * max(lanes.units, 2), 2.2) for lanes in panels.values())
     figure = canvas.new_figure(9, 0.9 + height, title, note)
     grid = canvas.panels(figure, len(panels), columns=1, sharex=True)
@@ -64,7 +66,7 @@ def _plot(panels: Mapping[str, Lanes], title: str, note: str, lane: str, unit: s
         plot_lanes(axes, lanes.spans, lanes.units, longest)
         summary = f"{name}: {lanes.length:,.4g} {unit}, {lanes.busy:.0%} of the time spent multiplying"
         axes.set_title(canvas.plain(summary), loc="left", fontsize=9)
-        axes.set_ylabel(lane)
+        axes.set_ylabel(row)
     grid[-1].set_xlabel(f"time ({unit})")
     phases = {span.phase for lanes in panels.values() for span in lanes.spans if span.stop - span.start > longest / 1e3}
     if keys := [Patch(color=colour, label=phase) for phase, colour in PHASE_COLOURS.items() if phase in phases]:
@@ -78,9 +80,19 @@ def plot_sawtooth(curves: pd.DataFrame, title: str, ylabel: str, *, note: str = 
     (axes,) = canvas.panels(figure)
     for colour, (name, curve) in zip(canvas.COLOURS, curves.items(), strict=False):
         axes.plot(curve, "o-" if len(curve) <= FEW_LANES else "-", color=colour, label=canvas.plain(name))
+    axes.locator_params("x", integer=True)
     axes.set(xlabel="tiles", ylabel=ylabel, ylim=(0, 1.08 * curves.max(axis=None)))
     canvas.legend(figure)
     return figure
+
+
+def against_the_plan(whole: pd.DataFrame, shared: pd.DataFrame, cores: int) -> str:
+    """What the plan expects of Stream-K and what was measured. The times have a column for each number of tiles."""
+    return "\n".join(
+        f"{counted(count, 'tile'):>8}: the plan expects {'a gain. ' if count % cores else 'no gain.'} "
+        f"Stream-K against whole tiles: {speedup(whole[count], shared[count])}"
+        for count in whole
+    )
 
 
 @checker
@@ -131,14 +143,14 @@ def _wrong_product(shares: list[list[Piece]], tiles: int, iterations: int, rando
 def _unfair(shares: list[list[Piece]], iterations: int) -> str | None:
     loads = [sum(end - begin for _, begin, end in share) for share in shares]
     if max(loads) > (even := ceil_div(sum(loads), len(shares))):
-        return f"Worker {loads.index(max(loads))} runs {max(loads)} iterations, and nobody needs more than {even}."
+        return f"Worker {loads.index(max(loads))} runs {max(loads)} iterations, but none needs more than {even}."
     items = [(worker, *piece) for worker, share in enumerate(shares) for piece in share]
     for (worker, tile, _, end), (other, after, begin, _) in pairwise(items):
         if tile * iterations + end != after * iterations + begin:
             jump = (
                 f"After iteration {end - 1} of tile {tile} comes iteration {begin} of tile {after}, on worker {other}"
             )
-            return f"{jump}. Deal them out in order, so that an owner's contributors are the workers just after it."
+            return f"{jump}. Give out the iterations in order, so that neighbouring workers share a tile."
         if (worker, tile) == (other, after):
-            return f"Worker {worker} has two items for tile {tile}. Join them: each costs a trip through the loop."
+            return f"Worker {worker} has two items for tile {tile}. Join them into one, since every item costs time."
     return None

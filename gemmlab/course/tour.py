@@ -1,4 +1,4 @@
-"""Lesson 1, the tour: a search's progress, a kernel's loops, a race with NumPy, and the column-major exercise."""
+"""Lesson 1, the tour: a search's progress, a kernel's loops, a comparison with NumPy, and the column-major exercise."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ def plot_search(study: Study) -> Figure:
     figure = canvas.new_figure(10.5, 3.1, canvas.titled("The search", rows))
     for axes, (size, own) in zip(canvas.panels(figure, len(sizes)), sizes, strict=True):
         first = own["generation"] == 0
-        for chosen, colour, label in ((first, canvas.ORANGE, "first generation"), (~first, canvas.SKY, "later ones")):
+        for chosen, colour, label in (
+            (first, canvas.ORANGE, "first generation"),
+            (~first, canvas.SKY, "later generations"),
+        ):
             axes.scatter(own["order"][chosen], own["gflops"][chosen], s=16, color=colour, label=label)
         if own["disturbed"].any():
             spoiled = own[own["disturbed"]]
@@ -77,7 +80,7 @@ def persistent_loop(kernel: Kernel) -> Excerpt:
 def versus_numpy(library: Library, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:
     """GFLOPS of `library.matmul(x, w)` and of `x @ w`. The two take turns, and each keeps its best time.
 
-    NumPy also tries one thread: on a busy machine its threads wait for each other, which would flatter us many times.
+    NumPy also tries one thread: on a busy machine its threads wait for each other, and the ratio would be far too high.
     """
     rates = {}
     for x, w in pairs:
@@ -114,7 +117,7 @@ def check_operands(operands: Callable[[np.ndarray, np.ndarray], Any]) -> str:
             raise Counterexample(f"For {case}, d.T is {problem.n}×{problem.m}, but x @ w is {rows}×{columns}.")
         for i, j in np.argwhere(~np.isclose(d.T, expected, rtol=1e-4))[:1]:
             raise Counterexample(f"For {case}, d.T[{i}, {j}] is {d[j, i]:.4f}, but x @ w has {expected[i, j]:.4f}.")
-    return f"On {len(SHAPES)} ragged sizes, a real kernel gave x @ w from your operands, and nothing was copied."
+    return f"On {len(SHAPES)} ragged sizes, a real kernel computed x @ w from your a and b, and nothing was copied."
 
 
 def _column_major(answer: Any, x: np.ndarray, w: np.ndarray, case: str) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+import gemmlab as gl
 from gemmlab.course import forks
 
 
@@ -40,3 +41,17 @@ def test_a_wrong_tile_gets_a_counterexample(best_tile, said):
 def test_a_wrong_rescue_is_told_what_still_stands(rescue, said):
     verdict = forks.check_rescue(rescue)
     assert verdict.outcome == "failed" and said in verdict.message
+
+
+def test_the_diagram_puts_columns_in_the_sets_that_the_lesson_says():
+    assert forks.cache_sets(1024, 3) == [0, 0, 0] and forks.cache_sets(1040, 3) == [0, 1, 2]
+
+
+def test_the_model_still_says_what_the_lesson_says_of_deep_slices():
+    gpu, tile = gl.target(forks.ARCH), {"MatrixInstruction": [16, 16, 16, 1, 1, 2, 2, 2, 2]}
+    deep = {depth: tile | {"DepthU": depth} for depth in (16, 32, 48, 64, 96, 128)}
+    assert "LDS" in gpu.rejections(forks.PROBLEM, tile | {"DepthU": 144})
+    assert min(deep, key=lambda depth: gpu.estimate(forks.PROBLEM, deep[depth])) == 128
+    assert [gpu.terms(forks.PROBLEM, deep[depth])["occupancy"] for depth in (48, 64)] == [2, 1]
+    change = gl.explain(*(gpu.kernel(forks.PROBLEM, deep[depth]) for depth in (96, 128)))
+    assert change.steps["moved"].item().lower().startswith("loads")

@@ -1,5 +1,8 @@
+import re
 import shutil
+from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 
@@ -59,6 +62,53 @@ def test_a_rung_changes_the_one_below_even_when_it_is_climbed_again():
     assert "\n+ " in shown.text and "the rung below" in shown.text and "&lt;columns&gt;" in shown.markup
     ladder.climb("vectors", PLAINEST)
     assert [rung.candidate.get("ThreadTile1") for rung in ladder.rungs.values()] == [None, 1, 3]
+    assert ladder.kernel("<columns>").candidate["ThreadTile1"] == 3
+    with pytest.raises(gl.GemmlabError, match="no rung named 'naive'"):
+        ladder.kernel("naive")
+    own, below = map(float, re.findall(r"([\d.]+) GFLOPS", shown.text)[:2])
+    ratio = float(re.search(r"([\d.]+)×", shown.text)[1])
+    assert (own - 0.005) / (below + 0.005) - 0.005 <= ratio <= (own + 0.005) / max(below - 0.005, 1e-9) + 0.005
+
+
+def suggested_c():
+    last = nbformat.read(Path(__file__).parents[2] / "notebooks" / "03-ladder.ipynb", 4).cells[-1]
+    return last.source.split('"""')[1]
+
+
+WITH_MEMSET = """
+#include <stdint.h>
+#include <string.h>
+void gemm(const float *a, const float *b, float *d) {  // résumé: D = A·B
+    for (size_t j = 0; j < N; j++) {
+        float column[M] = {0};
+        for (int64_t k = 0; k < K; k++) for (long i = 0; i < M; i++) column[i] += a[i + k * M] * b[k + j * K];
+        memset(d + j * M, 255, sizeof column);
+        memcpy(d + j * M, column, sizeof column);
+    }
+}
+"""
+
+
+@pytest.mark.parametrize("c", [suggested_c(), WITH_MEMSET], ids=["suggested", "memset"])
+def test_c_that_clears_or_copies_links_and_its_main_loop_is_the_one_that_multiplies(c):
+    assert "correct" in Ladder(PROBLEM).start("mine", c).text
+    for name in "avx2", "neon":
+        loop = innermost_loop(compile_c(c, PROBLEM, gl.target(name, threads=1).isa))
+        assert ListingIndex(loop).mix()["multiply"] == 1 and len(loop.items) < 12
+
+
+@pytest.mark.parametrize(
+    ("c", "said"),
+    [
+        (NAIVE.replace("] = sum", "] += sum"), "D is full of NaN before the call"),
+        ("#include <stdlib.h>" + NAIVE, "no C library here"),
+        ("float sqrtf(float);" + NAIVE.replace("= sum", "= sqrtf(sum)"), "no C library here"),
+    ],
+    ids=["adds to D", "includes", "calls"],
+)
+def test_a_usual_slip_in_c_is_explained(c, said):
+    with pytest.raises(gl.GemmlabError, match=said):
+        Ladder(PROBLEM).start("mine", c)
 
 
 @pytest.mark.parametrize("name", ["avx2", "avx512", "neon"])

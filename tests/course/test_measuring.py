@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import gemmlab as gl
-from gemmlab.course import measuring
-from gemmlab.course.racing import Operands, race
+from gemmlab.course import measuring, racing
+from gemmlab.course.racing import Operands, race, speedup
 
 
 def test_the_solutions_pass(solution):
@@ -29,8 +30,8 @@ def test_a_ratio_of_medians_passes_too():
         (in_turn(np.mean), "first call"),
         (in_turn(lambda times: np.mean(times[5:])), "interrupted"),
         (lambda old, new: np.median([old() for _ in range(99)]) / np.median([new() for _ in range(99)]), "heats up"),
-        (in_turn(min), "luckiest"),
-        (lambda old, new: in_turn(np.median)(new, old), "old time over the new"),
+        (in_turn(min), "not the shortest time"),
+        (lambda old, new: in_turn(np.median)(new, old), "old time divided by the new"),
         (in_turn(np.median, 1000), "400 calls are used up"),
         (lambda old, new: [old() / new()], "one number"),
     ],
@@ -77,3 +78,25 @@ def test_rivals_take_turns_and_none_is_always_first():
     us = race({name: contestant(name) for name in "abc"}, rounds=3)
     assert "".join(order) == "abc" + "abc" + "bca" + "cab"
     assert list(us) == list("abc") and len(us) == 3
+
+
+@pytest.mark.parametrize(("batches", "kept"), [([1.5], 1.5), ([9, 1.2], 1.2), ([9, 8, 7], 7)])
+def test_an_interrupted_batch_is_timed_again_but_not_for_ever(monkeypatch, batches, kept):
+    milliseconds = iter([1, 1, *batches])  # made up: two warm-up calls, and then the batches
+    monkeypatch.setattr(racing, "_seconds", lambda call, count: next(milliseconds) / 1e3)
+    assert race({"call": None}, rounds=1)["call"].item() == pytest.approx(1e3 * kept)
+    assert not list(milliseconds)
+
+
+@pytest.mark.parametrize(
+    ("new", "said"),
+    [
+        ([5, 5, 5, 5, 50], "2.00× (2.00 to 2.00), faster"),
+        ([20, 20, 20, 20, 1], "0.50× (0.50 to 0.50), slower"),
+        ([5, 5, 8, 20, 20], "1.25× (0.50 to 2.00), no clear difference"),
+        ([2500] * 5, "0.004× (0.004 to 0.004), slower"),
+        ([9.96] * 5, "1.00× (1.00 to 1.00), no clear difference"),
+    ],
+)
+def test_a_speedup_is_put_into_words(new, said):
+    assert speedup(pd.Series([10] * 5), pd.Series(new)) == said

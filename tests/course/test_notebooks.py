@@ -48,7 +48,7 @@ def test_its_links_lead_to_a_lesson_or_to_the_manual(path):
 def test_no_answer_is_in_sight_before_its_prediction(path):
     cells = nbformat.read(path, 4).cells
     asked = [index for index, cell in enumerate(cells) if "**Predict.**" in cell.source]
-    explained = [index for index, cell in enumerate(cells) if re.search(r"(\*\*|<b>)Explain", cell.source)]
+    explained = [index for index, cell in enumerate(cells) if re.search(r"\*\*Explain\.|<b>Explain", cell.source)]
     assert asked and len(asked) == len(explained)
     for first, last, following in zip(asked, explained, [*asked[1:], len(cells)], strict=True):
         assert first < last < following

@@ -1,8 +1,9 @@
+import pandas as pd
 import pytest
 
 import gemmlab as gl
 from gemmlab import samples
-from gemmlab.course.stream_k import check_partition
+from gemmlab.course.stream_k import against_the_plan, check_partition
 from gemmlab.kernels.schedule import Schedule
 
 
@@ -58,3 +59,12 @@ def test_the_recordings_still_say_what_the_lesson_says_of_them():
     fixed = gains(sweep.query("MacroTile0 == 128 and MacroTile1 == 256"))
     assert {size for size, gain in fixed.items() if gain < 1} == {"1536×1536×1536", "4096×4096×2048"}
     assert max(gains(sweep).values()) < 1.05
+
+
+def test_the_sentence_on_a_measurement_follows_the_clock_and_not_the_plan():
+    whole, shared = pd.DataFrame({1: [8.0], 2: [8.0], 3: [16.0]}), pd.DataFrame({1: [4.0], 2: [8.0], 3: [20.0]})
+    one, two, three = against_the_plan(whole, shared, cores=2).splitlines()
+    assert "a gain" in one and one.endswith("faster")
+    assert "no gain" in two and two.endswith("no clear difference")
+    assert "a gain" in three and three.endswith("0.80× (0.80 to 0.80), slower")
+    assert "a gain" not in against_the_plan(whole, shared, cores=1)
