@@ -5,7 +5,7 @@
     python benchmarks/explain.py advice --target cuda --candidates 30
     python benchmarks/explain.py limits --record tests/inspection/recorded.json
 
-Start it on a quiet machine. The part `busy` makes its own load.
+Start it on a quiet machine. All the parts take about six minutes. The part `busy` makes its own load.
 """
 
 import argparse
@@ -202,15 +202,14 @@ def advise(targets: Targets, options: argparse.Namespace) -> None:
     """On a CPU every other size has all the cores. One that fails, or gets no advice, counts against the advice."""
     on_cpu, began = targets[None].default_dtype == "f32", time.monotonic()
     problems, draw, gains = CPU_SIZES if on_cpu else GPU_SIZES, random.Random(options.seed), list[dict[str, Any]]()
-    budget, took = min(options.limit, ADVICE_SECONDS), list[float]()
+    budget, took = min(0.9 * options.limit, ADVICE_SECONDS), list[float]()
     heading("Size", "Of the best", "Limit", "Seconds", "Advice", "Promised", "Gained", "Untried", "Random", "Losses")
-    for number, problem in enumerate(problems):
+    for number, problem in enumerate(problems[: options.candidates]):
         if time.monotonic() - began > options.limit:
             break
         target = targets[(options.threads or (None if number % 2 else 1)) if on_cpu else None]
-        best, candidates = slow_candidates(
-            target, problem, options.candidates // len(problems), 10 * options.seed + number
-        )
+        count = len(range(number, options.candidates, len(problems)))
+        best, candidates = slow_candidates(target, problem, count, 10 * options.seed + number)
         space = target.space([problem])
         for candidate in candidates:
             if time.monotonic() - began > options.limit:
@@ -235,6 +234,8 @@ def advise(targets: Targets, options: argparse.Namespace) -> None:
             ])  # fmt: skip
             if options.verbose and len(gains) % 10 == 1:
                 print(f"\n{why}\n")
+    if not gains:
+        raise SystemExit("No slow candidate was found in the time allowed.")
     heading("Change", "Faster by more than the noise", "Median gain", "Of")
     for name, text in {"advice": "First advice", "untried": "The same, untried", "random": "One at random"}.items():
         faster = sum(name in each and each[name].verdict == "faster" for each in gains)

@@ -66,7 +66,7 @@ def main() -> None:
         save(jupyter, lab, "steps", "dark", "light")
 
         lab.get_by_role("button", name="Unpin").click()
-        explain(jupyter, baseline=False)
+        JUPYTER["open_tab"](lab, "Fronts")
         lab.get_by_role("button", name="Edit", exact=True).click()
         text = lab.get_by_label("The listing's text")
         text.wait_for()

@@ -154,10 +154,11 @@ def test_each_loss_points_at_its_own_lines():
 def test_the_main_loops_losses_mark_their_own_instructions():
     why = diagnose(*first("dependency chain"))
     index, places = ListingIndex(why.kernel.listing), why.places["main loop"]
-    chain, loads = (
+    chain, loads, overhead = (
         {index.rows[row].op for row in lines_of(index, places, name)} - {"Main loop"}
-        for name in ("dependency chain", "loads")
+        for name in ("dependency chain", "loads", "loop overhead")
     )
+    assert {"add", "jge"} <= overhead and not overhead & (chain | loads)
     assert chain == {"vfmadd231ps"} and "vmovups" in loads and not {"add", "vfmadd231ps"} & loads
 
 

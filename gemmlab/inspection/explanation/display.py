@@ -39,7 +39,7 @@ class Bar(NamedTuple):
 def rate(gflops: float, like: float | None = None) -> str:
     """In the unit that suits `like`, or else itself."""
     value, unit = (gflops / 1000, "TFLOPS") if (like or gflops) >= 5000 else (gflops, "GFLOPS")
-    decimals = 0 if value >= 100 else 1 if value >= 1 or like else 3
+    decimals = 0 if value >= 99.95 else 1 if value >= 1 or like else 3
     return f"{value:,.{decimals}f} {unit}"
 
 

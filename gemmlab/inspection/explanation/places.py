@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from gemmlab.inspection.listing import ListingIndex
@@ -34,8 +35,13 @@ def lines_of(index: ListingIndex, places: Iterable[Place], loss: str) -> list[in
     """The rows in which a loss arises, with their sections' headings."""
     headings = rows_of(index, places)
     rows = {row for heading in headings for row in range(heading, index.ends[heading])}
-    instructions = (row for row in rows if index.rows[row].kind == "instruction")
-    own = [row for row in instructions if explain(index.rows[row].op).kind in KINDS_OF_LOSS.get(loss, ())]
+
+    def is_own(row: int) -> bool:
+        return index.rows[row].kind == "instruction" and explain(index.rows[row].op).kind in KINDS_OF_LOSS.get(loss, ())
+
+    own = set(filter(is_own, rows))
+    if loss == "loop overhead":  # a loop counts and branches just after its body's section
+        own.update(*(takewhile(is_own, range(index.ends[heading], len(index.rows))) for heading in headings))
     return sorted([*headings, *own] if own else rows)
 
 
