@@ -4,6 +4,7 @@
     python benchmarks/cpu.py suite --threads 2
     python benchmarks/cpu.py suite --dtype f64
     python benchmarks/cpu.py suite --target avx2 --blas-kernel Haswell
+    .ci/windows python benchmarks/cpu.py suite --suite benchmarks/suites/cpu-short.csv --budget 12
     python benchmarks/cpu.py scaling --threads 16
     python benchmarks/cpu.py stream-k --threads 2
     python benchmarks/cpu.py first
@@ -23,7 +24,6 @@ if "--blas-kernel" in sys.argv[:-1]:
 
 import argparse
 import ctypes
-import resource
 import tempfile
 import time
 import warnings
@@ -41,6 +41,7 @@ from suite import heading, read_suite, row, size
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gemmlab as gl
+from gemmlab import host
 from gemmlab.targets.arrays import stored_array
 from gemmlab.targets.cpu.assemble import SharedObject, assemble
 from gemmlab.targets.cpu.harness import wait_until_idle
@@ -153,7 +154,7 @@ def tuned_suite(target: CpuTarget, options: argparse.Namespace) -> dict[gl.Probl
     problems, free = read_suite(options.suite, dtype=options.dtype), SimpleQueue[int]()
     if options.jobs == 1:
         return {problem: tuned(problem, target, options) for problem in problems}
-    for core in sorted(os.sched_getaffinity(0)):
+    for core in sorted(host.host().cores):
         free.put(core)
 
     def on_a_core(problem: gl.Problem) -> Tuned:
@@ -170,8 +171,8 @@ def tuned_suite(target: CpuTarget, options: argparse.Namespace) -> dict[gl.Probl
 
 def suite(target: CpuTarget, options: argparse.Namespace) -> None:
     winners = tuned_suite(target, options)
-    if target.threads == 1 and hasattr(os, "sched_setaffinity"):  # this is also what holds oneDNN to one thread
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if target.threads == 1 and host.CAN_PIN:  # this is also what holds oneDNN to one thread
+        host.pin_thread(max(host.host().cores))
     heading(
         "m×n×k",
         "gemmlab",
@@ -187,7 +188,7 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
     for problem, (library, winner, candidates, seconds) in winners.items():
         product, effort = Product(problem), f"{candidates} ({seconds:.0f})"
         calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
-        if target.threads == 1 and target.name.startswith("avx"):  # the FMA loop and oneDNN's wheel are x86's
+        if target.threads == 1 and target.triple == "x86_64-linux-gnu":  # as the FMA loop and oneDNN's wheel are
             calls |= {"peak": fma_loop(target, problem)} | ({"oneDNN": call} if (call := product.onednn()) else {})
         rates = race(problem, calls, target.threads)
         ours, peers = rates["gemmlab"], [rates[name] for name in ("OpenBLAS", "oneDNN") if name in rates]
@@ -199,6 +200,10 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
         del product, calls
     for name, summary in ("Geometric mean", geometric_mean), ("Lowest", min):
         row([name, "", "", "", f"{summary(over_blas):.3f}", f"{summary(over_better):.3f}", "", "", ""])
+    if sys.platform == "win32":
+        return
+    import resource
+
     own, worker = (resource.getrusage(who).ru_maxrss >> 10 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     print(f"\nPeak memory: {own} MiB in this process and {worker} MiB in the largest measuring process.")
 
@@ -249,8 +254,9 @@ def exported(target: CpuTarget, options: argparse.Namespace) -> None:
     layers = sorted(layers, key=lambda p: (p.m * p.k, p.m, p.trans))[:4]
     problems = [replace(layer, n=n) for layer in layers for n in TUNED_COUNTS]
     library = reduce(gl.Library.merge, (tuned(problem, target, options).library for problem in problems))
-    with tempfile.TemporaryDirectory() as folder:
-        sgemm = ctypes.CDLL(str(next(p for p in library.export(folder) if p.name.startswith("lib")))).gemmlab_sgemm
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        shared = next(path for path in library.export(folder) if path.suffix in (".so", ".dylib", ".dll"))
+        sgemm = ctypes.CDLL(str(shared)).gemmlab_sgemm
     heading("m×k", *(f"n = {n}" for n in OTHER_COUNTS), "Geometric mean")
     count, address, everything = ctypes.c_int64, ctypes.c_void_p, []
     for layer in layers:
@@ -289,6 +295,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["f32", "f64"])
     parser.add_argument("--blas-kernel", help="hold OpenBLAS to this kernel, to race a narrower target on equal terms")
     options = parser.parse_args()
+    sys.stdout.reconfigure(encoding="utf-8")
     if options.jobs > 1 and options.threads > 1:
         parser.error("--jobs gives each size one core, so it needs --threads 1")
     target = gl.target(options.target, threads=options.threads)

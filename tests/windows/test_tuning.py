@@ -23,8 +23,6 @@ PROBLEM, HALVES = gl.Problem(96, 80, 64), {"MacroTile0": 48}
 # The calling thread waits, so that the pool's thread takes the other worker.
 CRASH_IN_THE_POOL = "cmp thread, 0\nWait: je Wait\n mov rax, qword ptr [0]"
 
-pytestmark = pytest.mark.filterwarnings("ignore::gemmlab.StudyWarning")
-
 
 def eventually(condition):
     deadline = time.monotonic() + 300
