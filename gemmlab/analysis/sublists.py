@@ -38,10 +38,11 @@ class Lists:
 
     def lacking(self, chosen: Flags, solutions: Ints | slice = slice(None)) -> Floats:
         """For each solution and list, how many of the values that it needs are not chosen."""
-        return np.bincount(self._owner, ~chosen[self._flat], len(self._values))[self._needs[solutions]]
+        counts = np.bincount(self._owner, ~chosen[self._flat], len(self._values))
+        return np.asarray(counts[self._needs[solutions]], float)
 
     def holds(self, chosen: Flags) -> Flags:
-        return ~self.lacking(chosen).any(axis=1)
+        return ~np.asarray(self.lacking(chosen).any(axis=1))
 
     def cost(self, chosen: Flags, added: Floats | float = 0.0) -> Floats:
         """The logarithm of the number of combinations. No list can be empty."""
@@ -75,7 +76,7 @@ class _Search:
         """The cost after adding each entry's solution, whether it is held already, and the sizes that have none."""
         self.spent += self.step
         lacking = self.lists.lacking(chosen, self.solutions)
-        held = ~lacking.any(axis=1)[self.place]
+        held = ~np.asarray(lacking.any(axis=1))[self.place]
         return self.lists.cost(chosen, lacking)[self.place], held, ~np.logical_or.reduceat(held, self.starts)
 
     def hardest(self, costs: Floats, unserved: Flags) -> Ints:
@@ -97,7 +98,7 @@ class _Search:
         while unserved.any():
             chosen = self.adding(chosen, self.hardest(costs, unserved)[0])
             costs, _, unserved = self.look(chosen)
-        for value in np.flatnonzero(chosen):
+        for value in np.flatnonzero(chosen).tolist():
             if not self.look(fewer := _without(chosen, [value]))[2].any():
                 chosen = fewer
         return chosen

@@ -253,7 +253,7 @@ def _blocks(
             blocks = [replace(block, backend=None) for block in blocks]
     else:
         workload = read_workload(path, dtype=fields.get("dtype"))
-        problems = workload.problems
+        problems = list(workload.problems)
         blocks = [configs.accepted("", problems, target, epilogue)]
         left_out = {"epilogue features": configs.lost_features(problems, target)}
     if epilogue:

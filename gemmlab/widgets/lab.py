@@ -24,7 +24,7 @@ from gemmlab.widgets.state.data import Level
 from gemmlab.widgets.state.opened import Opened
 from gemmlab.widgets.state.selection import Selection
 from gemmlab.widgets.stepper import GenerationStepper
-from gemmlab.widgets.view import Frame
+from gemmlab.widgets.view import Frame, View
 
 LINES, LETTERS = 34, 78  # of the text beside the charts in the picture
 Shown = TypeVar("Shown", ForkEditor, GenerationStepper, ParetoExplorer, AssemblyInspector, Selected)
@@ -109,13 +109,14 @@ class Lab(Frame):
         self.pareto, self.assembly = self._view(ParetoExplorer, selection), self._view(AssemblyInspector, selection)
         self._selected = self._view(Selected, selection)
         editing = not table and not selection.data.can_measure
+        views: list[View | None]
         if editing:
             self._changes = self._changes or Changes(opened)
             selection.listeners.add(self._changes._redraw)
             self._changes._redraw()
             views = [self.forks, self._changes]
         elif table:
-            views = [self._selected, self.pareto, opened.original and self.forks, self.assembly]
+            views = [self._selected, self.pareto, self.forks if opened.original else None, self.assembly]
         else:
             views = [self.stepper, self._selected, self.pareto, self.forks, self.assembly]
         self.add_class("editing") if editing else self.remove_class("editing")

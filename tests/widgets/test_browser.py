@@ -253,6 +253,7 @@ gl.widgets.Lab("tuning.yaml")
 
 
 def test_a_config_is_edited_narrowed_and_written_with_the_mouse(notebook):
+    """It leaves the shared notebook, so it comes last."""
     lab = notebook.show(*notebook.run(CONFIG, name="config.ipynb"))
     button(lab, "GlobalSplitU 8").click()
     expect(lab.locator(".changes .added")).to_contain_text("GlobalSplitU: [1, 2, 4]")

@@ -211,8 +211,8 @@ def named_fields(solution: str, asked: Asked) -> dict[str, Any]:
                 fields |= dict(zip(names, values, strict=True))
                 break
     tokens = set(solution.upper().split("_"))
-    for name, values in asked.items():  # a word is abbreviated to its capitals too
-        words = [word for word in values if isinstance(word, str) and _capitals(name + word) in tokens]
+    for name, listed in asked.items():  # a word is abbreviated to its capitals too
+        words = [word for word in listed if isinstance(word, str) and _capitals(name + word) in tokens]
         if name not in fields and len(words) == 1:
             fields[name] = words[0]
     return fields

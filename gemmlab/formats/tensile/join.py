@@ -11,7 +11,7 @@ import pandas as pd
 from gemmlab.formats.assemble import stack, tidy
 from gemmlab.formats.report import Report
 from gemmlab.formats.tensile.config import Search
-from gemmlab.formats.tensile.derivation import Derived, Fit, Outcome, fit, named_fields
+from gemmlab.formats.tensile.derivation import Derived, Fit, Instruction, Outcome, fit, named_fields
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.formats.tensile.results import explain_by_asserts, explain_unvalidated
 from gemmlab.gemm.table import (
@@ -172,9 +172,9 @@ def _places(group: list[Candidate]) -> dict[str, dict[Hashable, set[int]]]:
 
 
 def _shown(outcome: Outcome) -> str:
-    if not hasattr(stated := outcome.value, "macro_tile"):
+    if not isinstance(stated := outcome.value, Instruction):
         return str(list(stated) if isinstance(stated, tuple) else stated)
-    shape, _, _, tile = stated  # type: ignore[misc]
+    shape, _, _, tile = stated
     return "×".join(map(str, shape)) + (f" on a tile of {tile[0]}×{tile[1]}" if tile else "")
 
 

@@ -112,7 +112,7 @@ def default_sizes(kind: ProblemType) -> list[Any]:
 
 def with_problems(entries: Sequence[Any], kind: ProblemType, problems: Sequence[Problem]) -> list[Any]:
     """ProblemSizes that give just these problems. A Range that loses a size is written out as the sizes that stay."""
-    wanted, missing, written = set(problems), dict.fromkeys(problems), []
+    wanted, missing, written = set(problems), dict.fromkeys(problems), list[Any]()
     for form, entry in (pair for each in entries for pair in (each or {}).items()):
         own = [kind.problem(size) for size in SIZE_READERS[form](entry, kind)] if form in SIZE_READERS else []
         staying = [problem for problem in own if problem in wanted]

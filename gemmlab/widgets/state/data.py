@@ -260,7 +260,7 @@ def _index_of(study: Study) -> ResultIndex:
     columns = [name for name in (*PROBLEM_COLUMNS, *OPTIONAL_PROBLEM_COLUMNS) if name in table]
     kinds = table.groupby(columns, dropna=False, sort=False)
     present = np.array([problem_of(record) in problems for record in records_of(kinds.head(1)[columns])], bool)
-    expected = problems or [None]  # a config's block may have no sizes
+    expected: list[Problem | None] = [*problems] or [None]  # a config's block may have no sizes
     return ResultIndex(table if present.all() else table[present[kinds.ngroup()]].reset_index(drop=True), expected)
 
 

@@ -76,7 +76,7 @@ class Opened:
 
     def open_config(self, config: Any) -> None:
         """Results that are open already are joined to it."""
-        with _noting(notices := []):
+        with _noting(notices := list[str]()):
             config = as_config(config)
         if self._results_source is not None:
             self.results = _read(self._results_source, config, notices)
@@ -85,7 +85,7 @@ class Opened:
     def open_results(self, source: Any) -> None:
         if self._config is None:
             raise InputError("results= goes with a Tensile config. To open results alone, pass them first.")
-        self.results = _read(source, self._config, notices := [])
+        self.results = _read(source, self._config, notices := list[str]())
         self._results_source, self.notices, self._tables, self.searching = source, notices, {}, False
         for number in [number for number, block in self._blocks.items() if block.replays]:
             self._release(number)
