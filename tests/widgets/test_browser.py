@@ -153,6 +153,19 @@ def test_saving_asks_before_it_overwrites(lab, notebook):
     expect(lab.get_by_label("Path to save in")).to_have_value("")
 
 
+def test_the_manual_opens_at_a_tabs_heading_and_its_links_work(lab):
+    open_tab(lab, "Fronts")
+    lab.get_by_label("Manual: Fronts").click()
+    dialog = lab.locator("dialog[open]")
+    expect(dialog.get_by_role("heading", name="ParetoExplorer")).to_be_in_viewport()
+    dialog.locator('[data-manual^="analysis.md"]').first.click()
+    expect(dialog.locator("h1")).to_have_text("Analysing results")
+    dialog.get_by_label("Page").select_option(label="Fork parameters and rules")
+    expect(dialog.locator("h1")).to_have_text("Fork parameters and rules")
+    dialog.page.keyboard.press("Escape")
+    expect(dialog).to_have_count(0)
+
+
 def test_names_in_a_file_stay_text(lab, notebook):
     rows = "".join(f"{m},64,64,{name},{gflops}\n" for m in (64, 128) for name, gflops in ((HOSTILE, 20), ("plain", 10)))
     file = {"name": "sweep.csv", "mimeType": "text/csv", "buffer": f"m,n,k,solution,gflops\n{rows}".encode()}
@@ -227,19 +240,6 @@ def test_a_saved_notebook_shows_each_widgets_last_state(lab, notebook):
         assert not re.search("model not found|Loading widget", page.locator(".jp-Notebook").inner_text())
         notebook.command("application:close-all")
     notebook.errors.clear()  # JupyterLab logs that it has no such model
-
-
-def test_the_manual_opens_at_a_tabs_heading_and_its_links_work(lab):
-    open_tab(lab, "Fronts")
-    lab.get_by_label("Manual: Fronts").click()
-    dialog = lab.locator("dialog[open]")
-    expect(dialog.get_by_role("heading", name="ParetoExplorer")).to_be_in_viewport()
-    dialog.locator('[data-manual^="analysis.md"]').first.click()
-    expect(dialog.locator("h1")).to_have_text("Analysing results")
-    dialog.get_by_label("Page").select_option(label="Fork parameters and rules")
-    expect(dialog.locator("h1")).to_have_text("Fork parameters and rules")
-    dialog.page.keyboard.press("Escape")
-    expect(dialog).to_have_count(0)
 
 
 CONFIG = """
