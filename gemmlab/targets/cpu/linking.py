@@ -54,13 +54,26 @@ def built_library(files: Mapping[str, str], prefix: str, triple: str) -> dict[st
 
 def _platform(triple: str) -> list[str]:
     """The oldest system that the library should load on. Left unsaid, it would be a recent one."""
-    if "windows" in triple:
-        return ["-target", triple]
     return ["-target", f"{triple}.{OLDEST_MACOS if 'macos' in triple else OLDEST_GLIBC}"]
 
 
 def _compile(zig: str, unit: str, triple: str) -> list[str]:
-    """Only `zig cc` knows where the platform's headers are. Naming the triple keeps the C to its oldest CPUs."""
+    """`zig cc` knows where a Unix platform's headers are. Naming the triple keeps the C to its oldest CPUs."""
+    if unit.endswith(".c") and "windows" in triple:  # its headers are all in one folder
+        headers = (f"-isystem{Path(zig).parent / 'lib' / part}" for part in ("include", "libc/include/any-windows-any"))
+        return [
+            zig,
+            "clang",
+            f"--target={triple}",
+            "-nostdinc",
+            *headers,
+            "-D_UCRT",
+            "-O3",
+            "-c",
+            unit,
+            "-o",
+            f"{unit}.o",
+        ]
     if unit.endswith(".c"):
         return [zig, "cc", *_platform(triple), "-O3", "-g0", "-fPIC", "-c", unit, "-o", f"{unit}.o"]
     return [zig, "clang", f"--target={triple}", "-c", unit, "-o", f"{unit}.o"]
