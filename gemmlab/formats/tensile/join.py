@@ -307,8 +307,11 @@ Owner = tuple[Search | None, Request]
 
 def _owners(searches: Sequence[Search], solutions: list[_Solution], sizes: set[Any], place: int | None) -> list[Owner]:
     """Each solution's block. Of several that could have made it, the one that is most like the whole file did."""
-    claims = []
-    for search in searches:
+    claims, unbeatable = [], False
+    for search in sorted(searches, key=lambda search: search.place[1] - 1 != place):
+        in_place = search.place[1] - 1 == place
+        if unbeatable and not in_place:  # an export has hundreds of blocks, and a file for each
+            break
         if requests := _requests(search, solutions):
             count = sum(not request.objection for request in requests.values())
             features = "+".join(search.kind.features) or None
@@ -316,7 +319,8 @@ def _owners(searches: Sequence[Search], solutions: list[_Solution], sizes: set[A
             own_sizes = {(problem.m, problem.n, problem.k, problem.batch) for problem in search.problems}
             shared = len(sizes & own_sizes) / max(len(sizes | own_sizes), 1)
             # Two entries of one type write to the same files, and the later one's results remain.
-            likeness = (alike, shared, search.place[1] - 1 == place, count, search.number)
+            likeness = (alike, shared, in_place, count, search.number)
+            unbeatable |= in_place and count == alike == len(solutions) and shared == 1
             claims.append(((min(count, _MOSTLY * len(requests)), *likeness), search, requests))
     claims.sort(key=lambda claim: claim[0], reverse=True)
     owners: list[Owner] = [(None, Request(objection="no block has its types and transposes"))] * len(solutions)
