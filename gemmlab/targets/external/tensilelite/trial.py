@@ -133,7 +133,7 @@ class Trial:
     def _read_results(self) -> None:
         """The CSV serves where a wrapper keeps the log to itself. It has a size only once that is finished."""
         self._take_rows()
-        sizes = {(problem.m, problem.n, problem.batch, problem.k): size for problem, size in self._sizes.items()}
+        sizes: dict[object, tuple[int, ...]] = {(p.m, p.n, p.batch, p.k): size for p, size in self._sizes.items()}
         logged = set(self._cells)
         for row in (row for run in runs_in(self.launch.output)[:1] for row in records_of(read_run(run))):
             size = sizes.get((row.get("m"), row.get("n"), row.get("batch", 1), row.get("k")))
@@ -183,7 +183,7 @@ class Trial:
     def _described(self, result: Measurement, solution: Solution) -> Measurement:
         lds = solution.fields.get("LdsNumBytes")
         costs = {"shared_bytes": lds} if isinstance(lds, int) else {}
-        return replace(result, costs=costs, listing_file=solution.listing and str(solution.listing))
+        return replace(result, costs=costs, listing_file=str(solution.listing) if solution.listing else None)
 
 
 def _logged(row: ClientRow) -> Measurement:
