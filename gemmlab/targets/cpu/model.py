@@ -125,13 +125,20 @@ class CpuModel:
         a_share = plan.nr / plan.tile_n if a_stays else 1 if plan.pack_a else self.unfollowed(plan.a, plan.mr)
         return a * a_share + b * (plan.mr / plan.block_m if b_stays else 1)
 
+    def lines(self, view: Strides, width: int) -> float:
+        """The cache lines that a trip of the loop touches, for each of its steps. A prefetch asks for each of them."""
+        depth = self.plan.unroll * (self.plan.lanes if self.plan.dot else 1)
+        runs, run, stride = (width, depth, view.free) if view.along_k else (depth, width, view.k)
+        return min(runs * ceil_div(run * self.element, LINE), ceil_div(runs * stride, LINE)) / self.plan.unroll
+
     def step(self, rows: int, columns: int) -> Step:
         plan, height = self.plan, self.vectors(rows)
         sums, loads, width = height * columns, self.loads(rows, columns), plan.isa.vector_bytes
         # NumPy aligns to 16 bytes, so some of the vectors that are read in place straddle two cache lines.
         in_place = (0 if plan.pack_a or plan.prepacked else height) + (columns if plan.dot and not plan.pack_b else 0)
         straddling = in_place * width / LINE if width > 16 else 0
-        a_lines, b_lines = height * width / LINE, columns * (width if plan.dot else self.element) / LINE
+        a_lines = self.lines(plan.packed_a if plan.pack_a else plan.a, rows)
+        b_lines = self.lines(plan.packed_b if plan.pack_b else plan.b, columns)
         hints = a_lines * bool(plan.prefetch_a) + b_lines * (bool(plan.prefetch_b) + bool(plan.prefetch_next_b))
         issue = self.cycle / (ISSUE_WIDTH + max(self.ceilings.fma_ports - 2, 0))
         chained = max(sums * self.fma, self.ceilings.fma_latency * self.cycle / (1 + WINDOW / sums / self.tile_steps))
