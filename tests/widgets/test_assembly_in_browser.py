@@ -80,5 +80,5 @@ def test_a_loss_marks_lines_that_have_their_share_in_the_margin(notebook):
     lab = notebook.lab
     lab.get_by_role("tab", name="Why").click()
     lab.get_by_role("button", name="Explain").click()
-    lab.locator(".parts").get_by_role("button", name="main loop").click()
+    lab.locator(".parts").get_by_role("button", name="launch").click()
     expect(lab.locator(".listing .section.marked .share").first).to_contain_text("%")
