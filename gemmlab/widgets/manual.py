@@ -22,6 +22,7 @@ TOPICS = {
     "Best kernels": "widgets.md#paretoexplorer",
     "Winners": "widgets.md#benchexplorer",
     "Comparison": "widgets.md#benchexplorer",
+    "Baseline": "analysis.md#baselines",
     "File": "formats.md",
     "Changes": "tensilelite.md#open",
     "Narrow": "tensilelite.md#narrow",
