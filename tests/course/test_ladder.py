@@ -10,6 +10,8 @@ import gemmlab as gl
 from gemmlab.course.excerpts import changes
 from gemmlab.course.ladder import MAIN_LOOP, Ladder, Rung, check_pack, compile_c, innermost_loop
 from gemmlab.inspection.listing import ListingIndex
+from gemmlab.kernels.cpu.plan import AVX2, WINDOWS
+from gemmlab.targets.cpu.assemble import assemble
 
 NAIVE = """
 void gemm(const float *a, const float *b, float *d) {
@@ -95,6 +97,12 @@ def test_c_that_clears_or_copies_links_and_its_main_loop_is_the_one_that_multipl
     for name in "avx2", "neon":
         loop = innermost_loop(compile_c(c, PROBLEM, gl.target(name, threads=1).isa))
         assert ListingIndex(loop).mix()["multiply"] == 1 and len(loop.items) < 12
+
+
+def test_c_with_a_local_array_of_several_pages_links_for_windows():
+    isa = AVX2._replace(system=WINDOWS)
+    assembly = compile_c(WITH_MEMSET, gl.Problem(3072, 12, 768), isa)
+    assert re.search(r"call\s+___chkstk_ms", assembly) and assemble(assembly, triple=isa.triple).startswith(b"MZ")
 
 
 @pytest.mark.parametrize(

@@ -19,3 +19,21 @@ GEMMLAB_ROUTINE void *memcpy(void *to, const void *from, size_t bytes) {
     while (bytes--) *next++ = *source++;
     return to;
 }
+
+#ifdef _WIN64
+/* Windows grows the stack a page at a time. Before a function takes rax bytes of it, this touches each page. */
+__attribute__((naked, used)) void ___chkstk_ms(void) {
+    __asm__("    push rcx\n"
+            "    push r11\n"
+            "    xor ecx, ecx\n"
+            "TouchPage:\n"
+            "    sub rcx, 4096\n"
+            "    cmp byte ptr [rsp + rcx], 0\n"
+            "    lea r11, [rcx + rax]\n"
+            "    test r11, r11\n"
+            "    jg TouchPage\n"
+            "    pop r11\n"
+            "    pop rcx\n"
+            "    ret");
+}
+#endif
