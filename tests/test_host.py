@@ -1,6 +1,8 @@
 """Only the package `host` knows what differs between operating systems."""
 
 import ast
+import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -49,3 +51,17 @@ def test_a_locked_file_refuses_another_process(tmp_path):
         host.lock_file(file.fileno())
         assert b"BlockingIOError" in subprocess.run(command, capture_output=True, check=False).stderr
     subprocess.run(command, check=True)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no unnamed semaphores")
+def test_an_event_is_set_through_its_c_function():
+    event = host.Event()
+    assert not event.take()
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(event.setter)(event.handle)
+    assert [event.take(), event.take()] == [True, False]
+
+
+def test_output_is_utf_8_whatever_the_code_page():
+    command = [sys.executable, "-m", "gemmlab", "学→é"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp437"}, capture_output=True, check=False)
+    assert "No such command '学→é'" in done.stderr.decode()

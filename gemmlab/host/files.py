@@ -89,6 +89,6 @@ def _replace_dll(draft: Path, path: Path) -> None:
 def is_private(folder: Path) -> bool:
     """Whether it is this user's, and nobody else may write in it. On Windows that holds within the user's profile."""
     if sys.platform == "win32":
-        return folder.resolve().is_relative_to(Path.home().resolve())
+        return folder.resolve().is_relative_to(os.path.realpath(os.path.expanduser("~")))
     found = folder.stat()
     return found.st_uid == os.geteuid() and not found.st_mode & 0o022

@@ -126,6 +126,8 @@ def terminate_group(child: Child) -> None:
 def kill_group(child: Child) -> None:
     if sys.platform == "win32":
         win32.attempt("TerminateJobObject", _jobs[child], 1)
+        with suppress(PermissionError):  # it is ending already
+            child.kill()
     else:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
@@ -147,7 +149,7 @@ def _start_in_job(command: list[str], limits: int, flags: int, **options: Any) -
     weakref.finalize(child, win32.attempt, "CloseHandle", job).atexit = False
     try:
         process = win32.call("OpenProcess", win32.PROCESS_SET_QUOTA | win32.PROCESS_TERMINATE, False, child.pid)
-        win32.call("AssignProcessToJobObject", job, process)
+        win32.attempt("AssignProcessToJobObject", job, process)  # a sandbox's own job may forbid it
         win32.call("CloseHandle", process)
         _resume(child.pid)
     except BaseException:

@@ -127,6 +127,8 @@ def test_an_edit_may_use_absolute_addresses_and_data_of_its_own(faults):
     source = windows().kernel(PROBLEM, {}).source.replace("    vzeroupper", edit)
     source += "Count: inc qword ptr [rip + Calls]\n ret\n.data\nTarget: .quad Count\n.bss\nCalls: .zero 8\n"
     assert faults(windows().kernel(PROBLEM, {}, source=source)) == []
+    with pytest.raises(KernelError, match=rf"kernel\.S:{source.count(chr(10)) + 1}:\d+: error"):
+        assemble(f"{source}vfmud eax\n", triple=TRIPLE)
     with pytest.raises(KernelError, match="undefined symbol: Nowhere"):
         assemble(source.replace(".quad Count", ".quad Nowhere"), triple=TRIPLE)
 
