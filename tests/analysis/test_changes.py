@@ -27,7 +27,9 @@ def runs(table_of):
 
 def test_each_change_has_its_cause(runs):
     before, after = runs
-    found = changes(pd.read_csv(io.StringIO(before.to_csv())), after).set_index("m").fillna({"cause": "", "differs": ""})
+    found = (
+        changes(pd.read_csv(io.StringIO(before.to_csv())), after).set_index("m").fillna({"cause": "", "differs": ""})
+    )
     assert {m: (row["cause"], row["differs"]) for m, row in found.iterrows()} == {
         1: ("the same solution got slower", ""),
         2: ("another solution won", "DepthU 16 → 32"),

@@ -315,7 +315,7 @@ def plot_importance(importance: pd.DataFrame) -> Figure:
     explained.set_xlabel("% of the variation in speed that it explains")
     bars = fixed.barh(range(len(top)), 100 * floats(top, "regret"), color=canvas.ORANGE)
     values = ["absent" if value is None or value is pd.NA or value != value else value for value in top["best_value"]]
-    fixed.bar_label(bars, [plain(f" at {shown(value)}", 24) for value in values], fontsize=8)
+    fixed.bar_label(bars, [plain(f"at {shown(value)}", 24) for value in values], fontsize=8, padding=3)
     fixed.set_xlim(0, max(1, 135 * top["regret"].max()))
     fixed.set_xlabel("% of speed lost by fixing it at its best value")
     for axes in (explained, fixed):
@@ -354,7 +354,8 @@ def plot_roofline(roofline: pd.DataFrame) -> Figure:
     canvas.in_unit(axes.yaxis, "GFLOPS")
     if telling:
         canvas.legend(figure)
-    canvas.label_points(figure, axes, roofline[["intensity", "gflops"]].to_numpy(float), labels(roofline))
+    names = labels(roofline.drop(columns=[name for name in telling if name != "dtype"]))  # the legend has those
+    canvas.label_points(figure, axes, roofline[["intensity", "gflops"]].to_numpy(float), names)
     return figure
 
 

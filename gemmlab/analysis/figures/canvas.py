@@ -125,7 +125,7 @@ def label_points(figure: Figure, axes: Axes, points: np.ndarray, names: Sequence
                 taken.append(box.padded(0.3 * em))
                 named += 1
                 break
-        if named == NAMED_ROWS:
+        if named == (NAMED_ROWS if len(spots) <= NAMED_ROWS else NAMED_ROWS // 2):
             break
 
 

@@ -8,6 +8,7 @@ from gemmlab.analysis.changes import FAILED, MISSING, NAMELESS, NOISE, OTHER_WON
 from gemmlab.analysis.compare import REGRESSIONS
 from gemmlab.analysis.figures import plot_compare
 from gemmlab.analysis.html_report.content import (
+    Cell,
     Column,
     Results,
     Section,
@@ -24,8 +25,9 @@ from gemmlab.analysis.html_report.content import (
 )
 from gemmlab.analysis.html_report.svg import svg_of
 from gemmlab.analysis.problems import basis_of, labels, match
-from gemmlab.analysis.scores import Scores, floats
+from gemmlab.analysis.scores import Scores, flags, floats
 from gemmlab.errors import InputError
+from gemmlab.gemm.table import FIRST_CHOICE
 from gemmlab.text import clipped, counted
 
 _OUTCOMES = {
@@ -94,7 +96,9 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
             numbers("Problems", by_cause["size"], whole),
             numbers("µs lost", by_cause["lost"], bars=True),
         ),
-        _change_table(results, f"Failures, then losses by time lost, then losses within the noise{basis}", losses, 1),
+        _change_table(
+            results, f"Failures first, then by time lost, and last the losses within the noise{basis}", losses, 1
+        ),
         *([_figure(found)] if found["speedup"].notna().sum() > 1 else []),
         _change_table(results, f"Gains, by time saved{basis}", found[verdict == "faster"], -1),
         Table.of(
@@ -107,8 +111,12 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
 
 
 def _change_table(results: Results, caption: str, found: pd.DataFrame, sign: int) -> Table:
-    records = found.to_dict("records")
     winners = found["solution_before"], found["solution_after"]
+    names = solutions("", results.short(winners[0]), *winners).cells
+    cells = [
+        Cell(_what_changed(row, found.attrs["threshold"]), under=under)
+        for row, under in zip(found.to_dict("records"), names, strict=True)
+    ]
     return Table.of(
         caption,
         texts("Problem", found["label"], "problem"),
@@ -116,15 +124,14 @@ def _change_table(results: Results, caption: str, found: pd.DataFrame, sign: int
         numbers("Calls", floats(found, "calls"), whole),
         *_speeds(found, "Old", "New"),
         numbers("Speedup", found["speedup"], ratio),
-        texts("What changed", [_what_changed(row, found.attrs["threshold"]) for row in records], "prose"),
-        solutions("Winner, before → after", results.short(winners[0]), *winners),
+        Column("What changed", "prose", cells),
         marks=found["verdict"].map({"same": "faint", "newly failing": "bad"}).fillna(""),
     )
 
 
 def _what_changed(row: dict, threshold: float) -> str:
     cause, own = row["cause"], row["old_winner_speedup"]
-    differs = row["differs"] if isinstance(row["differs"], str) else ""
+    differs = clipped(row["differs"], 600) if isinstance(row["differs"], str) else ""
     if row["verdict"] == "newly failing":
         return "No solution works now" + (f": {cause}." if cause in _CAUSES else ".")
     if cause == NOISE:
@@ -144,6 +151,8 @@ def _what_changed(row: dict, threshold: float) -> str:
 
 def baseline(chosen: Baseline | None, threshold: float, ignored: list[str], results: Results) -> Section:
     scores = results.scores
+    if chosen is None and not flags(scores.table, FIRST_CHOICE).any():
+        raise InputError("No baseline was chosen, and the results do not mark the library's first choice.")
     chosen = chosen or first_choices(scores.table)
     found = versus_of(scores, chosen, threshold, ignored).sort_values("speedup", na_position="first", kind="stable")
     found["label"] = _labels(found)

@@ -21,11 +21,12 @@ class Cell(NamedTuple):
     text: str
     full: str = ""  # what the text is short for
     bar: str = ""  # how much of the cell a bar fills
+    under: "Cell | None" = None  # names, on a line of their own
 
 
 class Column(NamedTuple):
     heading: str
-    kind: str  # number, problem, name or text
+    kind: str  # number, problem, name, text or prose
     cells: list[Cell]
 
 

@@ -18,7 +18,7 @@ function testsOf(text, headings) {
   return plain(text).replace(/(?<=[<>=]\s*[\d,]+),(?=\d{3}\b)/g, "").split(",").map((part) => {
     const [, name, test, value] = part.trim().match(CONDITION) ?? [];
     const size = ["m", "n", "k"].indexOf(name);
-    const column = headings.findIndex((th) => th.matches(".number") && plain(th.textContent).startsWith(name));
+    const column = headings.findIndex((th) => th.matches(".number") && ` ${plain(th.textContent)}`.includes(` ${name}`));
     if (size < 0 && (!name || column < 0)) {
       const words = part.trim().split(/\s+/);
       return ({ text }) => words.every((word) => text.includes(word));
@@ -36,7 +36,7 @@ function enliven(box) {
   const headings = [...table.tHead.rows[0].cells];
   const records = [...body.rows].map((row) => ({
     row,
-    text: plain([...row.cells].map((cell) => `${cell.textContent} ${cell.title}`).join(" ")),
+    text: plain([...row.querySelectorAll("*")].map((part) => `${part.textContent} ${part.title}`).join(" ")),
     sizes: row.cells[0].textContent.match(/^(\d+)×(\d+)×(\d+)/)?.slice(1).map(Number) ?? [],
   }));
   const filter = element("input", { type: "search", placeholder: "Filter, as in 4096, n >= 512" });
@@ -77,7 +77,9 @@ function enliven(box) {
   }
 
   headings.forEach((heading, column) => {
-    heading.replaceChildren(element("button", { textContent: heading.textContent }));
+    // Chromium repeats no heading that holds a real button on the later pages of a print.
+    heading.replaceChildren(element("span", { textContent: heading.textContent, role: "button", tabIndex: 0 }));
+    heading.addEventListener("keydown", ({ key }) => key === "Enter" && sort(heading, column));
     heading.addEventListener("click", () => sort(heading, column));
   });
   body.addEventListener("click", ({ target }) => {

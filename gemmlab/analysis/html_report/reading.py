@@ -88,6 +88,7 @@ def _contents(scores: Scores, short: Mapping[str, str]) -> dict[str, list[str]]:
         "Parameters": [str(name) for name in parameter_columns(table)],
         "Other columns": [str(name) for name in reading_columns(table)],
     }
+    lists["Basis"] = lists["Basis"] if len(scores.row) else []
     notes = []
     for note in sorted(attrs.get("notes", ()), key=lambda note: note not in attrs.get("warnings", ())):
         path = max((path for path in short if note.startswith(f"{path}: ")), key=len, default="")

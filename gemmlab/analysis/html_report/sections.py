@@ -114,7 +114,13 @@ def _who_wins(results: Results, gflops: Floats, us: Floats) -> list[str]:
     else:
         speeds, middle = f"The best times run from {duration(np.nanmin(us))} to {duration(np.nanmax(us))}.", []
     if not (scores.named and scores.has_rivals):
-        return [speeds, *middle]
+        longest = (
+            [f"The longest call takes {duration(np.nanmax(us))}, on {results.labels[np.nanargmax(us)]}."]
+            if rated and np.isfinite(us).any()
+            else []
+        )
+        alone = [] if scores.has_rivals else [f"{_alone(results)}, so the results do not say how much a winner gains."]
+        return [speeds, *middle, *longest, *alone]
     wins = pd.Series(results.names(best)).value_counts()
     name, most = clipped(results.short()[wins.index[0]], 100), int(wins.iloc[0])
     if len(wins) == 1:
@@ -257,14 +263,29 @@ def parameters(results: Results) -> Section:
     found = importance_of(results.scores)
     if found.empty:
         raise InputError(found.attrs["note"])
+    if found["importance"].isna().all():
+        varying = listed([str(name) for name in found["parameter"]])
+        raise InputError(
+            f"Every solution has its own value of {varying}, so no parameter's effect can be told from noise."
+        )
     top, answer = found.iloc[0], []
     if top["importance"] >= 0.05:
-        twins = [str(name) for name in found.loc[found["same_as"] == top["parameter"], "parameter"]]
-        answer = [
-            f"{clipped(str(top['parameter']), 60)} matters most.",
-            f"Alone, it explains {top['importance']:.0%} of the variation in speed among a problem's solutions.",
-            *([f"It always changes together with {listed(twins)}, which may be the cause."] if twins else []),
+        share = f"{top['importance']:.0%}"
+        level = [
+            clipped(str(name), 60) for name in found["parameter"][found["importance"].map("{:.0%}".format) == share]
         ]
+        subject = (
+            f"{level[0]} matters most."
+            if len(level) == 1
+            else f"{joined(level) if len(level) < 5 else listed(level)} matter most."
+        )
+        each = "it" if len(level) == 1 else "each"
+        answer = [
+            subject,
+            f"Alone, {each} explains {share} of the variation in speed among a problem's solutions.",
+        ]
+        if twins := [str(name) for name in found["parameter"][found["same_as"] == top["parameter"]]]:
+            answer.append(f"{level[0]} always changes together with {listed(twins)}, so either may be the cause.")
     words = (
         "Importance is the share of the variance of log speed, within problems, that a parameter explains alone. "
         "The loss is the mean regret from fixing it at its best value and tuning the rest. "
@@ -289,6 +310,8 @@ def roofline(results: Results, device: Device | None) -> Section:
         raise InputError("No timed problem has both sizes and a type, so its arithmetic intensity is not known.")
     efficiency, ceilings = floats(found, "efficiency"), found.attrs["ceilings"]
     roofed, answer = np.isfinite(efficiency), []
+    if not roofed.any() and len(found) < 3:
+        raise InputError(_why_no_roof(found, device, some=False))
     words = ["Each point is a problem's winner. Its intensity counts each matrix once, the least that can move."]
     words += ceilings
     if not roofed.all():
@@ -321,14 +344,13 @@ def roofline(results: Results, device: Device | None) -> Section:
 
 
 def _why_no_roof(roofless: pd.DataFrame, device: Device | None, *, some: bool) -> str:
-    lead = f"No ceiling is drawn for {counted(len(roofless), 'problem')}" if some else "No ceiling is drawn"
+    lead = f"No ceiling is known for {counted(len(roofless), 'problem')}" if some else "No ceiling is known"
     names = [str(name) for name in roofless.reindex(columns=["device"])["device"].dropna().unique()]
     types = joined([str(name) for name in roofless["dtype"].unique()][:6])
     if device:
         return f"{lead}: {device.name} lacks a bandwidth, or a peak for {types}."
+    why = f"“{listed(names)}” names no single part with a peak for {types}" if names else "the results name no device"
     fitting = [part.name for part in Device.predefined() if any(part.architecture in name for name in names)]
-    if not names:
-        return f"{lead}: the results name no device. The option device= gives one."
-    parts = f", such as {' or '.join(fitting[:4])}" if fitting else ""
-    why = f"“{listed(names)}” names no single part with a known peak for {types}"
-    return f"{lead}: {why}. The option device= gives one{parts}."
+    example = f", such as {fitting[0]}," if fitting else ""
+    alone = ", in a report on one device's rows" if len(names) > 1 else ""
+    return f"{lead}: {why}. Name the part{example} with the option “device”{alone}."
