@@ -55,16 +55,13 @@ def changes_of(old: Scores, new: Scores, threshold: float, ignored: list[str]) -
         _differences(old, new, was[replaced], now[replaced]), np.flatnonzero(replaced), object
     )
 
-    order = np.lexsort(
-        (-np.abs(longer), -floats(result, "calls") * np.isnan(longer), -result["lost_us"].abs(), _ranks(verdict))
-    )
+    # A problem that fails has no time to lose, so its calls rank it.
+    untimed_calls = floats(result, "calls") * np.isnan(longer)
+    ranks = np.array([VERDICTS.index(each) for each in verdict])
+    order = np.lexsort(np.array([-np.abs(longer), -untimed_calls, -np.abs(floats(result, "lost_us")), ranks]))
     facts = {name: result.attrs[name] for name in ("speedup", "weighted", "threshold")}
     notes = filter(None, [result.attrs["note"], _builds(old, new)])
     return noted(result.iloc[order], notes, **facts)
-
-
-def _ranks(verdicts: np.ndarray) -> list[int]:
-    return [VERDICTS.index(verdict) for verdict in verdicts]
 
 
 def _old_winners(old: Scores, new: Scores, was: Ints, right: Ints) -> tuple[np.ndarray, Ints, np.ndarray]:

@@ -67,7 +67,13 @@ def report(
         raise FormatError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     if os.path.lexists(path) and not overwrite:
         raise FormatError(f"{path} exists already. Choose another name, or pass overwrite=True.")
-    options = {"kernels": kernels, "cost": cost, "device": device, "threshold": threshold, "ignore": ignore}
+    options: dict[str, Any] = {
+        "kernels": kernels,
+        "cost": cost,
+        "device": device,
+        "threshold": threshold,
+        "ignore": ignore,
+    }
     write_text(path, render(table, before, baseline, title=title, calls=calls, **options), overwrite=overwrite)
     return path
 
@@ -119,7 +125,8 @@ def render(
         made = [_section(key, build, results, asked=key in asked) for key, build in builders.items()]
         if len(parts) > 1:
             made = [replace(each, key=f"{each.key}-{number}", title=f"{each.title} ({basis})") for each in made]
-        answers.append((basis if len(parts) > 1 else "", [each for each in made if each.answer]))
+        heading = "modelled, not measured" if basis == "modelled" else basis if len(parts) > 1 else ""
+        answers.append((heading, [each for each in made if each.answer]))
         body += sorted(made, key=lambda each: bool(each.why_not and each.key.startswith("baseline")))
     if read.answer:
         answers.append(("all rows" if len(parts) > 1 else "", [read]))

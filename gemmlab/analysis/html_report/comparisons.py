@@ -10,6 +10,7 @@ from gemmlab.analysis.figures import plot_compare
 from gemmlab.analysis.html_report.content import (
     Cell,
     Column,
+    Part,
     Results,
     Section,
     Table,
@@ -88,7 +89,7 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
     losses = found[worse | ((verdict == "same") & (lost > 0)).to_numpy()]
     others = found[~verdict.isin([*REGRESSIONS, "faster", "same"])]
     basis = _bases(found)
-    body = [
+    body: list[Part] = [
         " ".join(filter(None, words)),
         Table.of(
             f"Regressions by cause{basis}",

@@ -56,12 +56,15 @@ class Facts(NamedTuple):
     lines: dict[str, list[str]]
 
 
+Part = str | Markup | Table | Facts  # a string is a paragraph, and Markup a figure
+
+
 @dataclass(frozen=True)
 class Section:
-    """`answer` is its part of the report's opening: a sentence, then any that qualify it. Markup is a figure."""
+    """`answer` is its part of the report's opening: a sentence, then any that qualify it."""
 
     answer: Sequence[str] = ()
-    body: Sequence[str | Markup | Table | Facts] = ()
+    body: Sequence[Part] = ()
     why_not: str = ""
     alarming: bool = False
     key: str = ""

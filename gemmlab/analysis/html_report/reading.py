@@ -136,7 +136,7 @@ def _calls(scores: Scores, log: pd.DataFrame | None) -> list[str]:
     if (counts := call_counts(scores, log)) is None:
         return ["No call counts are known, so every problem weighs the same."]
     source, counts = scores.table if log is None else log, counts[scores.winner >= 0]
-    lines = [f"{counts.sum():,.0f} calls of {counted(np.count_nonzero(counts), 'timed problem')} weigh the means."]
+    lines = [f"{counts.sum():,.0f} calls of {counted(len(counts[counts > 0]), 'timed problem')} weigh the means."]
     logged = np.nansum(floats(source, "calls")[has_status(source, "untimed")])
     if logged > counts.sum():
         lines.append(f"The log's other {logged - counts.sum():,.0f} calls are of problems with no timing.")

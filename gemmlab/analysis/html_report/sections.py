@@ -7,6 +7,7 @@ from gemmlab.analysis import figures
 from gemmlab.analysis.cover import regret_curve
 from gemmlab.analysis.figures.canvas import NAMED_ROWS
 from gemmlab.analysis.html_report.content import (
+    Part,
     Results,
     Section,
     Table,
@@ -124,7 +125,7 @@ def _who_wins(results: Results, gflops: Floats, us: Floats) -> list[str]:
     wins = pd.Series(results.names(best)).value_counts()
     name, most = clipped(results.short()[wins.index[0]], 100), int(wins.iloc[0])
     if len(wins) == 1:
-        return [f"One solution wins all {len(solved):,} problems.", f"It is {name}.", speeds]
+        return [f"One solution wins each of the {len(solved):,} problems.", f"It is {name}.", speeds]
     if most == 1:
         return [f"Each of the {len(solved):,} problems has its own winner.", speeds]
     lead = f"{len(wins):,} different solutions win the {len(solved):,} problems."
@@ -216,7 +217,7 @@ def cover(results: Results, kernels: int) -> Section:
     regrets = pd.Series(1 - scores.relative[served]).groupby(scores.names[served], sort=False)
     uses = regrets.agg(["size", "mean", "max"]).reindex(list(number))
     used = uses["size"].notna().to_numpy()
-    body = [
+    body: list[Part] = [
         "A problem's regret is the share of its best speed that it loses when it must use one of a few kernels. "
         "It is 100% if none of them has a valid timing there.",
         *([svg_of(figures.plot_regret_curve(curve))] if len(curve) > 1 else []),
@@ -319,7 +320,7 @@ def roofline(results: Results, device: Device | None) -> Section:
     if left_out := len(results.solved) - len(found):
         words.append(f"Left out for lack of sizes or a type: {counted(left_out, 'problem')}.")
     if roofed.any():
-        memory, share = int((found["bound"] == "memory").sum()), f"{np.median(efficiency[roofed]):.0%}"
+        memory, share = int((found["bound"] == "memory").sum()), percent(np.median(efficiency[roofed]))
         lead = f"The winner reaches {share}" if roofed.sum() == 1 else f"The median winner reaches {share}"
         answer = [
             f"{lead} of the roofline.",
