@@ -82,6 +82,14 @@ def test_what_was_left_out_is_counted_and_no_folder_is_named(table_of, tmp_path,
     assert "1 line that could not be read and 3 rows that failed" in page and str(tmp_path) not in page
 
 
+def test_calls_that_weigh_nothing_are_accounted_for(table, table_of, undrawn):
+    log = table_of({m: {None: {"status": "untimed", "calls": m}} for m in (64, 100)}, device=None)
+    for page in render(pd.concat([table, log])), render(table, calls=log):
+        assert "64 calls of 1 timed problem weigh the means. The log's other 100 calls" in part(page, "read")
+        assert "64×64×64 takes 100% of the total time" in part(page, "answer")
+    assert "None of the log's 100 calls" in part(render(pd.concat([table, log[1:]])), "read")
+
+
 @pytest.mark.parametrize(
     ("change", "unsupported"),
     [

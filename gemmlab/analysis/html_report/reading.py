@@ -133,11 +133,13 @@ def _left_out(scores: Scores, short: Mapping[str, str]) -> Iterator[str]:
 def _calls(scores: Scores, log: pd.DataFrame | None) -> list[str]:
     if not len(scores.row):
         return []
-    if (counts := call_counts(scores, log)) is None:
-        return ["No call counts are known, so every problem weighs the same."]
-    source, counts = scores.table if log is None else log, counts[scores.winner >= 0]
-    lines = [f"{counts.sum():,.0f} calls of {counted(len(counts[counts > 0]), 'timed problem')} weigh the means."]
+    source = scores.table if log is None else log
     logged = np.nansum(floats(source, "calls")[has_status(source, "untimed")])
+    if (counts := call_counts(scores, log)) is None:
+        why = f"None of the log's {logged:,.0f} calls is of a timed problem" if logged else "No call counts are known"
+        return [f"{why}, so every problem weighs the same."]
+    counts = counts[scores.winner >= 0]
+    lines = [f"{counts.sum():,.0f} calls of {counted(len(counts[counts > 0]), 'timed problem')} weigh the means."]
     if logged > counts.sum():
         lines.append(f"The log's other {logged - counts.sum():,.0f} calls are of problems with no timing.")
     return lines
