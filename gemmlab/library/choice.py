@@ -8,7 +8,7 @@ short list of them, so that a layer needs only a few kernels for all its token c
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from gemmlab.search.space import Candidate
 LARGEST_N = 8192  # larger counts use the same kernels
 RANGES = (1, *(2**power for power in range(2, LARGEST_N.bit_length())))  # the largest n of each short list
 PROBES = (8, 7, 6, 5)  # eighths of that n, at which the list's kernels are picked
+LEAST_REFITTED_N = 128  # from here on, a target that `refits` also gets kernels for the counts between those
 LARGEST_EXPORTED_N = 1024  # an exported library walks through more columns in pieces
 WORTHWHILE, WORTH_EXPORTING = 1.02, 1.04  # one more kernel must be predicted this much faster
 # A winner's predicted time is multiplied by the first of these at its own size, and by the second far from it.
@@ -131,10 +132,13 @@ class Chooser:
             valid.append((first, None))
         return [Option(each, self.target.judge(problem, each)[0], tuned, problem) for each, tuned in valid]
 
+    def _guesses(self, problem: Problem) -> list[Candidate]:
+        valid = (each for each in self.target.starts(problem) if self.data.suits(self.target, problem, each))
+        return list(islice(valid, GUESSES))
+
     def _first_guess(self, problem: Problem) -> Candidate | None:
         """The target's own, unless the model clearly prefers one of the next few."""
-        valid = (each for each in self.target.starts(problem) if self.data.suits(self.target, problem, each))
-        guesses = list(islice(valid, GUESSES))
+        guesses = self._guesses(problem)
         if len(guesses) < 2 or not self.target.writes_kernels:
             return next(iter(guesses), None)
         times = [self._specialised_us(problem, each) for each in guesses]
@@ -146,14 +150,26 @@ class Chooser:
     def _short_list(self, top: Problem) -> list[Option]:
         """Kernels for any n up to this problem's, from half of it."""
         kept: list[Option] = []
-        for n in dict.fromkeys(math.ceil(top.n * eighths / 8) for eighths in PROBES):
-            problem = replace(top, n=n)
-            options = [each._replace(plan=each.plan.at(n)) for each in self._options(problem)]
-            times = [self.predicted_us(each, problem) for each in options]
-            so_far = [self.predicted_us(each, problem) for each in kept if self._serves(each, problem)]
-            if times and WORTHWHILE * min(times) < min(so_far, default=math.inf):
-                kept.append(options[times.index(min(times))])
+        probes = [replace(top, n=n) for n in dict.fromkeys(math.ceil(top.n * eighths / 8) for eighths in PROBES)]
+        for problem in probes:
+            kept += self._better([_for_any_n(each) for each in self._options(problem)], kept, problem)
+        if self.target.refits and top.n >= LEAST_REFITTED_N:
+            between = [replace(top, n=top.n * step // 32) for step in range(31, 16, -1)]
+            guesses = [each for near in (*probes, between[-1]) for each in self._as_options(near, self._guesses(near))]
+            for problem in between:
+                refitted = (self.target.refitted(each.plan, each.candidate, problem.n) for each in guesses)
+                kept += self._better(self._as_options(problem, self.target.distinct(problem, refitted)), kept, problem)
         return kept
+
+    def _as_options(self, problem: Problem, guesses: list[Candidate]) -> list[Option]:
+        return [_for_any_n(Option(each, self.target.judge(problem, each)[0], None, problem)) for each in guesses]
+
+    def _better(self, options: list[Option], kept: list[Option], problem: Problem) -> list[Option]:
+        """The fastest option, if it is worth one more kernel beside those that are kept."""
+        us = partial(self.predicted_us, problem=problem)
+        best = next((each for each in sorted(options, key=us) if self._serves(each, problem)), None)
+        so_far = min((us(each) for each in kept if self._serves(each, problem)), default=math.inf)
+        return [best] if best and WORTHWHILE * us(best) < so_far else []
 
     def _serves(self, option: Option, problem: Problem) -> bool:
         if self.data.failed(problem, option.candidate):
@@ -176,6 +192,10 @@ class Chooser:
         if first is None or not self.data.suits(self.target, tuned, winner):
             return DOUBT
         return CREDIT * min(self._specialised_us(tuned, first) / self._specialised_us(tuned, winner), 1)
+
+
+def _for_any_n(option: Option) -> Option:
+    return option._replace(plan=option.plan.at(option.problem.n))
 
 
 def distance(a: Problem, b: Problem) -> tuple[float, bool, bool]:

@@ -29,6 +29,7 @@ class CodegenTarget(Target):
     rules: Sequence[Rule[Any]]
     dtypes: tuple[str, ...]
     takes_any_n = False  # whether it can write kernels that take n at launch
+    refits = False  # whether its tiles are so large that a slightly smaller n is worth a narrower one
     packs = False  # whether its kernels can read an A that was packed ahead of time
     largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
 
@@ -189,6 +190,10 @@ class CodegenTarget(Target):
 
     def serves_any_n(self, problem: Problem) -> bool:
         return self.takes_any_n and problem.batch == 1 and problem.trans[1] == "N"
+
+    def refitted(self, plan: Any, candidate: Candidate, n: int) -> Candidate:
+        """The candidate with as many tiles along N as the plan has, just wide enough for this n. It may be invalid."""
+        return candidate
 
     def broken_rules(self, plan: Any) -> dict[str, str]:
         return {rule.name: sentence for rule in self.rules if (sentence := rule.check(plan))}

@@ -36,6 +36,15 @@ def test_a_winner_serves_the_counts_near_its_own_and_loses_those_that_it_does_no
     assert far.candidate["MacroTile1"] > winner["MacroTile1"] and "first guess, modelled at" in repr(far)
 
 
+def test_between_the_probes_a_gpu_gets_narrower_tiles():
+    target, problem = gl.target("sm_90a"), gl.Problem(4096, 600, 4096, dtype="bf16", trans="TN")
+    refitted = gl.Library(target, {}).choice(problem)
+    target.refits = False
+    probed = gl.Library(target, {}).choice(problem)
+    assert refitted.any_n and refitted.predicted_us < probed.predicted_us
+    assert refitted.candidate["MacroTile1"] < probed.candidate["MacroTile1"]
+
+
 def test_a_winner_that_is_not_valid_for_a_size_is_passed_over():
     library = gl.Library(gl.target("avx2", threads=1), {replace(LAYER, trans="NN"): {"PackA": 0}})
     assert library.choice(LAYER).option.tuned is None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gemmlab.gemm.operands import matrices
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.kernels.ptx.hopper.plan import HopperPlan
-from gemmlab.kernels.ptx.plan import GpuPlan, whole_clusters
+from gemmlab.kernels.ptx.plan import GpuPlan, Operand, whole_clusters
 
 
 class Rates(NamedTuple):
@@ -30,6 +30,8 @@ LATENCY_US = 0.7  # a trip to memory: a ring that holds less than this stalls
 HANDSHAKE_US = 2.0
 TRAFFIC_SHARE = 0.09  # moving data costs power, and so clock, even while it is hidden behind arithmetic
 DRIFT = 1.1  # Stream-K workers at different places along K no longer find each other's operands in the L2 cache
+REREADING = 0.28  # of an operand's bytes, for each doubling of the workers that fetch it; twice that where they drift
+OVERHANG_US = 1.35e-3  # for 128 bytes of a row past an operand's edge: the copy engine is slower to fill than to fetch
 FP8_FETCHING = 1.5  # small tiles lose more in fp8 than their bytes explain
 PROMOTION = 1.05  # adding fp8's runs costs power
 RUN_LATENCY_US = 0.1  # from the end of a run's arithmetic until its consumer has promoted it and begun another
@@ -45,9 +47,9 @@ def gflops(plan: GpuPlan) -> float:
 
 def terms(plan: GpuPlan) -> dict[str, float]:
     """The parts of a launch, in microseconds."""
-    p, rates, hopper = plan.problem, RATES[plan.gpu.arch], plan if isinstance(plan, HopperPlan) else None
+    rates, hopper = RATES[plan.gpu.arch], plan if isinstance(plan, HopperPlan) else None
     iterations, items, parts = busiest(plan)
-    memory = sum(math.prod(matrix.shape) * matrix.dtype.bytes for matrix in matrices(p)) / rates.memory_bytes
+    memory = _traffic(plan) / rates.memory_bytes
     slot = plan.slot_bytes / rates.slot_bytes
     store = slot * (0.4 if hopper and hopper.staged else 0.6) / plan.halves(plan.operand("a"))
     activation = plan.tile_m * plan.tile_n * TRANSCENDENTALS.get(plan.epilogue.activation or "", 0)
@@ -97,8 +99,29 @@ def iteration(plan: GpuPlan) -> dict[str, float]:
     fetching = plan.depth * plan.element("a") * fetched / rates.operand_bytes
     if plan.element("a") == 1:
         fetching *= FP8_FETCHING
+    if isinstance(plan, HopperPlan):
+        fetching += OVERHANG_US * plan.slabs * (_overhang(plan, rows) + _overhang(plan, columns))
     stalling = LATENCY_US / (plan.stages - 1) / plan.occupancy
     return {"arithmetic": arithmetic, "reading": reading, "fetching": fetching, "stalling": stalling}
+
+
+def _traffic(plan: GpuPlan) -> float:
+    """Bytes. The L2 cache does not make an operand's further readers free, so a cluster should share the larger one."""
+    s = plan.schedule
+    rereading = REREADING * (1 + s.shares_cut_tiles) if isinstance(plan, HopperPlan) else 0
+    return sum(
+        math.prod(matrix.shape) * matrix.dtype.bytes * (1 + rereading * math.log2(readers))
+        for matrix, readers in zip(matrices(plan.problem), (s.tiles_n, s.tiles_m, 1), strict=True)
+    )
+
+
+def _overhang(plan: HopperPlan, operand: Operand) -> float:
+    """The rows past the operand's edge that the unluckiest workgroup copies, as a mean over its tiles."""
+    tiles = plan.schedule.tiles_m if operand.axis == "m" else plan.schedule.tiles_n
+    rows = tiles * plan.spread(operand.axis) * operand.extent - operand.size
+    if not rows or not operand.along_k:
+        return 0
+    return min(rows, operand.extent / plan.sharers(operand)) / min(tiles, busiest(plan)[1])
 
 
 def _iteration_us(plan: GpuPlan) -> float:

@@ -12,7 +12,7 @@ from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.device import Device, gpu_ceiling, recognise
 from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.forks import Fork, Rule
+from gemmlab.kernels.forks import Fork, Rule, ceil_div, round_up
 from gemmlab.kernels.listing import Listing
 from gemmlab.kernels.ptx import ampere
 from gemmlab.kernels.ptx.hopper import plan as hopper
@@ -122,7 +122,7 @@ def _named(card: driver.Card) -> str:
 
 
 class CudaTarget(IsolatedTarget):
-    takes_any_n = True
+    takes_any_n = refits = True
     batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
     tensor_device = "cuda"
@@ -168,6 +168,10 @@ class CudaTarget(IsolatedTarget):
 
     def predicted_us(self, plan: GpuPlan, candidate: Candidate) -> float:
         return sum(model.terms(plan).values())
+
+    def refitted(self, plan: GpuPlan, candidate: Candidate, n: int) -> Candidate:
+        step = plan.tile_n if plan.swap else 8  # only the matrix instruction's columns come in eights
+        return candidate | {"MacroTile1": round_up(ceil_div(n, plan.schedule.tiles_n * plan.spread("n")), step)}
 
     def ceiling_gflops(self, problem: Problem, *, device: str | None = None) -> float | None:
         # The fastest that run them are the H100 SXM and, for sm_80, Blackwell. `multiprocessors` sets no limit, as a

@@ -92,6 +92,21 @@ def test_a_listing_for_any_n_is_the_same_at_every_n(draw, name, mode):
     assert {kernel.at(n).write().text() for n in (1, 77, 1024)} == {kernel.source}
 
 
+def test_the_model_knows_that_a_cluster_should_share_the_weight_and_that_an_overhang_costs():
+    target, tile = gl.target("sm_90a"), {"MacroTile0": 64, "MacroTile1": 64, "SourceSwap": 0, "Consumers": 1}
+
+    def us(n, cluster):
+        plan = target.valid_plan(replace(SQUARE, n=n), tile | {cluster: 2})
+        return target.predicted_us(plan, tile)
+
+    assert us(128, "ClusterN") < min(us(128, "ClusterM"), us(65, "ClusterN"))
+
+
+def test_the_recorded_fusion_has_every_way_on_every_size():
+    times = samples.h100_fusion().pivot_table(index=["n", "k"], columns="solution", values="us")
+    assert times.shape == (12, 4) and (times["fused"] < times["product, then gelu"]).all()
+
+
 def test_a_library_keeps_the_users_strides_in_a_kernel_that_reads_padded_copies(no_gpu):
     """Otherwise a repeated call would skip the copy, and launch on rows that are not where the kernel expects."""
     problem = gl.Problem(264, 50, 333, dtype="bf16", trans="TN")
