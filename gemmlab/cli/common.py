@@ -104,7 +104,8 @@ def reading_options(command: Command) -> Command:
     for option in (
         click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if numbers could be either."),
         click.option("--row-major/--column-major", default=None, help="Overrule a CSV's usual order of m and n."),
-        click.option("--unit", help="The unit of a Triton report that states none."),
+        click.option("--unit", help="The unit of a Triton report or library logic that states none."),
+        _mapping_option("--role", "roles", "COLUMN=ROLE", "What a further column is: problem, solution or reading."),
         _mapping_option("--default", "defaults", "FIELD=VALUE", "What the file leaves out, such as dtype=f16."),
         _mapping_option("--column", "columns", "OURS=THEIRS", "A column of an unknown CSV, such as ms=Elapsed."),
     ):

@@ -8,18 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gemmlab.formats.devices import device_name
 from gemmlab.formats.dtypes import our_type
-from gemmlab.formats.sheet import Sheet, is_set, joined, sheets
+from gemmlab.formats.roles import OF_PROBLEM, OF_SOLUTION, add_unknown, settings
+from gemmlab.formats.sheet import Cells, Sheet, index_of, is_set, joined, sheets
 from gemmlab.formats.source import Source
+from gemmlab.formats.tensile.names import problem_fields
 from gemmlab.gemm.table import COMPUTE_UNITS, KERNEL_NAME, SOLUTION_INDEX
 
 ERROR_LIMIT = 0.05  # the share of wrong elements that AITER's tuners accept unless told otherwise
 _OWN = {"cu_num", "kernelid", "solidx", "libtype", "q_dtype_w", "outdtype", "scaleab", "bpreshuffle", "errratio"}
-_PROBLEM = ("m", "n", "k", "batch", "dtype", "out_dtype", "epilogue", "device", COMPUTE_UNITS)
+_PROBLEM = ("m", "n", "k", "batch", "dtype", "out_dtype", "epilogue", "device", COMPUTE_UNITS, OF_PROBLEM)
 _FEATURES = {"bias": "bias", "scaleab": "scale_ab", "bpreshuffle": "swizzle_a"}  # the weights become A
-_IMPLIED_TYPES = {"a4w4": "f4", "a8w8.*(blockscale|mx)": "f8", "a8w8": "i8", "bf16": "bf16"}
+_KERNEL_TYPES = {  # the first that fits a kernel's name; a type after `gemm_` is the output's
+    **{"a4w4|f4gemm|mxfp4": "f4", "a6w6|f6gemm": "f6", "i8gemm": "i8"},
+    **{"a8w8.*(blockscale|mx|bpreshuffle|fp?8)|fp?8gemm": "f8", "a8w8": "i8", "bf16gemm|^bf16_": "bf16"},
+}
+_SCALES = {"blocks": "blockscale|1x32|mxfp", "rows": "rowwise|a8w8_bpreshuffle|pertoken"}
 _PARAMETERS = {"libtype": "libtype", "kernelid": "kernelId", "solidx": "solidx", "splitk": "splitK"}
-_READ = (*"bmnk", "gfx", "dtype", "us", "tflops", "kernelname", *_OWN, *_FEATURES, *_PARAMETERS)
+_READ = (*"bmnk", "gfx", "dtype", "us", "tflops", "bw", "kernelname", *_OWN, *_FEATURES, *_PARAMETERS)
 
 
 def matches(keys: list[str]) -> bool:
@@ -48,14 +55,13 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     theirs = "nmk" if row_major else "mnk"
     columns: dict[str, Any] = {ours: sheet.counts(key, required=True) for ours, key in zip("mnk", theirs, strict=True)}
     us, error = sheet.timing("us"), sheet.numbers("errratio")
-    file = os.path.basename(source.name)
     columns |= {
         "batch": sheet.counts("b"),
-        "dtype": sheet.apply(lambda *cells: _dtype(file, *cells), "q_dtype_w", "dtype", "kernelname"),
+        "dtype": _dtypes(sheet, source),
         "trans": np.full(len(sheet), "TN" if row_major else None, object),
         "out_dtype": sheet.apply(our_type, "outdtype"),
         "epilogue": sheet.apply(_epilogue, *_FEATURES),
-        "device": sheet.text("gfx"),
+        "device": sheet.apply(device_name, "gfx"),
         COMPUTE_UNITS: sheet.counts("cu_num"),
         "solution": sheet.apply(_solution, "kernelname", *_PARAMETERS),
         KERNEL_NAME: sheet.text("kernelname"),
@@ -63,6 +69,11 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
         "us": us,
         "gflops": np.where(np.isnan(us), sheet.timing("tflops") * 1e3, np.nan),  # it has only two decimals
     }
+    columns[OF_PROBLEM] = settings({"dtype": sheet.text("dtype"), "scales": sheet.apply(_scales, "kernelname")})
+    columns[OF_SOLUTION] = settings({name: sheet.values(key) for key, name in _PARAMETERS.items()})
+    places = [place for key in ("kernelname", *_PARAMETERS, "us") if (place := sheet.place(key)) is not None]
+    results = sheet.place("us") or len(sheet.keys)
+    add_unknown(sheet, columns, sheet.others(_READ), solution=min(places, default=results), results=results)
     # A problem's only row is one that a tuner accepted, under a limit that the file does not state.
     rivals = pd.DataFrame({name: columns[name] for name in _PROBLEM}).duplicated(keep=False).to_numpy()
     if (inexact := (error > ERROR_LIMIT) & ~rivals).any():
@@ -70,16 +81,34 @@ def _frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     faults = [(us <= 0) | np.isinf(us), (error > ERROR_LIMIT) & rivals]
     columns["status"] = np.select(faults, ["failed", "wrong"], "ok").astype(object)
     columns |= {name: sheet.values(key) for key, name in _PARAMETERS.items()}
-    others = {"gb_per_s" if sheet.keys[at] == "bw" else name: at for name, at in sheet.others(_READ).items()}
-    readings = {name: sheet.values(at) for name, at in others.items()} | {"error_ratio": error}
+    readings = {"gb_per_s": sheet.values("bw"), "error_ratio": error}
     return sheet.frame(columns | sheet.readings(readings))
 
 
-def _dtype(file: str, weights: str | None, stated: str | None, kernel: str | None) -> str | None:
-    """Without a column for it, the type shows only in the name of the file or the kernel."""
-    names = (file.lower(), (kernel or "").lower())
-    implied = (dtype for name in names for pattern, dtype in _IMPLIED_TYPES.items() if re.match(pattern, name))
-    return our_type(weights or stated) or next(implied, None)
+def _dtypes(sheet: Sheet, source: Source) -> Cells:
+    """From a column, or else from the kernels' names. A file's name proves nothing, since anyone can change it."""
+    stated = sheet.apply(lambda weights, dtype: our_type(weights or dtype), "q_dtype_w", "dtype")
+    if stated.all() or "dtype" in source.options.defaults:
+        return stated
+    types = np.where(stated, stated, sheet.apply(_kernel_type, "kernelname"))
+    if len(found := set(types.tolist()) - {None}) == 1:  # a tuner writes one file for each type
+        types = np.full(len(sheet), found.pop(), object)
+    way_out = "Pass defaults={'dtype': 'f8'} (--default dtype=f8), say."
+    if not types.all():
+        warn = _has_own(sheet.keys) or bool(re.search(r"a\d+w\d|bf16", os.path.basename(source.name).lower()))
+        source.report.note(f"no column or kernel name gives the type of its rows. {way_out}", warn=warn)
+    elif "i8" in types[~stated.astype(bool)]:
+        source.report.note(f"its a8w8 kernels are taken for i8, though some also serve f8. {way_out}")
+    return types
+
+
+def _kernel_type(name: str | None) -> str | None:
+    fitting = (dtype for pattern, dtype in _KERNEL_TYPES.items() if re.search(pattern, str(name).lower()))
+    return problem_fields(name or "").get("dtype") or next(fitting, None)
+
+
+def _scales(kernel: str | None) -> str | None:
+    return next((kind for kind, pattern in _SCALES.items() if re.search(pattern, str(kernel).lower())), None)
 
 
 def _epilogue(*cells: str | None) -> str | None:
@@ -94,4 +123,4 @@ def _solution(kernel: str | None, library: str | None, *numbers: str | None) -> 
 
 
 def _hipblaslt_index(library: str | None, index: str | None) -> int | None:
-    return int(index) if index and str(library).lower() == "hipblaslt" and re.fullmatch(r"\d{1,15}", index) else None
+    return index_of(index) if str(library).lower() == "hipblaslt" else None

@@ -10,7 +10,7 @@ from gemmlab.errors import FormatError
 from gemmlab.formats.derived import ROW_MAJOR, derived_costs
 from gemmlab.formats.report import Report
 from gemmlab.formats.sheet import distinct, each
-from gemmlab.formats.source import MAX_COLUMNS
+from gemmlab.formats.source import CLOCK, MAX_COLUMNS
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.gemm import table as names
 
@@ -26,6 +26,7 @@ _ORDER = (
 
 def assemble(frames: Iterable[pd.DataFrame], defaults: Mapping[str, Any], report: Report) -> pd.DataFrame:
     """A reader's frames as one table. They need only the columns that the file gives."""
+    defaults = {name: value for name, value in defaults.items() if name != CLOCK}
     table = stack([_settle(frame, defaults) for frame in frames] or [_settle(pd.DataFrame(), {})])
     if len(report.builds) == 1 and names.SOLUTION_INDEX in table and table[names.SOLUTION_INDEX].notna().any():
         table[names.LIBRARY_BUILD] = f"git {min(report.builds)}"
@@ -61,6 +62,14 @@ def tidy(table: pd.DataFrame, readings: Container[str]) -> pd.DataFrame:
     always = (*names.FIXED_COLUMNS, names.LISTING_FILE)  # even empty, the last says that the kernels are Tensile's
     kept = [name for name in table.columns if name in always or table[name].notna().any()]
     return pd.DataFrame({name: typed(name, table[name]) for name in _in_order(kept, readings)}, copy=False)
+
+
+def in_order(table: pd.DataFrame, readings: Container[str]) -> pd.DataFrame:
+    """With `problem_detail` in its place, if it was added last."""
+    if table.columns[-1] != names.PROBLEM_DETAIL:
+        return table
+    columns = {name: table[name] for name in _in_order(table.columns, readings)}
+    return pd.DataFrame(columns | {names.PROBLEM_DETAIL: table[names.PROBLEM_DETAIL].astype(TEXT)}, copy=False)
 
 
 def _in_order(columns: Iterable[str], readings: Container[str]) -> list[str]:

@@ -6,11 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from gemmlab.errors import FormatError, InputError
+from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.files import PathLike, name_of, path_of, size_of
-from gemmlab.formats.assemble import combine
+from gemmlab.formats.assemble import combine, in_order
 from gemmlab.formats.detect import known_formats, read_source
+from gemmlab.formats.devices import one_spelling
 from gemmlab.formats.report import Report, attach, warn_of
+from gemmlab.formats.roles import keep_apart
+from gemmlab.formats.sheet import key_of
 from gemmlab.formats.source import Options
 from gemmlab.formats.tensile import output
 from gemmlab.formats.tensile.config import Config, as_config
@@ -26,6 +29,7 @@ def read_bench(
     decimal: str | None = None,
     defaults: Mapping[str, Any] | None = None,
     config: Config | PathLike | None = None,
+    roles: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """The results table of paths, folders or open files, or of a list of them. The content tells each one's format.
 
@@ -36,8 +40,12 @@ def read_bench(
 
     `config` is the Tensile config that the results came from. Its fork parameters then become the table's, in the
     values that it asked for, and `config_block` says which block each solution is of.
+
+    `roles` says what further columns are, as in `{"tp_size": "problem", "split": "solution", "watts": "reading"}`.
     """
-    options = Options(columns, unit, row_major, decimal, {} if defaults is None else defaults)
+    options = Options(
+        columns, unit, row_major, decimal, {} if defaults is None else defaults, {} if roles is None else roles
+    )
     table, reports = read_files(sources, options, config=None if config is None else as_config(config))
     warn_of(table, reports)
     return table
@@ -72,7 +80,14 @@ def read_files(
     if not tables:
         reasons = "".join(f"\n  {report.unused[0]}" for report in reports[:10])
         raise FormatError(f"Found no benchmark file in {', '.join(map(str, sources))}.{reasons}\n{known_formats()}")
-    return attach(combine(tables, {name for report in reports for name in report.readings}), reports), reports
+    asked = {key: None for report in reports for key in sorted(report.asked)}
+    for name in options.roles:
+        if key_of(str(name)) not in asked:
+            raise InputError(f"roles: {unknown('further column', name, asked or ['(none)'])}")
+    readings = {name for report in reports for name in report.readings}
+    first = next(report for report in reports if report.format)
+    table = keep_apart(one_spelling(combine(tables, readings), first), first)
+    return attach(in_order(table, readings), reports), reports
 
 
 def _files(sources: Iterable[Any]) -> Iterator[tuple[Any, bool]]:

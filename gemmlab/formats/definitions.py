@@ -15,7 +15,7 @@ from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.files import PathLike, name_of, open_text, path_of, write_text
 from gemmlab.formats.bench import read_bench
 from gemmlab.formats.safe_yaml import YamlError, blame, dump_yaml, line_of, read_yaml
-from gemmlab.formats.transformer import transformer_workload
+from gemmlab.formats.transformer.workload import transformer_workload
 from gemmlab.gemm.device import Device
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import problems_of

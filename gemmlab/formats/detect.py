@@ -27,6 +27,7 @@ class Format(NamedTuple):
 
 
 _PLAIN = Format("CSV with m, n and k", plain_csv.read, plain_csv.matches)
+_TRITON = Format("Triton report", triton.read, triton.matches, triton.recognises)
 # The more particular come first. A log of results may also echo its commands.
 FORMATS = (
     Format("Kernel Tuner cache", kernel_tuner.read, text=kernel_tuner.recognises),
@@ -38,12 +39,13 @@ FORMATS = (
     Format("CUTLASS profiler", cutlass.read, cutlass.matches),
     Format("PyTorch TunableOp", tunableop.read, tunableop.matches),
     Format("rocblas-bench", hipblaslt_bench.read, hipblaslt_bench.matches_rocblas),
+    Format("rocblas-gemm-tune", hipblaslt_bench.read, hipblaslt_bench.matches_gemm_tune),
     Format("hipblaslt-bench", hipblaslt_bench.read, hipblaslt_bench.matches),
     Format("AITER", aiter.read, aiter.matches),
     _PLAIN,
     Format("hipblaslt-bench --yaml problems", calls.read_yaml, text=calls.recognises_yaml),
     Format("hipBLASLt call log", calls.read_log, text=calls.recognises_log),
-    Format("Triton report", triton.read, triton.matches, triton.recognises),
+    _TRITON,
 )
 _TOP = 50  # lines in which any header is looked for; further down, only a line with one of these words is
 _TELLING = re.compile(r"trans.?a|size.?i|problem.?sizes|tunableop|disposition|blas(lt)?.gflops|\[(overhead|amax)")
@@ -69,6 +71,7 @@ def read_source(
     file: Any, report: Report, options: Options, count: Callable[[int], None] | None = None
 ) -> pd.DataFrame:
     """The table of one path or open file. `count` hears the length of each piece that is read."""
+    report.roles = {key_of(str(name)): role for name, role in options.roles.items()}
     with open_text(file, count=count) as stream:
         source = Source(stream, report, options)
         table = assemble(detect(source).read(source), options.defaults, report)
@@ -88,7 +91,10 @@ def detect(source: Source) -> Format:
         raise source.error(
             "it is a gemmlab library. Open it with gl.Library.load, or give it to `gemmlab tune --pool`."
         )
-    while not (found := _PLAIN if source.options.columns else _match(source)):
+    named = _TRITON if triton.is_meant(source.options, source.head) else _PLAIN
+    if source.options.columns and not (named is _TRITON and triton.recognises(source.head)):
+        plain_csv.find_header(source)
+    while not (found := named if source.options.columns else _match(source)):
         if "\0" in source.head[:4096] or not source.look_further():
             failure = re.search(r"^.*\berror\b.*$", source.head[-4096:], re.I | re.M)
             hint = f" It says {failure[0].strip()[:100]!r}." if failure else ""

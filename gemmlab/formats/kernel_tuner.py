@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from gemmlab.formats.devices import device_name
 from gemmlab.formats.sheet import frozen, parameter_name, value_of
 from gemmlab.formats.source import UNITS, Source, unit_of
 from gemmlab.gemm.table import PROBLEM_DETAIL
@@ -32,7 +33,7 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
     parameters, size = [str(key) for key in keys], document.get("problem_size")
     words = (document.get("kernel_name"), "×".join(map(str, size)) if isinstance(size, list) else size)
     common = {
-        "device": frozen(document.get("device_name")),
+        "device": device_name(document.get("device_name")),
         PROBLEM_DETAIL: " ".join(str(w) for w in words if w) or None,
     }
     rows = []
@@ -44,9 +45,14 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
         row = common | {"solution": name} | _result(entry)
         row |= {parameter_name(key): frozen(entry.get(key)) for key in parameters}
         metrics = {key: value for key, value in entry.items() if key not in parameters and _is_number(value)}
+        for key in entry.keys() - {*parameters, *metrics, "time", "times", "timestamp", "__error__"}:
+            if isinstance(entry[key], str | bool):
+                metrics[key] = entry[key]
+            else:
+                source.report.note(f"{key!r} is no number or word, and is left out.")
         for key in metrics.keys() - {"time"}:
             column, factor = UNITS.get(unit_of(key) or "", ("", 0))
-            if column == "gflops":
+            if column == "gflops" and _is_number(metrics[key]):
                 row[column] = metrics.pop(key) * factor
         readings = {parameter_name(key): value for key, value in metrics.items() if key != "time"}
         source.report.readings.update(dict.fromkeys(readings))

@@ -83,6 +83,8 @@ def _is_ours(sheet: Sheet, at: int) -> bool:
 
 
 def _column(sheet: Sheet, name: str, at: int) -> Any:
+    if name == names.SOLUTION_INDEX:
+        return sheet.indices(at)
     if name in COUNTS:
         return sheet.counts(at)
     if name in FLOATS:

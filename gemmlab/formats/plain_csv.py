@@ -11,14 +11,29 @@ import pandas as pd
 
 from gemmlab.errors import unknown
 from gemmlab.formats.assemble import COUNTS
+from gemmlab.formats.devices import device_name
 from gemmlab.formats.dtypes import our_type
-from gemmlab.formats.sheet import STATUS_WORDS, Cells, Sheet, clean, each, joined, key_of, sheets, value_of, verdict_of
+from gemmlab.formats.roles import WORK, add_further, announce, extended, is_measured, settings
+from gemmlab.formats.sheet import (
+    STATUS_WORDS,
+    Cells,
+    Sheet,
+    clean,
+    each,
+    joined,
+    key_of,
+    parameter_name,
+    sheets,
+    value_of,
+    verdict_of,
+)
 from gemmlab.formats.source import BASES, MAPPED, UNITS, VALIDATION, Source, delimiter_of, split, unit_of
-from gemmlab.gemm.table import COST_COLUMNS
+from gemmlab.gemm.table import COST_COLUMNS, SOLUTION_INDEX
 
 _SPELLINGS = {
     "batch": "batchcount batchsize",
-    "dtype": "datatype precision",
+    "dtype": "datatype precision inputtype inputdtype intype indtype",
+    "out_dtype": "outputtype outputdtype outtype",
     "device": "devicename gpu gpuname",
     "solution": "kernel kernelname solutionname",
     "calls": "callcount",
@@ -28,7 +43,11 @@ _SPELLINGS = {
 _ALIASES = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings.split()}
 _OURS = {joined(name): name for name in MAPPED if name not in (VALIDATION, "basis")}  # their cells tell those two
 # Columns that tell one run from the next. As parameters, they would make each repeat a solution of its own.
-_OF_A_RUN = re.compile(r"(run|rep|repeat|repetition|trial|iter|iteration|sample)_?(id|no)?|date(time)?|time(stamp)?")
+_OF_A_RUN = re.compile(r"(run|rep|repeat|repetition|trial|iter|iteration|sample)_?(id|no)?|date(time)?|time(stamp)?|#")
+_MEASURED = re.compile(  # even where it is rounded to whole numbers
+    r"(.*_)?(speed_?up|ratio|power|watts|energy|temp(erature)?|err(or)?|std(dev)?|cycles|bandwidth|efficiency"
+    r"|time|latency|[mun]s|[gt]flops?(/s)?|gb/s|%)(_.*)?"
+)
 _TRANSPOSES = ("transa", "transb")
 _SWAPPED = {"m": "n", "n": "m", "lda": "ldb", "ldb": "lda"}
 
@@ -43,8 +62,6 @@ def matches(keys: list[str]) -> bool:
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
     mapping = {ours: key_of(str(theirs)) for ours, theirs in (source.options.columns or {}).items()}
-    if mapping:
-        _find_header(source, mapping)
     is_header = (lambda keys: set(mapping.values()) <= set(keys)) if mapping else matches
     for sheet in sheets(source, is_header, lines=source.lines(multiline=True)):
         usual = _usual([key for key in sheet.keys if key not in mapping.values()])
@@ -66,7 +83,9 @@ def _usual(keys: list[str]) -> dict[str, str]:
     return found
 
 
-def _find_header(source: Source, mapping: Mapping[str, str]) -> None:
+def find_header(source: Source) -> None:
+    """Tell the source its delimiter, from the line that has the columns which the caller named."""
+    mapping = {ours: key_of(str(theirs)) for ours, theirs in (source.options.columns or {}).items()}
     lines = source.head.split("\n")[:200]
     rows = [(mark := delimiter_of(line), [cell.strip() for cell in split(line, mark)]) for line in lines]
     wanted = set(mapping.values())
@@ -93,27 +112,33 @@ def _frame(sheet: Sheet, mapping: Mapping[str, str], row_major: bool) -> pd.Data
         columns = {_SWAPPED.get(name, name): values for name, values in columns.items()}
         if "trans" in columns:
             columns["trans"] = each(lambda trans: trans and trans[::-1], columns["trans"])
-    others = sheet.parameters([*mapping.values(), *judging])
-    readings = {name: values for name, values in others.items() if _is_reading(name, values)}
-    sheet.report.readings.update(dict.fromkeys(readings))
+    places = sheet.others([*mapping.values(), *judging])
+    roles = add_further(sheet, columns, places, partial(_role, sheet))
+    readings = [name for name, role in roles.items() if role == "reading"]
     if readings and mapping.keys().isdisjoint(UNITS):
         sheet.report.note(
             "no column is named after a unit of time or of FLOPS, so the rows are untimed. "
-            f"If one is a timing, name it, as in columns={{'ms': {next(iter(readings))!r}}}.",
+            f"If one is a timing, name it, as in columns={{'ms': {readings[0]!r}}}.",
             warn=True,
         )
-    parameters = {name: values for name, values in others.items() if name not in readings}
+    parameters = {parameter_name(name): columns[parameter_name(name)] for name in roles if roles[name] == "solution"}
     if "solution" not in columns and parameters:
-        columns["solution"] = each(partial(_named_after, list(parameters)), *parameters.values())
-    return sheet.frame(columns | others)
+        columns["solution"] = extended(None, settings(parameters))
+    return sheet.frame(columns)
 
 
-def _is_reading(name: str, values: Any) -> bool:
-    """A parameter is a word or a whole number. A column with fractions in it was measured."""
-    return bool(_OF_A_RUN.fullmatch(key_of(name))) or any(type(value) is float for value in values)
+def _role(sheet: Sheet, key: str, at: int, values: Cells) -> str:
+    if WORK.fullmatch(key):
+        role = "problem"
+    else:
+        role = "reading" if _OF_A_RUN.fullmatch(key) or _MEASURED.fullmatch(key) or is_measured(values) else "solution"
+    announce(sheet.report, sheet.names[at], role, warn=False)
+    return role
 
 
 def _column(sheet: Sheet, ours: str, key: str) -> Any:
+    if ours == SOLUTION_INDEX:
+        return sheet.indices(key)
     if ours in COUNTS:
         return sheet.counts(key, required=ours in ("m", "n", "k"))
     if ours in ("beta", "spread", *COST_COLUMNS):
@@ -121,11 +146,9 @@ def _column(sheet: Sheet, ours: str, key: str) -> Any:
         return np.where(np.isfinite(numbers), numbers, np.nan)
     if ours == "trans":
         return sheet.transposes(key)
+    if ours == "device":
+        return sheet.apply(device_name, key)
     return sheet.apply(our_type, key) if ours.endswith("dtype") else sheet.text(key)
-
-
-def _named_after(names: list[str], *values: Any) -> str | None:
-    return " ".join(f"{name}={value}" for name, value in zip(names, values, strict=True) if value is not None) or None
 
 
 # The columns that say whether a row can be trusted: its status, its checks and its basis.

@@ -1,7 +1,9 @@
 """Problems written for other tools to run: a `hipblaslt-bench --yaml` list, and Tensile's ProblemSizes."""
 
+import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -10,6 +12,7 @@ import yaml
 from gemmlab.errors import InputError
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
+from gemmlab.formats.hipblaslt.columns import scale_modes
 from gemmlab.formats.hipblaslt.options import completed
 from gemmlab.formats.safe_yaml import dump_yaml
 from gemmlab.formats.tensile import blocks as tensile
@@ -22,7 +25,7 @@ Problems: TypeAlias = pd.DataFrame | Problem | Iterable[Problem]
 
 ACTIVATIONS = ("relu", "gelu", "swish", "clamp", "sigmoid")
 _BENCH_FEATURES: dict[str, dict[str, Any]] = {
-    **{"bias": {"bias_vector": True}, "scale_ab": {"scaleA": 1, "scaleB": 1}, "rowwise": {"scaleA": 2, "scaleB": 2}},
+    **{"bias": {"bias_vector": True}},
     **{"scale_cd": {"scaleC": True, "scaleD": True}, "scale_alpha": {"scaleAlpha_vector": True}},
     **{"swizzle_a": {"swizzle_a": True}, "swizzle_b": {"swizzle_b": True}, "aux": {"use_e": True}},
     **{"gradient": {"gradient": True}, "amax": {"amaxD": True}},
@@ -44,9 +47,8 @@ def write_bench_yaml(
     `{"algo_method": 1}` times every solution, and brings along the further settings that this takes in a list.
     `release` is "2024" or "2026", the year of your hipBLASLt. One name that it does not know fails the whole list.
     """
-    named, lines = release_named(release), []
-    known = {name: keys for name, keys in _BENCH_FEATURES.items() if name not in named.bench_lacks}
-    for problem, features in _prepared(problems, known, lambda dtype: dtype not in named.bench_lacks):
+    lacks, lines = release_named(release).bench_lacks, []
+    for problem, features in _prepared(problems, partial(_bench_features, lacks), lambda dtype: dtype not in lacks):
         entry: dict[str, Any] = {"function": "matmul", "M": problem.m, "N": problem.n, "K": problem.k}
         entry |= {"batch_count": problem.batch, "transA": problem.trans[0], "transB": problem.trans[1]}
         entry |= {name: value for name, value in problem.to_dict().items() if name in (*LEADING_COLUMNS, "beta")}
@@ -71,18 +73,27 @@ def write_problem_sizes(
     `release` is "2024" or "2026", the year of your TensileLite. They spell the fp8 types differently.
     """
     named = release_named(release)
-    prepared = _prepared(problems, tensile.features(named), lambda dtype: tensile.letter(dtype, named) is not None)
+    known = tensile.features(named)
+    prepared = _prepared(problems, lambda _: known, lambda dtype: tensile.letter(dtype, named) is not None)
     entries = tensile.benchmark_problems([(None, [problem for problem, _ in prepared])], named)
     return deliver(dump_yaml({"GlobalParameters": {}, "BenchmarkProblems": entries}), path, overwrite)
 
 
+def _bench_features(lacks: Container[str], features: list[str]) -> Mapping[str, dict[str, Any]]:
+    modes = scale_modes(features)
+    scales = [name for name in features if modes and re.match("scale_ab|scale_[ab]_mode|rowwise|block_scale", name)]
+    known = _BENCH_FEATURES | dict.fromkeys(scales, modes)
+    return {name: keys for name, keys in known.items() if name not in lacks}
+
+
 def _prepared(
-    problems: Problems, known: Mapping[str, dict[str, Any]], has_type: Callable[[str], bool]
+    problems: Problems, words_for: Callable[[list[str]], Mapping[str, dict[str, Any]]], has_type: Callable[[str], bool]
 ) -> list[tuple[Problem, dict[str, Any]]]:
     """Each problem that the tool can run, with its features in the tool's words. Whatever is lost gets a warning."""
     prepared, notes = [], _guesses(problems)
     for problem in _listed(problems):
         features = epilogue_features(problem.epilogue)
+        known = words_for(features)
         obstacles = [name for name in features if name in OPERATION_FEATURES]
         obstacles += [dtype for dtype in (problem.dtype, problem.out_dtype) if dtype and not has_type(dtype)]
         if obstacles:

@@ -1,7 +1,7 @@
 """A reader's report of unused lines, notes and versions, which is kept in the table's `attrs`."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,6 +44,12 @@ class Report:
     overhead: list[dict[str, Any]] = field(default_factory=list)
     readings: dict[str, None] = field(default_factory=dict)  # extra columns that are not fork parameters
     header: list[str] = field(default_factory=list)  # the solutions, in a file that has a column for each
+    roles: Mapping[str, str] = field(default_factory=dict)  # that the caller gave to columns, by their keys
+    asked: set[str] = field(default_factory=set)  # the keys of the columns that could take one
+
+    def role_of(self, key: str) -> str | None:
+        self.asked.add(key)
+        return self.roles.get(key)
 
     def leave_out(self, line: int | None, reason: str, text: str = "") -> None:
         self.unused_count += 1
@@ -56,7 +62,7 @@ class Report:
         return builds_in(self.versions.items())
 
     def note(self, text: str, *, warn: bool = False) -> None:
-        self.notes[f"{self.file}: {text}"] = warn
+        self.notes[f"{self.file}: {text}"] = warn or self.notes.get(f"{self.file}: {text}", False)
 
 
 def builds_in(versions: Iterable[tuple[str, str]]) -> set[str]:

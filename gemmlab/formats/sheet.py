@@ -19,6 +19,9 @@ Floats = NDArray[np.float64]
 
 MAX_CELLS = 1_000_000  # held as text at one time
 _EMPTY = frozenset({"", "-", "n/a", "na", "#n/a", "null", "<na>"})
+_SHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Ý][A-ZÀ-Ý/0_.]*[!?]?|#+|Err:\d+")  # as #DIV/0! and #WERT! are
+_SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
+_SPACES |= dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF], "")
 _NUMERIC = re.compile(r"\s*[\d.]+\s*$")
 _SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "average", "mean", "geomean"})
 _OFF = frozenset({"0", "0.0", "false", "no", "none", "f", "n"})
@@ -39,8 +42,15 @@ _PHRASE = re.compile(  # each group is named after the one word that says the sa
 
 def key_of(name: str) -> str:
     """A column's name, whatever its letter case, spacing and width of characters."""
-    key = unicodedata.normalize("NFKC", name).strip(' \t"\ufeff').lower()
+    key = (
+        unicodedata.normalize("NFKC", spaced(name)).strip(' \t"').lower().removeprefix("# ")
+    )  # NumPy's header has that
     return key if key.isidentifier() else re.sub(r"[\s-]+", "_", key)  # a header may hold 100,000 long names
+
+
+def spaced(text: str) -> str:
+    """With plain spaces for the no-break and the invisible ones that pasting brings along."""
+    return text if text.isascii() else text.translate(_SPACES)
 
 
 def joined(key: str) -> str:
@@ -79,6 +89,10 @@ def clean(cell: str) -> str | None:
     return None if cell.lower() in _EMPTY else cell
 
 
+def _text(cell: str) -> str | None:
+    return clean(spaced(cell))
+
+
 def _whole(cell: str | None) -> str | None:
     """pandas writes 12 as 12.0 in a column that has a gap."""
     return cell and re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
@@ -95,6 +109,11 @@ def verdict_of(cell: str | None) -> str | None:
 
 def is_set(cell: str | None) -> bool:
     return cell is not None and cell.lower() not in _OFF
+
+
+def index_of(cell: str | None) -> int | None:
+    """A library's number for a solution. It may be negative, and only -1 means that there is none."""
+    return int(cell) if cell and cell != "-1" and re.fullmatch(r"-?\d{1,15}", cell) else None
 
 
 def value_of(cell: str | None, *, keep_floats: bool = False) -> Any:
@@ -178,7 +197,7 @@ class Sheet:
 
     def text(self, *keys: str | int) -> Cells:
         place = self.place(*keys)
-        return np.full(len(self), None) if place is None else each(clean, self.cells[:, place])
+        return np.full(len(self), None) if place is None else each(_text, self.cells[:, place])
 
     def apply(self, function: Callable[..., Any], *keys: str) -> Cells:
         """`function` of the text in several columns."""
@@ -187,12 +206,12 @@ class Sheet:
 
         def call(*cells: str) -> Any:
             given = iter(cells)
-            return function(*(None if place is None else _whole(clean(next(given))) for place in places))
+            return function(*(None if place is None else _whole(_text(next(given))) for place in places))
 
         return each(call, *present) if present else np.fromiter([call()], object).repeat(len(self))
 
     def values(self, *keys: str | int) -> Cells:
-        return each(value_of, self.text(*keys))
+        return each(lambda cell: None if cell and _SHEET_ERROR.fullmatch(cell) else value_of(cell), self.text(*keys))
 
     def numbers(self, *keys: str | int, strict: Any = True, nan: float = math.nan) -> Floats:
         if (place := self.place(*keys)) is None:
@@ -218,6 +237,11 @@ class Sheet:
         numbers = self.numbers(key, strict=False)
         return np.where((numbers > 0) & (numbers < 2**53) & (numbers == np.floor(numbers)), numbers, math.nan)
 
+    def indices(self, *keys: str | int) -> Floats:
+        """As `index_of`, for a column."""
+        numbers = self.numbers(*keys)
+        return np.where((numbers != -1) & (np.abs(numbers) < 2**53), np.floor(numbers), math.nan)
+
     def flags(self, *keys: str | int) -> NDArray[np.bool_]:
         return each(is_set, self.text(*keys)).astype(bool)
 
@@ -239,15 +263,15 @@ class Sheet:
         self.reject(odd, "the transposes of A and B must each be N, T or C")
         return trans
 
-    def parameters(self, used: Iterable[str]) -> dict[str, Cells]:
-        """The columns that are not among `used`, as fork parameters."""
-        return {parameter_name(name): self.values(at) for name, at in self.others(used).items()}
-
     def others(self, used: Iterable[str]) -> dict[str, int]:
-        """The place of each named column that is not among `used`."""
-        skipped = {"", "unnamed:_0", *used}
-        skipped |= {self.keys[at] for at in map(self.place, skipped) if at is not None}
-        return {self.names[at]: at for at, key in enumerate(self.keys) if key not in skipped}
+        """The place of each column that is not among `used`. As in pandas, a name that comes again gets a number."""
+        taken, found = set(map(self.place, used)), dict[str, int]()
+        for at, (name, key) in enumerate(zip(self.names, self.keys, strict=True)):
+            if at in taken or key == "unnamed:_0" or not (key or (at and any(self.text(at)))):
+                continue
+            repeats = self.names[:at].count(name)
+            found[f"column {at + 1}" if not key else f"{name}.{repeats}" if repeats else name] = at
+        return found
 
     def readings(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         """Mark extra columns as not being fork parameters."""
@@ -298,8 +322,16 @@ def sheets(
         if header:
             names = trimmed(cells)
             source.check_width(len(names), max_columns)
-        elif not names or line.startswith("#") or (is_row and not is_row(line)):
+        elif not names or (is_row and not is_row(line)):
             passed += 1
+        elif line.startswith("#") and not (_SHEET_ERROR.fullmatch(cells[0].strip()) and len(trimmed(cells)) > 1):
+            if len(trimmed(cells)) < max(len(names) - 1, 2):
+                passed += 1
+            elif re.fullmatch(r"#\d+", cells[0]) and len(cells := trimmed(cells, len(names))) == len(names):
+                rows.append(cells)
+                numbers.append(number)
+            else:
+                source.report.leave_out(number, "a comment, though it has the cells of a row", line)
         elif cells[0].strip().lower() in _SUMMARIES:
             source.report.leave_out(number, "a summary of other rows", line)
         elif len(cells := trimmed(cells, len(names))) == len(names):

@@ -40,6 +40,8 @@ _CHUNK = 1 << 18
 
 _PROBLEM = (*PROBLEM_COLUMNS, *OPTIONAL_PROBLEM_COLUMNS)
 _FILLED = (*_PROBLEM, "device", "solution", "basis", COMPUTE_UNITS)
+CLOCK = "clock_mhz"  # by which a file's rates were divided
+ROLES = ("problem", "solution", "reading")
 VALIDATION = "validation"  # a column whose failures are wrong answers
 MAPPED = (*_FILLED, *UNITS, "status", VALIDATION, "calls", "spread", SOLUTION_INDEX, *COST_COLUMNS)
 BASES = {"measured": "measured"} | dict.fromkeys(
@@ -56,6 +58,7 @@ class Options:
     row_major: bool | None = None
     decimal: str | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.unit is not None:
@@ -64,13 +67,21 @@ class Options:
             object.__setattr__(self, "unit", unit)
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal is '.' or ',', got {self.decimal!r}.")
-        for argument, given, known in (("columns", self.columns or {}, MAPPED), ("defaults", self.defaults, _FILLED)):
+        if not isinstance(self.roles, Mapping):
+            raise InputError(f"roles is a dict that gives columns one of {', '.join(ROLES)}; got {self.roles!r}.")
+        for role in self.roles.values():
+            if role not in ROLES:
+                raise InputError(unknown("role", role, ROLES))
+        arguments = ("columns", self.columns or {}, MAPPED), ("defaults", self.defaults, (*_FILLED, CLOCK))
+        for argument, given, known in arguments:
             if not isinstance(given, Mapping):
                 raise InputError(f"{argument} is a dict whose keys are among {', '.join(known)}; got {given!r}.")
             for name in given.keys() - set(known):
                 raise InputError(unknown(f"key of {argument}", name, known))
         if type(units := self.defaults.get(COMPUTE_UNITS, 1)) is not int or units < 1:
             raise InputError(f"compute_units is a whole number from 1 up, got {units!r}.")
+        if type(clock := self.defaults.get(CLOCK, 100)) not in (int, float) or not 100 <= clock < 1e5:
+            raise InputError(f"{CLOCK} is a clock in MHz, such as 2400; got {clock!r}.")
         problem = {name: value for name, value in self.defaults.items() if name in _PROBLEM}
         checked = replace(Problem(1, 1, 1), **problem).to_dict()
         if (basis := str(self.defaults.get("basis", "measured")).lower()) not in BASES:

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.formats.dtypes import input_type, our_type
-from gemmlab.formats.sheet import Sheet, spread_out, trimmed
+from gemmlab.formats.roles import OF_PROBLEM
+from gemmlab.formats.sheet import Sheet, index_of, spread_out, trimmed
 from gemmlab.formats.source import Source, split
 from gemmlab.gemm.table import FIRST_CHOICE, SOLUTION_INDEX, WINNER
 
@@ -33,10 +34,12 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
         cells = [cell.strip() for cell in trimmed(split(line))]
         if len(cells) > 2 and cells[0].lower() == "validator":
             source.report.versions[cells[1].lower()] = cells[2]
-            device = cells[2].partition(":")[0] if cells[1].lower() == "gcn_arch_name" else device
+            device = cells[2].partition(":")[0].partition(" (")[0] if cells[1].lower() == "gcn_arch_name" else device
         elif len(cells) > 1 and "tunableop" in cells[0].lower():
             # A YAML signature may follow the last field, whichever that is.
             fields = next((cells[:at] for at, cell in enumerate(cells) if "{" in cell), cells)
+            if fields[4:]:
+                source.report.note("it has fields after the time that gemmlab does not know or use.", warn=True)
             rows.append([*[*fields, "", "", ""][:4], device])
             lines.append(number)
         elif cells and (rows or source.report.versions):
@@ -49,7 +52,7 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
 def _frame(sheet: Sheet) -> pd.DataFrame:
     problems = sheet.apply(_problem, "operator", "signature")
     sheet.reject(pd.isna(problems), "is not the signature of a GEMM", sheet.place("signature"))
-    columns = spread_out(problems, (*_SIZES, "trans", "dtype", "out_dtype", "epilogue"))
+    columns = spread_out(problems, (*_SIZES, "trans", "dtype", "out_dtype", "epilogue", OF_PROBLEM))
     columns |= {"device": sheet.text("device"), "solution": sheet.text("solution"), "us": sheet.timing("time") * 1e3}
     columns[SOLUTION_INDEX] = sheet.apply(_hipblaslt_index, "solution")
     columns[WINNER] = ~pd.isna(columns["solution"])
@@ -72,10 +75,11 @@ def _problem(operator: str | None, signature: str | None) -> dict[str, Any] | No
         "dtype": input_type(types[0], types[1] if len(types) > 2 else None),
         "out_dtype": types[-1] if len(types) > 1 else None,
         "epilogue": "+".join(name for name, present in features.items() if present) or None,
+        OF_PROBLEM: f"operator={kind[1]}\ntypes={kind[2]}\nsignature={(sizes['rest'] or '_plain')[1:]}",
     }
 
 
 def _hipblaslt_index(name: str | None) -> int | None:
     """rocBLAS numbers its solutions apart, with either sign, so those are known by their whole name alone."""
-    found = re.fullmatch(r"gemm_hipblaslt_(?:[ntc]{2}_)?(\d{1,15})", str(name).lower())
-    return int(found[1]) if found else None
+    found = re.fullmatch(r"gemm_hipblaslt_(?:[ntc]{2}_)?(-?\d{1,15})", str(name).lower())
+    return index_of(found[1]) if found else None

@@ -21,7 +21,7 @@ SAMPLES = {
     "tensile log": f'run,a,b,problem-sizes,solution,validation,gflops\n0,0/0,0/0,"(100,200,50)",{NAME},PASSED,1250.5\n',
     "tunableop": "Validator,PT_VERSION,2.9.0\nGemmTunableOp_Half_TN,tn_100_200_50,Default,0.00159936\n",
     "cutlass": "Operation,Disposition,m,n,k,Runtime,GFLOPs\ntile,passed,100,200,50,0.00159936,1250.5\n",
-    "aiter": "cu_num,M,N,K,kernelId,kernelName,us\n80,200,100,50,3,tile,1.59936\n",
+    "aiter": "cu_num,M,N,K,kernelId,kernelName,us\n80,200,100,50,3,a8w8_tile,1.59936\n",
     "triton": "M,N,K,Triton (TFLOPS)\n200.0,100.0,50.0,1.2505\n",
     "plain": "m,n,k,Tile,Time (ms)\n100,200,50,16,0.00159936\n",
 }

@@ -11,19 +11,21 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.errors import FormatError
-from gemmlab.formats.assemble import assemble
+from gemmlab.formats.assemble import assemble, in_order
+from gemmlab.formats.devices import device_name
 from gemmlab.formats.hipblaslt.columns import (
     INDICES,
     PROBLEM_KEYS,
     RATES,
     TIMES,
     TUNING_HEADER,
+    add_results,
     known_key,
     problem_columns,
-    result_columns,
 )
 from gemmlab.formats.report import MAX_LISTED, Report, attach
-from gemmlab.formats.sheet import Sheet, distinct, each, key_of, trimmed, value_of
+from gemmlab.formats.roles import keep_apart
+from gemmlab.formats.sheet import Sheet, distinct, each, has, index_of, key_of, spaced, trimmed, value_of
 from gemmlab.formats.source import MAX_COLUMNS, Source, split
 from gemmlab.gemm.table import FIRST_CHOICE, KERNEL_NAME, SOLUTION_INDEX, WINNER
 
@@ -95,7 +97,7 @@ class _BenchRecord:
         return next((cells[self.layout.keys.index(key)].strip() for key in keys if key in self.layout.keys), "")
 
     def stated_index(self) -> float | None:
-        return float(index) if re.fullmatch(r"\d{1,15}", index := self.cell(*INDICES)) else None
+        return index_of(self.cell(*INDICES))
 
 
 def _is_cut_short(record: _BenchRecord) -> bool:
@@ -139,7 +141,7 @@ def _convert(layout: _BenchLayout, records: Sequence[_BenchRecord], report: Repo
         cells = np.hstack([problems.cells[:, list(early.values())][places], results.cells])
         faults, results = results.faults, Sheet([*early, *results.names], cells, results.lines, report)
         results.faults = faults
-    columns |= result_columns(results)
+    add_results(results, columns)
 
     for name, attribute in (("solution", "solution_name"), (KERNEL_NAME, "kernel_name"), ("device", "device")):
         columns[name] = np.where(columns[name].astype(bool), columns[name], field(attribute))
@@ -150,9 +152,9 @@ def _convert(layout: _BenchLayout, records: Sequence[_BenchRecord], report: Repo
         indices = np.nan_to_num(index, nan=-1).tolist()
         columns["solution"] = each(_solution, columns["solution"], columns[KERNEL_NAME], indices, *tunables)
 
-    chosen = "gcnarchname" in results or "winner_idx" in results  # these files list only winners
+    chosen = "gcnarchname" in results or "winner_idx" in results or "input_type" in problems  # only winners
     position = results.numbers("winner_idx") if chosen else field("position").astype(float)
-    unranked = np.isnan(position) & ~(stated > 0) & (not chosen)
+    unranked = np.isnan(position) & (np.nan_to_num(stated) == 0) & (not chosen)
     columns[WINNER] = field("winner").astype(bool) | chosen
     columns[FIRST_CHOICE] = ((position == 0) | unranked) & field("heuristic").astype(bool)
     whole = pd.array(np.where(np.abs(position) < 2**31, np.floor(position), np.nan), "Int64")
@@ -161,7 +163,7 @@ def _convert(layout: _BenchLayout, records: Sequence[_BenchRecord], report: Repo
 
 def _solution(name: str | None, kernel: str | None, index: float, split_k: Any, wgm: Any) -> str | None:
     """A position identifies nothing beyond its own problem, so a record with no name and no index stays nameless."""
-    base = name or (f"{index:.0f}" if index >= 0 else kernel)
+    base = name or (f"{index:.0f}" if index != -1 else kernel)
     return base and base + (f" splitK={split_k}" if split_k else "") + (f" wgm={wgm}" if wgm else "")
 
 
@@ -173,7 +175,7 @@ _DECORATION = re.compile(r"\x1b\[[\d;]*m|^\s*(\[[^\]]*\d[-:./]\d[^\]]*\]|\d{4}-\
 _POSITION = re.compile(r"\s*\[(\d{1,9})\]:?")
 _SIBLING = re.compile(r"\[(overhead|amax)\]:?(.*)", re.I)
 _IDENTITY = re.compile(r"--(solution index|solution name|kernel name):\s*(.*)", re.I)
-_DEVICE = re.compile(r"device id (\d+) :\s*(.*?)\s*(gfx\w+)?(:\S*)?(\s+with .*)?$", re.I)
+_DEVICE = re.compile(r"device id (\d+) ?:\s*(.*?gfx\w+|.*?(?=\s+with |$))", re.I)
 _VERSION = re.compile(r"((?:hipblaslt|rocblas) )?(git version|version):\s*(\S+)", re.I)
 _BANNER = re.compile(
     r"[-=]*$|with [\d.]+ [GM]B|maxGridDim|rotating buffer|adaptive timing|rocblas(-commit| info)|tensile-commit", re.I
@@ -203,6 +205,10 @@ def _is_bare_entry(cells: list[str]) -> bool:
 
 def matches_rocblas(keys: list[str]) -> bool:
     return "rocblas_gflops" in keys
+
+
+def matches_gemm_tune(keys: list[str]) -> bool:
+    return has(keys, "input_type", "output_type", "solution_index") and is_header(keys) and "us" not in keys
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
@@ -237,7 +243,7 @@ class BenchParser:
         self._latest: _BenchRecord | None = None  # whom the --Solution lines describe
         self._crowning = False
         self._sibling: list[str] = []
-        self._devices: dict[str, str] = {}
+        self._devices: dict[str, str | None] = {}
         self._target = "0"
         self._heuristic = True
 
@@ -308,10 +314,11 @@ class BenchParser:
         """The results table so far."""
         report = copy.deepcopy(self.report)
         pending = [_to_frame(self._records, report)] if self._records else []
-        return attach(assemble([*self.frames, *pending], {}, report), [report])
+        table = keep_apart(assemble([*self.frames, *pending], {}, report), report)
+        return attach(in_order(table, report.readings), [report])
 
     def _interpret(self, line: str) -> _Step:
-        bare = _DECORATION.sub("", line)
+        bare = _DECORATION.sub("", spaced(line))
         text = ",".join(trimmed(split(bare))).strip() if '"' in bare else bare.strip().rstrip(", ")
         if step := self._header(text) or self._remark(text):
             if len(self._steps) >= _MEMORY:
@@ -345,10 +352,10 @@ class BenchParser:
             name = identity[1].lower().replace(" ", "_")
             value = identity[2] or None
             if name == "solution_index":
-                return self._identify, (name, float(value) if value and re.fullmatch(r"\d{1,15}", value) else None)
+                return self._identify, (name, index_of(value))
             return self._identify, (name, value)
         if device := _DEVICE.match(text):
-            return self._devices.update, {device[1]: " ".join(filter(None, device.group(2, 3)))}
+            return self._devices.update, {device[1]: device_name(device[2])}
         if version := _VERSION.match(text):
             return self.report.versions.update, {version[2].lower(): version[3]}
         if lower.startswith("query device"):

@@ -13,9 +13,10 @@ import pandas as pd
 from gemmlab.files import path_of, read_text
 from gemmlab.formats.hipblaslt.columns import PROBLEM_KEYS, problem_columns
 from gemmlab.formats.report import Report
+from gemmlab.formats.roles import add_further, how_to_say
 from gemmlab.formats.safe_yaml import MAX_BYTES, YamlError, line_of, load_yaml
 from gemmlab.formats.sheet import Sheet, each
-from gemmlab.formats.source import Source
+from gemmlab.formats.source import MAX_COLUMNS, Source
 from gemmlab.gemm.table import KERNEL_NAME, SOLUTION_INDEX
 
 # A log has a bench command (mask 32) or a line of YAML (mask 64) for each call.
@@ -23,6 +24,10 @@ from gemmlab.gemm.table import KERNEL_NAME, SOLUTION_INDEX
 Call = tuple[int | None, int, Mapping[str, str]]  # its first line, its repeats and its arguments
 
 _KEYS = (*sorted(PROBLEM_KEYS), "solution_index", "solution_name", "kernel_name", "call_count")
+_OF_THE_RUN = """
+    api_method algo_method algo device i j v verify requested_solution print_kernel_info rotating workspace flags
+    atomics_mode atomics_allowed atomics_not_allowed log_function_name skip_slow_solution_ratio use_user_args
+""".split()  # noqa: SIM905
 _COMMAND = re.compile(r"""(hipblaslt|rocblas)-bench(?:\.exe)?["']?\s+(-.*)""")
 _ENTRY = re.compile(r"""\{(?=[^{}]*\b(?:function|rocblas_function|transA)["']?\s*:)([^{}]*)\}""")
 _PAIR = re.compile(r"""(\w+)["']?\s*:\s*["']?([^,"']*)""")
@@ -65,14 +70,22 @@ def read_log(source: Source) -> Iterator[pd.DataFrame]:
 
 def _frame(calls: list[Call], report: Report) -> pd.DataFrame:
     """An untimed row for each call."""
-    rows = [[arguments.get(key, "") for key in _KEYS] for arguments in (_typed(call[2]) for call in calls)]
-    sheet = Sheet(_KEYS, rows, [call[0] or 0 for call in calls], report)
+    unknown = sorted({key for call in calls for key in call[2]} - {*_KEYS, *_OF_THE_RUN})[:MAX_COLUMNS]
+    keys = [*_KEYS, *unknown]
+    rows = [[arguments.get(key, "") for key in keys] for arguments in (_typed(call[2]) for call in calls)]
+    sheet = Sheet(keys, rows, [call[0] or 0 for call in calls], report)
     columns = problem_columns(sheet)
     # Where the heuristic chooses, hipBLASLt writes -1 and rocBLAS 0.
-    index = columns[SOLUTION_INDEX] = sheet.leading("solution_index")
+    index = sheet.indices("solution_index")
+    index = columns[SOLUTION_INDEX] = np.where(index == 0, np.nan, index)
     columns[KERNEL_NAME] = sheet.text("kernel_name")
     columns["solution"] = each(_solution, sheet.text("solution_name"), np.nan_to_num(index).tolist())
     columns["calls"] = sheet.counts("call_count", default=1) * [call[1] for call in calls]
+    add_further(sheet, columns, sheet.others(_KEYS), lambda *_: "problem")
+    if unknown := [key for key in unknown if key not in report.roles]:
+        report.note(
+            f"these arguments are taken for parts of the problem: {', '.join(unknown)}. {how_to_say(unknown[0])}"
+        )
     return sheet.frame(columns)
 
 
@@ -137,7 +150,15 @@ _YamlLine = tuple[str, int, str]  # its file, its number there and its text
 _INCLUDE = re.compile(r"""include\s*:\s*["']?([^#"']*[^#"'\s])""")
 _RANGE = re.compile(r"\s*(-?\d{1,15})\s*\.\.\s*(-?\d{1,15})\s*(?:\.\.\s*([1-9]\d{0,14})\s*)?")
 _UNRESOLVED = "unresolved"
-_IGNORED = {"iters", "cold_iters", "flush", "use_gpu_timer", "rotating_buffer", "alpha"}  # they part no problems
+_IGNORED = {
+    "iters",
+    "cold_iters",
+    "flush",
+    "use_gpu_timer",
+    "rotating_buffer",
+    "alpha",
+    "initialization",
+}  # they part no problems
 _MATTERS = (set(_KEYS) - _IGNORED) | {_UNRESOLVED}
 
 

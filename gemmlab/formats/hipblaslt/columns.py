@@ -1,11 +1,14 @@
 """The columns of hipblaslt-bench and rocblas-bench. Their flags and their YAML use the same names."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gemmlab.formats.devices import device_name
 from gemmlab.formats.dtypes import input_type, our_type
+from gemmlab.formats.roles import OF_PROBLEM, add_unknown, settings
 from gemmlab.formats.sheet import Sheet, each, is_set, joined, value_of
 from gemmlab.gemm.table import COMPUTE_TYPE, COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, SOLUTION_INDEX
 
@@ -21,6 +24,15 @@ TUNING_HEADER = """
     rotating_buffer hipblaslt-Gflops hipblaslt-GB/s us solution_index gcnArchName CUs
 """.split()  # noqa: SIM905
 
+# scaleA and scaleB are modes: 1 is a scalar, 2 a vector, and from 3 on each is a kind of block.
+SCALE_FEATURES = {
+    (1, 1): "scale_ab",
+    (2, 2): "scale_ab+rowwise",
+    (2, 1): "scale_ab+rowwise_a",
+    (1, 2): "scale_ab+rowwise_b",
+}
+_MODE_WORDS = {"true": 1, "s": 1, "scalar": 1, "v": 2, "vector": 2, "b": 3, "block": 3}
+_MODE_FEATURE = re.compile(r"scale_([ab])_mode(\d{1,9})")
 FEATURES = {
     **{"grouped_gemm": "grouped", "bias_vector": "bias", "activation_type": "activation"},
     **{"scalea": "scale_ab", "scaleb": "scale_ab", "scalec": "scale_cd", "scaled": "scale_cd"},
@@ -28,9 +40,24 @@ FEATURES = {
     **{"swizzle_b": "swizzle_b", "swizzleb": "swizzle_b", "use_e": "aux", "gradient": "gradient", "amaxd": "amax"},
 }
 _SIZES = ("m", "n", "k")
-_TYPE_KEYS = ("a_type", "b_type", "c_type", "d_type", "compute_type", "precision")
+_TYPE_KEYS = (
+    "a_type",
+    "b_type",
+    "c_type",
+    "d_type",
+    "compute_type",
+    "precision",
+    "input_type",
+    "output_type",
+    "comput_type",
+)
 _TUNABLES = {"splitk": "splitK", "wgm": "wgm"}
-_SETTINGS = ("alpha", "stride_a", "stride_b", "stride_c", "stride_d", "bias_type", "aux_type", "scale_type", "function")
+_STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
+# They change the work, but the table has no column for them.
+_SETTINGS = (
+    *("alpha", "bias_type", "bias_source", "aux_type", "scale_type", "activation_arg1", "activation_arg2"),
+    *("compute_input_typea", "compute_input_typeb", "c_equal_d", "initialization"),
+)
 _TIMER = ("rotating_buffer", "flush", "use_gpu_timer", "cold_iters", "iters")
 PROBLEM_KEYS = frozenset(
     (
@@ -40,6 +67,8 @@ PROBLEM_KEYS = frozenset(
         *FEATURES,
         *_TUNABLES,
         *_SETTINGS,
+        *_STRIDES,
+        "function",
         *_TIMER,
         "transa",
         "transb",
@@ -49,7 +78,7 @@ PROBLEM_KEYS = frozenset(
 )
 _RENAMED = {
     **dict.fromkeys(("hipblaslt_gb/s", "rocblas_gb/s", "gb/s"), "gib_per_s"),
-    **{"norm_error_1": "norm_error", "batch": "adaptive_batch", "status": "adaptive_status"},
+    **{"norm_error_1": "norm_error", "us": "cpu_us", "batch": "adaptive_batch", "status": "adaptive_status"},
 }
 _READ = (
     *RATES,
@@ -62,6 +91,10 @@ _READ = (
     "num_cu",
     "rel_iqr",
     "winner_idx",
+)
+_READINGS = re.compile(
+    r".*(freq|mclk|gran|error|cpu|gb/s|efficiency).*|tiles_per_cu|mem_\w+|[ar]tol|sample(s|_num)|(mean|median|min)_.*"
+    r"|batch|hot_iters|cv|status|us"
 )
 _KNOWN = {joined(key): key for key in (*sorted(PROBLEM_KEYS), *_READ)}
 
@@ -86,15 +119,27 @@ def problem_columns(sheet: Sheet) -> dict[str, Any]:
         columns[name] = each(lambda found, at=at: found[at], types)
     columns["beta"] = sheet.apply(_real, "beta").astype(float)
     columns["epilogue"] = sheet.apply(_epilogue, *FEATURES)
+    columns[OF_PROBLEM] = _settings(sheet, columns["batch"] > 1)
     return columns | {name: sheet.values(key) for key, name in _TUNABLES.items() if key in sheet}
 
 
-def result_columns(sheet: Sheet) -> dict[str, Any]:
-    columns: dict[str, Any] = {"gflops": sheet.timing(*RATES), "us": sheet.timing(*TIMES)}
-    index = sheet.numbers(*INDICES)
-    columns[SOLUTION_INDEX] = np.where((index >= 0) & (index < 2**53), np.floor(index), np.nan)
+def _settings(sheet: Sheet, batched: Any) -> Any:
+    keys = (*_SETTINGS, "c_type", "scalec", "scaled", *_TIMER[:2])
+    given = {key: sheet.apply(our_type, key) if "type" in key else sheet.values(key) for key in keys if key in sheet}
+    # The programs print these whether or not they bear on the problem.
+    idle = dict.fromkeys(_STRIDES, ~batched) | {"aux_type": ~sheet.flags("use_e")}
+    idle |= dict.fromkeys(("bias_type", "bias_source"), ~sheet.flags("bias_vector"))
+    given |= {key: sheet.values(key) for key in _STRIDES if key in sheet and batched.any()}
+    given = {key: np.where(idle.get(key, False), None, values) for key, values in given.items()}
+    return settings(given) if given else np.full(len(sheet), None)
+
+
+def add_results(sheet: Sheet, columns: dict[str, Any]) -> None:
+    """Add what follows the problem's columns to those."""
+    columns |= {"gflops": sheet.timing(*RATES), "us": sheet.timing(*TIMES)}
+    columns[SOLUTION_INDEX] = sheet.indices(*INDICES)
     columns["solution"], columns[KERNEL_NAME] = sheet.text("solution_name"), sheet.text("kernel_name")
-    columns["device"] = sheet.apply(lambda name: name and name.partition(":")[0], "gcnarchname")
+    columns["device"] = sheet.apply(device_name, "gcnarchname")
     if "cus" in sheet or "num_cu" in sheet:
         columns[COMPUTE_UNITS] = sheet.counts("cus", "num_cu")
     if "rel_iqr" in sheet:
@@ -104,13 +149,18 @@ def result_columns(sheet: Sheet) -> dict[str, Any]:
     else:
         wrong = sheet.numbers("norm_error", "norm_error_1", strict=False, nan=np.inf) > NORM_LIMIT
     columns["status"] = np.array(["ok", "wrong"], object)[wrong.astype(int)]
-    readings = {}
-    for at in sheet.others((*_READ, *PROBLEM_KEYS)).values():
+    readings, unknown = {}, {}
+    for name, at in sheet.others((*_READ, *PROBLEM_KEYS)).items():
+        if not _READINGS.fullmatch(sheet.keys[at]) or sheet.keys[at] in sheet.report.roles:
+            unknown[name] = at
+            continue
         key = re.sub(r"freq_(?=\d)", "freq", sheet.keys[at])
         numbers = sheet.numbers(at, strict=False)
         text = key not in ("atol", "rtol") and np.isnan(numbers).all()
         readings[_RENAMED.get(key, key)] = sheet.values(at) if text else numbers
-    return columns | sheet.readings(readings)
+    columns |= sheet.readings(readings)
+    results = sheet.place(*RATES, *TIMES, *INDICES) or 0
+    add_unknown(sheet, columns, unknown, solution=results, results=results)
 
 
 def _groups(sheet: Sheet) -> dict[str, Any]:
@@ -133,7 +183,8 @@ def _is_other_function(name: str | None) -> bool:
 
 
 def _types(*cells: str | None) -> tuple[str | None, ...]:
-    a, b, c, d, compute, precision = map(our_type, cells)
+    a, b, c, d, compute, precision, inputs, output, misspelt = map(our_type, cells)
+    a, b, d, compute = a or inputs, b or inputs, d or output, compute or misspelt
     # The oldest headers have only d_type, which then holds for every matrix.
     dtype = input_type(a or precision, b or precision) or d
     return "xf32" if (dtype, compute) == ("f32", "xf32") else dtype, d or c or precision, compute
@@ -146,5 +197,21 @@ def _real(cell: str | None) -> float:
 
 
 def _epilogue(*cells: str | None) -> str | None:
-    given = [(feature, str(cell)) for feature, cell in zip(FEATURES.values(), cells, strict=True) if is_set(cell)]
-    return "+".join({cell.lower() if feature == "activation" else feature: 0 for feature, cell in given}) or None
+    given = {key: str(cell).lower() for key, cell in zip(FEATURES, cells, strict=True) if is_set(cell)}
+    spelt = {"activation": given.get("activation_type"), "scale_ab": _scales(given.get("scalea"), given.get("scaleb"))}
+    return "+".join({spelt.get(FEATURES[key]) or FEATURES[key]: 0 for key in given}) or None
+
+
+def _scales(*cells: str | None) -> str:
+    a, b = (_MODE_WORDS.get(cell, value_of(cell)) if cell else 0 for cell in cells)
+    blocks = ["block_scale"] if {a, b} - {0, 1, 2} else []
+    modes = [f"scale_{side}_mode{mode}" for side, mode in zip("ab", (a, b), strict=True) if mode]
+    return SCALE_FEATURES.get((a, b)) or "+".join([*blocks, *modes])
+
+
+def scale_modes(features: Sequence[str]) -> dict[str, int]:
+    """scaleA and scaleB for an epilogue, or nothing if it has no scales or does not say of which kind."""
+    if named := dict(found.groups() for found in map(_MODE_FEATURE.fullmatch, features) if found):
+        return {"scaleA": int(named.get("a", 0)), "scaleB": int(named.get("b", 0))}
+    fitting = [modes for modes, text in SCALE_FEATURES.items() if text.rpartition("+")[2] in features]
+    return dict(zip(("scaleA", "scaleB"), fitting[-1], strict=True)) if fitting else {}

@@ -9,7 +9,7 @@ import pandas as pd
 from gemmlab.errors import InputError
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
-from gemmlab.formats.hipblaslt.columns import TUNING_HEADER
+from gemmlab.formats.hipblaslt.columns import TUNING_HEADER, scale_modes
 from gemmlab.formats.problem_lists import ACTIVATIONS
 from gemmlab.formats.report import builds_in
 from gemmlab.gemm.epilogue import epilogue_features
@@ -17,7 +17,6 @@ from gemmlab.gemm.table import (
     COMPUTE_TYPE,
     COMPUTE_UNITS,
     LIBRARY_BUILD,
-    PROBLEM_DETAIL,
     SOLUTION_INDEX,
     problem_key,
     problem_of,
@@ -25,10 +24,7 @@ from gemmlab.gemm.table import (
 )
 
 _MATCHED = ("transA", "transB", "batch_count", "m", "n", "k", "a_type", "b_type", "c_type", "compute_type")
-_SWITCHES = {
-    **{"scaleA": "scale_ab", "scaleB": "scale_ab", "scaleC": "scale_cd", "scaleD": "scale_cd"},
-    **{"amaxD": "amax", "bias_vector": "bias"},
-}
+_SWITCHES = {"scaleC": "scale_cd", "scaleD": "scale_cd", "amaxD": "amax", "bias_vector": "bias"}
 _NEEDED = ["m", "n", "k", "dtype", "trans", "gflops", SOLUTION_INDEX]
 
 
@@ -72,14 +68,18 @@ def _winners(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     pair = table.groupby([*key, SOLUTION_INDEX], dropna=False, sort=False).ngroup()
     valid = (table["status"] == "ok") & ~pair.isin(pair[table["status"] == "wrong"])
     # An entry holds only an index: no split-K or mapping given at launch, and no members of a group.
-    extras = table.reindex(columns=["splitK", "wgm", PROBLEM_DETAIL]).astype(object)
-    usable = valid & table[_NEEDED].notna().all(axis=1) & (extras.isna() | extras.isin([0])).all(axis=1)
+    extras = table.reindex(columns=["splitK", "wgm"]).astype(object)
+    grouped = table.reindex(columns=["epilogue"])["epilogue"].astype(str).str.contains("grouped", na=False)
+    usable = valid & ~grouped & table[_NEEDED].notna().all(axis=1) & (extras.isna() | extras.isin([0])).all(axis=1)
     if not usable.any():
         raise InputError("No row has a valid timing, a type, transposes and a solution index, so there is no winner.")
     rates = table["gflops"][usable].groupby(pair).transform("median")
     best = rates.groupby(problem).idxmax()
     lost = problem[valid].nunique() - len(best)
     notes = [f"{lost} problem(s) have no solution that an index alone names, and are left out."] if lost else []
+    unnamed = table["gflops"][valid & ~usable].groupby(problem).max().reindex(best.index)
+    if beaten := (unnamed > rates.groupby(problem).max()).sum():
+        notes.append(f"On {beaten} problem(s) no index alone names the fastest solution, so a slower one is written.")
     return table.loc[best], notes
 
 
@@ -106,7 +106,7 @@ def _entry(row: dict[str, Any]) -> dict[str, Any]:
         leading = (problem.ldc or leading) if matrix == "c" else leading
         entry |= {f"ld{matrix}": leading, f"stride_{matrix}": leading * columns}
     entry |= amd_types(problem.dtype, problem.out_dtype, row.get(COMPUTE_TYPE))
-    entry |= {name: int(feature in features) for name, feature in _SWITCHES.items()}
+    entry |= {name: int(feature in features) for name, feature in _SWITCHES.items()} | scale_modes(features)
     entry["activation_type"] = next((name for name in ACTIVATIONS if name in features), "none")
     architecture = re.search(r"gfx\w+", str(row.get("device")))
     entry |= {"bias_type": entry["d_type"], "gcnArchName": architecture[0] if architecture else ""}

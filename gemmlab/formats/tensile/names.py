@@ -23,7 +23,8 @@ LETTERS = {
     **{"F8": "f8", "B8": "bf8", "F8B8": "f8/bf8", "B8F8": "bf8/f8"},
 }
 _TYPE_WORDS = {"SINGLE": "f32", "DOUBLE": "f64", "HALF": "f16", "BFLOAT16": "bf16", "INT8": "i8", "INT32": "i32"}
-_CODES = {str(code): dtype for code, dtype in enumerate(LETTERS.values())}
+_READ = LETTERS | {"F6": "f6", "B6": "bf6", "F4": "f4"}  # these come with block scales, which we do not write
+_CODES = {str(code): dtype for code, dtype in enumerate(_READ.values())}
 FEATURES = {
     "Sparse": "sparse",
     "GroupedGemm": "grouped",
@@ -198,12 +199,12 @@ _ABBREVIATED_FEATURES = {
     **{"SPA": "sparse", "SPB": "sparse", "GG": "grouped", "A": "activation", "HA": "activation"},
     **{"AS": "activation", "AH": "activation", "HAS": "activation", "HAH": "activation", "SAB": "scale_ab"},
     **{"SABV": "scale_ab", "SCD": "scale_cd", "SAV": "scale_alpha", "STA": "swizzle_a", "STB": "swizzle_b"},
-    **{"BIAS": "bias", "AUX": "aux", "GRAD": "gradient", "AMAXD": "amax"},
+    **{"BIAS": "bias", "AUX": "aux", "GRAD": "gradient", "AMAXD": "amax", "MXA": "block_scale", "MXB": "block_scale"},
 }
 
 NAMED_FIELDS = ("trans", "dtype", "out_dtype", "epilogue")
 
-_TYPE = "|".join(sorted(LETTERS, key=len, reverse=True))
+_TYPE = "|".join(sorted(_READ, key=len, reverse=True))
 _INDICES = re.compile(r"(?:^|_)A([I-Z]+)(C?)_B([I-Z]+)(C?)(?:_|$)")
 _TYPES = re.compile(rf"({_TYPE})(?:({_TYPE})([SDI])|(_MX)?_?B?(H)?I?C?)(?:_|$)")
 _MIXED = re.compile(rf"({_TYPE})_?({_TYPE})_(?=(?:{_TYPE}){{2}}[SDI]_)")
@@ -241,18 +242,19 @@ def _problem_type(name: str) -> dict[str, Any]:
     mixed = _MIXED.match(rest)
     if types := _TYPES.match(rest, mixed.end() if mixed else 0):
         given, out, compute, xf32, high_precision = types.groups()
-        dtype = input_type(*(LETTERS[letter] for letter in mixed.groups())) if mixed else LETTERS[given]
+        dtype = input_type(*(_READ[letter] for letter in mixed.groups())) if mixed else _READ[given]
         found = {
-            _ABBREVIATED_FEATURES.get(re.sub(r"^(BIAS|AUX|GRAD).*", r"\1", word))
+            _ABBREVIATED_FEATURES.get(re.sub(r"^(BIAS|AUX|GRAD|MXA|MXB).*", r"\1", word))
             for word in rest[types.end() :].split("_")
         }
         epilogue = "+".join(feature for feature in dict.fromkeys(FEATURES.values()) if feature in found)
-        fields |= {"dtype": "xf32" if xf32 else dtype, "out_dtype": LETTERS[out or given], "epilogue": epilogue or None}
+        epilogue = epilogue.replace("scale_ab", "scale_ab+rowwise") if "SABV" in rest.split("_") else epilogue
+        fields |= {"dtype": "xf32" if xf32 else dtype, "out_dtype": _READ[out or given], "epilogue": epilogue or None}
         # Old names give one type, and a flag if the accumulator is wider.
         wider = "I" if "I8" in given else "S"
         fields |= {
-            "multiplied": LETTERS[given],
-            "accumulated": LETTERS[compute or (wider if high_precision else given)],
+            "multiplied": _READ[given],
+            "accumulated": _READ[compute or (wider if high_precision else given)],
         }
     return fields
 

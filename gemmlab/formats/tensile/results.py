@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gemmlab.formats.roles import OF_PROBLEM, OF_SOLUTION, WORK, add_further, add_unknown, how_to_say, settings
 from gemmlab.formats.safe_yaml import line_of, load_yaml
 from gemmlab.formats.sheet import Sheet, each, frozen, has, is_set, joined, sheets, spread_out, to_floats
 from gemmlab.formats.source import MAX_DOCUMENT, MAX_SOLUTION_COLUMNS, Source
+from gemmlab.formats.tensile.clock import in_gflops
 from gemmlab.formats.tensile.names import NAMED_FIELDS, PARAMETERS, ProblemType, problem_fields
 from gemmlab.gemm.table import COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, WINNER
 
@@ -20,6 +22,7 @@ from gemmlab.gemm.table import COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROB
 _SIZE_ORDER = {3: ("m", "n", "k"), 4: ("m", "n", "batch", "k")}  # Tensile's batch stands before K
 _SIZE = re.compile(r"size[i-z]")
 _ABOUT_THE_SIZE = re.compile(r"size[i-z]|ld[a-e]|gflops(percu)?|totalflops|winner.*|tilespercu|totalgranularity|gbpsbw")
+_KERNEL_LIKE = re.compile(r"cij|kernel|custom|gemm|\dx\d|.{32}")
 _RATE_STATUSES = np.array([None, "skipped", "failed"], object)  # of a rate, of 0 and of -1
 COLUMN = "gemmlab_column"  # the place of a row's solution in the header; it does not stay in the table
 
@@ -36,6 +39,22 @@ def read_csv(source: Source) -> Iterator[pd.DataFrame]:
 def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     problems, units = _problems(sheet), _compute_units(sheet, source)
     places = _solution_places(sheet)
+    solutions = set(places)
+    further = [
+        at
+        for at, key in enumerate(sheet.keys)
+        if at not in solutions and key and not _ABOUT_THE_SIZE.fullmatch(joined(key))
+    ]
+    for at in further:
+        if not sheet.report.role_of(sheet.keys[at]):
+            name = sheet.names[at]
+            source.report.note(f"column {name!r} does not look like a solution. {how_to_say(name)}", warn=True)
+    add_further(
+        sheet,
+        problems,
+        {sheet.names[at]: at for at in further},
+        lambda key, *_: "problem" if WORK.fullmatch(key) else "reading",
+    )
     names = np.array([sheet.names[place] for place in places], object)
     kept = sheet.kept()
     rates, bad = to_floats(sheet.cells[kept][:, places], nan=np.inf)
@@ -57,6 +76,8 @@ def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
         COLUMN: column,
     }
     source.report.header = names.tolist()
+    if (shared := pd.Series(names).duplicated(keep=False).to_numpy()).any():  # a short name omits some parameters
+        columns[OF_SOLUTION] = np.where(shared, [f"column={at}" for at in range(len(names))], None)[column]
     if (rate < 0).any():
         columns["note"] = np.where(rate < 0, np.array(_NO_CAUSE, object), None)
     if "winnername" in sheet:
@@ -74,14 +95,13 @@ def _problems(sheet: Sheet) -> dict[str, Any]:
 
 
 def _solution_places(sheet: Sheet) -> list[int]:
-    """A custom kernel may have any name, but a plain word among Tensile's own names is some further statistic."""
+    """A custom kernel may have any name, but a short one among Tensile's own names is some further statistic."""
     places = [at for at, key in enumerate(sheet.keys) if key and not _ABOUT_THE_SIZE.fullmatch(joined(key))]
     if not any("cij" in sheet.keys[at] for at in places):
         return places
-    words = {at for at in places if "_" not in sheet.names[at] and "kernel" not in sheet.keys[at]}
-    for at in sorted(words):
-        sheet.report.note(f"column {sheet.names[at]!r} does not look like a solution, and is left out.", warn=True)
-    return [at for at in places if at not in words]
+    doubtful = [at for at in places if not _KERNEL_LIKE.search(sheet.keys[at])]
+    others = {at for at in doubtful if sheet.report.role_of(sheet.keys[at]) != "solution"}
+    return [at for at in places if at not in others]
 
 
 def _compute_units(sheet: Sheet, source: Source) -> Any:
@@ -158,6 +178,7 @@ _LOG_STATUSES = {
     **{"DID_NOT_SATISFY_ASSERTS": "skipped", "WRONG_HARDWARE": "skipped"},
 }
 _VARIANTS = ("bias_type", "factor_dim", "activation_type")  # one size is run once for each of their values
+_MONITORED = re.compile(r"gran|cu|mem|temp|clock|fan|power|freq|samples|gbps|bytes|time|flops|bw")
 _LOG_COLUMNS = (
     *("run", "problem_progress", "solution_progress", "operation", "problem_sizes", "solution", "validation"),
     *("time_us", "gflops", "num_cus", "empty", "enqueue_time", *_VARIANTS),
@@ -185,8 +206,12 @@ def _log_frame(sheet: Sheet) -> pd.DataFrame:
         "status": sheet.apply(lambda word: _LOG_STATUSES.get((word or "").upper(), "failed"), "validation"),
         COMPUTE_UNITS: sheet.leading("num_cus"),
     }
-    others = {sheet.keys[at]: sheet.numbers(at, strict=False) for at in sheet.others(_LOG_COLUMNS).values()}
-    return sheet.frame(columns | sheet.readings(others))
+    first = sheet.place("solution") or 0
+    others = sheet.others(_LOG_COLUMNS)
+    unknown = {name: at for name, at in others.items() if at < first or not _MONITORED.search(sheet.keys[at])}
+    readings = {sheet.keys[at]: sheet.numbers(at, strict=False) for name, at in others.items() if name not in unknown}
+    add_unknown(sheet, columns, unknown, solution=first, results=sheet.place("validation") or first)
+    return sheet.frame(columns | sheet.readings(readings))
 
 
 def _kind(operation: str | None, solution: str | None) -> dict[str, Any]:
@@ -210,6 +235,7 @@ _SECTIONS = (
     *("MinimumRequiredVersion", "ScheduleName", "ArchitectureName", "DeviceNames", "ProblemType", "Solutions"),
     *("IndexOrder", "ExactLogic", "RangeLogic", "TileSelectionIndices", "PerfMetric"),
 )
+_OF_THE_WORK = ("ComputeDataType", "UseBias", "Sparse", "MXBlockA", "MXBlockB", "DataTypeMXSA", "DataTypeMXSB")
 # A solution's other hundred fields are derived from these.
 _KEPT = ("MacroTile0", "MacroTile1", "MatrixInstruction", "MIWaveGroup", "LocalSplitU", *PARAMETERS)
 
@@ -226,7 +252,12 @@ def read_logic(source: Source) -> Iterator[pd.DataFrame]:
     logic = _sections(source)
     kind, solutions = ProblemType.of(logic["ProblemType"]), _solutions(logic)
     common: dict[str, Any] = {"dtype": kind.dtype, "out_dtype": kind.out_dtype, "trans": kind.trans}
-    common |= {"epilogue": "+".join(kind.features) or None} | _device(logic, source)
+    epilogue = "+".join(kind.features)
+    if str(logic["ProblemType"].get("UseScaleAB")).lower() == "vector":
+        epilogue = epilogue.replace("scale_ab", "scale_ab+rowwise")
+    common |= {"epilogue": epilogue or None} | _device(logic, source)
+    stated = {key: frozen(logic["ProblemType"].get(key)) for key in _OF_THE_WORK}
+    common[OF_PROBLEM] = settings({key: [value] for key, value in stated.items()})[0]
     scale = 1
     if logic.get("PerfMetric") == "CUEfficiency" and not (scale := common[COMPUTE_UNITS] or 0):
         source.report.note("its rates are per compute unit, and need defaults={'compute_units': N}.", warn=True)
@@ -243,7 +274,8 @@ def read_logic(source: Source) -> Iterator[pd.DataFrame]:
         rows = list(solutions.values())
     elif idle := len(solutions) - len({row["solution"] for row in rows}):
         source.report.note(f"{idle:,} solution(s) are chosen for no size, and have no row.")
-    yield pd.DataFrame([common | row for row in rows], dtype=object)
+    frame = pd.DataFrame([common | row for row in rows], dtype=object)
+    yield in_gflops(frame, scale, source) if "gflops" in frame and scale else frame
 
 
 def _sections(source: Source) -> dict[str, Any]:

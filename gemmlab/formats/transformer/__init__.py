@@ -1,0 +1,1 @@
+"""The GEMMs in one forward pass of a language model, from its Hugging Face config.json."""
