@@ -39,7 +39,9 @@ CLASSES = {
     **auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     **auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
 }
-NOT_LANGUAGE = re.compile(r"vision|visual|audio|image_|modal_projector|norm|connector|vqmodel|pooler|whisper|vq_adaptor")
+NOT_LANGUAGE = re.compile(
+    r"vision|visual|audio|image_|modal_projector|norm|connector|vqmodel|pooler|whisper|vq_adaptor"
+)
 NOT_A_PRODUCT = re.compile(r"bias$|A_log$|cls_token$|position_embeddings$")
 NOT_A_SIZE = re.compile(r"token_id|_index$(?<!start_index)(?<!end_index)|^_|^return_|^output_[ah]|^is_enc|^id2|^label2")
 # Sizes that all differ, so that no mistake gives the right number. The first pattern that fits a key counts.

@@ -179,7 +179,8 @@ class Sheet:
     def __init__(self, names: Sequence[str], cells: Any, lines: Sequence[int], report: Report) -> None:
         self.names = [name.strip() for name in names]
         self.keys = [key_of(name) for name in names]
-        self.cells: Cells = np.array(cells, dtype=object).reshape(len(lines), len(names))
+        numeric = isinstance(cells, np.ndarray) and cells.dtype == float  # already converted
+        self.cells: Cells = (cells if numeric else np.array(cells, dtype=object)).reshape(len(lines), len(names))
         self.lines, self.report = lines, report
         self.faults: dict[int, str] = {}  # by row
         places = list(enumerate(self.keys))[::-1]  # the first of equal keys counts, and an exact one before a retyped
@@ -281,7 +282,7 @@ class Sheet:
 
     def reject(self, rows: Any, reason: str, place: int | None = None) -> None:
         for row in np.flatnonzero(rows).tolist():
-            cell = "" if place is None else f"{self.names[place]} {self.cells[row, place].strip()[:40]!r} "
+            cell = "" if place is None else f"{self.names[place]} {str(self.cells[row, place]).strip()[:40]!r} "
             self.faults.setdefault(row, cell + reason)
 
     def kept(self) -> NDArray[np.intp]:

@@ -121,3 +121,30 @@ def test_a_name_gives_fork_parameters():
         **{"AssertFree0ElementMultiple": 2, "AssertFree1ElementMultiple": 4, "GlobalReadPerMfma": 1.5},
         **{"GlobalSplitUAlgorithm": "MultipleBuffer", "WorkGroup": (32, 8, 1), "WorkGroupMapping": -8, "XYZ": 3},
     }
+
+
+def logic_of(architecture, *entries):
+    sizes = ", ".join(f"[[{size}, {size}, 1, {size}], [0, {rate}]]" for size, rate in entries)
+    return (
+        f"MinimumRequiredVersion: 5.0.0\nArchitectureName: {architecture}\n"
+        "ProblemType: {DataType: 7, Batched: true}\n"
+        f"Solutions: [{{MacroTile0: 256}}]\nExactLogic: [{sizes}]\n"
+    )
+
+
+def test_rates_per_mhz_need_the_clock(read):
+    text = logic_of("gfx950", (8192, 550.25), (64, 0.05))
+    with pytest.warns(gl.formats.ReadWarning, match="per MHz.*--default clock_mhz="):
+        assert read(text)[["status", "gflops_per_mhz"]].values.tolist() == [["untimed", 550.25], ["untimed", 0.05]]
+    assert read(text, defaults={"clock_mhz": 2000})["gflops"].tolist() == [1_100_500, 100]
+    assert read(text, unit="gflops")["gflops"].tolist() == [550.25, 0.05]
+    merged = logic_of("gfx942", (8192, 300.5), (4096, 600_000.0), (64, 100.25))
+    assert read(merged, defaults={"clock_mhz": 2000})["gflops"].tolist() == [601_000, 600_000, 100.25]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "size", "rate"),
+    [("gfx950", 8192, 1_300_000.0), ("gfx942", 64, 120.5), ("gfx1103", 8192, 900.25), ("gfx803", 8192, 90.5)],
+)
+def test_true_gflops_stay_as_they_are(read, architecture, size, rate):
+    assert read(logic_of(architecture, (size, rate)))["gflops"].tolist() == [rate]

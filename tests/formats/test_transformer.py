@@ -73,3 +73,58 @@ def test_a_bad_config_is_refused(tmp_path, text, tokens, error, message):
 
 def test_the_spelling_of_the_family_does_not_hide_a_gated_mlp():
     assert gl.read_workload(LLAMA | {"model_type": " LLaMA"}, tokens=1) == gl.read_workload(LLAMA, tokens=1)
+
+
+def layers(keys):
+    """The calls of each product, by its tokens, inputs and outputs."""
+    workload = gl.read_workload(keys, tokens=64)
+    return {(each.n, each.k, each.m): calls for each, calls in zip(workload.problems, workload.weights, strict=True)}
+
+
+def multimodal(family, *sizes, **rest):
+    return {"model_type": family, "hidden_size": 1, "text_config": config(f"{family}_text", *sizes, **rest)}
+
+
+def test_a_key_that_the_file_omits_has_its_type_s_default():
+    found = layers(multimodal("gemma3", 960, 6, 6, num_key_value_heads=2, intermediate_size=3840))
+    attention = {(64, 960, 1536): 6, (64, 960, 512): 12, (64, 1536, 960): 6}
+    assert found == attention | {(64, 960, 3840): 12, (64, 3840, 960): 6, (64, 960, 262208): 1}
+
+
+def test_llama_4_has_a_shared_expert_in_each_expert_layer():
+    keys = {"intermediate_size": 896, "num_local_experts": 8, "interleave_moe_layer_step": 2}
+    found = layers(multimodal("llama4", 640, 4, 6, **keys))
+    assert [found[key] for key in ((64, 640, 896), (64, 896, 640), (8, 640, 896), (64, 640, 16384))] == [4, 2, 32, 4]
+
+
+def test_qwen_3_5_mixes_linear_and_gated_attention():
+    keys = {"linear_num_key_heads": 5, "linear_key_head_dim": 32, "linear_num_value_heads": 10}
+    found = layers(multimodal("qwen3_5", 640, 4, 6, head_dim=64, linear_value_head_dim=48, **keys))
+    assert [found[64, 640, outputs] for outputs in (800, 480, 10, 768)] == [3, 3, 6, 1]
+
+
+def test_a_key_that_the_type_does_not_read_changes_nothing():
+    assert layers(GPT2 | {"head_dim": 8, "num_experts": 4}) == layers(GPT2)
+
+
+def test_sizes_without_a_type_take_their_gate_from_the_activation():
+    assert layers(LLAMA | {"model_type": None, "hidden_act": "silu"}) == layers(LLAMA)
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        (LLAMA | {"model_type": "llama9"}, "'llama9'"),
+        ({"model_type": "made_up", "text_config": LLAMA}, "'made_up'"),
+        ({"model_type": "llava"}, "text_config"),
+        (GPT2 | {"add_cross_attention": True}, "add_cross_attention"),
+        (GPT2 | {"hidden_size": 8}, "n_embd and hidden_size"),
+        (LLAMA | {"num_hidden_layers": 10**9}, "limit"),
+        (LLAMA | {"model_type": None, "hidden_act": "silu", "layer_types": []}, "layer_types"),
+        (config("qwen3_next", 64, 1, 4, layer_types=["new_attention"]), "'new_attention' in layer_types"),
+        (config("qwen3_next", 64, 2, 4, layer_types=["full_attention"]), "layer_types lists 1"),
+    ],
+)
+def test_what_is_not_understood_is_named(keys, named):
+    with pytest.raises(FormatError, match=named):
+        gl.read_workload(keys, tokens=1)

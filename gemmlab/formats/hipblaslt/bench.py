@@ -2,179 +2,30 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gemmlab.errors import FormatError
 from gemmlab.formats.assemble import assemble, in_order
 from gemmlab.formats.devices import device_name
-from gemmlab.formats.hipblaslt.columns import (
-    INDICES,
-    PROBLEM_KEYS,
-    RATES,
-    TIMES,
-    TUNING_HEADER,
-    add_results,
-    known_key,
-    problem_columns,
-)
+from gemmlab.formats.hipblaslt.columns import INDICES, RATES, TIMES, TUNING_HEADER, known_key
+from gemmlab.formats.hipblaslt.records import Identity, Layout, Record, Setting, to_frame
 from gemmlab.formats.report import MAX_LISTED, Report, attach
 from gemmlab.formats.roles import keep_apart
-from gemmlab.formats.sheet import Sheet, distinct, each, has, index_of, key_of, spaced, trimmed, value_of
+from gemmlab.formats.sheet import has, index_of, key_of, spaced, trimmed, value_of
 from gemmlab.formats.source import MAX_COLUMNS, Source, split
-from gemmlab.gemm.table import FIRST_CHOICE, KERNEL_NAME, SOLUTION_INDEX, WINNER
 
-_TUPLE = re.compile(r"\([^()]*\)")
-_SAMPLED = 3  # hipblaslt-perf's last names, each of which stands over sample_num values
-
-
-class _BenchLayout:
-    """A header. Its front columns name the problem and repeat for every solution; its tail holds the results."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names, self.keys = names, [known_key(key_of(name)) for name in names]
-        self.width = 1 + max(at for at, key in enumerate(self.keys) if key in PROBLEM_KEYS)
-        self._m = self.keys.index("m")
-        self._tail = len(names) - self.width
-        self._front = "\n"  # the latest one
-
-    def divide(self, line: str) -> tuple[str, str] | None:
-        """The front and the tail of a plain line of values. The tail starts with its comma."""
-        if line.startswith(self._front):
-            tail = line[len(self._front) :]
-            if tail.count(",") == self._tail and tail[:1] in "," and '"' not in tail:
-                return self._front, tail
-        if line.count(",") + 1 != len(self.names) or '"' in line or "[" in line or "\x1b" in line:
-            return None
-        cells = line.split(",", self._m + 1)
-        if not cells[self._m].strip().isdigit() or ":" in cells[0]:
-            return None
-        self._front = line.rsplit(",", self._tail)[0]
-        return self._front, line[len(self._front) :]
-
-    def divide_slowly(self, line: str) -> list[tuple[str, str]]:
-        """The same for tuples, quotes, padding and hipblaslt-perf's samples, each of which is a record."""
-        line = _TUPLE.sub(lambda group: group[0].replace(",", ":"), line)
-        rows = [cells := trimmed([cell.replace(",", ":") for cell in split(line)], len(self.names))]
-        if "sample_num" in self.keys and len(cells) > len(self.names):
-            samples, first = cells[self.keys.index("sample_num")].strip(), len(self.names) - _SAMPLED
-            count = (len(cells) - first) // _SAMPLED
-            if samples == str(count) and len(cells) == first + _SAMPLED * count:
-                rows = [cells[:first] + cells[first + sample :: count] for sample in range(count)]
-        if len(rows[0]) != len(self.names) or not re.match(r"\s*[-(\d]", rows[0][self._m]):
-            return []
-        return [(",".join(row[: self.width]), ",".join(["", *row[self.width :]])) for row in rows]
-
-
-@dataclass(slots=True)
-class _BenchRecord:
-    """A line of values, kept as text until there are enough to convert by the column."""
-
-    line: int
-    layout: _BenchLayout
-    front: str
-    tail: str
-    position: int | None
-    device: str | None
-    heuristic: bool
-    winner: bool = False
-    solution_index: float | None = None
-    solution_name: str | None = None
-    kernel_name: str | None = None
-
-    def repeats(self, other: "_BenchRecord") -> bool:
-        if self.position is None or other.position is None:
-            return self.tail.startswith(other.tail) and self.front.strip() == other.front.strip()
-        return self.position == other.position and all(self.cell(key) == other.cell(key) for key in "mnk")
-
-    def cell(self, *keys: str) -> str:
-        cells = (self.front + self.tail).split(",")
-        return next((cells[self.layout.keys.index(key)].strip() for key in keys if key in self.layout.keys), "")
-
-    def stated_index(self) -> float | None:
-        return index_of(self.cell(*INDICES))
-
-
-def _is_cut_short(record: _BenchRecord) -> bool:
-    """Whether the time at the end of the line is only the first digits of the time that its rate implies."""
-    try:
-        m, n, k, batch = (float(record.cell(key) or 1) for key in ("m", "n", "k", "batch_count"))
-        implied, written = 2 * m * n * k * batch / float(record.cell(*RATES)) / 1e3, record.cell(*TIMES)
-        wrong = not written or float(written) < 0.99 * implied
-    except (ValueError, ZeroDivisionError):
-        return False
-    return record.layout.keys[-1] in TIMES and f"{implied:g}".startswith(written) and wrong
-
-
-def _to_frame(records: Sequence[_BenchRecord], report: Report) -> pd.DataFrame:
-    """Records in their order, whatever their headers."""
-    layouts, places = distinct(map(attrgetter("layout"), records))
-    if len(layouts) == 1:
-        return _convert(layouts[0], records, report)
-    frames = []
-    for place, layout in enumerate(layouts):
-        rows = np.flatnonzero(places == place)
-        frame = _convert(layout, [records[row] for row in rows.tolist()], report)
-        frames.append(frame.set_axis(rows[frame.index]))
-    return pd.concat(frames).sort_index()
-
-
-def _convert(layout: _BenchLayout, records: Sequence[_BenchRecord], report: Report) -> pd.DataFrame:
-    def field(name: str) -> Any:
-        return np.fromiter(map(attrgetter(name), records), object, len(records))
-
-    fronts, places = distinct(map(attrgetter("front"), records))
-    problems = Sheet(layout.names[: layout.width], ",".join(fronts).split(","), range(len(fronts)), report)
-    tails = "".join(map(attrgetter("tail"), records))
-    results = Sheet(layout.names[layout.width :], tails.split(",")[1:], field("line"), report)
-    columns = {name: values[places] for name, values in problem_columns(problems).items()}
-    for row in np.flatnonzero(np.isin(places, list(problems.faults))).tolist():
-        results.faults[row] = problems.faults[places[row]]
-    # A result that stands among the problem's columns makes every front distinct, and is read from there.
-    early = problems.others(PROBLEM_KEYS)
-    if early:
-        cells = np.hstack([problems.cells[:, list(early.values())][places], results.cells])
-        faults, results = results.faults, Sheet([*early, *results.names], cells, results.lines, report)
-        results.faults = faults
-    add_results(results, columns)
-
-    for name, attribute in (("solution", "solution_name"), (KERNEL_NAME, "kernel_name"), ("device", "device")):
-        columns[name] = np.where(columns[name].astype(bool), columns[name], field(attribute))
-    stated = columns[SOLUTION_INDEX]
-    index = columns[SOLUTION_INDEX] = np.where(np.isnan(stated), field("solution_index").astype(float), stated)
-    if "splitK" in columns or "wgm" in columns or pd.isna(columns["solution"]).any():
-        tunables = [columns.get(name, [None] * len(records)) for name in ("splitK", "wgm")]
-        indices = np.nan_to_num(index, nan=-1).tolist()
-        columns["solution"] = each(_solution, columns["solution"], columns[KERNEL_NAME], indices, *tunables)
-
-    chosen = "gcnarchname" in results or "winner_idx" in results or "input_type" in problems  # only winners
-    position = results.numbers("winner_idx") if chosen else field("position").astype(float)
-    unranked = np.isnan(position) & (np.nan_to_num(stated) == 0) & (not chosen)
-    columns[WINNER] = field("winner").astype(bool) | chosen
-    columns[FIRST_CHOICE] = ((position == 0) | unranked) & field("heuristic").astype(bool)
-    whole = pd.array(np.where(np.abs(position) < 2**31, np.floor(position), np.nan), "Int64")
-    return results.frame(columns | results.readings({"position": whole}))
-
-
-def _solution(name: str | None, kernel: str | None, index: float, split_k: Any, wgm: Any) -> str | None:
-    """A position identifies nothing beyond its own problem, so a record with no name and no index stays nameless."""
-    base = name or (f"{index:.0f}" if index != -1 else kernel)
-    return base and base + (f" splitK={split_k}" if split_k else "") + (f" wgm={wgm}" if wgm else "")
-
-
-_BATCH = 20_000  # records held as text
+_BATCH = 50_000  # records held as text
 _MEMORY = 200_000  # distinct lines whose meaning is remembered
-_KEY_LENGTH = 40  # enough of the lines under a record to take in its index
+_HEADER_KEY, _REMARKS_KEY = 12, 36  # enough of a header to take in its position, and of a record's remarks its index
 
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|^\s*(\[[^\]]*\d[-:./]\d[^\]]*\]|\d{4}-\d\d-\d\d[T ][\d:.]+Z?)\s(\[[A-Z]+\] )?")
 _POSITION = re.compile(r"\s*\[(\d{1,9})\]:?")
 _SIBLING = re.compile(r"\[(overhead|amax)\]:?(.*)", re.I)
 _IDENTITY = re.compile(r"--(solution index|solution name|kernel name):\s*(.*)", re.I)
+_REMARKS = re.compile(r"\n(?: +--(?:Solution index|Solution name|kernel name): [ -+\--~]*\n)*")
 _DEVICE = re.compile(r"device id (\d+) ?:\s*(.*?gfx\w+|.*?(?=\s+with |$))", re.I)
 _VERSION = re.compile(r"((?:hipblaslt|rocblas) )?(git version|version):\s*(\S+)", re.I)
 _BANNER = re.compile(
@@ -183,7 +34,7 @@ _BANNER = re.compile(
 
 # A CSV of someone's own may have transA and us too, but not these.
 _OWN = frozenset({"hipblaslt_gflops", "grouped_gemm", "stride_a", "a_type", "d_type", "compute_type", *INDICES})
-_UNKNOWN: tuple[Any, Any] = (None, None)
+_UNKNOWN: tuple[Any, Any, Any] = ("\0", None, None)
 _Step = tuple[Callable[[Any], None], Any]
 
 
@@ -229,18 +80,18 @@ class BenchParser:
     def __init__(self, name: str = "hipblaslt-bench") -> None:
         self.report = Report(name, "hipblaslt-bench")
         self.frames: list[pd.DataFrame] = []
-        self._records: list[_BenchRecord] = []
+        self._records: list[tuple[Any, ...]] = []
         self._steps: dict[str, _Step] = {}
-        self._identities: dict[str, tuple[str, tuple[Any, ...]]] = {"": ("", (None, None, None))}
-        self._numbered: dict[str, tuple[_BenchLayout, int]] = {}  # by the header's line
-        self._layouts: dict[tuple[str, ...], _BenchLayout] = {}
+        self._identities: dict[str, tuple[str, Identity, int]] = {}  # remarks, their meaning and their lines
+        self._numbered: dict[str, tuple[str, Layout, int]] = {}  # a header's line, with its meaning
+        self._layouts: dict[tuple[str, ...], Layout] = {}
         self._line = self._skipped = 0
-        self._layout: _BenchLayout | None = None
+        self._layout: Layout | None = None
         self._position: int | None = None  # the latest header's bracketed number
         self._unanswered = 0  # the line of a header that has had no values yet
         self._expecting = False
         self._run = 0  # where the current problem's records start
-        self._latest: _BenchRecord | None = None  # whom the --Solution lines describe
+        self._latest: int | None = None  # the record that the --Solution lines describe
         self._crowning = False
         self._sibling: list[str] = []
         self._devices: dict[str, str | None] = {}
@@ -262,50 +113,87 @@ class BenchParser:
                 step(argument)
 
     def feed_text(self, text: str) -> None:
-        """Take many whole lines, a record at a time: its header, its values and the remarks under them."""
-        start, size = 0, len(text)
-        while start < size:
-            end = text.find("[", start + 1)  # one character is found much faster than two
-            if end < 0 or text[end - 1] != "\n":
-                end = text.find("\n[", start) + 1 or size
-            lines, start = text[start:end].split("\n", 2), end
-            if len(lines) < 3 or not self._next_candidate(*lines):
-                remarks = lines.pop()
-                self.feed_lines(lines)
-                self._learn(remarks)
+        """Take many whole lines. It gives what `feed_lines` gives, but is much faster on a regular log."""
+        at = 0
+        while at < len(text):
+            if not (self._unanswered or self._sibling or self._expecting or self._crowning):
+                at = self._regular(text, at)
+            end = text.find("\n[", at) + 1 or len(text)
+            self.feed_lines(lines := text[at:end].split("\n")[:-1])
+            step, header = self._steps.get(lines[0] if lines else "", (None, None))
+            if step == self._open and header[1] is not None:
+                self._numbered[lines[0][:_HEADER_KEY]] = (lines[0] + "\n", *header)
+            at = end
 
-    def _next_candidate(self, header: str, values: str, remarks: str) -> bool:
-        """A short cut for nearly all of a long log: one more solution, seen before, on the current problem."""
-        layout, position = self._numbered.get(header, _UNKNOWN)
-        known, identity = self._identities.get(remarks[:_KEY_LENGTH], _UNKNOWN)
-        last = self._latest
-        if last is None or layout is not last.layout or known != remarks or last.winner or self._crowning:
-            return False
-        if self._position is None or position <= self._position or not (parts := layout.divide(values)):
-            return False
-        (front, tail), (index, name, kernel), device = parts, identity, self._devices.get(self._target)
-        last = _BenchRecord(
-            self._line + 2, layout, front, tail, position, device, self._heuristic, False, index, name, kernel
-        )
-        self._records.append(last)
-        self._latest = last
-        self._position = position
-        self._line += 5 if remarks else 2
-        return True
+    def _regular(self, text: str, at: int) -> int:
+        """Take lines for as long as they are as hipblaslt-bench prints them, and say where they end.
 
-    def _learn(self, remarks: str) -> None:
-        self.feed_lines(lines := remarks.split("\n")[:-1])
-        if len(lines) == 3 and (record := self._latest) and all(_IDENTITY.match(line.lstrip()) for line in lines):
-            if len(self._identities) >= _MEMORY:
-                self._identities.clear()
-            identity = (record.solution_index, record.solution_name, record.kernel_name)
-            self._identities[remarks[:_KEY_LENGTH]] = (remarks, identity)
+        Nearly all of a long log is text that was seen before, which is compared in place.
+        """
+        records, headers, identities, follows = self._records, self._numbered, self._identities, text.startswith
+        line, previous, layout, setting = self._line, self._position, self._layout, self._layout and self._setting()
+        front, results, size = "\n", 0, len(text)
+        spans: dict[int, tuple[int, int, int, int]] = {}  # by position: a record's text, its lines and its row
+        while at < size:
+            if (first := text[at]) == "[":
+                header, named, position = headers.get(text[at : at + _HEADER_KEY], _UNKNOWN)
+                if named is not layout or not follows(header, at):
+                    break
+                end = text.find("\n", start := at + len(header))
+                tail = text[start + len(front) : end]
+                if not (follows(front, start) and tail.count(",") == results and tail[:1] in "," and '"' not in tail):
+                    if not (parts := named.divide(text[start:end])):
+                        break
+                    (front, tail), results = parts, named.results
+                remarks, identity, lines = identities.get(text[end : end + _REMARKS_KEY], _UNKNOWN)
+                if not follows(remarks, end) or follows(" ", end + len(remarks)):
+                    remarks, identity, lines = self._learn(text, end)
+                if previous is not None and position <= previous:
+                    if len(records) >= _BATCH:
+                        break
+                    self._run, spans = len(records), {}
+                self._latest = row = len(records)
+                records.append((line + 2, setting, front, tail, position, identity, False))
+                spans[position] = at, (at := end + len(remarks)), lines, row
+                line, previous = line + lines, position
+            elif first == "W" and follows("Winner: \n", at):
+                position = headers.get(text[at + 9 : at + 9 + _HEADER_KEY], _UNKNOWN)[2]
+                start, end, lines, row = spans.get(position, (0, 0, 0, -1))
+                if row < self._run or not follows(text[start:end], at + 9):
+                    break
+                records[row] = (*records[row][:6], True)
+                self._latest, self._run = row, len(records)
+                at, line, previous = at + 9 + end - start, line + 1 + lines, position
+            else:
+                if follows("Is supported ", at) and len(records) < _BATCH:
+                    self._run = len(records)
+                elif follows("Skip solution: ", at):
+                    self._skipped += 1
+                elif not follows("Rotating buffer ", at):
+                    break
+                at, line = text.find("\n", at) + 1, line + 1
+        self._line, self._position = line, previous
+        return at
+
+    def _learn(self, text: str, end: int) -> tuple[str, Identity, int]:
+        """The remarks under the values that stop at `end`."""
+        remarks = found[0] if (found := _REMARKS.match(text, end)) else "\n"
+        identity = Identity(**dict(self._interpret(line)[1] for line in remarks.split("\n")[1:-1]))
+        if len(self._identities) >= _MEMORY:
+            self._identities.clear()
+        known = self._identities[text[end : end + _REMARKS_KEY]] = remarks, identity, 1 + remarks.count("\n")
+        return known
+
+    def _setting(self) -> Setting:
+        assert self._layout is not None
+        return Setting(self._layout, self._devices.get(self._target), self._heuristic)
 
     def finish(self, *, unterminated: bool = False) -> None:
         """Say that the output has ended, so that a header left without values is reported."""
         self._close_header()
-        if unterminated and self._records and self._records[-1].line == self._line and _is_cut_short(self._records[-1]):
-            self.report.leave_out(self._records.pop().line, "the file ends in the middle of this line")
+        last = Record(*self._records[-1]) if self._records else None
+        if unterminated and last and last.line == self._line and last.is_cut_short():
+            self.report.leave_out(self._records.pop()[0], "the file ends in the middle of this line")
         if self._skipped:
             self.report.note(f"{self._skipped:,} slow candidate(s) were skipped untimed, and have no row.")
         self._flush()
@@ -313,7 +201,7 @@ class BenchParser:
     def table(self) -> pd.DataFrame:
         """The results table so far."""
         report = copy.deepcopy(self.report)
-        pending = [_to_frame(self._records, report)] if self._records else []
+        pending = [to_frame(self._records, report)] if self._records else []
         table = keep_apart(assemble([*self.frames, *pending], {}, report), report)
         return attach(in_order(table, report.readings), [report])
 
@@ -325,8 +213,6 @@ class BenchParser:
                 self._steps.clear()
                 self._numbered.clear()
             self._steps[line] = step
-            if step[0] == self._open and step[1][1] is not None:
-                self._numbered[line] = step[1]
             return step
         return self._values, bare
 
@@ -343,7 +229,7 @@ class BenchParser:
             keys = [key_of(name) for name in names]
             if not is_header(keys):
                 return (self._open_other, text) if "rocblas_gflops" in keys else None
-            self._layouts[names] = _BenchLayout(names)
+            self._layouts[names] = Layout(names)
         return self._open, (self._layouts[names], int(position[1]) if position else None)
 
     def _remark(self, text: str) -> _Step | None:
@@ -379,7 +265,8 @@ class BenchParser:
 
     def _identify(self, pair: tuple[str, Any]) -> None:
         if self._latest is not None:
-            setattr(self._latest, pair[0], pair[1])
+            record = Record(*self._records[self._latest])
+            self._records[self._latest] = record._replace(identity=record.identity._replace(**dict([pair])))
 
     def _begin_problem(self, _: None = None) -> None:
         if len(self._records) >= _BATCH:
@@ -388,10 +275,11 @@ class BenchParser:
 
     def _flush(self) -> None:
         if self._records:
-            self.frames.append(_to_frame(self._records, self.report))
-        self._records, self._run, self._latest = [], 0, None
+            self.frames.append(to_frame(self._records, self.report))
+        self._records.clear()
+        self._run, self._latest = 0, None
 
-    def _open(self, header: tuple[_BenchLayout, int | None]) -> None:
+    def _open(self, header: tuple[Layout, int | None]) -> None:
         if self._unanswered or self._sibling:
             self._close_header()
         previous = self._position
@@ -414,35 +302,34 @@ class BenchParser:
         self.report.leave_out(self._line, "this routine is not a GEMM", text)
 
     def _record(self, front: str, tail: str) -> None:
-        assert self._layout is not None
         position = self._position if self._unanswered else None
-        device = self._devices.get(self._target)
-        record = _BenchRecord(self._line, self._layout, front, tail, position, device, self._heuristic)
+        record = Record(self._line, self._setting(), front, tail, position)
         # A header without a number may stand over any number of lines.
         self._unanswered, self._expecting = 0, self._position is None
         if self._crowning:
             self._crown(record)
             return
-        if position is None and len(self._records) >= 5 * _BATCH:
+        if position is None and len(self._records) >= 2 * _BATCH:
             self._flush()
+        self._latest = len(self._records)
         self._records.append(record)
-        self._latest = record
 
-    def _crown(self, repeat: _BenchRecord) -> None:
+    def _crown(self, repeat: Record) -> None:
         """Winner repeats an earlier record. It is a row of its own only if the log has lost that one."""
-        earlier = next((record for record in reversed(self._records[self._run :]) if repeat.repeats(record)), None)
-        self._latest = earlier or repeat
-        self._latest.winner, self._crowning = True, False
+        rows = reversed(range(self._run, len(self._records)))
+        earlier = next((row for row in rows if repeat.repeats(Record(*self._records[row]))), None)
         if earlier is None:
+            earlier = len(self._records)
             self._records.append(repeat)
-        elif earlier.solution_index is None:
-            earlier.solution_index = repeat.stated_index()
-        self._run = len(self._records)
+        record = self._records[earlier] = Record(*self._records[earlier])._replace(winner=True)
+        self._latest, self._crowning, self._run = earlier, False, len(self._records)
+        if record.identity.solution_index is None and record.line != repeat.line:
+            self._identify(("solution_index", repeat.stated_index()))
 
     def _values(self, line: str) -> None:
         """A line that is no header and no remark: values in an unusual form, or something else altogether."""
         if not self._layout and _is_bare_entry(split(line)):
-            self._open((_BenchLayout(TUNING_HEADER), None))
+            self._open((Layout(TUNING_HEADER), None))
         if self._sibling and len(cells := trimmed(split(line))) == len(self._sibling) - 1:
             if len(self.report.overhead) < MAX_LISTED:
                 values = [self._sibling[0], *(value_of(cell.strip()) for cell in cells)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gemmlab.formats.devices import device_name
 from gemmlab.formats.dtypes import input_type, our_type
-from gemmlab.formats.roles import OF_PROBLEM, add_unknown, settings
+from gemmlab.formats.roles import OF_PROBLEM, add_unknown, extended, settings
 from gemmlab.formats.sheet import Sheet, each, is_set, joined, value_of
 from gemmlab.gemm.table import COMPUTE_TYPE, COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, SOLUTION_INDEX
 
@@ -59,6 +59,7 @@ _SETTINGS = (
     *("compute_input_typea", "compute_input_typeb", "c_equal_d", "initialization"),
 )
 _TIMER = ("rotating_buffer", "flush", "use_gpu_timer", "cold_iters", "iters")
+SIZE_KEYS = frozenset((*_SIZES, "batch_count", *LEADING_COLUMNS, *_STRIDES))
 PROBLEM_KEYS = frozenset(
     (
         *_SIZES,
@@ -105,41 +106,58 @@ def known_key(key: str) -> str:
 
 
 def problem_columns(sheet: Sheet) -> dict[str, Any]:
+    return with_strides(size_columns(sheet) | kind_columns(sheet), sheet)
+
+
+def size_columns(sheet: Sheet) -> dict[str, Any]:
     columns: dict[str, Any] = _groups(sheet)
     columns |= {key: sheet.counts(key, required=True) for key in _SIZES}
     columns["batch"] = sheet.counts("batch_count", default=1)
     if PROBLEM_DETAIL in columns:
         grouped = columns[PROBLEM_DETAIL] != None  # noqa: E711
         columns |= {key: np.where(grouped & (columns[key] == 0), np.nan, columns[key]) for key in _SIZES}
-    columns |= {key: sheet.leading(key) for key in LEADING_COLUMNS}
-    columns["trans"] = sheet.transposes("transa", "transb")
+    return columns | {key: sheet.leading(key) for key in LEADING_COLUMNS}
+
+
+def kind_columns(sheet: Sheet) -> dict[str, Any]:
+    """All of a problem but its sizes."""
+    columns: dict[str, Any] = {"trans": sheet.transposes("transa", "transb")}
     sheet.reject(sheet.apply(_is_other_function, "function").astype(bool), "is not a GEMM", sheet.place("function"))
     types = sheet.apply(_types, *_TYPE_KEYS)
     for at, name in enumerate(("dtype", "out_dtype", COMPUTE_TYPE)):
         columns[name] = each(lambda found, at=at: found[at], types)
     columns["beta"] = sheet.apply(_real, "beta").astype(float)
     columns["epilogue"] = sheet.apply(_epilogue, *FEATURES)
-    columns[OF_PROBLEM] = _settings(sheet, columns["batch"] > 1)
+    columns[OF_PROBLEM] = _settings(sheet)
     return columns | {name: sheet.values(key) for key, name in _TUNABLES.items() if key in sheet}
 
 
-def _settings(sheet: Sheet, batched: Any) -> Any:
+def _settings(sheet: Sheet) -> Any:
     keys = (*_SETTINGS, "c_type", "scalec", "scaled", *_TIMER[:2])
     given = {key: sheet.apply(our_type, key) if "type" in key else sheet.values(key) for key in keys if key in sheet}
     # The programs print these whether or not they bear on the problem.
-    idle = dict.fromkeys(_STRIDES, ~batched) | {"aux_type": ~sheet.flags("use_e")}
+    idle = {"aux_type": ~sheet.flags("use_e")}
     idle |= dict.fromkeys(("bias_type", "bias_source"), ~sheet.flags("bias_vector"))
-    given |= {key: sheet.values(key) for key in _STRIDES if key in sheet and batched.any()}
     given = {key: np.where(idle.get(key, False), None, values) for key, values in given.items()}
     return settings(given) if given else np.full(len(sheet), None)
+
+
+def with_strides(columns: dict[str, Any], sheet: Sheet) -> dict[str, Any]:
+    """A stride of 0 makes a batch share one matrix."""
+    if not (batched := columns["batch"] > 1).any() or not (keys := [key for key in _STRIDES if key in sheet]):
+        return columns
+    shared = {key: np.where(sheet.numbers(key, strict=False) == 0, "0", "own") for key in keys}
+    return columns | {OF_PROBLEM: extended(columns[OF_PROBLEM], np.where(batched, settings(shared), None), "\n")}
 
 
 def add_results(sheet: Sheet, columns: dict[str, Any]) -> None:
     """Add what follows the problem's columns to those."""
     columns |= {"gflops": sheet.timing(*RATES), "us": sheet.timing(*TIMES)}
     columns[SOLUTION_INDEX] = sheet.indices(*INDICES)
-    columns["solution"], columns[KERNEL_NAME] = sheet.text("solution_name"), sheet.text("kernel_name")
-    columns["device"] = sheet.apply(device_name, "gcnarchname")
+    texts = {"solution": "solution_name", KERNEL_NAME: "kernel_name"}
+    columns |= {name: sheet.text(key) for name, key in texts.items() if key in sheet}
+    if "gcnarchname" in sheet:
+        columns["device"] = sheet.apply(device_name, "gcnarchname")
     if "cus" in sheet or "num_cu" in sheet:
         columns[COMPUTE_UNITS] = sheet.counts("cus", "num_cu")
     if "rel_iqr" in sheet:
@@ -156,7 +174,7 @@ def add_results(sheet: Sheet, columns: dict[str, Any]) -> None:
             continue
         key = re.sub(r"freq_(?=\d)", "freq", sheet.keys[at])
         numbers = sheet.numbers(at, strict=False)
-        text = key not in ("atol", "rtol") and np.isnan(numbers).all()
+        text = key not in ("atol", "rtol") and sheet.cells.dtype != float and np.isnan(numbers).all()
         readings[_RENAMED.get(key, key)] = sheet.values(at) if text else numbers
     columns |= sheet.readings(readings)
     results = sheet.place(*RATES, *TIMES, *INDICES) or 0
@@ -166,7 +184,7 @@ def add_results(sheet: Sheet, columns: dict[str, Any]) -> None:
 def _groups(sheet: Sheet) -> dict[str, Any]:
     """Name each grouped GEMM by its members. Its own sizes are those that they share, and 0 for now otherwise."""
     places = [place for key in _SIZES if (place := sheet.place(key)) is not None]
-    if len(places) < 3 or "(" not in "".join(sheet.cells[:, places].ravel().tolist()):
+    if len(places) < 3 or sheet.cells.dtype == float or "(" not in "".join(sheet.cells[:, places].ravel().tolist()):
         return {}
     details = np.full(len(sheet), None)
     for row, cells in enumerate(sheet.cells[:, places].tolist()):

@@ -41,7 +41,15 @@ def _blocks(model: Model) -> Iterator[Widths]:
     if (layers := model.size("num_hidden_layers")) > MAX_LAYERS:
         raise model.error(f"num_hidden_layers is above the limit of {MAX_LAYERS:,}.")
     other = next((mixer for trait, mixer in _MIXERS.items() if trait in model), None)
-    attends = _chosen(model, layers, "layer_types", _ATTENDS, _ATTENTION_RULES)
+    words = (
+        ["sliding_attention"]
+        if "gemma4" in model
+        else ["conv"]
+        if other is _short_convolution
+        else ["linear_attention", "mamba"]
+    )
+    kinds = dict.fromkeys(("full_attention", "attention"), True) | dict.fromkeys(words, False)
+    attends = _chosen(model, layers, "layer_types", kinds, _ATTENTION_RULES)
     routes = _chosen(model, layers, "mlp_layer_types", {"dense": False, "sparse": True}, _EXPERT_RULES)
     indexes = model.kinds("indexer_types", _INDEXES) or model.kinds("index_topk_pattern", _INDEXES)
     attention = _latent_attention if model.keys.get("kv_lora_rank") else _attention
@@ -78,8 +86,6 @@ def _listed(model: Model, key: str, at: int) -> bool:
     return at in (model.indices(key) or ())
 
 
-_ATTENDS = dict.fromkeys(("full_attention", "attention"), True)
-_ATTENDS |= dict.fromkeys(("linear_attention", "mamba", "conv", "sliding_attention"), False)
 _INDEXES = {"full": True, "F": True, "shared": False, "S": False}
 _ATTENTION_RULES: dict[str, Rule] = {
     **{"full_attention_interval": _every, "attn_layer_period": _periodic},
@@ -231,6 +237,7 @@ def _shared(model: Model) -> Widths:
     """The experts that every token goes through, which are one wide MLP."""
     hidden, count = model.size("hidden_size"), model.size("n_shared_experts", 0)
     inner = model.size("shared_intermediate_size", 0) or (count and count * _expert_width(model))
+    inner = model.size("shared_intermediate_size") if "single_parts" in model else inner
     mlp = _mlp(model, hidden, inner, joined="one_gate_up" in model) if inner else []
     return mlp + [(hidden, 1)] * ("shared_gate" in model)
 
