@@ -42,6 +42,7 @@ CLASSES = {
 NOT_LANGUAGE = re.compile(
     r"vision|visual|audio|image_|modal_projector|norm|connector|vqmodel|pooler|whisper|vq_adaptor"
 )
+NEEDS_PADDING = ("emu3_text_model", "modernbert-decoder")
 NOT_A_PRODUCT = re.compile(r"bias$|A_log$|cls_token$|position_embeddings$")
 NOT_A_SIZE = re.compile(r"token_id|_index$(?<!start_index)(?<!end_index)|^_|^return_|^output_[ah]|^is_enc|^id2|^label2")
 # Sizes that all differ, so that no mistake gives the right number. The first pattern that fits a key counts.
@@ -77,6 +78,8 @@ def configs(family: str) -> Iterator[tuple[str, Config]]:
         yield "as saved", saved
     if isinstance(saved.get("text_config"), dict) or family in model_types()["multimodal"]:
         text = saved.get("text_config") or {"model_type": model_types()["multimodal"][family]}
+        head |= {"vision_config": {}} if family == "aya_vision" else {}  # its default cannot be built
+        head |= {"vocabulary_map": {}} if family == "emu3" else {}
         yield "text defaults", head | {"text_config": {}}
         yield "text type alone", head | {"text_config": {"model_type": text["model_type"]}}
         for label, keys in variations(text["model_type"]):
@@ -92,7 +95,7 @@ def variations(family: str) -> Iterator[tuple[str, Config]]:
     kind, rng = transformers.CONFIG_MAPPING[family], random.Random(family)
     fields = {name: field.default for name, field in kind.__dataclass_fields__.items() if not NOT_A_SIZE.search(name)}
     fields = {name: value for name, value in fields.items() if isinstance(value, int | None) or value == "auto"}
-    base = {"model_type": family, "pad_token_id": None} | resized(family, fields)
+    base = {"model_type": family, "pad_token_id": None if family not in NEEDS_PADDING else 0} | resized(family, fields)
     yield "other sizes", base
     code = "".join(path.read_text() for path in sorted(Path(inspect.getfile(kind)).parent.glob("*.py")))
     sought = re.findall(r'(?:kwargs\.(?:get|pop)\(|(?:get|has)attr\((?:self\.)?config, )"(\w+)"', code)

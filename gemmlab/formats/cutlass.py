@@ -11,7 +11,7 @@ import pandas as pd
 from gemmlab.formats.derived import ROW_MAJOR
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.roles import OF_PROBLEM, OF_SOLUTION, add_further, announce, is_measured, settings
-from gemmlab.formats.sheet import Cells, Sheet, is_set, joined, sheets, spread_out
+from gemmlab.formats.sheet import Cells, Sheet, is_set, joined, sheets, spread_out, verdict_of
 from gemmlab.formats.source import Source
 from gemmlab.gemm.table import COMPUTE_TYPE, KERNEL_NAME
 
@@ -68,7 +68,7 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
     columns[OF_PROBLEM] = settings({name: sheet.values(name.lower()) for name in ("OperationKind", "alpha", "C")})
     add_further(sheet, columns, sheet.others(_READ), partial(_role, sheet))
     if OF_SOLUTION in columns:
-        ours = sheet.apply(lambda provider: (provider or "cutlass").lower() == "cutlass", "provider").astype(bool)
+        ours = sheet.apply(_is_cutlass, "provider").astype(bool)
         columns[OF_SOLUTION] = np.where(ours, columns[OF_SOLUTION], None)
     return sheet.frame(columns | sheet.readings(readings))
 
@@ -97,8 +97,12 @@ def _operands(*cells: str | None) -> dict[str, Any]:
     return {"dtype": dtype, "out_dtype": our_type(out[0]), "trans": trans if len(trans) == 2 else None, "swap": swap}
 
 
+def _is_cutlass(provider: str | None) -> bool:
+    return verdict_of(provider) in (None, "cutlass")
+
+
 def _solution(provider: str | None, operation: str | None, *launch: str | None) -> str | None:
-    if provider and provider.lower() != "cutlass":  # cuBLAS's row bears the name of the kernel that it checked
+    if not _is_cutlass(provider):  # cuBLAS's row bears the name of the kernel that it checked
         return provider
     changed = [
         f" {name}={value}"

@@ -47,7 +47,8 @@ def write_bench_yaml(
     `{"algo_method": 1}` times every solution, and brings along the further settings that this takes in a list.
     `release` is "2024" or "2026", the year of your hipBLASLt. One name that it does not know fails the whole list.
     """
-    lacks, lines = release_named(release).bench_lacks, []
+    named, lines = release_named(release), []
+    lacks = named.bench_lacks
     for problem, features in _prepared(problems, partial(_bench_features, lacks), lambda dtype: dtype not in lacks):
         entry: dict[str, Any] = {"function": "matmul", "M": problem.m, "N": problem.n, "K": problem.k}
         entry |= {"batch_count": problem.batch, "transA": problem.trans[0], "transB": problem.trans[1]}

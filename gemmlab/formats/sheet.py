@@ -159,14 +159,17 @@ def _to_float(cell: str, nan: float) -> float | None:
     if clean(cell) is None:
         return math.nan
     try:
-        return nan if "nan" in cell.lower()[:6] else float(cell)  # Windows writes -nan(ind)
+        return (
+            nan if "nan" in cell.lower()[:6] else float(unicodedata.normalize("NFKC", cell))
+        )  # Windows writes -nan(ind)
     except ValueError:
         return None
 
 
 def _letters(*cells: str | None) -> str | None:
     given = [cell.upper().rpartition("_OP_")[2] for cell in cells if cell]  # as in CUBLAS_OP_T
-    return "".join(_TRANSPOSED.get(cell, cell) for cell in given) if len(given) == len(cells) else None
+    letters = "".join(_TRANSPOSED.get(cell, cell) for cell in given)
+    return letters if len(given) == len(cells) or letters not in "NTC" else None
 
 
 def parameter_name(name: str) -> str:

@@ -217,7 +217,7 @@ def decimal_mark(sample: Iterable[str], delimiter: str) -> str | None:
     if certain := {mark for found in readings if len(found) == 1 for mark in found}:
         return certain.pop() if len(certain) == 1 else None
     if not any("," in cell and _readings(cell) for cell in cells):
-        return "."
+        return None if delimiter == ";" else "."  # where semicolons part cells, 1.400 is often a whole number
     return {",": ".", ";": ","}.get(delimiter) if delimiter != "," or readings == [] else None
 
 

@@ -173,13 +173,15 @@ def _arguments(sheet: Sheet, sizes: list[str], source: Source) -> tuple[dict[str
             continue
         stated, role = unit_of(parts[3] or ""), source.report.role_of(key)
         unit = stated or unit_of(name) or source.options.unit
-        if not role and not stated and not series and (at < last_size or _is_argument(sheet, at, source)):
+        early = at < last_size and not is_measured(values) and not _LIBRARY.search(key)
+        words = {type(value) for value in values} - {type(None)} == {str} and not _LIBRARY.search(key)
+        if not role and not stated and (early or (not series and _is_argument(sheet, at, source))):
             if key in ("dtype", "data_type", "precision"):
                 columns["dtype"] = sheet.apply(our_type, key)
                 continue
             role = "launch" if _LAUNCH.fullmatch(key) else "problem"
             announce(source.report, name, role.replace("launch", "solution"), warn=False)
-        elif not role and (not unit or _OTHER_UNIT.fullmatch(parts[3] or "") or _DERIVED.fullmatch(key)):
+        elif not role and (words or not unit or _OTHER_UNIT.fullmatch(parts[3] or "") or _DERIVED.fullmatch(key)):
             source.report.note(f"column {name!r} is in no unit of time or of FLOPS, so it is no solution.", warn=True)
             role = "reading"
         if role in (None, "solution") and unit:

@@ -163,6 +163,7 @@ def test_a_run_without_any_result_says_why(read):
         (",12.5", "", "values as in the header"),
         (",100,12.5", ",fast,12.5", "not a number"),
         ("T,N", "T,X", "N, T or C"),
+        ("T,N", "Total,", "N, T or C"),
     ],
 )
 def test_a_malformed_record_costs_only_itself(read_faulty, old, new, reason):

@@ -200,3 +200,10 @@ def test_a_spreadsheet_s_error_is_no_comment(read, cell):
 def test_a_row_that_is_commented_out_is_reported():
     with pytest.warns(ReadWarning, match="line 3: a comment"):
         assert len(gl.read_bench(io.StringIO("# m,n,k,us\n8,8,8,1\n# 9,8,8,1\n"))) == 1
+
+
+def test_a_point_among_semicolons_may_part_thousands(read):
+    text = "m;n;k;gflops\n8;8;8;900\n8;8;8;1.400\n"
+    with pytest.raises(gl.GemmlabError, match=r"line 3.*decimal="):
+        read(text)
+    assert read(text, decimal=",")["gflops"].tolist() == [900, 1400]

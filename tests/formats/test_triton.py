@@ -78,3 +78,9 @@ def test_rows_that_pandas_left_out_are_reported(read_faulty):
     frame = pd.DataFrame({"M": range(1, 21), "N": 8, "K": 8, "Ours": 1.5})
     table, unused = read_faulty(f"matmul:\n{frame.to_string(max_rows=4)}\n", unit="ms")
     assert (table["n"].tolist(), list(unused)) == ([1, 2, 19, 20], [5])
+
+
+def test_a_report_that_was_rearranged_and_annotated(read):
+    frame = pd.DataFrame(SERIES | SIZES | {"Remarks": "checked"})
+    with pytest.warns(ReadWarning, match="'Remarks'"):
+        assert rows(read(STYLES["saved"](frame).replace("64.0", "\uff16\uff14\uff0e\uff10"), unit="gflops")) == ROWS

@@ -27,9 +27,7 @@ def linear_layers(model: Model) -> Iterator[Linear]:
     if per_layer := model.size("hidden_size_per_layer_input", 0):
         outer.append((hidden, model.size("num_hidden_layers") * per_layer))
     if "predicts_tokens" in model and (vocabulary := model.size("vocab_size", 0)):
-        outer += [(hidden, hidden)] * ("dense_head" in model) + [
-            (embedding, model.size("output_vocab_size", vocabulary))
-        ]
+        outer += [(hidden, hidden)] * ("dense_head" in model) + [(embedding, vocabulary)]
     yield from (Linear(inputs, outputs) for inputs, outputs in outer)
 
 
@@ -237,7 +235,8 @@ def _shared(model: Model) -> Widths:
     """The experts that every token goes through, which are one wide MLP."""
     hidden, count = model.size("hidden_size"), model.size("n_shared_experts", 0)
     inner = model.size("shared_intermediate_size", 0) or (count and count * _expert_width(model))
-    inner = model.size("shared_intermediate_size") if "single_parts" in model else inner
+    if "always_shared" in model and not inner:
+        raise model.error("its type has a shared expert, so its count or width must be above zero.")
     mlp = _mlp(model, hidden, inner, joined="one_gate_up" in model) if inner else []
     return mlp + [(hidden, 1)] * ("shared_gate" in model)
 

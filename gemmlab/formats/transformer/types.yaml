@@ -110,7 +110,6 @@ language:
   phi: {sizes: [2048, 24, 32, ~, ~, 8192, 51200], traits: ungated}
   starcoder2: {sizes: [3072, 30, 24, 2, ~, 12288, 49152], traits: ungated}
   biogpt: {sizes: [1024, 24, 16, no, no, 4096, 42384], traits: ungated}
-  apertus1p5_text: {sizes: [4096, 32, 32, ~, ~, 14336, 266752], traits: ungated, keys: {output_vocab_size: ~}}
   gpt_neox: {sizes: [6144, 44, 64, no, no, 24576, 50432], traits: ungated one_qkv}
   persimmon: {sizes: [4096, 36, 64, no, no, 16384, 262144], traits: ungated one_qkv}
   gpt2: &gpt2
@@ -314,6 +313,7 @@ language:
     spelt: {n_shared_experts: num_shared_experts}
   hy_v3:
     sizes: [4096, 80, 64, 8, 128, 13312, 120832]
+    traits: always_shared
     keys: {num_experts: 192, num_experts_per_tok: 8, moe_intermediate_size: 1536, n_shared_experts: 1,
       mlp_layer_types: ~}
     spelt: {num_experts: num_experts num_local_experts, n_shared_experts: num_shared_experts}
@@ -460,7 +460,7 @@ language:
     keys: {mamba_n_heads: 128, mamba_n_groups: 1, mamba_d_state: 256, mamba_expand: 2, mamba_d_ssm: 1024}
   nemotron_h:
     sizes: [4096, no, 32, 8, 128, 21504, 131072]
-    traits: single_parts ungated
+    traits: single_parts ungated always_shared
     keys: {layer_types: ~, hybrid_override_pattern: ~, mamba_n_heads: 128, mamba_head_dim: 64, mamba_n_groups: 8,
       mamba_d_state: 128, num_experts: 8, num_experts_per_tok: 2, moe_intermediate_size: 7688, moe_latent_size: ~,
       shared_intermediate_size: 7688}
