@@ -44,6 +44,10 @@ def settings(columns: Mapping[str, Any]) -> Cells:
     return each(lines, *columns.values())
 
 
+def only_where(wanted: Any, cells: Any) -> Cells:
+    return np.where(wanted, cells, np.array(None))
+
+
 def extended(texts: Any, additions: Any, joint: str = " ") -> Cells:
     """Two columns of text, joined. The first may be None."""
 
@@ -137,7 +141,7 @@ def _differences(cells: pd.Series, groups: Callable[[], Any], scopes: Callable[[
         for name in found.columns
         if (at := differing[name].to_numpy()).any()
     }
-    return settings({name: np.where(values == "", None, values) for name, values in labels.items()}) if labels else None
+    return settings({name: only_where(values != "", values) for name, values in labels.items()}) if labels else None
 
 
 def _names(labels: Cells) -> str:

@@ -120,9 +120,9 @@ class BenchParser:
                 at = self._regular(text, at)
             end = text.find("\n[", at) + 1 or len(text)
             self.feed_lines(lines := text[at:end].split("\n")[:-1])
-            step, header = self._steps.get(lines[0] if lines else "", (None, None))
+            step, header = self._steps.get(lines[0] if lines else "", _UNKNOWN[1:])
             if step == self._open and header[1] is not None:
-                self._numbered[lines[0][:_HEADER_KEY]] = (lines[0] + "\n", *header)
+                self._numbered[lines[0][:_HEADER_KEY]] = lines[0] + "\n", header[0], header[1]
             at = end
 
     def _regular(self, text: str, at: int) -> int:
@@ -137,14 +137,14 @@ class BenchParser:
         while at < size:
             if (first := text[at]) == "[":
                 header, named, position = headers.get(text[at : at + _HEADER_KEY], _UNKNOWN)
-                if named is not layout or not follows(header, at):
+                if layout is None or named is not layout or not follows(header, at):
                     break
                 end = text.find("\n", start := at + len(header))
                 tail = text[start + len(front) : end]
                 if not (follows(front, start) and tail.count(",") == results and tail[:1] in "," and '"' not in tail):
-                    if not (parts := named.divide(text[start:end])):
+                    if not (parts := layout.divide(text[start:end])):
                         break
-                    (front, tail), results = parts, named.results
+                    (front, tail), results = parts, layout.results
                 remarks, identity, lines = identities.get(text[end : end + _REMARKS_KEY], _UNKNOWN)
                 if not follows(remarks, end) or follows(" ", end + len(remarks)):
                     remarks, identity, lines = self._learn(text, end)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gemmlab.formats.devices import device_name
 from gemmlab.formats.dtypes import input_type, our_type
-from gemmlab.formats.roles import OF_PROBLEM, add_unknown, extended, settings
+from gemmlab.formats.roles import OF_PROBLEM, add_unknown, extended, only_where, settings
 from gemmlab.formats.sheet import Sheet, each, is_set, joined, value_of
 from gemmlab.gemm.table import COMPUTE_TYPE, COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, SOLUTION_INDEX
 
@@ -138,7 +138,7 @@ def _settings(sheet: Sheet) -> Any:
     # The programs print these whether or not they bear on the problem.
     idle = {"aux_type": ~sheet.flags("use_e")}
     idle |= dict.fromkeys(("bias_type", "bias_source"), ~sheet.flags("bias_vector"))
-    given = {key: np.where(idle.get(key, False), None, values) for key, values in given.items()}
+    given = {key: only_where(~idle.get(key, np.False_), values) for key, values in given.items()}
     return settings(given) if given else np.full(len(sheet), None)
 
 
@@ -147,7 +147,7 @@ def with_strides(columns: dict[str, Any], sheet: Sheet) -> dict[str, Any]:
     if not (batched := columns["batch"] > 1).any() or not (keys := [key for key in _STRIDES if key in sheet]):
         return columns
     shared = {key: np.where(sheet.numbers(key, strict=False) == 0, "0", "own") for key in keys}
-    return columns | {OF_PROBLEM: extended(columns[OF_PROBLEM], np.where(batched, settings(shared), None), "\n")}
+    return columns | {OF_PROBLEM: extended(columns[OF_PROBLEM], only_where(batched, settings(shared)), "\n")}
 
 
 def add_results(sheet: Sheet, columns: dict[str, Any]) -> None:
@@ -229,7 +229,7 @@ def _scales(*cells: str | None) -> str:
 
 def scale_modes(features: Sequence[str]) -> dict[str, int]:
     """scaleA and scaleB for an epilogue, or nothing if it has no scales or does not say of which kind."""
-    if named := dict(found.groups() for found in map(_MODE_FEATURE.fullmatch, features) if found):
+    if named := {found[1]: found[2] for found in map(_MODE_FEATURE.fullmatch, features) if found}:
         return {"scaleA": int(named.get("a", 0)), "scaleB": int(named.get("b", 0))}
     fitting = [modes for modes, text in SCALE_FEATURES.items() if text.rpartition("+")[2] in features]
     return dict(zip(("scaleA", "scaleB"), fitting[-1], strict=True)) if fitting else {}

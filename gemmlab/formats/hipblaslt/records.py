@@ -187,7 +187,7 @@ def _convert(setting: Setting, records: Sequence[tuple[Any, ...]], report: Repor
 def _problems(layout: Layout, fronts: Sequence[str], results: Sheet) -> dict[str, Any]:
     """Sizes are converted once for each problem, and its other columns once for each of their combinations."""
     unique, problem = _shared(fronts)
-    cells = _numbers(unique, layout.sizes)
+    cells: Any = _numbers(unique, layout.sizes)
     cells = [itemgetter(*layout.sizes)(front.split(",")) for front in unique] if cells is None else cells
     sizes = Sheet([layout.names[at] for at in layout.sizes], cells, range(len(unique)), results.report)
     kind = layout.kinds(unique)

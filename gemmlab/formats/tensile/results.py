@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gemmlab.formats.roles import OF_PROBLEM, OF_SOLUTION, WORK, add_further, add_unknown, how_to_say, settings
+from gemmlab.formats.roles import (
+    OF_PROBLEM,
+    OF_SOLUTION,
+    WORK,
+    add_further,
+    add_unknown,
+    how_to_say,
+    only_where,
+    settings,
+)
 from gemmlab.formats.safe_yaml import line_of, load_yaml
 from gemmlab.formats.sheet import Sheet, each, frozen, has, is_set, joined, sheets, spread_out, to_floats
 from gemmlab.formats.source import MAX_DOCUMENT, MAX_SOLUTION_COLUMNS, Source
@@ -45,9 +54,9 @@ def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
         for at, key in enumerate(sheet.keys)
         if at not in solutions and key and not _ABOUT_THE_SIZE.fullmatch(joined(key))
     ]
-    for at in further:
-        if not sheet.report.role_of(sheet.keys[at]):
-            name = sheet.names[at]
+    for place in further:
+        if not sheet.report.role_of(sheet.keys[place]):
+            name = sheet.names[place]
             source.report.note(f"column {name!r} does not look like a solution. {how_to_say(name)}", warn=True)
     add_further(
         sheet,
@@ -77,9 +86,9 @@ def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     }
     source.report.header = names.tolist()
     if (shared := pd.Series(names).duplicated(keep=False).to_numpy()).any():  # a short name omits some parameters
-        columns[OF_SOLUTION] = np.where(shared, [f"column={at}" for at in range(len(names))], None)[column]
+        columns[OF_SOLUTION] = only_where(shared, [f"column={at}" for at in range(len(names))])[column]
     if (rate < 0).any():
-        columns["note"] = np.where(rate < 0, np.array(_NO_CAUSE, object), None)
+        columns["note"] = only_where(rate < 0, np.array(_NO_CAUSE, object))
     if "winnername" in sheet:
         columns[WINNER] = sheet.text("winnername")[row] == columns["solution"]
     if units is not None:

@@ -56,7 +56,7 @@ class Model:
         value = self.keys.get(key)
         if value is not None and not (isinstance(value, list | tuple) and all(type(each) is int for each in value)):
             raise self.error(f"{key} must be a list of layer numbers, got {value!r:.60}.")
-        return value and list(value)
+        return None if value is None else list(value)
 
     def kinds(self, key: str, meanings: Mapping[str, Any]) -> list[Any] | None:
         """What a list of words, or a text of letters, says of each layer."""
