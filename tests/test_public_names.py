@@ -75,4 +75,7 @@ def test_every_exported_name_is_pinned(package):
 def test_no_other_module_exports_names():
     root = Path(gl.__file__).parent
     exporting = {path.relative_to(root).as_posix() for path in root.rglob("*.py") if "__all__" in path.read_text()}
-    assert exporting == {"__init__.py", *(f"{package}/__init__.py" for package in PACKAGES)}
+    assert exporting == {
+        "__init__.py",
+        *(f"{package}/__init__.py" for package in (*PACKAGES, "host")),
+    }  # host gathers its parts

@@ -45,8 +45,8 @@ def layer_epilogue(x: Any, weight: Any, bias: Any, activation: Any, scales: Any,
         raise InputError(f"fast_accumulation is a mode of fp8, and x is {x.dtype}.")
     if bias is not None:
         _check_bias(bias, features, FP8_RESULT if fp8 else type_name(x.dtype))
-    kinds = (None, None) if scales is None else _scale_kinds(scales, x.shape[:-1], features)
-    return Epilogue(bias is not None, activation, *kinds, bool(fast_accumulation))
+    of_a, of_b = (None, None) if scales is None else _scale_kinds(scales, x.shape[:-1], features)
+    return Epilogue(bias is not None, activation, of_a, of_b, bool(fast_accumulation))
 
 
 def scale_pair(scales: Any, first: str, second: str) -> tuple[Any, Any]:

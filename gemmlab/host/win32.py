@@ -87,7 +87,8 @@ class ThreadEntry(ctypes.Structure):
 @cache
 def kernel32() -> Any:
     """A copy of our own, since other packages declare other types on `ctypes.windll.kernel32`."""
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        raise NotImplementedError
     library = ctypes.WinDLL("kernel32", use_last_error=True)
     for name, (result, *arguments) in _SIGNATURES.items():
         if function := getattr(library, name, None):  # 32-bit Windows has no function tables
@@ -116,7 +117,8 @@ def thread_cores(thread: int) -> frozenset[int]:
 
 
 def processor_name() -> str:
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        raise NotImplementedError
     import winreg
 
     try:

@@ -38,7 +38,8 @@ class Calls(ABC):
         """`x @ w`. The first call for a shape finds its kernel; later ones go straight to it."""
         if type(x) is not np.ndarray and hasattr(x, "data_ptr"):
             if is_watched(x, w, out):
-                return operators.matmul(self._name, *self._autocast(x, w), out)
+                x, w = self._autocast(x, w)
+                return operators.matmul(self._name, x, w, out)
             return self._matmul(x, w, out)
         try:
             shortcuts = self._shortcuts.by_shapes[x.shape, w.shape]
@@ -55,7 +56,7 @@ class Calls(ABC):
         if repeat and (result := repeat(x, w, out)) is not None:
             return result
         if (cast := self._autocast(x, w))[0] is not x or cast[1] is not w:
-            return self._matmul(*cast, out)
+            return self._matmul(cast[0], cast[1], out)
         return self._first_product(x, _array(w), out, key)
 
     def _first_product(self, x: Any, w: Any, out: Any, key: Hashable) -> Any:
@@ -205,6 +206,6 @@ def _like(array: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
     try:
         if hasattr(array, "new_empty"):
             return array.new_empty(shape, dtype=other and getattr(sys.modules["torch"], other.numpy_name))
-        return np.empty_like(array, other and other.numpy, order="C", shape=shape)
+        return np.empty_like(array, other.numpy if other else None, order="C", shape=shape)
     except MemoryError:
         raise MachineError(f"A result of shape {shape} is too large for this machine's memory.") from None

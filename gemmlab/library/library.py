@@ -223,7 +223,8 @@ class Library(Calls):
         if recipe.get("threads", threads) == threads:
             return self
         if threads not in self._by_threads:
-            target = registry.target(**recipe | {"threads": threads, "cores": ()})
+            options: dict[str, Any] = recipe | {"threads": threads, "cores": ()}
+            target = registry.target(**options)
             entries = {problem: replace(entry, edit=None) for problem, entry in self.data.entries.items()}
             library = self._by_threads[threads] = type(self)(target, replace(self._known, entries=entries))
             library._tuned_here = False

@@ -202,7 +202,8 @@ class IsolatedTarget(CodegenTarget):
             try:
                 if failed := [r for r in self._ask("assemble", jobs, SET_UP_SECONDS) if r.status == "failed"]:
                     return failed[:1]
-                return self._ask(task, jobs, sum(map(self._patience, jobs)) * (1 if task == "measure" else 4))
+                seconds = sum(map(self._patience, jobs)) * (1 if task == "measure" else 4)
+                return self._ask(task, jobs, SET_UP_SECONDS if task == "probe" else seconds)  # probes assemble too
             except Lost as lost:
                 return [Measurement(lost.args[0], note=lost.args[1])]
 

@@ -37,7 +37,8 @@ def _subclass(original: type, **methods: Callable[..., Any]) -> type:
 
 
 def change(module: nn.Module, **methods: Callable[..., Any]) -> None:
-    module.__class__ = _subclass(original_class(module), **methods)
+    original: Any = original_class(module)
+    module.__class__ = _subclass(original, **methods)
 
 
 def original_class(module: nn.Module) -> type[nn.Module]:

@@ -104,8 +104,10 @@ def test_version_1_is_read_and_is_right_on_another_instruction_set(runnable_host
         assert library.candidate(PROBLEM) != library.winners[PROBLEM]
     for x, w in (X, W), (X[:8, :8].copy(), W[:8, :8].copy()):
         np.testing.assert_array_equal(library.matmul(x, w), x @ w)
-    assert library.candidate(gl.Problem(26, 8, 300, dtype="f64", trans="TN"))["StreamK"] == 3
-    assert library.candidate(gl.Problem(25, 8, 300, dtype="f64", trans="TN")).get("StreamK") != 3
+    stream_k = list(library.winners.values())[1]
+    fails, serves = (gl.Problem(m, 8, 300, dtype="f64", trans="TN") for m in (25, 26))
+    assert stream_k["StreamK"] == 3 and library.candidate(fails) != stream_k
+    assert library.data.failed(fails, stream_k) and not library.data.failed(serves, stream_k)
     assert library.cut(1, calls=dict.fromkeys(library.winners, 1)).losses["regret"].tolist() == pytest.approx(
         [0.2, 0.2, 0]
     )

@@ -12,7 +12,7 @@ from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.targets.base import Job
 from gemmlab.targets.cdna import kernel as amd_assembler
 from gemmlab.targets.cpu import assemble as cpu_assembler
-from gemmlab.targets.cpu import export
+from gemmlab.targets.cpu import linking
 from gemmlab.targets.cuda import compile as compiler
 
 FAMILIES = [("avx2", "f32"), ("neon", "f64"), ("gfx942", "bf16"), ("sm_90a", "f16")]
@@ -112,7 +112,7 @@ def test_so_is_a_temporary_folder_that_is_gone_or_that_code_cannot_be_loaded_fro
         lambda: cpu_assembler.SharedObject(b""),
         lambda: compiler.compile_ptx("", "sm_80", None),
         lambda: compiler.disassemble(b""),
-        lambda: export.shared_library({}, "mine", "x86_64-linux-gnu"),
+        lambda: linking.built_library({}, "mine", "x86_64-linux-gnu"),
     )
     for attempt in attempts:
         with pytest.raises(MachineError, match=r"temporary folder .*gone"):

@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmlab.errors import KernelError
 from gemmlab.gemm.dtypes import accumulator_of
-from gemmlab.gemm.operands import matrices, vectors
+from gemmlab.gemm.operands import Matrix, Vector, matrices, vectors
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.cdna.plan import CdnaPlan
 from gemmlab.kernels.forks import ceil_div
@@ -79,7 +79,8 @@ def _expected(
 
 
 def bytes_needed(problem: Problem) -> int:
-    return sum(each.nbytes + 2 * GUARD * each.dtype.bytes for each in [*matrices(problem), *vectors(problem)])
+    operands: list[Matrix | Vector] = [*matrices(problem), *vectors(problem)]
+    return sum(each.nbytes + 2 * GUARD * each.dtype.bytes for each in operands)
 
 
 class HipHarness(Harness):

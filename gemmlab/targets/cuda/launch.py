@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -107,7 +107,8 @@ class Launcher:
         self._flag_bytes, self._workspace_bytes = plan.flag_bytes, plan.workspace_bytes
         # Encoding a tensor map takes longer than a launch, and programs use the same addresses over and over.
         self._arguments, self._config = lru_cache(KEPT_ARGUMENTS)(self._pack), lru_cache(64)(self._configure)
-        self._encoded = lru_cache(KEPT_ARGUMENTS)(partial(_encode, plan))  # one new address need not renew them all
+        # One new address need not renew all the maps. Only a Hopper plan has any.
+        self._encoded = lru_cache(KEPT_ARGUMENTS)(partial(_encode, cast(HopperPlan, plan)))
 
     def _require_residency(self) -> None:
         """Workers that wait for each other would hang unless all run at once. Only the driver knows how many can."""
