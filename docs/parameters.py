@@ -16,7 +16,8 @@ TARGETS = {
 INTRODUCTION = """# Fork parameters and rules
 
 `docs/parameters.py` writes this page from the declarations that the writers use. A candidate may leave any parameter
-out, which then has its default. The short names are those in solution names."""
+out, which then has its default. The short names are those in solution names. The [glossary](glossary.md#kernels)
+explains tiles, workers and the other terms."""
 
 
 def section(title: str, forks: Iterable[Fork], rules: Iterable[Rule]) -> Iterator[str]:

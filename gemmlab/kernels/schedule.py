@@ -21,8 +21,9 @@ SCHEDULE_FORKS = (
     ),
     Fork(
         "StreamK", "SK", 0, (0, 1, 2, 3, 4, 5),
-        "0: a workgroup per tile, with no loop. 1: all iterations dealt evenly. 2: shared tiles, then whole ones. "
-        "3: whole tiles, then shared ones. 4: a dynamic queue. 5: both 3 and 4, chosen at launch.",
+        "0: a workgroup per tile, with no loop. 1: all iterations are divided evenly among the workers. 2: workers "
+        "share some tiles, and then run whole ones. 3: workers run whole tiles, and then share the rest. 4: workers "
+        "take items from a dynamic queue. 5: both 3 and 4, chosen at launch.",
     ),
     Fork(
         "StreamKGrid", "SKG", 0, (0,),

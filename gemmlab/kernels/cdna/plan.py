@@ -82,7 +82,8 @@ FORKS = declare(
     ),
     _for_each_operand(WidthFork(
         "GlobalReadVectorWidth", "GRVW", AUTOMATIC, (AUTOMATIC, 1, 2, 4, 8),
-        "Elements of {} in one global load, of 16 bytes at most. -1 is the widest that the threads share evenly.",
+        "Elements of {} in one global load, of 16 bytes at most, so fp8 also accepts 16. -1 is the widest that the "
+        "threads share evenly.",
     )),
     _for_each_operand(Fork(
         "LdsPad", "LP", AUTOMATIC, (AUTOMATIC, 0, 4, 8, 16),
@@ -418,13 +419,15 @@ def _co_residency(plan: CdnaPlan) -> str | None:
 
 RULES: tuple[Rule[CdnaPlan], ...] = (
     Rule("matrix instruction", "The writer uses square instructions of one block.", _instruction),
-    Rule("waves", "A workgroup has 1, 2, 4, 8 or 16 waves, as threads find their places by shifts.", _waves),
+    Rule(
+        "waves", "A workgroup has 1, 2, 4, 8 or 16 waves, as threads compute their positions with bit shifts.", _waves
+    ),
     Rule("depth", "An iteration is a whole number of matrix instructions deep.", _depth),
-    Rule("gate and up", "With swiglu tM is even, so that each lane holds a gate and its partner.", _pairs),
+    Rule("gate and up", "With swiglu tM is even, so that each lane holds matching elements of gate and up.", _pairs),
     Rule("global read", "Every thread makes the same number of loads, each of 16 bytes at most.", _global_read),
     Rule(
         "padding",
-        "Lines in LDS begin on four bytes, so the LdsPad of a 16-bit type is even, and of fp8 a multiple of 4.",
+        "Lines in LDS are aligned to four bytes, so the LdsPad of a 16-bit type is even, and of fp8 a multiple of 4.",
         _padding,
     ),
     Rule(
@@ -455,10 +458,15 @@ RULES: tuple[Rule[CdnaPlan], ...] = (
     ),
     Rule(
         "store offset",
-        "A column of the tile is reached by offsets of 12 bits. The assembler would drop the higher bits in silence.",
+        "A column of the tile is reached by offsets of 12 bits. The assembler would drop the higher bits with no "
+        "error.",
         lambda plan: at_most(plan.a.covered * plan.result.bytes, BUFFER_REACH, "bytes in a column"),
     ),
-    Rule("span", "Offsets from a tile's corner stay below 2 GiB, as the top bit masks a lane.", _span),
+    Rule(
+        "span",
+        "Offsets from a tile's first element stay below 2 GiB, as the top bit is used to switch a lane off.",
+        _span,
+    ),
     Rule("co-residency", "Workers that wait for each other's partial sums must all be running.", _co_residency),
     *SCHEDULE_RULES,
 )

@@ -377,7 +377,11 @@ RULES: tuple[Rule[Plan], ...] = (
         "registers.",
         lambda plan: at_most(plan.registers, plan.isa.registers, "vector registers"),
     ),
-    Rule("contiguous vectors", "A vector load reads neighbours; otherwise packing must transpose first.", _contiguous),
+    Rule(
+        "contiguous vectors",
+        "A vector load needs contiguous elements, so an operand stored otherwise must be packed.",
+        _contiguous,
+    ),
     Rule(
         "dot rows",
         "A column of dot products is summed into one vector, or into two that hold two values each.",

@@ -284,7 +284,7 @@ def _displacement(plan: GpuPlan) -> str | None:
 GPU_RULES: tuple[Rule[GpuPlan], ...] = (
     Rule(
         "shared memory",
-        "The stages, and whatever the epilogue stages, must fit in a multiprocessor's shared memory.",
+        "The stages, and the epilogue's buffer for D, must fit in a multiprocessor's shared memory.",
         lambda plan: at_most(plan.shared_bytes, plan.gpu.shared_bytes, "bytes of shared memory"),
     ),
     Rule("halves", "With swiglu, half of each warp's fragments along M are the gate's.", _halves),

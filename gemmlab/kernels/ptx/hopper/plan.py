@@ -53,7 +53,8 @@ FORKS = declare(
     Fork("DepthU", "DU", 64, (64, 128, 256), "K in one stage. With fp8 it is at least 128."),
     Fork(
         "Stages", "S", 0, (2, 3, 4, 5, 6, 8, 12, 0),
-        "Stages in the ring. 0 is as many as fit; with fewer, two workgroups may share a multiprocessor.",
+        "Buffers in shared memory, each for one iteration of A and B, which are used in rotation. 0 is as many as "
+        "fit; with fewer, two workgroups may share a multiprocessor.",
         range(MAX_STAGES + 1),
     ),
     Fork("ClusterM", "CM", 1, (1, 2), "Workgroups along M that each fetch a part of their common B, for all of them."),
@@ -70,12 +71,12 @@ FORKS = declare(
         "persistent loop the rounded tile waits in spare registers, and is stored during the next main loop. "
         "It is direct anyway where D's columns are not whole multiples of 16 bytes.",
     ),
-    Fork("NonTemporalA", "NTA", 0, (0, 1), "The L2 cache evicts A first, which suits it if its readers come at once."),
+    Fork("NonTemporalA", "NTA", 0, (0, 1), "The L2 cache evicts A first. It suits an A that is not read again later."),
     Fork("NonTemporalB", "NTB", 0, (0, 1), "Likewise B."),
     Fork(
         "DependentLaunch", "PDL", 0, (0, 1, 2),
-        "Programmatic dependent launch: the kernel sets itself up while the one before it in the stream finishes. "
-        "It invites the next one at its own start (1), or after its last load (2).",
+        "Programmatic dependent launch: the kernel sets itself up while the one before it in the stream finishes. It "
+        "lets the next kernel begin its set-up from its own start (1), or after its last load (2).",
     ),
     Fork(
         "EarlyPrefetch", "EP", 0, (0, 1, 2, 4, 8, 16),
@@ -84,7 +85,8 @@ FORKS = declare(
     ),
     Fork(
         "L2Promotion", "LP", 128, (128, 256),
-        "Bytes that a miss brings into the L2 cache. More can suit streaming, but slows rows that straddle its lines.",
+        "Bytes that a miss brings into the L2 cache. More can help with data that is read once, but is slower if rows "
+        "are not aligned to that size.",
     ),
     SCHEDULE_FORKS,
 )  # fmt: skip
@@ -348,14 +350,16 @@ RULES: tuple[Rule[Any], ...] = (
     ),
     Rule(
         "registers",
-        "A consumer keeps its part of the tile in registers, with 64 rows more to promote fp8. All share 65,536.",
+        "A consumer keeps its part of the tile in registers, and 64 more rows to sum fp8 precisely. The workgroup has "
+        "65,536 registers in all.",
         lambda plan: at_most(plan.registers, REGISTER_SPLITS[plan.consumers][0], "registers a thread"),
     ),
     Rule("multicast", "Each workgroup's part of a shared operand is whole 8-row swizzle patterns.", _multicast),
     Rule("gate boxes", "With swiglu, where M is contiguous in A, the halves are copied in boxes of 64.", _gate_boxes),
     Rule(
         "cluster",
-        "A cluster has up to 8 workgroups. It shares operands in step, or sums one tile; tickets go to one workgroup.",
+        "A cluster has up to 8 workgroups. Workgroups that share operands cannot also use FixUp cluster or the "
+        "dynamic queue.",
         _cluster,
     ),
     *GPU_RULES,
