@@ -316,7 +316,8 @@ class BenchParser:
 
     def _crown(self, repeat: Record) -> None:
         """Winner repeats an earlier record. It is a row of its own only if the log has lost that one."""
-        rows = reversed(range(self._run, len(self._records)))
+        run = enumerate(self._records[self._run :], self._run)
+        rows = [row for row, record in run if repeat.position is None or record[4] in (None, repeat.position)][::-1]
         earlier = next((row for row in rows if repeat.repeats(Record(*self._records[row]))), None)
         if earlier is None:
             earlier = len(self._records)
