@@ -59,7 +59,7 @@ def test_a_workloads_weights_are_saved_as_calls(gemmlab):
 
 
 def test_a_studys_edit_is_exported_only_if_it_is_trusted(gemmlab, cpu, monkeypatch):
-    monkeypatch.setattr(c_files, "shared_library", lambda *what: b"")  # only the sources matter here
+    monkeypatch.setattr(c_files, "built_library", lambda *what: {})  # only the sources matter here
     problem, target = gl.Problem(8, 8, 8), gl.target("cpu", threads=1)
     with gl.Study(problem, target=target, path="run.gemmlab") as study:
         study.measure({}, source=target.kernel(problem, {}).source + "// mine\n", name="mine")

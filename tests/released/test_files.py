@@ -84,7 +84,7 @@ def test_a_run_definition_keeps_its_parts():
 
 
 def test_an_export_has_the_manifest_that_it_had(tmp_path, monkeypatch):
-    monkeypatch.setattr("gemmlab.targets.cpu.export.shared_library", lambda *what: b"")  # only the manifest matters
+    monkeypatch.setattr("gemmlab.targets.cpu.export.built_library", lambda *what: {})  # only the manifest matters
     released, target = json.loads((FOLDER / "export.json").read_text()), gl.target("avx2", threads=1, system="linux")
     with warnings.catch_warnings(action="ignore"):
         gl.Library.load(FOLDER / "cpu-library.yaml", target=target).export(tmp_path)
