@@ -9,7 +9,7 @@ import pandas as pd
 from gemmlab.analysis.problems import basis_of
 from gemmlab.analysis.scores import Floats, Ints, Scores, first_of, noted, score
 from gemmlab.errors import InputError, unknown
-from gemmlab.gemm.table import parameter_columns
+from gemmlab.gemm.readings import parameter_columns
 
 _COLUMNS = ["parameter", "importance", "values", "best_value", "regret", "same_as"]
 

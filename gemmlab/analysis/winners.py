@@ -7,7 +7,8 @@ import pandas as pd
 
 from gemmlab.analysis.problems import call_counts
 from gemmlab.analysis.scores import Floats, Scores, any_in, flags, noted, score, warn
-from gemmlab.gemm.device import CLOCK_HEADROOM, recognise
+from gemmlab.gemm.data_sheets import CLOCK_HEADROOM
+from gemmlab.gemm.device import recognise
 from gemmlab.gemm.table import COMPUTE_TYPE, FIRST_CHOICE, scaling_of
 from gemmlab.text import counted
 

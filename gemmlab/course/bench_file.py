@@ -20,7 +20,8 @@ from gemmlab.errors import GemmlabError, InputError
 from gemmlab.files import write_text
 from gemmlab.formats.problem_lists import write_problem_sizes
 from gemmlab.formats.tensile.config import parse_config
-from gemmlab.gemm.table import FIRST_CHOICE, parameter_columns
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import FIRST_CHOICE
 from gemmlab.targets.external.replay import cell_value
 
 SIZES = ((4096, 4096, 1024), (3000, 2100, 2048), (1024, 1024, 4096), (2048, 200, 4096), (250, 250, 16384))

@@ -16,7 +16,8 @@ from gemmlab.course.vendors import size_names
 from gemmlab.errors import UnsupportedError
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.problem import Problem
-from gemmlab.gemm.table import parameter_columns, problem_of, records_of
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import problem_of, records_of
 from gemmlab.study import tune
 from gemmlab.targets.base import Target
 from gemmlab.targets.registry import target

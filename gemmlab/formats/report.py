@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gemmlab.gemm.table import declare_readings
+from gemmlab.gemm.readings import declare_readings
 
 MAX_LISTED = 10_000  # unused lines, and overhead records, in one file; the rest are only counted
 _BUILD = ("git version", "hipblaslt_version")

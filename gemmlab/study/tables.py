@@ -5,14 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from gemmlab.gemm.table import (
-    IMPOSSIBLE,
-    LEADING_COLUMNS,
-    OPTIONAL_PROBLEM_COLUMNS,
-    PROBLEM_COLUMNS,
-    RESERVED_COLUMNS,
-    declare_readings,
-)
+from gemmlab.gemm.readings import declare_readings
+from gemmlab.gemm.table import IMPOSSIBLE, LEADING_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, RESERVED_COLUMNS
 from gemmlab.search.genes import freeze
 from gemmlab.study.history import History, Row
 from gemmlab.study.spec import StudySpec

@@ -11,7 +11,8 @@ from gemmlab.files import PathLike
 from gemmlab.formats.definitions import read_definition
 from gemmlab.gemm.device import Device, is_host
 from gemmlab.gemm.problem import Problem
-from gemmlab.gemm.table import FIXED_COLUMNS, declare_readings
+from gemmlab.gemm.readings import declare_readings
+from gemmlab.gemm.table import FIXED_COLUMNS
 from gemmlab.gemm.workload import Run, Workload
 from gemmlab.search.space import Candidate
 from gemmlab.study.study import tune

@@ -20,7 +20,8 @@ from gemmlab.analysis.winners import winners_of
 from gemmlab.errors import InputError
 from gemmlab.formats.bench import read_files
 from gemmlab.formats.source import Options
-from gemmlab.gemm.table import DERIVED_COLUMNS, FIRST_CHOICE, LISTING_FILE, SOURCE_FILE, reading_columns
+from gemmlab.gemm.readings import reading_columns
+from gemmlab.gemm.table import DERIVED_COLUMNS, FIRST_CHOICE, LISTING_FILE, SOURCE_FILE
 from gemmlab.text import counted
 from gemmlab.widgets.assembly import AssemblyInspector
 from gemmlab.widgets.markup import (

@@ -10,7 +10,8 @@ import pytest
 import gemmlab as gl
 from gemmlab import analysis
 from gemmlab.formats import write_csv, write_override
-from gemmlab.gemm.table import IMPOSSIBLE, parameter_columns
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import IMPOSSIBLE
 from gemmlab.widgets.state.index import ResultIndex
 
 

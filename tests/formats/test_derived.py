@@ -5,7 +5,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.formats import write_csv
-from gemmlab.gemm.table import DERIVED_COLUMNS, parameter_columns
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import DERIVED_COLUMNS
 
 M, N, BATCH = 300, 100, 2
 HALF = "Cijk_Ailk_Bljk_HHS_BH_MT128x32x16_MI16x16x1_SN"

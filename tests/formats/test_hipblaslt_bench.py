@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 import gemmlab as gl
 from gemmlab.formats.hipblaslt.bench import BenchParser
 from gemmlab.formats.hipblaslt.override import write_override
-from gemmlab.gemm.table import parameter_columns, problems_of
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import problems_of
 
 FRONT = "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,beta,a_type,b_type,c_type,d_type,compute_type"
 HEADER = f"{FRONT},hipblaslt-Gflops,hipblaslt-GB/s,us"

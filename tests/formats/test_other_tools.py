@@ -4,7 +4,8 @@ import re
 import pytest
 
 import gemmlab as gl
-from gemmlab.gemm.table import parameter_columns, problems_of
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import problems_of
 
 TUNABLE = """Validator,PT_VERSION,2.9.0
 Validator,HIPBLASLT_VERSION,1000-abc1234

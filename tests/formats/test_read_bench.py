@@ -12,7 +12,8 @@ import gemmlab as gl
 from gemmlab.files import read_text
 from gemmlab.formats import write_csv
 from gemmlab.formats.detect import FORMATS
-from gemmlab.gemm.table import parameter_columns, problem_key, problems_of
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import problem_key, problems_of
 
 NAME = "Cijk_Ailk_Bljk_SB_MT64x32x8_SN_WG16_16_1"
 SAMPLES = {

@@ -6,7 +6,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.formats import ReadWarning, write_bench_yaml, write_csv, write_override
-from gemmlab.gemm.table import parameter_columns, problem_key, problems_of
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import problem_key, problems_of
 
 quiet = pytest.mark.filterwarnings("ignore::gemmlab.formats.report.ReadWarning")
 CUTLASS = "Provider,Operation,Disposition,m,n,k,A,B,C,{},Runtime\n"

@@ -1,7 +1,7 @@
 import pytest
 
 import gemmlab as gl
-from gemmlab.gemm.table import parameter_columns
+from gemmlab.gemm.readings import parameter_columns
 
 
 def sweep(heading, good, bad, time="1"):

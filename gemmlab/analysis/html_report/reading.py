@@ -10,7 +10,8 @@ from gemmlab.analysis.baseline import Baseline
 from gemmlab.analysis.html_report.content import Facts, Section, agreeing, joined
 from gemmlab.analysis.problems import call_counts
 from gemmlab.analysis.scores import Scores, any_in, floats, has_status, score
-from gemmlab.gemm.table import FAULTS, impossible_rows, parameter_columns, reading_columns
+from gemmlab.gemm.readings import parameter_columns, reading_columns
+from gemmlab.gemm.table import FAULTS, impossible_rows
 from gemmlab.text import clipped, counted, listed
 
 MOST_LINES = 20

@@ -14,15 +14,8 @@ from gemmlab.formats.tensile.config import Search
 from gemmlab.formats.tensile.derivation import Derived, Fit, Instruction, Outcome, fit, named_fields
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.formats.tensile.results import explain_by_asserts, explain_unvalidated
-from gemmlab.gemm.table import (
-    CONFIG_BLOCK,
-    SOURCE_FILE,
-    declare_readings,
-    parameter_columns,
-    reading_columns,
-    records_of,
-    tuple_of,
-)
+from gemmlab.gemm.readings import declare_readings, parameter_columns, reading_columns
+from gemmlab.gemm.table import CONFIG_BLOCK, SOURCE_FILE, records_of, tuple_of
 from gemmlab.search.genes import Candidate, freeze, key
 from gemmlab.search.space import SearchSpace
 from gemmlab.text import counted, listed

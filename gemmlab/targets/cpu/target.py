@@ -11,7 +11,8 @@ from gemmlab import host
 from gemmlab.checks import checked_counts
 from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.gemm.ceilings import Ceilings
-from gemmlab.gemm.device import CLOCK_HEADROOM, Device
+from gemmlab.gemm.data_sheets import CLOCK_HEADROOM
+from gemmlab.gemm.device import Device
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem

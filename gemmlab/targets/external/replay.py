@@ -11,6 +11,7 @@ from gemmlab.errors import InputError, UnsupportedError, unknown
 from gemmlab.formats.tensile.config import Search
 from gemmlab.formats.tensile.join import rows_of
 from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.readings import parameter_columns
 from gemmlab.gemm.table import (
     CONFIG_BLOCK,
     COST_COLUMNS,
@@ -18,7 +19,6 @@ from gemmlab.gemm.table import (
     LISTING_FILE,
     disturbed_rows,
     impossible_rows,
-    parameter_columns,
     problem_key,
     problems_of,
     solution_names,

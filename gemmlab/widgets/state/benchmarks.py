@@ -15,7 +15,8 @@ from gemmlab.analysis.problems import match
 from gemmlab.analysis.scores import IDENTITY, Flags, any_in, floats, score
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
-from gemmlab.gemm.table import COMPUTE_UNITS, COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE, parameter_columns
+from gemmlab.gemm.readings import parameter_columns
+from gemmlab.gemm.table import COMPUTE_UNITS, COST_COLUMNS, DERIVED_COLUMNS, KERNEL_NAME, SOURCE_FILE
 
 
 @dataclass(frozen=True, eq=False)

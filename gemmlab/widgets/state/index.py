@@ -15,6 +15,7 @@ from gemmlab.analysis.scores import Flags, Floats, Ints, flags, score, sorted_wi
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.readings import parameter_columns, reading_columns
 from gemmlab.gemm.table import (
     COST_COLUMNS,
     DEPTH_U,
@@ -28,9 +29,7 @@ from gemmlab.gemm.table import (
     WORKGROUPS,
     disturbed_rows,
     impossible_rows,
-    parameter_columns,
     problem_of,
-    reading_columns,
     records_of,
 )
 from gemmlab.search.genes import plain
