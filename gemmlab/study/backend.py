@@ -19,7 +19,8 @@ from gemmlab.search.space import Candidate, SearchSpace, key, sentences
 from gemmlab.study.history import Record
 from gemmlab.study.objects import Objects
 from gemmlab.study.spec import StudySpec, Task
-from gemmlab.targets.base import Target, TargetRules
+from gemmlab.targets.base import Target
+from gemmlab.targets.rules import TargetRules
 
 MOST_ENUMERATED = 100_000
 

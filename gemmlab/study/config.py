@@ -17,7 +17,8 @@ from gemmlab.search import registry as backends
 from gemmlab.search.backend import Context
 from gemmlab.search.space import Candidate, SearchSpace, genes, key
 from gemmlab.study import messages
-from gemmlab.targets.base import NoTarget, Target
+from gemmlab.targets.base import Target
+from gemmlab.targets.no_target import NoTarget
 from gemmlab.text import counted
 
 # Tensile has these too, but its solution names do not abbreviate them.

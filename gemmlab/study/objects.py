@@ -12,7 +12,8 @@ from gemmlab.search.backend import Backend, Context
 from gemmlab.search.space import SearchSpace
 from gemmlab.study.spec import USERS_OBJECT, StudySpec, Task, storable
 from gemmlab.targets import registry as targets
-from gemmlab.targets.base import NoTarget, Target
+from gemmlab.targets.base import Target
+from gemmlab.targets.no_target import NoTarget
 
 
 @dataclass

@@ -13,7 +13,9 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.workload import Workload
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import SearchSpace
-from gemmlab.targets.base import NoTarget, Target, TargetRules
+from gemmlab.targets.base import Target
+from gemmlab.targets.no_target import NoTarget
+from gemmlab.targets.rules import TargetRules
 
 USERS_OBJECT = "<an object of the user's>"  # stands in the file for a setting that is not JSON
 Json = Mapping[str, Any]

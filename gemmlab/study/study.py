@@ -34,8 +34,9 @@ from gemmlab.study.settings import resolve
 from gemmlab.study.spec import StudySpec, as_problems, storable
 from gemmlab.study.storage import Store
 from gemmlab.study.winners import library_of
-from gemmlab.targets.base import Job, NoTarget, Target
+from gemmlab.targets.base import Job, Target
 from gemmlab.targets.executors import executor_for
+from gemmlab.targets.no_target import NoTarget
 from gemmlab.targets.timing import MOST_DRIFT
 from gemmlab.text import counted
 

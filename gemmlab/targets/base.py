@@ -209,37 +209,3 @@ class Target(ABC):
 
     def close(self) -> None:
         """Release worker processes and buffers. The target starts them again when it is next used."""
-
-
-class NoTarget(Target):
-    """Stands in where a config is opened only to be edited, counted and saved."""
-
-    name = "none"
-    device = "no target"
-
-    def require_device(self) -> None:
-        raise UnsupportedError(
-            "This study has no target, so it can be edited and saved but not measured. Open the config with "
-            "target=gl.target('tensilelite', command=[...]), a gl.ReplayTarget of its results, or a target of ours."
-        )
-
-    def measure(self, jobs: Sequence[Job]) -> Iterator[Measurement]:
-        self.require_device()
-        return iter(())
-
-
-@dataclass(frozen=True)
-class TargetRules:
-    """A space's `rules` on a target: those that a candidate breaks, or none if it suits one of the problems."""
-
-    target: Target
-    problems: Sequence[Problem]
-
-    def __call__(self, candidate: Candidate) -> dict[str, str]:
-        broken: dict[str, str] = {}
-        for problem in self.problems:
-            if not (here := self.target.rejections(problem, candidate)):
-                return {}
-            broken = here | broken
-        self.target.require_within_reach(self.problems)
-        return broken

@@ -17,9 +17,10 @@ from gemmlab.host import permitted_cores
 from gemmlab.kernels.forks import Rule, complete
 from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.targets import registry
-from gemmlab.targets.base import Job, Measurement, Target, TargetRules
+from gemmlab.targets.base import Job, Measurement, Target
 from gemmlab.targets.export import Export, ExportedKernel, kernel_folders
 from gemmlab.targets.kernel import Kernel
+from gemmlab.targets.rules import TargetRules
 
 MAX_SIZE = 2**31 - 1
 

@@ -88,4 +88,6 @@ def test_an_export_has_the_manifest_that_it_had(tmp_path, monkeypatch):
     released, target = json.loads((FOLDER / "export.json").read_text()), gl.target("avx2", threads=1, system="linux")
     with warnings.catch_warnings(action="ignore"):
         gl.Library.load(FOLDER / "cpu-library.yaml", target=target).export(tmp_path)
-    assert json.loads((tmp_path / "export.json").read_text()) == released | {"gemmlab": gl.__version__}
+    found = json.loads((tmp_path / "export.json").read_text())
+    assert found.pop("kernels_for_any_n")  # a further key, which a reader of version 1 passes over
+    assert found == released | {"gemmlab": gl.__version__}

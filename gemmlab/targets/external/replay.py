@@ -26,7 +26,8 @@ from gemmlab.gemm.table import (
 )
 from gemmlab.search.genes import Candidate, freeze, plain
 from gemmlab.search.space import EXHAUST_BELOW, MAX_VALUES, SearchSpace
-from gemmlab.targets.base import Job, Measurement, Target, TargetRules
+from gemmlab.targets.base import Job, Measurement, Target
+from gemmlab.targets.rules import TargetRules
 
 RECORDED = "Recorded"  # the parameter that holds a solution's name, where its other parameters do not tell it apart
 _SPARSEST = 1000  # combinations for each recorded one; beyond that, crossing two of them hardly ever gives a third

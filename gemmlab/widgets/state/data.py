@@ -26,7 +26,8 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, problem_of, records_of
 from gemmlab.study import Study
 from gemmlab.study.storage import NotAStudyError
-from gemmlab.targets.base import NoTarget, Target
+from gemmlab.targets.base import Target
+from gemmlab.targets.no_target import NoTarget
 from gemmlab.widgets.state.index import ResultIndex
 from gemmlab.widgets.state.lineage import Lineage
 from gemmlab.widgets.state.tasks import Listeners, Progress, TaskRunner

@@ -14,7 +14,8 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, Census, SearchSpace, genes
 from gemmlab.study.backend import on_target
-from gemmlab.targets.base import NoTarget, Target
+from gemmlab.targets.base import Target
+from gemmlab.targets.no_target import NoTarget
 
 EXACT_UP_TO = 10_000  # combinations
 SAMPLE = 1500
