@@ -9,8 +9,9 @@ import pandas as pd
 from gemmlab.analysis.compare import VERDICTS, checked_threshold, compare_of, ignored_fields
 from gemmlab.analysis.problems import stacked
 from gemmlab.analysis.scores import IDENTITY, Ints, Scores, codes, floats, has_status, noted, score
+from gemmlab.formats.sheet import tuple_of
 from gemmlab.gemm.readings import parameter_columns
-from gemmlab.gemm.table import FAULTS, LIBRARY_BUILD, SOLUTION_INDEX, tuple_of
+from gemmlab.gemm.table import FAULTS, LIBRARY_BUILD, SOLUTION_INDEX
 from gemmlab.text import shown
 
 NOISE = "within the noise"

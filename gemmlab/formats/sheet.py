@@ -111,6 +111,13 @@ def is_set(cell: str | None) -> bool:
     return cell is not None and cell.lower() not in _OFF
 
 
+def tuple_of(text: str) -> tuple[int, ...] | None:
+    """The whole numbers of a cell such as `(32, 8, 1)`, which a CSV has turned into text."""
+    if not re.fullmatch(r"[(\[]-?\d{1,18}(, -?\d{1,18})*,?[)\]]", text) or re.fullmatch(r"\([^,]*\)", text):
+        return None
+    return tuple(int(number) for number in re.findall(r"-?\d+", text))
+
+
 def index_of(cell: str | None) -> int | None:
     """A library's number for a solution. It may be negative, and only -1 means that there is none."""
     return int(cell) if cell and cell != "-1" and re.fullmatch(r"-?\d{1,15}", cell) else None

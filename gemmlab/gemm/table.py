@@ -90,13 +90,6 @@ def solution_names(table: pd.DataFrame) -> pd.Series:
     return column
 
 
-def tuple_of(text: str) -> tuple[int, ...] | None:
-    """The whole numbers of a cell such as `(32, 8, 1)`, which a CSV has turned into text."""
-    if not re.fullmatch(r"[(\[]-?\d{1,18}(, -?\d{1,18})*,?[)\]]", text) or re.fullmatch(r"\([^,]*\)", text):
-        return None
-    return tuple(int(number) for number in re.findall(r"-?\d+", text))
-
-
 def is_mark(column: pd.Series) -> bool:
     """Whether a column holds only true, false and gaps."""
     return all(isinstance(value, bool) for value in column.dropna().drop_duplicates().tolist())

@@ -10,12 +10,13 @@ import pandas as pd
 
 from gemmlab.formats.assemble import stack, tidy
 from gemmlab.formats.report import Report
+from gemmlab.formats.sheet import tuple_of
 from gemmlab.formats.tensile.config import Search
 from gemmlab.formats.tensile.derivation import Derived, Fit, Instruction, Outcome, fit, named_fields
 from gemmlab.formats.tensile.names import fork_parameters
 from gemmlab.formats.tensile.results import explain_by_asserts, explain_unvalidated
 from gemmlab.gemm.readings import declare_readings, parameter_columns, reading_columns
-from gemmlab.gemm.table import CONFIG_BLOCK, SOURCE_FILE, records_of, tuple_of
+from gemmlab.gemm.table import CONFIG_BLOCK, SOURCE_FILE, records_of
 from gemmlab.search.genes import Candidate, freeze, key
 from gemmlab.search.space import SearchSpace
 from gemmlab.text import counted, listed

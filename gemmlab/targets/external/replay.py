@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gemmlab.errors import InputError, UnsupportedError, unknown
+from gemmlab.formats.sheet import tuple_of
 from gemmlab.formats.tensile.config import Search
 from gemmlab.formats.tensile.join import rows_of
 from gemmlab.gemm.problem import Problem
@@ -22,7 +23,6 @@ from gemmlab.gemm.table import (
     problem_key,
     problems_of,
     solution_names,
-    tuple_of,
 )
 from gemmlab.search.genes import Candidate, freeze, plain
 from gemmlab.search.space import EXHAUST_BELOW, MAX_VALUES, SearchSpace
