@@ -17,7 +17,7 @@ from gemmlab.analysis.problems import labels
 from gemmlab.analysis.scores import any_in, flags, floats, has_status, score
 from gemmlab.course.checking import Counterexample, attempt, checker
 from gemmlab.errors import GemmlabError, InputError
-from gemmlab.files import write_text
+from gemmlab.files import PathLike, path_of, write_text
 from gemmlab.formats.problem_lists import write_problem_sizes
 from gemmlab.formats.tensile.config import parse_config
 from gemmlab.gemm.readings import parameter_columns
@@ -83,7 +83,7 @@ def clean(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
     fates = {
         "kept": chosen,
         "merged into the median of its repeats": ok & any_in(scores.row_pair, chosen)[scores.row_pair],
-        "dropped: it passed, but another run of it did not": ok,
+        "dropped: another run of the same kernel was wrong": ok,
     }
     fate = np.select(list(fates.values()), list(fates), "dropped: " + table["status"].to_numpy(str).astype(object))
     return kept.reset_index(drop=True), pd.Series(fate).value_counts().rename("rows")
@@ -101,14 +101,14 @@ def false_winners(table: pd.DataFrame) -> pd.DataFrame:
     trusted = np.isin(pair, scores.row_pair[scores.row])
     columns = {
         "fastest row": table["solution"].iloc[fastest].to_numpy(),
-        "but": np.where(trusted, "its other timings are slower", "another run of it went wrong"),
+        "but": np.where(trusted, "its other timings are slower", "another run of it was wrong"),
         "winner": scores.column("solution", winner).to_numpy(),
     }
     return pd.DataFrame(columns, index=labels(scores.problems.iloc[scores.row_problem[fastest]]))[false]
 
 
 def baseline(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """The rows to measure a table's winners against, and what they are."""
+    """The rows for `versus` to compare the other solutions with, and what they are."""
     scores = score(table)
     if len(scores.row) == np.count_nonzero(scores.winner >= 0):
         raise InputError("No problem has two timed solutions to compare. Set EARLIER to compare with another file.")
@@ -116,8 +116,17 @@ def baseline(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
         return table[first], "the library's first choice"
     names = cover(table, 1).attrs["kernels"]
     if not names:
-        raise InputError("The solutions have no names, so none can be followed from one size to the next.")
+        raise InputError("The solutions have no names, so a kernel cannot be recognised on another size.")
     return table[table["solution"].isin(names)], f"the best single kernel, {', '.join(names)}"
+
+
+def output_folder(path: PathLike) -> Path:
+    """The folder, made if need be. Its ~ is expanded, as the writers expand it."""
+    try:
+        (folder := path_of(path)).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another OUT.") from None
+    return folder
 
 
 def next_lists(table: pd.DataFrame, *, within: float) -> pd.DataFrame:
@@ -169,7 +178,9 @@ def check_winners(winners: Callable[[pd.DataFrame], Any]) -> str:
             if (found := answer.get(size)) != (expected := _winner(own)):
                 right = f"the winner is {expected!r}" if expected else "there is no winner"
                 raise Counterexample(f"For these runs you gave {found!r:.60}, but {right}.\n{_by_solution(own)}")
-    return f"Your winners were right in {TRIALS} random tables, with lucky timings, wrong runs and uneven repeats."
+    return (
+        f"Your winners were right in {TRIALS} random tables, with outliers, wrong runs and unequal numbers of repeats."
+    )
 
 
 def _runs(random: np.random.Generator, sizes: int, solutions: int) -> pd.DataFrame:

@@ -34,7 +34,7 @@ PLACES = ((0, 2), (1, 2), (0, 3), (1, 3), (4, 5), (2, 5), (0, 7), (3, 7), (6, 7)
 DRAWS = 4000
 NEARER = 1.5  # how much likelier a neighbour must be than the farthest value
 DOUBT = 3.5  # standard deviations of a count, so that an operator with exactly those odds is not failed by chance
-VERDICTS = {"above": "better, twice", "below": "worse, twice", "around": "too close to call"}
+VERDICTS = {"above": "better in both batches", "below": "worse in both batches", "around": "no difference shown"}
 
 
 def shares(study: Study) -> np.ndarray:
@@ -67,7 +67,7 @@ def family(study: Study, child: Proposal) -> pd.DataFrame:
 
 def plot_pressure(searches: Searches) -> Figure:
     """By generation, as means over the seeds: how fast the children are, how varied, and the best so far."""
-    panels = {"mean": "mean child", "diversity": "diversity of the children", "best": "best so far"}
+    panels = {"mean": "mean speed of the children", "diversity": "diversity of the children", "best": "best so far"}
     figure = canvas.new_figure(9.5, 2.9, "Selection pressure", _means_of(searches))
     grid = canvas.panels(figure, len(panels))
     for number, (name, studies) in enumerate(searches.items()):
@@ -92,7 +92,9 @@ def plot_gene_pool(studies: Mapping[str, Study]) -> Figure:
     """A panel for each study: the share of each generation that carries each value."""
     pools = {name: gene_pool(study) for name, study in studies.items()}
     values, last = next(iter(pools.values())).index, max(pool.shape[1] for pool in pools.values())
-    figure = canvas.new_figure(9.5, 1 + 0.19 * len(values), "The gene pool", "A white cell: no child has that value.")
+    figure = canvas.new_figure(
+        9.5, 1 + 0.19 * len(values), "The values that each generation has", "A white cell: no child has that value."
+    )
     grid = canvas.panels(figure, len(pools), sharey=True)
     for axes, (name, pool) in zip(grid, pools.items(), strict=True):
         image = axes.imshow(pool.where(pool > 0), cmap="viridis_r", vmin=0, vmax=1, aspect="auto")
@@ -138,7 +140,7 @@ def plot_forecast(guesses: pd.DataFrame, picks: int = 12) -> Figure:
     (axes,) = canvas.panels(figure)
     top = guesses.nlargest(picks, "guess")
     axes.scatter(guesses["guess"], guesses["recorded"], s=14, color=canvas.GREY, linewidths=0, label="a candidate")
-    axes.scatter(top["guess"], top["recorded"], s=24, color=canvas.BLUE, label=f"its {picks} favourites")
+    axes.scatter(top["guess"], top["recorded"], s=24, color=canvas.BLUE, label=f"the {picks} highest guesses")
     axes.axline((0, 0), slope=1, color=canvas.INK, linewidth=0.8, linestyle="--", label="a perfect guess")
     canvas.in_unit(axes.xaxis, "GFLOPS", ", guessed")
     canvas.in_unit(axes.yaxis, "GFLOPS", ", recorded")
@@ -168,11 +170,12 @@ def interval(leads: np.ndarray) -> tuple[float, float]:
 def judge(first: np.ndarray, second: np.ndarray) -> str:
     """Two batches of seed-by-seed leads. One interval in twenty excludes zero by luck, so a verdict needs both."""
     lines, sides = [], set()
-    for name, leads in ("First", first), ("Fresh", second):
+    for name, leads in ("First", first), ("Next", second):
         low, high = interval(leads)
         sides.add(side := "above" if low > 0 else "below" if high < 0 else "around")
-        lines.append(f"{name} {len(leads)} seeds: {leads.mean():+.3f}, from {low:+.3f} to {high:+.3f}, {side} zero.")
-    verdict = VERDICTS[sides.pop()] if len(sides) == 1 else "no difference shown. One batch saw one, which may be luck"
+        span = f"{low:+.3f} to {high:+.3f}"
+        lines.append(f"{name} {len(leads)} seeds: mean {leads.mean():+.3f}, interval {span}, {side} zero.")
+    verdict = VERDICTS[sides.pop()] if len(sides) == 1 else "not proved, because the two batches disagree"
     return "\n".join([*lines, f"Verdict: {verdict}."])
 
 
@@ -212,10 +215,12 @@ def check_mutation(mutation: Mutation) -> str:
         case = f"choice {choice} in a list of {length}"
         drawn = _draws(mutation, choice, length, DRAWS, case)
         if _draws(mutation, choice, length, 50, case) != drawn[:50]:
-            raise Counterexample(f"For {case}, one seed gave two different histories. Take all randomness from rng.")
+            raise Counterexample(f"For {case}, one seed gave two different results. Take all randomness from rng.")
         counts, others = Counter(drawn), [other for other in range(length) if other != choice]
         if unreached := [other for other in others if not counts[other]]:
-            raise Counterexample(f"For {case}, {DRAWS:,} mutations never gave {unreached[0]}. Keep it in reach.")
+            raise Counterexample(
+                f"For {case}, {DRAWS:,} mutations never gave {unreached[0]}. Every value must be possible."
+            )
         far = max(others, key=lambda other: abs(other - choice))
         near = min((other for other in others if abs(other - choice) == 1), key=counts.__getitem__)
         chance = DOUBT * np.sqrt(counts[near] + NEARER**2 * counts[far])
@@ -224,7 +229,7 @@ def check_mutation(mutation: Mutation) -> str:
                 f"For {case}, {DRAWS:,} mutations gave its neighbour {near} {counts[near]:,} times, and the farthest "
                 f"value, {far}, {counts[far]:,} times. A neighbour should be at least {NEARER} times as likely."
             )
-    return f"In {len(PLACES)} places it always moved, stayed in the list, reached every value and favoured neighbours."
+    return f"In {len(PLACES)} cases it always gave another valid index, could give each one, and preferred neighbours."
 
 
 def _draws(mutation: Mutation, choice: int, length: int, count: int, case: str) -> list[int]:

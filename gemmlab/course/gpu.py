@@ -63,13 +63,13 @@ def plot_tiles(sweep: pd.DataFrame) -> Figure:
     height, width = best["MacroTile0"], best["MacroTile1"]
     best["reuse"] = 2 * height * width / (ELEMENT_BYTES * (height + width))
     sizes = best.groupby("size", sort=False)
-    figure = canvas.new_figure(10.5, 3.2, "Each tile shape at its best", RECORDED)
+    figure = canvas.new_figure(10.5, 3.2, "The fastest kernel for each shape of tile", RECORDED)
     for axes, (size, own) in zip(canvas.panels(figure, len(sizes)), sizes, strict=True):
         top = own.loc[own["gflops"].idxmax()]
         axes.scatter(own["reuse"], own["gflops"], s=18, color=canvas.SKY)
         axes.scatter(top["reuse"], top["gflops"], s=36, color=canvas.BLUE)
         axes.set_title(f"{size}: {top['MacroTile0']}×{top['MacroTile1']} tiles win", fontsize=9, loc="left")
-        axes.set(xlabel="a full tile's FLOPs for each byte fetched", xlim=(0, None), ylim=(0, 1.1 * top["gflops"]))
+        axes.set(xlabel="FLOPs of a tile for each byte that it fetches", xlim=(0, None), ylim=(0, 1.1 * top["gflops"]))
         canvas.in_unit(axes.yaxis, "GFLOPS")
     return figure
 
@@ -89,7 +89,7 @@ def plot_model(rows: pd.DataFrame) -> Figure:
     figure = canvas.new_figure(10.5, 3.3, "The model against the recording", RECORDED)
     for axes, (size, own) in zip(canvas.panels(figure, len(sizes)), sizes, strict=True):
         axes.scatter(own["modelled"], own["gflops"], s=9, color=canvas.GREY, linewidths=0, label="a candidate")
-        marks = ("gflops", "the fastest", canvas.BLUE, "o"), ("modelled", "the model's pick", canvas.RED, "x")
+        marks = ("gflops", "the fastest", canvas.BLUE, "o"), ("modelled", "the highest estimate", canvas.RED, "x")
         for column, label, colour, marker in marks:
             top = own.loc[own[column].idxmax()]
             axes.scatter(top["modelled"], top["gflops"], s=36, color=colour, marker=marker, label=label)
@@ -106,7 +106,7 @@ def plot_fusion(fusion: pd.DataFrame) -> Figure:
     times = fusion.pivot_table(index=["n", "k"], columns="solution", values="us")
     counts = times.div(times["product alone"], axis="index").groupby("n")
     figure = canvas.new_figure(10.5, 3.3, "What a gelu adds to a layer of 4,096 features", RECORDED)
-    ways = ("product, then gelu", "in a pass of its own", canvas.RED), ("fused", "fused", canvas.BLUE)
+    ways = ("product, then gelu", "in a second kernel", canvas.RED), ("fused", "fused", canvas.BLUE)
     top = 1.1 * max(own[way].max() for _, own in counts for way, *_ in ways)
     for axes, (tokens, own) in zip(canvas.panels(figure, len(counts)), counts, strict=True):
         depths = own.index.get_level_values("k")
@@ -114,7 +114,7 @@ def plot_fusion(fusion: pd.DataFrame) -> Figure:
             axes.plot(depths, own[way], marker="o", color=colour, label=label)
         axes.axhline(1, color=canvas.INK, linewidth=0.8, linestyle="--", label="no gelu")
         axes.set_title(f"{tokens:,} tokens", fontsize=9, loc="left")
-        axes.set(xscale="log", xlabel="K", ylabel="time ÷ the product's", ylim=(0.9, top))
+        axes.set(xscale="log", xlabel="K", ylabel="time ÷ time with no gelu", ylim=(0.9, top))
         axes.set_xticks(depths, [f"{k:,}" for k in depths])
         axes.minorticks_off()
     canvas.legend(figure)

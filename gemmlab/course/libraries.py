@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,15 +14,19 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.problems import distinctive
 from gemmlab.analysis.scores import score
 from gemmlab.course.checking import Counterexample, attempt, checker
+from gemmlab.errors import InputError
+from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import problems_of
 from gemmlab.library import Library
+from gemmlab.library.choice import distance
+from gemmlab.search.space import Candidate
 from gemmlab.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Point = tuple[int, int]  # a cost and a speed
-SEEN, BEST_OF, BY_RULE = "seen sizes", "unseen, best of them", "unseen, by the rule"
+SEEN, BEST_OF, BY_RULE = "seen sizes", "unseen, best of the kept", "unseen, library's choice"
 TRIALS = 60
 
 
@@ -51,25 +56,71 @@ def plot_shares(shares: pd.DataFrame, device: str) -> Figure:
     return figure
 
 
-def regrets(seen: Study, unseen: Study, kernels: int) -> pd.Series:
-    """The mean regret of the kernels that serve `seen` best: there, and on `unseen` with and without hindsight.
+def library_of(study: Study, kernels: int) -> Library:
+    """A library of the few kernels that serve the study's problems best."""
+    served = cover(study.results, kernels).dropna(subset="solution")
+    winners = zip(problems_of(served), map(study.candidate, served["solution"]), strict=True)
+    return Library(study.target, dict(winners))
 
-    Both studies must have measured the same candidates.
+
+def pool(seen: Study, problems: Sequence[Problem], counts: Iterable[int]) -> list[Candidate]:
+    """The candidates that libraries of so many kernels keep, and any other that they run on one of these problems."""
+    found: list[Candidate] = []
+    for library in (library_of(seen, count) for count in counts):
+        for candidate in *library.winners.values(), *map(library.candidate, problems):
+            if candidate not in found:
+                found.append(candidate)
+    return found
+
+
+def regrets(seen: Study, unseen: Study, kernels: int) -> pd.Series:
+    """The mean regret of the kernels that serve `seen` best: there, and on `unseen` at best and as a library chooses.
+
+    `unseen` must have measured the `pool`, because a library may prefer the target's first guess to its own kernels.
     """
-    chosen, shares = cover(seen.results, kernels), shares_of_best(unseen)
-    served = chosen.dropna(subset="solution")
-    library = Library(seen.target, dict(zip(problems_of(served), map(seen.candidate, served["solution"]), strict=True)))
+    chosen, shares, library = cover(seen.results, kernels), shares_of_best(unseen), library_of(seen, kernels)
     names = [unseen.solution(seen.candidate(name)) for name in chosen.attrs["kernels"]]
-    # Where none of its kernels is valid, a library falls back on a guess. That is no credit to the choice.
     picks = {problem: unseen.solution(library.candidate(problem)) for problem in shares}
-    by_rule = [shares.loc[name, problem] if name in names else 0 for problem, name in picks.items()]
+    if untimed := [problem for problem, name in picks.items() if name is None]:
+        raise InputError(f"The kernel that the library chooses for {untimed[0]} was not timed. Add it to the pool.")
+    by_rule = [shares.loc[name, problem] for problem, name in picks.items()]
     best_of = shares.reindex(names, fill_value=0).max()
     return pd.Series({SEEN: chosen.attrs["regret"], BEST_OF: 1 - best_of.mean(), BY_RULE: 1 - np.mean(by_rule)})
 
 
+def plot_choices(library: Library, unseen: Sequence[Problem]) -> Figure:
+    """Sizes as points, with each unseen one joined to the nearest tuned one, and to the one whose winner it gets."""
+    note = "An arrow points to the seen size whose kernel is used. Nearness also depends on k and the transposes."
+    figure = canvas.new_figure(9.5, 4.2, "Which kernel the library chooses for each unseen size", note)
+    (axes,) = canvas.panels(figure)
+    origins = {problem: library.choice(problem).option.tuned for problem in unseen}
+    kinds = [
+        ("seen", canvas.BLUE, "o", list(library.winners)),
+        ("unseen", canvas.RED, "s", [problem for problem in unseen if origins[problem]]),
+        ("unseen, gets the\ntarget's first guess", canvas.GREEN, "^", [each for each in unseen if not origins[each]]),
+    ]
+    names: dict[tuple[int, int], list[str]] = {}
+    for label, colour, marker, problems in kinds:
+        if problems:
+            axes.scatter([p.m for p in problems], [p.n for p in problems], c=colour, marker=marker, label=label)
+        for p in problems:
+            names.setdefault((p.m, p.n), []).append(f"{p.m}×{p.n}×{p.k} {p.trans}")
+    arrow = {"arrowstyle": "-|>", "color": canvas.INK, "shrinkA": 4, "shrinkB": 4}
+    for problem, tuned in origins.items():
+        near = min(library.winners, key=partial(distance, problem))
+        axes.plot((problem.m, near.m), (problem.n, near.n), ":", c=canvas.GREY, zorder=0, label="nearest seen size")
+        if tuned:
+            axes.annotate("", (tuned.m, tuned.n), (problem.m, problem.n), arrowprops=arrow)
+    axes.set(xscale="log", yscale="log", xlabel="m", ylabel="n")
+    axes.margins(0.1)
+    canvas.legend(figure)
+    canvas.label_points(figure, axes, np.array(list(names)), [", ".join(here) for here in names.values()])
+    return figure
+
+
 def plot_regrets(curves: pd.DataFrame, device: str) -> Figure:
     """`curves` has the `regrets` of each number of kernels as a row."""
-    figure = canvas.new_figure(8, 3.2, f"What a few kernels lose, measured on {device}")
+    figure = canvas.new_figure(8, 3.2, f"The regret of a library of few kernels, measured on {device}")
     (axes,) = canvas.panels(figure)
     for number, name in enumerate(curves):
         colour, marker = canvas.style(number)

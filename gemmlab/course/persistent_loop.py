@@ -87,16 +87,16 @@ def check_mend(mend: Callable[..., Any], name: str) -> str:
     broken = specimen(name)
     mended = attempt(mend, broken, case="the broken listing")
     if not isinstance(mended, str):
-        raise Counterexample(f"You gave a {type(mended).__name__}. Return the whole mended listing, as text.")
+        raise Counterexample(f"You gave a {type(mended).__name__}. Return the whole listing, as text.")
     if report := emulate(mended):
         raise Counterexample(f"The emulator ran your listing at {PROBLEM}, and reports:\n{report}")
     lines = mended.splitlines()
     at = _only_addition(broken.splitlines(), lines)
     for fewer_stalls, source in _gentler(lines, at):
         if not emulate("\n".join(source)):
-            blunt = f"Your listing is correct, but `{_code(lines[at])}` stalls the wave more than it must"
+            blunt = f"Your listing is correct, but `{_code(lines[at])}` makes the wave wait longer than it must"
             raise Counterexample(f"{blunt}: the emulator also accepts it {fewer_stalls}.")
-    return f"Right in {len(LAUNCHES)} emulated launches on random data at {PROBLEM}. No looser or later wait would be."
+    return f"Correct in {len(LAUNCHES)} emulated runs at {PROBLEM}. The wait cannot be later, or have a larger count."
 
 
 def _code(line: str) -> str:

@@ -24,11 +24,11 @@ def template():
     notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / "10-your-bench-file.ipynb", 4)
     settings, *cells = (cell.source for cell in notebook.cells if cell.cell_type == "code")
 
-    def run(**chosen):
+    def run(report=False, **chosen):
         names = {"display": lambda *shown: None}
         exec(settings, names)
         names |= chosen
-        exec("\n".join(cells), names)
+        exec("\n".join(cell for cell in cells if report or "gl.report" not in cell), names)
         names["scratch"].cleanup()
         return names
 
@@ -45,7 +45,7 @@ def test_the_made_up_faults_win_nothing_and_the_exports_read_back(template, tmp_
     assert run["fates"].sum() == len(run["table"]) and run["fates"]["kept"] == len(run["cleaned"])
     assert set(run["table"]["basis"]) == {"modelled"}
     reasons = set(bench_file.false_winners(run["table"])["but"])
-    assert reasons == {"its other timings are slower", "another run of it went wrong"}
+    assert reasons == {"its other timings are slower", "another run of it was wrong"}
     assert run["lists"].loc["DepthU"].tolist() == [[16, 32, 64, 128], [64], ""]
     assert run["lists"].loc["GlobalSplitU", "look beyond"] == "above"
 
@@ -67,6 +67,32 @@ def test_an_earlier_file_is_compared_and_no_export_is_replaced(template, tmp_pat
     mine = saved(tmp_path / "clean.csv", "mine")
     assert template(PATH=new, EARLIER=old, OUT=tmp_path)["change"]["verdict"].tolist() == ["slower"]
     assert mine.read_text() == "mine" and "Skipped" in capsys.readouterr().out
+
+
+TUNABLEOP = """Validator,PT_VERSION,2.5.0
+GemmTunableOp_Half_TN,tn_1024_1024_1024,Default,0.10
+GemmTunableOp_Half_TN,tn_2048_2048_2048,Gemm_Hipblaslt_1,0.50
+GemmTunableOp_Half_TN,tn_2048_2048_2048,Gemm_Hipblaslt_2,0.40
+"""
+
+
+def test_a_kernel_is_never_compared_with_itself(template, tmp_path, capsys):
+    path = saved(tmp_path / "tunableop.csv", TUNABLEOP)
+    assert "change" not in template(PATH=path)
+    assert "Skipped. No problem has a valid timing both of" in capsys.readouterr().out
+    assert template(PATH=path, BASELINE="Gemm_Hipblaslt_1")["change"]["speedup"].tolist() == pytest.approx([1.25])
+
+
+def test_the_exports_and_the_report_go_to_the_home_folder(template, tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    template(PATH=saved(tmp_path / "bench.log", LOG), OUT="~/gemm-out", report=True)
+    written = {path.name for path in (tmp_path / "home" / "gemm-out").iterdir()}
+    assert written == {"clean.csv", "problems.yaml", "next-sweep.yaml", "report.html"}
+    assert not (tmp_path / "~").exists()
+    with pytest.raises(gl.GemmlabError, match="Cannot make the folder"):
+        bench_file.output_folder("bench.log")
 
 
 @pytest.mark.parametrize(

@@ -41,9 +41,9 @@ def test_the_stated_odds_are_enough_and_much_less_is_not(odds, outcome):
 
 @pytest.mark.parametrize(
     ("first", "second", "verdict"),
-    [(1, 1, "better"), (-1, -1, "worse"), (0, 0, "too close"), (1, 0, "no difference"), (1, -1, "no difference")],
+    [(1, 1, "better"), (-1, -1, "worse"), (0, 0, "no difference"), (1, 0, "not proved"), (1, -1, "not proved")],
 )
-def test_a_race_is_won_only_in_both_batches(first, second, verdict):
+def test_a_verdict_needs_both_batches(first, second, verdict):
     noise = np.linspace(-1, 1, 20)
     assert f"Verdict: {verdict}" in generations.judge(first + noise, second + noise)
 

@@ -54,3 +54,20 @@ def test_regret_on_unseen_sizes_with_hindsight_and_by_the_nearest_size():
     assert libraries.shares_of_best(unseen).to_numpy().tolist() == [[0.6, 0.5], [0.8, 1], [1, 0.5]]
     assert libraries.regrets(seen, unseen, 1).tolist() == pytest.approx([0.1, 0.25, 0.25])
     assert libraries.regrets(seen, unseen, 2).tolist() == pytest.approx([0, 0.1, 0.2])
+
+
+def test_the_pool_has_whatever_a_library_would_run_even_if_no_study_timed_it():
+    target, sizes = gl.target("cpu", threads=1), [gl.Problem(200, 96, 64)]
+    poor = {"ThreadTile0": 1, "ThreadTile1": 1, "Unroll": 1}  # the model ranks it far below the first guess
+
+    def timed(problems, pool):
+        return gl.tune(problems, target=target, backend="exhaustive", settings={"pool": pool}, budget=len(pool))
+
+    seen = timed([gl.Problem(8, 3, 5)], [poor])
+    pool = libraries.pool(seen, sizes, [1])
+    assert pool[1:] == [libraries.library_of(seen, 1).candidate(sizes[0])]
+    unseen = timed(sizes, pool)
+    share = libraries.shares_of_best(unseen).loc[unseen.solution(pool[1]), sizes[0]]
+    assert libraries.regrets(seen, unseen, 1)[libraries.BY_RULE] == pytest.approx(1 - share)
+    with pytest.raises(gl.GemmlabError, match="was not timed"):
+        libraries.regrets(seen, timed(sizes, [poor]), 1)
