@@ -91,12 +91,12 @@ def regrets(seen: Study, unseen: Study, kernels: int) -> pd.Series:
 def plot_choices(library: Library, unseen: Sequence[Problem]) -> Figure:
     """Sizes as points, with each unseen one joined to the nearest tuned one, and to the one whose winner it gets."""
     note = "An arrow points to the seen size whose kernel is used. Nearness also depends on k and the transposes."
-    figure = canvas.new_figure(9.5, 4.2, "Which kernel the library chooses for each unseen size", note)
+    figure = canvas.new_figure(9.5, 5.2, "Which kernel the library chooses for each unseen size", note)
     (axes,) = canvas.panels(figure)
     origins = {problem: library.choice(problem).option.tuned for problem in unseen}
     kinds = [
         ("seen", canvas.BLUE, "o", list(library.winners)),
-        ("unseen", canvas.RED, "s", [problem for problem in unseen if origins[problem]]),
+        ("unseen, gets a\nkept kernel", canvas.RED, "s", [problem for problem in unseen if origins[problem]]),
         ("unseen, gets the\ntarget's first guess", canvas.GREEN, "^", [each for each in unseen if not origins[each]]),
     ]
     names: dict[tuple[int, int], list[str]] = {}
@@ -105,7 +105,7 @@ def plot_choices(library: Library, unseen: Sequence[Problem]) -> Figure:
             axes.scatter([p.m for p in problems], [p.n for p in problems], c=colour, marker=marker, label=label)
         for p in problems:
             names.setdefault((p.m, p.n), []).append(f"{p.m}×{p.n}×{p.k} {p.trans}")
-    arrow = {"arrowstyle": "-|>", "color": canvas.INK, "shrinkA": 4, "shrinkB": 4}
+    arrow = {"arrowstyle": "-|>", "color": canvas.INK, "shrinkB": 4, "connectionstyle": "arc3, rad=-1"}
     for problem, tuned in origins.items():
         near = min(library.winners, key=partial(distance, problem))
         axes.plot((problem.m, near.m), (problem.n, near.n), ":", c=canvas.GREY, zorder=0, label="nearest seen size")

@@ -56,8 +56,9 @@ def test_regret_on_unseen_sizes_with_hindsight_and_by_the_nearest_size():
     assert libraries.regrets(seen, unseen, 2).tolist() == pytest.approx([0, 0.1, 0.2])
 
 
+@pytest.mark.filterwarnings("ignore:The machine was busy")
 def test_the_pool_has_whatever_a_library_would_run_even_if_no_study_timed_it():
-    target, sizes = gl.target("cpu", threads=1), [gl.Problem(200, 96, 64)]
+    target, sizes = gl.target("cpu", threads=1), [gl.Problem(96, 48, 32)]
     poor = {"ThreadTile0": 1, "ThreadTile1": 1, "Unroll": 1}  # the model ranks it far below the first guess
 
     def timed(problems, pool):
