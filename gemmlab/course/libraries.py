@@ -105,12 +105,14 @@ def plot_choices(library: Library, unseen: Sequence[Problem]) -> Figure:
             axes.scatter([p.m for p in problems], [p.n for p in problems], c=colour, marker=marker, label=label)
         for p in problems:
             names.setdefault((p.m, p.n), []).append(f"{p.m}×{p.n}×{p.k} {p.trans}")
-    arrow = {"arrowstyle": "-|>", "color": canvas.INK, "shrinkB": 4, "connectionstyle": "arc3, rad=-1"}
+    arrow = {"arrowstyle": "-|>", "color": canvas.INK, "shrinkB": 4, "mutation_scale": 8}
     for problem, tuned in origins.items():
         near = min(library.winners, key=partial(distance, problem))
         axes.plot((problem.m, near.m), (problem.n, near.n), ":", c=canvas.GREY, zorder=0, label="nearest seen size")
         if tuned:
-            axes.annotate("", (tuned.m, tuned.n), (problem.m, problem.n), arrowprops=arrow)
+            bend = -3 if distance(problem, tuned)[0] < 1 else 0  # a straight arrow would hide between close points
+            style = arrow | {"connectionstyle": f"arc3, rad={bend}"}
+            axes.annotate("", (tuned.m, tuned.n), (problem.m, problem.n), arrowprops=style)
     axes.set(xscale="log", yscale="log", xlabel="m", ylabel="n")
     axes.margins(0.1)
     canvas.legend(figure)
