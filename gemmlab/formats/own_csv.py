@@ -17,9 +17,10 @@ from gemmlab.errors import InputError
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.assemble import COUNTS, FLOATS
 from gemmlab.formats.plain_csv import is_check
-from gemmlab.formats.sheet import Sheet, clean, each, frozen, sheets, value_of
+from gemmlab.formats.sheet import Sheet, clean, each, frozen, sheets, tuple_of, value_of
 from gemmlab.formats.source import Source, is_respelt, unit_of
 from gemmlab.gemm import table as names
+from gemmlab.gemm.readings import listed_readings, reading_columns
 
 VERSION = 1
 VERSION_COLUMN = names.CSV_VERSION
@@ -36,7 +37,7 @@ def write_csv(table: pd.DataFrame, path: PathLike | None = None, *, overwrite: b
     if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
         raise InputError("write_csv takes a table in which no column comes twice, such as gl.read_bench gives.")
     is_results = set(names.FIXED_COLUMNS) <= set(table.columns)
-    readings = names.reading_columns(table) if is_results else []
+    readings = reading_columns(table) if is_results else []
     last = (*readings, VERSION_COLUMN, names.READINGS) if is_results else ()
     columns = {name: _cells(name, table[name]) for name in table.columns if name not in last}
     if is_results:
@@ -65,7 +66,7 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
         if "confirmation" in sheet:  # a study's table, which an earlier release wrote without this mark
             columns["disturbed"] = np.zeros(len(sheet), bool)
         for cell in pd.unique(sheet.text(names.READINGS)):
-            source.report.readings.update(dict.fromkeys(names.listed_readings(cell)))
+            source.report.readings.update(dict.fromkeys(listed_readings(cell)))
         for name, at in sheet.others([VERSION_COLUMN, names.READINGS]).items():
             name = sheet.keys[at] if _is_ours(sheet, at) else name.removeprefix("'")
             columns[name] = _column(sheet, name, at)
@@ -99,7 +100,7 @@ def _value(cell: str, typed: bool) -> Any:
         return cell[1:]
     if (text := clean(cell)) is None or not typed:
         return text
-    if numbers := names.tuple_of(text):
+    if numbers := tuple_of(text):
         return numbers
     try:
         return frozen(json.loads(text)) if text.startswith("[") else value_of(text, keep_floats=True)
