@@ -4,7 +4,7 @@
     python benchmarks/cpu.py suite --threads 2
     python benchmarks/cpu.py suite --dtype f64
     python benchmarks/cpu.py suite --target avx2 --blas-kernel Haswell
-    .ci/windows python benchmarks/cpu.py suite --suite benchmarks/suites/cpu-short.csv --budget 12
+    .ci/windows python benchmarks/cpu.py suite --suite benchmarks/suites/cpu-short.csv --budget 6
     python benchmarks/cpu.py scaling --threads 16
     python benchmarks/cpu.py stream-k --threads 2
     python benchmarks/cpu.py first

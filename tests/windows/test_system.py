@@ -14,6 +14,7 @@ from gemmlab import host
 from gemmlab.errors import FormatError, UnsupportedError
 from gemmlab.files import write_text
 from gemmlab.host import win32
+from gemmlab.targets.cpu.harness import CpuHarness
 from gemmlab.targets.external.hipblaslt import BenchWarning, run_bench
 from gemmlab.targets.external.shell import split_words
 
@@ -99,3 +100,9 @@ def test_kernels_for_gpus_can_be_read():
     problem = gl.Problem(256, 256, 256, dtype="bf16", trans="TN")
     assert "wgmma" in gl.target("sm_90a").kernel(problem, {}).source
     assert "v_mfma" in gl.target("gfx942").kernel(problem, {}).source
+
+
+def test_numpy_can_be_held_to_as_many_threads_as_a_kernel_has():
+    blas = CpuHarness(gl.Problem(8, 8, 8), 1)._blas
+    with blas.limit(limits=1):
+        assert {pool["num_threads"] for pool in blas.select(user_api="blas").info()} == {1}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController, register
 
 from gemmlab import host
 from gemmlab.gemm.dtypes import DTYPES
@@ -25,6 +25,15 @@ BATCH_SECONDS = 0.0005
 LONGEST_SPIN_SECONDS = 0.5  # OpenBLAS's idle threads keep their cores for 2²⁸ ticks of the clock after a call
 PARTIAL_SUMS = 4  # each of k additions rounds a sum of about √k, and as a random walk they come to k sums of this size
 MOST_STALLED = 0.99  # so that a time without its stall is never zero
+
+
+class _BundledOpenBlas(OpenBLASController):
+    """NumPy's wheels for Windows give it a name that threadpoolctl does not know, so it would use every core."""
+
+    filename_prefixes = ("scipy_openblas",)
+
+
+register(_BundledOpenBlas)
 
 
 def bytes_needed(problem: Problem) -> int:
