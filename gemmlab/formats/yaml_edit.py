@@ -165,15 +165,27 @@ class _Editor:
             self.replace(node, old, new)
             return
         kept = {index for index, (name, _, _) in enumerate(pairs) if name in new or name not in old}
-        for index, (name, _, child) in enumerate(pairs):
+        for index, (name, key, child) in enumerate(pairs):
             if index not in kept:
                 self.forget(child, old[name])
+            elif (
+                node.is_block and last[name] is child and _is_blank(child, old.get(name)) and _depth(new.get(name)) > 1
+            ):
+                self.fill(key, child, new[name])
             elif name in old and last[name] is child:
                 self.change(child, old[name], new[name])
             else:
                 self.keep(child)
         added = {name: value for name, value in new.items() if name not in last and old.get(name, ...) != value}
         self.rearrange(node, kept, {len(pairs) - 1: added} if added else {})
+
+    def fill(self, key: _Node, blank: _Node, new: Any) -> None:
+        """A key that had nothing after it gets a block, with a line for each entry."""
+        indent = " " * (key.start - self.line_start(key.start) + 2)
+        lines = textwrap.indent(dump_yaml(new), indent).replace("\n", self.newline)
+        self.edits.append((at := self.line_end(key.end), at, lines))
+        if blank.end > blank.start:  # it is spelled null or ~
+            self.edits.append((self.text.index(":", key.end) + 1, blank.end, ""))
 
     def pairs(self, node: _Node) -> Iterator[tuple[Any, _Node, _Node]]:
         for key, value in zip(node.children[::2], node.children[1::2], strict=True):
@@ -272,6 +284,10 @@ def _aligned(old: list[Any], new: list[Any]) -> Iterator[tuple[int | None, int |
                 new_first = partner + 1
             yield before, partner
         yield from ((None, at) for at in range(new_first, new_end))
+
+
+def _is_blank(node: _Node, value: Any) -> bool:
+    return value is None and isinstance(node.event, events.ScalarEvent) and not node.event.anchor
 
 
 def _depth(value: Any) -> int:

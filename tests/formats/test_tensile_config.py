@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import gemmlab as gl
+from gemmlab.formats import yaml_edit
 from gemmlab.formats.safe_yaml import YamlError, load_yaml
 from gemmlab.formats.tensile.config import parse_config
 from gemmlab.formats.tensile.space import space_from_yaml, space_to_yaml
@@ -349,3 +350,11 @@ def test_saving_changes_only_what_was_edited(codec, newline, tmp_path):
         .replace("          - [32, 32, 8, 1, 1, 2, 2, 2, 2]\n", "")
     )
     assert path.read_bytes() == expected.replace("\n", newline).encode(codec)
+
+
+@pytest.mark.parametrize("blank", ["", " null", " ~", "  # to do"])
+def test_a_key_with_nothing_after_it_gets_a_block(blank):
+    text, forks = f"- Forks:{blank}\n  Sizes: [1]  # kept\n", [{"DepthU": [16, 32]}, {"WGM": [1]}]
+    lines = yaml_edit.edited(text, [{"Forks": forks, "Sizes": [1]}], source="x").splitlines()
+    first = "- Forks:" + (blank if "#" in blank else "")
+    assert lines == [first, "    - DepthU: [16, 32]", "    - WGM: [1]", "  Sizes: [1]  # kept"]
