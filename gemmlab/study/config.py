@@ -137,7 +137,7 @@ def opened(config: Config, number: int, target: Target, epilogue: str | None = N
     """One block for a study, with a warning of all that it loses on this target."""
     search = config.search(number)
     block = block_of(config, search, target, epilogue)
-    if isinstance(target, NoTarget):
+    if not target.measures:
         return block
     title = f"Block {search.number} of {config.source}"
     if not block.problems:

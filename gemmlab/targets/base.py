@@ -54,6 +54,7 @@ class Target(ABC):
 
     name: str
     basis = "measured"
+    measures = True  # false where a config is opened only to be edited
     noisy = False  # whether confirming a finalist can give another result than its first measurement did
     batch = 1  # this many candidates take little longer to score together than one does
     whole_generations = False  # whether it must be given a generation's jobs all at once

@@ -10,6 +10,7 @@ class NoTarget(Target):
     """Stands in where a config is opened only to be edited, counted and saved."""
 
     name = "none"
+    measures = False
     device = "no target"
 
     def require_device(self) -> None:

@@ -407,7 +407,7 @@ class _Files(View):
         if (table := self.opened.table) is None:
             return
         chosen = self.opened.baseline
-        counts = table["solution"].value_counts(sort=False) if "solution" in table else pd.Series()
+        counts = table["solution"].value_counts(sort=False) if "solution" in table else pd.Series(dtype=int)
         names = [str(name) for name in counts[counts > 0].nlargest(MOST_LISTED).index]  # on the most sizes first
         choices: dict[Any, str] = {"": "choose one"} | ({True: FIRST} if flags(table, FIRST_CHOICE).any() else {})
         current = "" if not chosen or not chosen.own else True if chosen.name == FIRST else chosen.name

@@ -24,8 +24,10 @@ def load(tmp_path):
 
 def test_a_kernel_that_failed_is_not_used_under_another_spelling(load):
     library, _ = load(TEXT)
-    assert library.candidate(replace(PLAIN, m=26))["DepthU"] == 16
-    assert library.candidate(LOGGED) == library.candidate(PLAIN) != library.candidate(replace(PLAIN, m=26))
+    (failed,) = (winner for winner in library.winners.values() if winner["DepthU"] == 16)
+    assert library.data.suits(library.target, replace(PLAIN, m=26), failed)
+    assert not any(library.data.suits(library.target, problem, failed) for problem in (PLAIN, LOGGED))
+    assert library.candidate(LOGGED) == library.candidate(PLAIN) != failed
 
 
 def test_the_winner_for_the_same_strides_comes_first():

@@ -15,7 +15,6 @@ from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, Census, SearchSpace, genes
 from gemmlab.study.backend import on_target
 from gemmlab.targets.base import Target
-from gemmlab.targets.no_target import NoTarget
 
 EXACT_UP_TO = 10_000  # combinations
 SAMPLE = 1500
@@ -95,7 +94,7 @@ def fitted(candidate: Candidate, space: SearchSpace) -> Candidate:
 
 def census(space: SearchSpace, target: Target | None, problems: Sequence[Problem]) -> Census:
     """Quick enough to repeat after every edit."""
-    if isinstance(target, NoTarget):  # with no rules there is nothing to count
+    if target and not target.measures:  # with no rules there is nothing to count
         return Census(space.size, space.genes.size, True, {}, {}, {})
     judged = on_target(space, target, problems) if target else space
     return judged.census(limit=EXACT_UP_TO if space.size <= EXACT_UP_TO else SAMPLE)

@@ -42,7 +42,8 @@ def opened(source: Any, baseline: Any) -> tuple[Selection, dict[str, Listing]]:
 
 def _listings_in(source: Any) -> list[Listing | Path]:
     if isinstance(source, list | tuple):
-        return [_listing(item) for item in source]
+        known = (isinstance(item, Listing | Kernel | str | os.PathLike) or hasattr(item, "read") for item in source)
+        return [_listing(item) for item in source] if all(known) else []
     is_one = isinstance(source, Listing | Kernel) or hasattr(source, "read") or is_listing(source)
     return [_listing(source)] if is_one else []
 

@@ -73,7 +73,7 @@ class EmulatedKernel(CpuKernel):
     def _command(self):
         return self._emulator.command(self.source)
 
-    def new_launch(self):
+    def new_launch(self, for_tensors=False):
         return EmulatedLaunch(self._command, self.plan)
 
     def _trace(self, dynamic):

@@ -65,7 +65,8 @@ def test_the_pool_orders_every_access_to_its_flags():
     serve = [("ldar", UNCLAIMED), *atomic(ASLEEP), ("ldar", UNCLAIMED)]
     offer = [*atomic(BUSY), ("stlr", JOB), ("stlr", FINISHED), ("stlr", UNCLAIMED), *atomic(ASLEEP)]
     share = [*offer, *atomic(ASLEEP), ("ldar", FINISHED), ("stlr", None), ("stlr", BUSY)]
-    assert flag_accesses(write_runtime(NEON)) == [*work, *serve, *share]
+    team = [("stlr", JOB), ("stlr", UNCLAIMED), ("stlr", None)]  # PyTorch starts and joins these threads
+    assert flag_accesses(write_runtime(NEON)) == [*work, *serve, *share, *team]
 
 
 @pytest.mark.parametrize(

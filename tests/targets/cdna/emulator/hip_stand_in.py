@@ -55,7 +55,7 @@ class StandIn:
 
         return function
 
-    def _assemble(self, source, arch):
+    def _assemble(self, source, arch, cached=False):
         self.sources[binary := assemble(source, arch)] = source
         return binary
 
