@@ -119,7 +119,7 @@ def test_paths_folders_and_open_files(tmp_path, read):
         ([], {}, "no file"),
         (3, {}, "path or an open file"),
         (SAMPLES["plain"], {}, "StringIO"),
-        (gzip.compress(SAMPLES["plain"].encode())[:-9], {}, "unfinished gzip"),
+        (gzip.compress(SAMPLES["plain"].encode(), mtime=0)[:-9], {}, "unfinished gzip"),
         (b"PK\x03\x04", {}, "save the sheet as CSV"),
         (b"m,n,k,us\n", {}, "no usable row"),
         (b"a,b\n1,2\n", {"columns": {"m": "aa"}}, "Unknown column 'aa'. Did you mean 'a'"),

@@ -24,7 +24,7 @@ def load(tmp_path):
 
 def test_a_kernel_that_failed_is_not_used_under_another_spelling(load):
     library, _ = load(TEXT)
-    (failed,) = (winner for winner in library.winners.values() if winner["DepthU"] == 16)
+    (failed,) = (winner for winner in library.winners.values() if winner.get("DepthU") == 16)
     assert library.data.suits(library.target, replace(PLAIN, m=26), failed)
     assert not any(library.data.suits(library.target, problem, failed) for problem in (PLAIN, LOGGED))
     assert library.candidate(LOGGED) == library.candidate(PLAIN) != failed

@@ -171,7 +171,8 @@ class CpuModel:
     @property
     def filled(self) -> float:
         """The share of the lanes that yield a product. The loads that feed the others are edge waste too."""
-        return min(self.plan.problem.flops / self.ceilings.peak_gflops / 1e3 / self.loop["multiplies"], 1)
+        useful, multiplies = self.plan.problem.flops / self.ceilings.peak_gflops / 1e3, self.loop.get("multiplies")
+        return min(useful / multiplies, 1) if multiplies else 1.0
 
     # Around it
 
