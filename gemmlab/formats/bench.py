@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from gemmlab.caching import no_collection
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.files import PathLike, name_of, path_of, size_of
 from gemmlab.formats.assemble import combine, in_order
@@ -51,6 +52,7 @@ def read_bench(
     return table
 
 
+@no_collection()
 def read_files(
     sources: Sequence[Any],
     options: Options,
