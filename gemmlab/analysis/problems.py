@@ -47,7 +47,7 @@ def labels(problems: pd.DataFrame, among: pd.DataFrame | None = None) -> list[st
         shared = [*differs, True].index(True)
         short_names = {label: ", ".join(each[shared:]) for label, each in parts.items()}
         problems = problems.assign(device=problems["device"].astype(object).map(short_names))
-    records = problems.to_dict("records")
+    records = problems.to_dict("records") or [{}] * len(problems)  # pandas 2 gives none for a frame with no columns
     short = [_label(record, major) for record in records]
     clashes = pd.Series(short).duplicated(keep=False)
     return [_label(r, major + minor) if clash else text for r, text, clash in zip(records, short, clashes, strict=True)]
