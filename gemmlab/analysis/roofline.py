@@ -13,7 +13,7 @@ from gemmlab.gemm.ceilings import cached_ceilings, is_bare_host
 from gemmlab.gemm.device import Device, recognise
 from gemmlab.gemm.dtypes import FP8_RESULT, bytes_of, is_fp8
 from gemmlab.gemm.epilogue import Epilogue
-from gemmlab.gemm.table import COMPUTE_UNITS
+from gemmlab.gemm.table import COMPUTE_UNITS, records_of
 from gemmlab.text import counted, listed
 
 _COLUMNS = ["intensity", "peak_gflops", "bandwidth_gbs"]
@@ -38,8 +38,7 @@ def roofline_of(scores: Scores, spec: Device | None) -> pd.DataFrame:
     best = scores.winner[scores.winner >= 0]
     result = scores.rows(best)
     result["gflops"] = scores.values("gflops")[best]
-    records = scores.problems.iloc[scores.problem[best]].to_dict("records")
-    problems = [{name: value for name, value in record.items() if not pd.isna(value)} for record in records]
+    problems = records_of(scores.problems.iloc[scores.problem[best]])
     labels = {problem.get("device") for problem in problems}
     if spec and len(labels) > 1:
         names = sorted(str(label or "one with no name") for label in labels)
