@@ -1,5 +1,6 @@
 """Print parameters.md from the writers' declarations: python docs/parameters.py > docs/parameters.md"""
 
+import sys
 from collections.abc import Iterable, Iterator
 
 import gemmlab as gl
@@ -48,4 +49,4 @@ def page() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print(*page(), sep="\n")
+    sys.stdout.buffer.write("".join(f"{part}\n" for part in page()).encode())

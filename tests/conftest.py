@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -49,6 +50,7 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_configure(config):
     """Tests run kernels, so the host keeps the real system and architecture, and gains no instructions."""
+    config.addinivalue_line("markers", "posix(what): needs something that Windows lacks, and skips there")
     cache = tempfile.TemporaryDirectory(prefix="gemmlab-cache-")  # in place of the user's
     config.add_cleanup(cache.cleanup)
     os.environ["GEMMLAB_CACHE"] = cache.name
@@ -58,6 +60,11 @@ def pytest_configure(config):
         machine._host = replace(host, architecture=real.architecture, system=real.system, features=features)
     if machine.widest_isa() is None:
         skip_tests_that_need_a_cpu_kernel(machine.host())
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and (marker := item.get_closest_marker("posix")):
+        pytest.skip(f"Windows has no {marker.args[0]}")
 
 
 def skip_tests_that_need_a_cpu_kernel(default_host):
@@ -108,6 +115,23 @@ def runnable_host(request, use_host):
     if not host.features <= REAL_HOST.features or host.system != REAL_HOST.system:
         pytest.skip(f"this machine cannot run the kernels of {host.name}")
     return use_host(request.param)
+
+
+@pytest.fixture
+def python_program(tmp_path, monkeypatch):
+    """Makes a program of this name in `tmp_path` from a script that needs no packages, and returns its path."""
+
+    def make(name, source):
+        monkeypatch.setenv("STAND_IN_PYTHON", sys.executable)  # a #! line or a batch file cannot hold every path
+        (tmp_path / f"{name}.script").write_text(source, "utf-8")
+        if sys.platform == "win32":
+            (path := tmp_path / f"{name}.cmd").write_text('@"%STAND_IN_PYTHON%" -S "%~dpn0.script" %*\n', "ascii")
+        else:
+            (path := tmp_path / name).write_text('#!/bin/sh\nexec "$STAND_IN_PYTHON" -S "$0.script" "$@"\n', "ascii")
+            path.chmod(0o755)
+        return path
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 import ast
 import ctypes
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -37,9 +36,12 @@ def test_no_other_module_depends_on_the_system():
     assert {path: names for path, names in found.items() if path.parts[0] != "host"} == {}
 
 
-@pytest.mark.parametrize(
-    ("status", "name"), [(-signal.SIGKILL, "SIGKILL"), (-signal.SIGSEGV, None), (signal.SIGKILL, None), (0, None)]
-)
+ENDINGS = {-9: "SIGKILL", -11: None, 9: None, 0: None}  # signal 11 is a crash
+if sys.platform == "win32":
+    ENDINGS = {0xC000013A: "Ctrl-C", 0xC0000005: None, 9: None, 0: None}
+
+
+@pytest.mark.parametrize(("status", "name"), ENDINGS.items())
 def test_a_kill_from_outside_is_told_from_a_crash_and_from_an_exit(status, name):
     assert host.killed_from_outside(status) == name
 
@@ -47,9 +49,10 @@ def test_a_kill_from_outside_is_told_from_a_crash_and_from_an_exit(status, name)
 def test_a_locked_file_refuses_another_process(tmp_path):
     script = "import os, sys; from gemmlab import host; host.lock_file(os.open(sys.argv[1], os.O_RDWR))"
     command = [sys.executable, "-c", script, tmp_path / "lock"]
-    with open(tmp_path / "lock", "w") as file:
+    with open(tmp_path / "lock", "wb") as file:
         host.lock_file(file.fileno())
-        assert b"BlockingIOError" in subprocess.run(command, capture_output=True, check=False).stderr
+        refusal = b"PermissionError" if sys.platform == "win32" else b"BlockingIOError"
+        assert refusal in subprocess.run(command, capture_output=True, check=False).stderr
     subprocess.run(command, check=True)
 
 

@@ -42,7 +42,7 @@ def imports():
     paths, found = {module_of(path): path for path in PACKAGE.rglob("*.py")}, {}
     for module, path in paths.items():
         found[module] = set()
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 found[module] |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
@@ -105,17 +105,18 @@ assert len(gl.tune([gl.Problem(8, 8, 8)], budget=2).pareto())
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
 )
-def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path):
-    text = page.read_text()
+def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+    text = page.read_text("utf-8")
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link
     if "\nimport torch" in text:
         pytest.importorskip("torch")
     script = "import matplotlib; matplotlib.use('Agg')\n" + "\n".join(re.findall(r"(?s)```python\n(.*?)```", text))
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8")  # as in a terminal or a notebook
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
 
 
 def test_the_page_of_parameters_is_what_the_declarations_say():
-    written = subprocess.run([sys.executable, ROOT / "docs/parameters.py"], capture_output=True, text=True, check=True)
-    assert written.stdout == (ROOT / "docs/parameters.md").read_text()
+    written = subprocess.run([sys.executable, ROOT / "docs/parameters.py"], capture_output=True, check=True)
+    assert written.stdout == (ROOT / "docs/parameters.md").read_bytes()

@@ -1,6 +1,5 @@
 """read, compare and bench. All timings here are made up."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import gemmlab as gl
 
 HEADER = "transA,transB,batch_count,m,n,k,a_type,hipblaslt-Gflops,us"
-PROGRAM = f"""#!{sys.executable}
+PROGRAM = f"""
 import sys
 print("[0]:{HEADER}")
 print("    N,N,1," + sys.argv[sys.argv.index("-m") + 1] + ",500,100,f32_r,1000,100")
@@ -72,11 +71,10 @@ def test_compare_fails_only_on_a_regression_and_only_if_asked(gemmlab, after, op
     assert verdict in Path("out.csv").read_text()
 
 
-def test_bench_passes_arguments_whole_and_keeps_the_rows_of_a_failure(gemmlab):
-    Path("stand-in").write_text(PROGRAM)
-    Path("stand-in").chmod(0o755)
-    assert "1000×500×100" in gemmlab("bench --program ./stand-in -m 1000 --note", "two words").stdout
-    failed = gemmlab("bench --program ./stand-in --csv out.csv -- -m 1000", code=1)
+def test_bench_passes_arguments_whole_and_keeps_the_rows_of_a_failure(gemmlab, python_program):
+    name = python_program("stand-in", PROGRAM).name
+    assert "1000×500×100" in gemmlab(f"bench --program ./{name} -m 1000 --note", "two words").stdout
+    failed = gemmlab(f"bench --program ./{name} --csv out.csv -- -m 1000", code=1)
     assert "no device" in failed.stderr and len(gl.read_bench("out.csv")) == 1
     assert "no program" in gemmlab("bench --program ./absent -m 8", code=2).stderr
 

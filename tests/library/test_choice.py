@@ -97,7 +97,7 @@ def test_the_cache_is_keyed_checked_and_bounded(folder, monkeypatch):
     assert [built("b", b"gone"), built("a", b"gone")] == [b"new b", b"gone"]
 
 
-@pytest.mark.parametrize("fault", ["shared", "a file"])
+@pytest.mark.parametrize("fault", [pytest.param("shared", marks=pytest.mark.posix("permission bits")), "a file"])
 def test_a_folder_that_others_can_write_or_that_cannot_be_made_is_not_used(folder, fault):
     if fault == "shared":
         cache.cached(["a"], lambda: b"first")

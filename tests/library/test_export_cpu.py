@@ -231,8 +231,9 @@ def test_a_cpu_without_the_instructions_gets_a_code_and_labels_stay_text(tmp_pat
     library.export(tmp_path)
     a = np.ones(64, "f4")
     arguments = 8, 8, 8, 1, a.ctypes.data, 8, a.ctypes.data, 8, 0, a.ctypes.data, 8
-    assert sgemm(tmp_path / "libgemmlab.so", "gemmlab")(b"N", b"N", *arguments) == -5 and (a == 1).all()
-    assert json.loads((tmp_path / "export.json").read_text())["kernels"][0]["device"] == label
+    manifest = json.loads((tmp_path / "export.json").read_text())
+    assert sgemm(tmp_path / manifest["shared_library"], "gemmlab")(b"N", b"N", *arguments) == -5 and (a == 1).all()
+    assert manifest["kernels"][0]["device"] == label
 
 
 @pytest.mark.skipif(not find_zig(), reason="needs ziglang")

@@ -214,7 +214,7 @@ def test_a_library_that_has_run_can_be_sent_to_another_process(cpu):
 
 
 def test_rows_that_lie_2_gib_apart_are_copied(cpu):
-    pages = mmap.mmap(-1, 2**31 + 4096, flags=mmap.MAP_PRIVATE)  # only the pages that are touched take memory
+    pages = mmap.mmap(-1, 2**31 + 4096, access=mmap.ACCESS_COPY)  # only the pages that are touched take memory
     x = np.ndarray((2, 64), "f4", pages, strides=(2**31, 4))
     x[:] = X[:2]
     library = gl.Library(cpu, {PROBLEM: {}})

@@ -135,7 +135,7 @@ def test_an_exported_library_runs_listed_epilogues_fused_and_the_others_in_two_p
     if shutil.which("cc"):
         strict = "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only"
         subprocess.run(["cc", *strict, "gemmlab.c"], cwd=tmp_path, check=True)
-    c = ctypes.CDLL(str(next(path for path in paths if path.name.startswith("lib"))))
+    c = ctypes.CDLL(str(next(path for path in paths if path.suffix in (".so", ".dylib", ".dll"))))
     size, factor, letter = ctypes.c_int64, ctypes.c_float, ctypes.c_char
     matrix, last = (ctypes.c_void_p, size, size), (size, ctypes.POINTER(CEpilogue))
     c.gemmlab_sgemm_fused.argtypes = letter, letter, size, size, size, factor, *matrix, *matrix, factor, *matrix, *last

@@ -71,5 +71,6 @@ def test_odd_paths(tmp_path, monkeypatch):
                 call(path)
     library.save(path := Path("~draft.yaml"))
     path.chmod(0o600)
+    mode = path.stat().st_mode  # on Windows it is 0o666 whatever was asked for
     library.save(path, overwrite=True)
-    assert path.stat().st_mode & 0o777 == 0o600 and gl.Library.load(path).winners == library.winners
+    assert path.stat().st_mode == mode and gl.Library.load(path).winners == library.winners

@@ -1,7 +1,6 @@
 """Real worker processes on loopback."""
 
 import os
-import signal
 import time
 
 import pytest
@@ -83,7 +82,7 @@ def test_a_worker_killed_in_mid_generation_loses_nothing(make, client, score, pa
     def dying(problem, candidate):
         if candidate == fatal and problem.m == 64 and not mark.exists():
             mark.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
         return score(problem, candidate)
 
     sent, submit = [], client.submit
@@ -95,7 +94,7 @@ def test_a_worker_killed_in_mid_generation_loses_nothing(make, client, score, pa
 
 def test_a_candidate_that_kills_every_worker_is_a_failed_row(make, client, problems, monkeypatch):
     def lethal(problem, candidate):
-        return os.kill(os.getpid(), signal.SIGKILL) if candidate["Tile"] == 2 else 1.0
+        return os.kill(os.getpid(), 9) if candidate["Tile"] == 2 else 1.0
 
     monkeypatch.setattr("gemmlab.targets.executors.ATTEMPTS", 2)
     study = make(lethal, problems[0], space=gl.SearchSpace({"Tile": [1, 2, 3]}), backend="exhaustive", client=client)

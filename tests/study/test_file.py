@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import resource
 import signal
 import sqlite3
 import subprocess
@@ -54,9 +53,12 @@ def edit(path, statement):
         connection.execute(statement)
 
 
-@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("death", ["kill", pytest.param("Ctrl-C", marks=pytest.mark.posix("signal for Ctrl-C"))])
 def test_a_killed_run_resumes_as_if_unbroken(make, path, running, score, death):
-    running.send_signal(death)
+    if death == "kill":
+        running.kill()
+    else:
+        running.send_signal(signal.SIGINT)
     running.wait()
     killed, calls = gl.Study.open(path), []
     assert killed.measured == 22 and killed.partial
@@ -97,10 +99,11 @@ def test_two_handles_take_turns(make, path):
 @contextlib.contextmanager
 def interrupting(call):
     """Ctrl-C as the nth function of ours is called, which is where Python delivers it. Yields the calls so far."""
-    calls, package = [], os.path.dirname(gl.__file__)
+    calls, package = [], Path(gl.__file__).parent
+    ours = str(package / "st"), str(package / "search/planner")
 
     def trace(frame, event, argument):
-        if frame.f_code.co_filename.startswith((f"{package}/st", f"{package}/search/planner")):
+        if frame.f_code.co_filename.startswith(ours):
             calls.append(frame.f_code.co_name)
             if len(calls) == call:
                 raise KeyboardInterrupt
@@ -146,6 +149,8 @@ def test_ctrl_c_in_tune_hands_back_the_study(problems, space):
 @contextlib.contextmanager
 def disk_of(size):
     """No file of this process can grow past `size`."""
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, hard))
     try:
@@ -154,6 +159,7 @@ def disk_of(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
+@pytest.mark.posix("limit on the size of a file")
 def test_a_full_disk_loses_nothing(make, path, score):
     calls = []
     study = make(lambda problem, candidate: calls.append(1) or score(problem, candidate), path=path, backend="random")
@@ -260,7 +266,8 @@ def test_paths_that_cannot_hold_a_study(make, tmp_path):
     with pytest.raises(InputError, match="path names a study file"):
         make(path=3)
     assert not os.listdir(tmp_path)
-    assert gl.Study.open(make(path=tmp_path / "a b?mode=ro#é%41").run(budget=2).path).measured == 2
+    name = "a b#é%41" if sys.platform == "win32" else "a b?mode=ro#é%41"
+    assert gl.Study.open(make(path=tmp_path / name).run(budget=2).path).measured == 2
 
 
 def test_a_study_outlives_a_change_of_the_default_space(tmp_path, monkeypatch):

@@ -1,14 +1,12 @@
-import os
-
 import numpy as np
 import pytest
 
 import gemmlab as gl
 from gemmlab.errors import FormatError, InputError, UnsupportedError
-from gemmlab.host import host
+from gemmlab.host import CAN_PIN, host
 
 pytestmark = pytest.mark.skipif(
-    not hasattr(os, "sched_getaffinity") or "avx2" not in host().features, reason="needs Linux and a CPU with AVX2"
+    not CAN_PIN or "avx2" not in host().features, reason="needs Linux or Windows, and a CPU with AVX2"
 )
 PROBLEM = gl.Problem(33, 17, 20)
 
@@ -24,7 +22,7 @@ def saved(tmp_path):
 
 
 def test_each_thread_count_runs_on_its_first_cores(tmp_path, real_host):
-    allowed = os.sched_getaffinity(0)
+    allowed = real_host.affinity()
     if len(allowed) < 2:
         pytest.skip("needs two cores")
     cores = sorted(allowed, reverse=True)[:2]
@@ -35,7 +33,7 @@ def test_each_thread_count_runs_on_its_first_cores(tmp_path, real_host):
     assert table["cores"].tolist() == [f"{cores[0]}", f"{cores[1]} {cores[0]}"]
     assert (table["gflops"] * table["us"]).tolist() == pytest.approx([2 * 256**3 / 1e3] * 2)
     assert len(gl.analysis.winners(table)) == 2
-    assert os.sched_getaffinity(0) == allowed
+    assert real_host.affinity() == allowed
 
 
 @pytest.mark.parametrize(("off_by", "tolerance", "status"), [(0, None, "ok"), (0.01, None, "wrong"), (0.01, 0.1, "ok")])

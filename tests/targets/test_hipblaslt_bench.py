@@ -1,14 +1,15 @@
 """The launcher against a stand-in program that prints made-up results, stalls and dies."""
 
 import asyncio
-import fcntl
 import json
 import os
 import re
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -17,9 +18,11 @@ from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedErro
 from gemmlab.formats.report import ReadWarning
 from gemmlab.targets.external.hipblaslt import BenchWarning, run_bench
 
-# It never flushes, so its lines arrive in time only if it believes that it writes to a terminal.
+# It never flushes, so its lines arrive in time only if it believes that it writes to a terminal. Windows gives it none.
 STAND_IN = """
-import fcntl, json, os, signal, subprocess, sys, time
+import json, os, signal, subprocess, sys, time
+if sys.platform == "win32":
+    sys.stdout.reconfigure(line_buffering=True)
 arguments, here = sys.argv[1:], os.path.dirname(__file__)
 option = lambda name, default: arguments[arguments.index(name) + 1] if name in arguments else default
 with open(here + "/calls", "a") as file:
@@ -33,9 +36,9 @@ then, header = option("--then", ""), "transA,transB,batch_count,m,n,k,a_type,hip
 if then == "refuse":
     sys.exit("error: NO solution found!")
 if then in ("stall", "leave"):
-    lock = os.open(here + "/lock", os.O_CREAT)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    subprocess.Popen([sys.executable, "-Sc", "import time; time.sleep(60)"], pass_fds=[lock])
+    child = subprocess.Popen([sys.executable, "-Sc", "import time; time.sleep(60)"])
+    with open(here + "/pids", "w") as file:
+        print(os.getpid(), child.pid, file=file)
 print("Is supported 2 / Total solutions: 2")
 for position in range(2):
     print(f"[{position}]:{header}\\n    N,T,1,{option('-m', 100)},100,100,f16_r,{100 + position},20")
@@ -48,15 +51,13 @@ while then == "chatter":
 if then == "die":
     print(f"[2]:{header}\\n    N,T,1,100,100,100,f16_r,999,2", end="", flush=True)
     print("x" * 200_000 + "\\nMemory access fault", file=sys.stderr)
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), 9)
 """
 
 
 @pytest.fixture(autouse=True)
-def program(tmp_path, monkeypatch):
-    path = tmp_path / "hipblaslt-bench"
-    path.write_text(f"#!{sys.executable} -S\n{STAND_IN}")
-    path.chmod(0o755)
+def program(python_program, tmp_path, monkeypatch):
+    path = python_program("hipblaslt-bench", STAND_IN)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     monkeypatch.chdir(tmp_path)
@@ -73,14 +74,16 @@ def script(text):
 
 
 def survivors():
-    """The stand-in and its child share a lock, which is free only when both are dead."""
-    with open("lock") as lock:
-        for _ in range(100):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return False
-            except BlockingIOError:
-                time.sleep(0.05)
+    """Whether the stand-in or its child is still running after 5 s."""
+
+    def runs(pid):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+
+    for _ in range(100):
+        if not any(map(runs, Path("pids").read_text().split())):
+            return False
+        time.sleep(0.05)
     return True
 
 
@@ -119,7 +122,8 @@ def test_a_list_reaches_the_program_under_a_plain_path_with_its_includes():
     text = "include: hipblaslt_common.yaml\ninclude: sizes.yaml\nTests:\n- {function: matmul, matrix_size: *sizes}\n"
     Path("my sizes/a (1).yaml").write_text(text)
     run_bench(yaml="my sizes/a (1).yaml")
-    assert re.fullmatch(r"[\w/.-]+", passed := calls()[0][0][1]) and not os.path.exists(passed)
+    passed = Path(calls()[0][0][1])
+    assert re.fullmatch(r"[\w/.-]+", passed.as_posix().removeprefix(passed.drive)) and not passed.exists()
     assert Path("seen.yaml").read_text() == text.replace("include: sizes.yaml", "Definitions: [&sizes {M: 64}]")
     with pytest.raises(InputError, match=r"each of its tests: \{iters: 5\}"):
         run_bench("--iters 5", yaml="my sizes/a (1).yaml")
@@ -167,7 +171,8 @@ def test_a_child_left_behind_neither_holds_up_the_run_nor_survives_it():
 
 
 def test_a_death_shows_stderr_and_keeps_whole_rows_only():
-    with pytest.warns(ReadWarning), pytest.warns(BenchWarning, match=r"(?s)signal 9.*Memory access fault"):
+    ending = "status 9" if sys.platform == "win32" else "signal 9"
+    with pytest.warns(ReadWarning), pytest.warns(BenchWarning, match=rf"(?s){ending}.*Memory access fault"):
         table = run_bench("--then die")
     assert table["gflops"].tolist() == [100, 101]
     assert len(table.attrs["failures"]) == 1

@@ -2,10 +2,9 @@
 
 import errno
 import os
-import resource
-import signal
 import sys
 
+import psutil
 import pytest
 
 import gemmlab as gl
@@ -30,13 +29,13 @@ def assert_resumes(study):
     assert study.run(budget=4).measured == 4 and set(study.results["status"]) == {"ok"}
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process")
 def test_a_full_temporary_folder_is_named(study, monkeypatch):
     start = isolated.MeasuringProcess.__init__
 
     def with_little_room(process, spec):
         start(process, spec)
-        resource.prlimit(process._child.pid, resource.RLIMIT_FSIZE, (1024, 1024))
+        psutil.Process(process._child.pid).rlimit(psutil.RLIMIT_FSIZE, (1024, 1024))
 
     words = r"temporary folder .*File too large.*TMPDIR.*blamed no candidate"
     with monkeypatch.context() as patch, pytest.raises(MachineError, match=words):
@@ -52,10 +51,11 @@ def test_a_killed_worker_is_not_the_candidates_crash(study, monkeypatch):
 
     def killing(process, line, seconds):
         if study.measured == 1 and '"do": "measure"' in line:
-            os.kill(process._child.pid, signal.SIGKILL)
+            os.kill(process._child.pid, 9)
         return exchange(process, line, seconds)
 
-    with monkeypatch.context() as patch, pytest.raises(MachineError, match=r"killed from outside \(SIGKILL\)"):
+    cause = "status 9" if sys.platform == "win32" else "SIGKILL"
+    with monkeypatch.context() as patch, pytest.raises(MachineError, match=rf"killed from outside \({cause}\)"):
         patch.setattr(isolated.MeasuringProcess, "_exchange", killing)
         study.run(budget=4)
     assert study.measured == 1

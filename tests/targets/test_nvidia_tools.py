@@ -12,10 +12,9 @@ from gemmlab.targets.cuda import launch
 
 
 @pytest.fixture
-def ptxas_says(tmp_path, monkeypatch):
+def ptxas_says(python_program, monkeypatch):
     def install(complaint):
-        (ptxas := tmp_path / "ptxas").write_text(f'#!/bin/sh\necho "{complaint}" >&2\nexit 255\n')
-        ptxas.chmod(0o755)
+        ptxas = python_program("ptxas", f"import sys; print({complaint!r}, file=sys.stderr); sys.exit(255)")
         monkeypatch.setattr(compiler, "find_tool", lambda name: str(ptxas))
         monkeypatch.setattr(compiler, "compile_in_driver", lambda source, ordinal: f"by the driver of GPU {ordinal}")
 

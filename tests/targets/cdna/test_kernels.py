@@ -3,6 +3,7 @@
 import mmap
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from gemmlab.targets.cdna import harness
 
 pytest.importorskip("ziglang")
 SWEEP = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "cdna.py"))
-NO_RESERVE = 0x4000
+NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 SMALL = {"MatrixInstruction": (16, 16, 16, 1, 1, 1, 1, 2, 1), "DepthU": 32}
 
 
@@ -132,6 +133,7 @@ def test_a_large_body_gets_long_branches():
     assert kernel.resources["code_bytes"] > 100_000
 
 
+@pytest.mark.posix("way to map 9 GiB without setting that much aside")
 def test_a_matrix_may_lie_past_4_gib():
     problem = gl.Problem(32, 16, 136, 2, "f16", lda=(1 << 24) + 8)
     kernel = gl.target("gfx942").kernel(problem, SMALL | {"StreamK": 3, "StreamKGrid": 3})

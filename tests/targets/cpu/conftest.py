@@ -1,6 +1,7 @@
 """Kernels for another architecture run under qemu-user, inside harness.c. Tests call them as they do native ones."""
 
 import ctypes
+import mmap
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 import gemmlab as gl
 from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
+from gemmlab.host import win32
 from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, POOL_FLAGS, homes, write_runtime
 from gemmlab.kernels.schedule import FLAG_BYTES
 from gemmlab.kernels.signature import INPUTS
@@ -149,6 +151,19 @@ def isa(request, emulator):
     except UnsupportedError as error:
         pytest.skip(str(error))
     return lambda **options: gl.target(name, **options)
+
+
+@pytest.fixture(scope="session")
+def forbid_page():
+    """Makes the page at an address unreadable."""
+
+    def forbid(address):
+        if sys.platform == "win32":
+            win32.call("VirtualProtect", address, mmap.PAGESIZE, win32.PAGE_NOACCESS, ctypes.byref(win32.DWORD()))
+        else:
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), mmap.PAGESIZE, 0) == 0
+
+    return forbid
 
 
 @pytest.fixture

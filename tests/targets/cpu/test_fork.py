@@ -6,6 +6,7 @@ import pytest
 import gemmlab as gl
 
 
+@pytest.mark.posix("fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize(("name", "dtype"), [("avx2", "f32"), ("gfx942", "f16"), ("sm_80", "f16")])
 def test_a_child_that_is_forked_while_a_thread_builds_a_kernel_can_build_its_own(name, dtype):

@@ -1,4 +1,3 @@
-import ctypes
 import mmap
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -32,22 +31,22 @@ def draw(isa, seed):
     return target.kernel(problem, space.sample(1, seed)[0])
 
 
-def before_a_cliff(problem, matrix):
+def before_a_cliff(problem, matrix, forbid_page):
     """A matrix whose last element is the last readable one, among NaNs."""
     dtype, (rows, _, leading) = DTYPES[problem.dtype].numpy, problem.stored(matrix)
     count = max(Matrix.of(problem, matrix).elements - (leading - rows), 0)
     size = -(-count * dtype.itemsize // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), dtype)
     pages[:] = np.nan
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    forbid_page(pages.ctypes.data + size)
     readable = pages[: size // dtype.itemsize]
     return readable, stored_view(pages[len(readable) - count :], problem, matrix)
 
 
 @pytest.mark.parametrize("seed", range(96))
-def test_matches_float64_and_stays_inside_its_matrices(isa, seed):
+def test_matches_float64_and_stays_inside_its_matrices(isa, seed, forbid_page):
     kernel, rng = draw(isa, seed), np.random.default_rng(seed)
-    (_, a), (_, b), (memory, d) = (before_a_cliff(kernel.problem, matrix) for matrix in "abd")
+    (_, a), (_, b), (memory, d) = (before_a_cliff(kernel.problem, matrix, forbid_page) for matrix in "abd")
     a[...], b[...] = rng.normal(size=a.shape), rng.normal(size=b.shape)
     product, tolerance = a.astype(float) @ b, 20 * np.finfo(a.dtype).eps * (kernel.problem.k + 4)
     assert kernel(a, b, d) is d  # d is NaN, and beta is 0
@@ -73,7 +72,7 @@ def test_the_trace_is_the_schedule(isa, seed):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_strides_and_tiles_beyond_what_an_instruction_holds(isa, seed):
+def test_strides_and_tiles_beyond_what_an_instruction_holds(isa, seed, forbid_page):
     leading = dict.fromkeys(("lda", "ldb", "ldd"), [4099, 16384, 20011][seed % 3])
     problem = gl.Problem(
         27, 31, 39, dtype=["f32", "f64"][seed // 8], trans=["NN", "NT", "TN", "TT"][seed % 4], **leading
@@ -81,7 +80,7 @@ def test_strides_and_tiles_beyond_what_an_instruction_holds(isa, seed):
     target, rng = isa(threads=1), np.random.default_rng(seed)
     lists = {"VectorAxis": ["MK"[seed // 4 % 2]], "ThreadTile1": [5, 14], "PrefetchB": [16], "DepthU": [24, 64]}
     kernel = target.kernel(problem, target.space([problem]).replace(lists).sample(1, seed)[0])
-    (_, a), (_, b), (memory, d) = (before_a_cliff(problem, matrix) for matrix in "abd")
+    (_, a), (_, b), (memory, d) = (before_a_cliff(problem, matrix, forbid_page) for matrix in "abd")
     a[...], b[...] = rng.integers(-9, 10, a.shape), rng.integers(-9, 10, b.shape)
     np.testing.assert_array_equal(kernel(a, b, d), a @ b)
     assert np.count_nonzero(~np.isnan(memory)) == d.size
@@ -151,6 +150,7 @@ def test_bad_calls_are_refused(cpu):
         cpu.kernel(kernel.problem, {"StreamK": 1, "DebugPersistentKernelLoopForever": 1})(a, a)
 
 
+@pytest.mark.posix("assembler of its own")
 def test_the_systems_assembler_serves_without_zig(monkeypatch):
     if not assemble.shutil.which("cc"):
         pytest.skip("needs cc")

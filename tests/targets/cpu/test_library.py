@@ -90,6 +90,7 @@ def test_the_short_path_refuses_what_the_long_one_does(library):
     np.testing.assert_array_equal(x, POOL[0, 0])
 
 
+@pytest.mark.posix("fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_library_still_works_in_a_forked_child(library):
     def multiply():

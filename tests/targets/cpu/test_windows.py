@@ -1,6 +1,5 @@
 """Kernels for Windows. They import nothing, so on x86-64 Linux too they can be put into memory and run."""
 
-import ctypes
 import mmap
 import os
 import random
@@ -17,7 +16,6 @@ from gemmlab import host
 from gemmlab.errors import InputError, KernelError, UnsupportedError
 from gemmlab.gemm.epilogue import ACTIVATIONS, Epilogue
 from gemmlab.gemm.operands import Matrix
-from gemmlab.host import win32
 from gemmlab.kernels.cpu import machines, variants
 from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS, write_runtime
 from gemmlab.targets.arrays import stored_view
@@ -59,22 +57,23 @@ def loaded(dll):
 class GuardedHarness(CpuHarness):
     """Each matrix ends where an unreadable page begins."""
 
+    def __init__(self, problem, forbid_page):
+        self._forbid_page = forbid_page
+        super().__init__(problem, 1)
+
     def _guarded(self, matrix):
         rows, _, leading = self.problem.stored(matrix)
         count = max(Matrix.of(self.problem, matrix).elements - (leading - rows), 0)
         size = (count * self.type.itemsize // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), self.type)
-        pages[:], cliff = np.nan, pages.ctypes.data + size
-        if sys.platform == "win32":
-            win32.call("VirtualProtect", cliff, mmap.PAGESIZE, win32.PAGE_NOACCESS, ctypes.byref(win32.DWORD()))
-        else:
-            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(cliff), mmap.PAGESIZE, 0) == 0
+        pages[:] = np.nan
+        self._forbid_page(pages.ctypes.data + size)
         readable = pages[: size // self.type.itemsize]
         return readable, stored_view(pages[len(readable) - count :], self.problem, matrix)
 
 
 @pytest.fixture(scope="module")
-def faults():
+def faults(forbid_page):
     """Runs a kernel for Windows on this system's pool, and lists what it gets wrong or spoils."""
     if not windows().isa.runs_here or sys.platform == "darwin":
         pytest.skip("needs x86-64 with AVX2, on Linux or Windows")
@@ -86,7 +85,7 @@ def faults():
         words, launch = np.array([address, 0], np.int64), Launch(caller, kernel.plan, ())
         launch.set(trace=words.ctypes.data, sched_yield=caller.address("spoil"))
         kernel.new_launch = lambda: launch
-        harness, found = GuardedHarness(kernel.problem, 1), []
+        harness, found = GuardedHarness(kernel.problem, forbid_page), []
         for alpha, beta in (1, 0), (-0.5, 2 if harness.takes_beta else 0):
             found.append(harness.check(kernel, alpha, beta))
             launch.set(dynamic=kernel.schedule.dynamic != (kernel.schedule.mode == 5))

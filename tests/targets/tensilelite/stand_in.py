@@ -175,9 +175,11 @@ class Run:
         return "FAILED" if self.has("wrong", values, m) and bias == self.biases[-1] else "PASSED"
 
     def hang(self):
-        signal.signal(signal.SIGTERM, lambda *_: (Path("asked to end").touch(), sys.exit(143)))
+        request = signal.SIGBREAK if sys.platform == "win32" else signal.SIGTERM
+        signal.signal(request, lambda *_: (Path("asked to end").touch(), sys.exit(143)))
         Path("hanging").write_text(str(os.getpid()))
-        time.sleep(60)
+        for _ in range(600):  # on Windows, Python handles Ctrl-Break only after a sleep
+            time.sleep(0.1)
 
     def invent(self, solutions, results):
         print(

@@ -1,10 +1,10 @@
 """Each way in which a run of TensileLite fails, played by the stand-in program."""
 
-import os
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import gemmlab as gl
@@ -179,8 +179,7 @@ def test_stopping_ends_the_run_keeps_its_rows_and_resumes(tensile, how):
         study.step(stop=Stop())
     assert statuses(gl.Study.open("run.gemmlab").results) == {16: "ok", 32: "ok"}
     assert Path("asked to end").exists()
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(Path("hanging").read_text()), 0)
+    assert not psutil.pid_exists(int(Path("hanging").read_text()))
     tensile.fail()
     study = gl.Study.open("run.gemmlab", target=tensile.target())
     assert set(study.step()["status"]) == {"ok"}
