@@ -13,84 +13,101 @@ from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.scalars import Address
-from gemmlab.kernels.cpu.vectors import Vectors
+from gemmlab.kernels.cpu.vectors import Operation, Run, Vectors
 from gemmlab.kernels.epilogue import EpilogueWriter, VectorOps, chebyshev_fit, polynomial
 from gemmlab.kernels.listing import Section
 from gemmlab.kernels.scalars import Value
 from gemmlab.kernels.tile import WorkItem
 
-SUMS, UP, SCALE_A, SCALE_B = range(4)  # vector registers
-TEMPORARIES = range(4, 11)  # and the rest hold constants
+Group = Sequence[int]  # vector registers that go through the same steps side by side
+SPARE, BORROWED = 0, (1, 2)  # registers for one instruction's own use, and for its constants
+GROUPS = 5  # in use at once: the sums, and four for gelu_erf's steps or for up and silu's
+WIDEST = 4  # vectors in a group
 # By the bytes of an element: the bits of its fraction, the bias of its exponent, and the degree that 2^r needs.
 FORMATS = {4: (23, 127, 5), 8: (52, 1023, 11)}
 
 
-class Arithmetic(VectorOps[int]):
-    """The first constants get registers of their own, which `preamble` fills. Later ones are loaded at each use."""
+class Arithmetic(VectorOps[Group]):
+    """An activation is one long chain of dependent steps, so each step is written for a group of vectors.
+
+    The first constants get registers of their own, which `preamble` fills. Later ones are loaded at each use.
+    """
 
     def __init__(self, vectors: Vectors, preamble: Section) -> None:
-        self.v, self._preamble, self._free = vectors, preamble, list(TEMPORARIES)
+        self.v, self._preamble = vectors, preamble
+        registers = range(BORROWED[-1] + 1, vectors.plan.isa.registers)
+        self.widest = self.width = min(len(registers) // GROUPS, WIDEST)  # the foot of a column has a narrower group
+        self._free, self._unused = list(registers[: GROUPS * self.widest]), list(registers[GROUPS * self.widest :])
         self._held: dict[float, int] = {}
 
+    def reserve(self) -> int:
+        """A register for the whole pass."""
+        return self._unused.pop(0)
+
     @contextmanager
-    def temporaries(self, count: int) -> Iterator[Sequence[int]]:
-        taken, self._free = self._free[:count], self._free[count:]
-        yield taken
+    def temporaries(self, count: int) -> Iterator[Sequence[Group]]:
+        taken, self._free = self._free[: count * self.width], self._free[count * self.width :]
+        yield [taken[first : first + self.width] for first in range(0, len(taken), self.width)]
         self._free = taken + self._free
 
-    def _registers(self, *operands: int | float) -> list[int]:
-        """A constant without a register of its own borrows a free one, for the next instruction only."""
-        v, spares, registers = self.v, iter(self._free), []
-        for operand in operands:
-            if isinstance(operand, int):
-                registers.append(operand)
-                continue
-            if operand not in self._held and TEMPORARIES.stop + len(self._held) < v.plan.isa.registers:
-                self._held[operand] = TEMPORARIES.stop + len(self._held)
-                with v.code.reopen(self._preamble):
-                    v.load_constant(self._held[operand], operand)
-            registers.append(self._held.get(operand) or next(spares))
-            if operand not in self._held:
-                v.load_constant(registers[-1], operand)
-        return registers
+    def _each(self, note: str, *operands: Group | float) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """The note and the registers of each vector's instruction. They share a constant."""
+        borrowed = iter(BORROWED)
+        groups = [[self._constant(x, borrowed)] * self.width if isinstance(x, float | int) else x for x in operands]
+        return zip([note, *[""] * (self.width - 1)], zip(*groups, strict=True), strict=True)
 
-    def add(self, to: int, a: int, b: int | float, note: str = "") -> None:
-        self.v.operate("add", to, *self._registers(a, b), note=note)
+    def _constant(self, value: float, borrowed: Iterator[int]) -> int:
+        if value not in self._held and self._unused:
+            self._held[value] = self.reserve()
+            with self.v.code.reopen(self._preamble):
+                self.v.load_constant(self._held[value], value)
+        if value in self._held:
+            return self._held[value]
+        self.v.load_constant(register := next(borrowed), value)
+        return register
 
-    def multiply(self, to: int, a: int, b: int | float, note: str = "") -> None:
-        self.v.operate("mul", to, *self._registers(a, b), note=note)
+    def _operate(self, operation: Operation, to: Group, a: Group | float, b: Group | float, note: str = "") -> None:
+        for said, registers in self._each(note, to, a, b):
+            self.v.operate(operation, *registers, note=said)
 
-    def multiply_add(self, to: int, a: int | float, b: int | float, c: int | float, note: str = "") -> None:
-        with self.temporaries(1) as (spare,):
-            first, second, addend = self._registers(a, b, c)
-            self.v.multiply_add(to, first, second, addend, spare, note)
+    def add(self, to: Group, a: Group, b: Group | float, note: str = "") -> None:
+        self._operate("add", to, a, b, note)
 
-    def divide(self, to: int, a: int | float, b: int, note: str = "") -> None:
-        self.v.operate("div", to, *self._registers(a, b), note=note)
+    def multiply(self, to: Group, a: Group, b: Group | float, note: str = "") -> None:
+        self._operate("mul", to, a, b, note)
 
-    def maximum(self, to: int, a: int, floor: float, note: str = "") -> None:
-        self.v.operate("max", to, *self._registers(floor, a), note=note)
+    def multiply_add(self, to: Group, a: Group | float, b: Group | float, c: Group | float, note: str = "") -> None:
+        for said, (total, first, second, addend) in self._each(note, to, a, b, c):
+            self.v.multiply_add(total, first, second, addend, SPARE, said)
 
-    def absolute(self, to: int, a: int, note: str = "") -> None:
+    def divide(self, to: Group, a: Group | float, b: Group, note: str = "") -> None:
+        self._operate("div", to, a, b, note)
+
+    def maximum(self, to: Group, a: Group, floor: float, note: str = "") -> None:
+        self._operate("max", to, floor, a, note)
+
+    def absolute(self, to: Group, a: Group, note: str = "") -> None:
         with self.temporaries(1) as (negated,):
             self.multiply(negated, a, -1.0, note)
-            self.v.operate("max", to, negated, a)
+            self._operate("max", to, negated, a)
 
-    def select_negative(self, to: int, sign: int, if_negative: int, otherwise: int, note: str = "") -> None:
-        self.v.select_negative(to, sign, if_negative, otherwise, self._free[0], note)
+    def select_negative(self, to: Group, sign: Group, if_negative: Group, otherwise: Group, note: str = "") -> None:
+        for said, (chosen, of, first, second) in self._each(note, to, sign, if_negative, otherwise):
+            self.v.select_negative(chosen, of, first, second, SPARE, said)
 
-    def exp2(self, to: int, a: int, note: str = "") -> None:
+    def exp2(self, to: Group, a: Group, note: str = "") -> None:
         """With a = n + r for a whole n, 2^n is a matter of bits, and 2^r is a short polynomial."""
-        v, (fraction_bits, bias, degree) = self.v, FORMATS[self.v.element]
+        fraction_bits, bias, degree = FORMATS[self.v.element]
         rounder = 2.0**fraction_bits + bias  # a sum this large has no bits left for a fraction
         with self.temporaries(2) as (whole, power):
             self.maximum(to, a, float(-bias), note)
-            v.operate("min", to, *self._registers(bias + 1.0, to), note="at these limits 2^n is 0 or infinity")
+            self._operate("min", to, bias + 1.0, to, "at these limits 2^n is 0 or infinity")
             self.add(whole, to, rounder, "its low bits are now n, plus the exponent's bias")
             self.add(power, whole, -rounder, "n")
-            v.operate("sub", to, to, power, note="r, between −1/2 and 1/2")
+            self._operate("sub", to, to, power, "r, between −1/2 and 1/2")
             polynomial(self, power, to, _exp2_coefficients(degree))
-            v.shift_left(whole, fraction_bits, "2^n")
+            for said, (register,) in self._each("2^n", whole):
+                self.v.shift_left(register, fraction_bits, said)
             self.multiply(to, power, whole)
 
 
@@ -117,17 +134,18 @@ class EpiloguePass:
             with self.code.section("Constants") as preamble:
                 self.arithmetic = Arithmetic(self.v, preamble)
             self.writer = EpilogueWriter(self.arithmetic, self.epilogue.activation, DTYPES[plan.problem.dtype])
-            starts = self._locate(row, column)
+            self.scales = [self.arithmetic.reserve() for _ in "ab"] if self.epilogue.scale_a else []
+            starts, step = self._locate(row, column), self.arithmetic.widest * plan.lanes
             ops.move(left := ops.variable("epilogue_columns"), columns)
             again = self.code.label("EpilogueColumnLoop")
             for pointer, (start, stride) in starts.items():
                 ops.move(pointer, start)
                 ops.compute(start, start, "+", stride)
             if self.epilogue.scale_b == "row":
-                self._broadcast(SCALE_B, "next_scale_b", "this column's scale")
+                self._broadcast(self.scales[1], "next_scale_b", "this column's scale")
                 ops.compute("next_scale_b", "next_scale_b", "+", plan.element)
             ops.move("rows_left", rows)
-            ops.strips("EpilogueRowLoop", "rows_left", extents, plan.lanes, lambda lanes: self._vector(lanes, starts))
+            ops.strips("EpilogueRowLoop", "rows_left", extents, step, lambda count: self._group(count, starts))
             ops.compute(left, left, "-", 1)
             ops.branch(again, left, ">", 0)
 
@@ -144,38 +162,45 @@ class EpiloguePass:
         if epilogue.scale_a == "row":
             starts[self.scale_a] = ops.offset("first_scale_a", ops.field("scale_a"), tile_down, down), 0
         elif epilogue.scale_a:
-            self._broadcast(SCALE_A, ops.field("scale_a"), "A's scale")
+            self._broadcast(self.scales[0], ops.field("scale_a"), "A's scale")
         if epilogue.scale_b == "row":
             across = (self.item.tile_n, plan.tile_n * plan.element), (column, plan.element)
             ops.offset("next_scale_b", ops.field("scale_b"), *across)
         elif epilogue.scale_b:
-            self._broadcast(SCALE_B, ops.field("scale_b"), "B's scale")
+            self._broadcast(self.scales[1], ops.field("scale_b"), "B's scale")
         return starts
 
     def _broadcast(self, register: int, pointer: str, note: str) -> None:
         self.ops.move(self.ops.cursor, pointer)
         self.v.broadcast(register, Address(self.ops.cursor), note)
 
-    def _vector(self, lanes: int, pointers: dict[str, tuple[str, int]]) -> None:
-        v, plan, gated = self.v, self.plan, self.epilogue.gated
-        v.set_mask(lanes)
-        self._load(SUMS, self.d, lanes, 0, "the gate's sums" if gated else "the sums")
-        if gated:
-            self._load(UP, self.up, lanes, plan.problem.result_rows * plan.element, "up's sums")
-        with self.code.section("Activation"):
-            self.writer.activate(SUMS, UP if gated else None)
-        v.store_run(Address(self.d), [(SUMS, lanes)], spare=TEMPORARIES[0])
-        for pointer in pointers if lanes == plan.lanes else ():
-            self.ops.compute(pointer, pointer, "+", v.bytes)
+    def _group(self, rows: int, pointers: dict[str, tuple[str, int]]) -> None:
+        v, plan, arithmetic, gated = self.v, self.plan, self.arithmetic, self.epilogue.gated
+        self.lanes = [lanes for _, lanes in v.run(0, rows)]
+        arithmetic.width = len(self.lanes)
+        v.set_mask(self.lanes[-1])
+        with arithmetic.temporaries(2 if gated else 1) as (sums, *up):
+            self._load(sums, self.d, 0, "the gate's sums" if gated else "the sums")
+            if gated:
+                self._load(up[0], self.up, plan.problem.result_rows * plan.element, "up's sums")
+            with self.code.section("Activation"):
+                self.writer.activate(sums, *up)
+            v.store_run(Address(self.d), self._run(sums), SPARE)
+        for pointer in pointers if rows == arithmetic.widest * plan.lanes else ():
+            self.ops.compute(pointer, pointer, "+", rows * plan.element)
 
-    def _load(self, register: int, pointer: str, lanes: int, half: int, note: str) -> None:
+    def _run(self, group: Group) -> Run:
+        return list(zip(group, self.lanes, strict=True))
+
+    def _load(self, sums: Group, pointer: str, half: int, note: str) -> None:
         """Sums, with their scales and bias applied. Those lie `half` bytes further on for up."""
         v, epilogue = self.v, self.epilogue
-        v.load(register, Address(pointer), lanes, note)
-        if epilogue.scale_a == "row":
-            v.load(SCALE_A, Address(self.scale_a, half), lanes, "their rows' scales")
-        with self.arithmetic.temporaries(1) as (bias,):
+        v.load_run(self._run(sums), Address(pointer), note)
+        scales: list[Group] = [[register] * len(sums) for register in self.scales]
+        with self.arithmetic.temporaries(2) as (of_rows, bias):
+            if epilogue.scale_a == "row":
+                v.load_run(self._run(of_rows), Address(self.scale_a, half), "their rows' scales")
+                scales[0] = of_rows
             if epilogue.bias:
-                v.load(bias, Address(self.bias, half), lanes, "their rows' bias")
-            scales = (SCALE_A, SCALE_B) if epilogue.scale_a else ()
-            self.writer.scale_and_shift(register, scales, bias if epilogue.bias else None)
+                v.load_run(self._run(bias), Address(self.bias, half), "their rows' bias")
+            self.writer.scale_and_shift(sums, scales, bias if epilogue.bias else None)
