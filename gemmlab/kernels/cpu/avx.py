@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.scalars import Address
-from gemmlab.kernels.cpu.vectors import Operation, Run, Shuffle, Vectors, Walk
+from gemmlab.kernels.cpu.vectors import Operand, Operation, Run, Shuffle, Vectors, Walk
 from gemmlab.kernels.cpu.x86 import X86, at
 
 PREFIXES = {16: "xmm", 32: "ymm", 64: "zmm"}
@@ -97,6 +97,13 @@ class Avx(Vectors):
     def broadcast_label(self, register: int, label: str, note: str) -> None:
         self._broadcast(register, at(f"rip + {label}"), note)
 
+    def constant_operand(self, value: float) -> str | None:
+        """AVX2's registers are too few to hold an activation's constants, and a load of its own would fill the core."""
+        return None if self.has_masks else at(f"rip + {self._label(value, self.lanes)}")
+
+    def _operands(self, *operands: Operand) -> list[str]:
+        return [each if isinstance(each, str) else self.name(each) for each in operands]
+
     @property
     def _word(self) -> str:
         return "dword ptr" if self.element == 4 else "qword ptr"
@@ -119,15 +126,15 @@ class Avx(Vectors):
         name = f"xmm{register}"  # writing the low part clears the rest
         self.code("vpxord" if register >= 16 else "vpxor", name, name, name)
 
-    def operate(self, operation: Operation, to: int, *operands: int, note: str = "") -> None:
-        self.code(f"v{operation}{self.packed}", *map(self.name, (to, *operands)), note=note)
+    def operate(self, operation: Operation, to: int, a: int, b: Operand, note: str = "") -> None:
+        self.code(f"v{operation}{self.packed}", *self._operands(to, a, b), note=note)
 
-    def multiply_add(self, to: int, a: int, b: int, c: int, spare: int, note: str = "") -> None:
+    def multiply_add(self, to: int, a: int, b: int, c: Operand, spare: int, note: str = "") -> None:
         """The result replaces an operand, and the opcode's digits say which."""
         if to not in (a, b, c):
-            self.code(f"vmova{self.packed}", self.name(to), self.name(c))
+            self.code(f"vmova{self.packed}", *self._operands(to, c))
         order, operands = ("213", (b if to == a else a, c)) if to in (a, b) else ("231", (a, b))
-        self.code(f"vfmadd{order}{self.packed}", *map(self.name, (to, *operands)), note=note)
+        self.code(f"vfmadd{order}{self.packed}", *self._operands(to, *operands), note=note)
 
     def shift_left(self, register: int, bits: int, note: str = "") -> None:
         self.code(

@@ -8,12 +8,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.scalars import Address
-from gemmlab.kernels.cpu.vectors import Operation, Run, Vectors
+from gemmlab.kernels.cpu.vectors import Operand, Operation, Run, Vectors
 from gemmlab.kernels.epilogue import EpilogueWriter, VectorOps, chebyshev_fit, polynomial
 from gemmlab.kernels.listing import Section
 from gemmlab.kernels.scalars import Value
@@ -30,7 +31,7 @@ FORMATS = {4: (23, 127, 5), 8: (52, 1023, 11)}
 class Arithmetic(VectorOps[Group]):
     """An activation is one long chain of dependent steps, so each step is written for a group of vectors.
 
-    The first constants get registers of their own, which `preamble` fills. Later ones are loaded at each use.
+    The first constants get registers of their own, which `preamble` fills. Later ones come from memory at each use.
     """
 
     def __init__(self, vectors: Vectors, preamble: Section) -> None:
@@ -50,10 +51,17 @@ class Arithmetic(VectorOps[Group]):
         yield [taken[first : first + self.width] for first in range(0, len(taken), self.width)]
         self._free = taken + self._free
 
-    def _each(self, note: str, *operands: Group | float) -> Iterator[tuple[str, tuple[int, ...]]]:
-        """The note and the registers of each vector's instruction. They share a constant."""
-        borrowed = iter(BORROWED)
-        groups = [[self._constant(x, borrowed)] * self.width if isinstance(x, float | int) else x for x in operands]
+    def _each(self, note: str, *operands: Group | float) -> Iterator[tuple[str, tuple[Any, ...]]]:
+        """The note and the operands of each vector's instruction. They share a constant."""
+        borrowed, groups = iter(BORROWED), list[Sequence[Operand]]()
+        for place, operand in enumerate(operands, 1):
+            if isinstance(operand, Sequence):
+                groups.append(operand)
+            elif place == len(operands) and (in_memory := self.v.constant_operand(operand)):
+                groups.append([in_memory] * self.width)
+                note = note or f"{operand:.9g}"
+            else:
+                groups.append([self._constant(operand, borrowed)] * self.width)
         return zip([note, *[""] * (self.width - 1)], zip(*groups, strict=True), strict=True)
 
     def _constant(self, value: float, borrowed: Iterator[int]) -> int:
@@ -67,8 +75,8 @@ class Arithmetic(VectorOps[Group]):
         return register
 
     def _operate(self, operation: Operation, to: Group, a: Group | float, b: Group | float, note: str = "") -> None:
-        for said, registers in self._each(note, to, a, b):
-            self.v.operate(operation, *registers, note=said)
+        for said, (result, first, second) in self._each(note, to, a, b):
+            self.v.operate(operation, result, first, second, said)
 
     def add(self, to: Group, a: Group, b: Group | float, note: str = "") -> None:
         self._operate("add", to, a, b, note)

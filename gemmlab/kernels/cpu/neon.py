@@ -10,7 +10,7 @@ from itertools import pairwise
 from gemmlab.kernels.cpu.aarch64 import FIRST, SECOND, AArch64, at
 from gemmlab.kernels.cpu.plan import Plan
 from gemmlab.kernels.cpu.scalars import Address
-from gemmlab.kernels.cpu.vectors import Operation, Run, Shuffle, Vectors, Walk
+from gemmlab.kernels.cpu.vectors import Operand, Operation, Run, Shuffle, Vectors, Walk
 
 PREFIXES = {4: "s", 8: "d", 16: "q"}
 PAIR_REACH = range(-1024, 1024, 16)  # the offsets and increments of ldp and stp
@@ -111,17 +111,17 @@ class Neon(Vectors):
     def zero(self, register: int) -> None:
         self.code("movi", f"v{register}.2d", "#0")
 
-    def operate(self, operation: Operation, to: int, *operands: int, note: str = "") -> None:
-        self.code(f"f{operation}", *map(self.name, (to, *operands)), note=note)
+    def operate(self, operation: Operation, to: int, a: int, b: Operand, note: str = "") -> None:
+        self.code(f"f{operation}", *map(self.name, (to, a, int(b))), note=note)
 
     def _move(self, to: int, source: int) -> None:
         if to != source:
             self.code("mov", f"v{to}.16b", f"v{source}.16b")
 
-    def multiply_add(self, to: int, a: int, b: int, c: int, spare: int, note: str = "") -> None:
+    def multiply_add(self, to: int, a: int, b: int, c: Operand, spare: int, note: str = "") -> None:
         """fmla adds to its result's register, so that must not hold a factor."""
         total = spare if to in (a, b) else to
-        self._move(total, c)
+        self._move(total, int(c))
         self.code("fmla", *map(self.name, (total, a, b)), note=note)
         self._move(to, total)
 

@@ -11,6 +11,7 @@ from gemmlab.kernels.cpu.scalars import Address, CpuScalars
 Run = Sequence[tuple[int, int]]  # vectors that are neighbours in memory: each one's register and lanes
 Shuffle = tuple[str, *tuple[str, ...]]  # an opcode, and its selector if it has one
 Operation = Literal["add", "sub", "mul", "div", "min", "max"]
+Operand = int | str  # a register, or a constant in memory as `constant_operand` gives it
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Vectors(ABC):
     def __init__(self, ops: CpuScalars, plan: Plan) -> None:
         self.ops, self.code, self.plan = ops, ops.code, plan
         self.bytes, self.lanes, self.element = plan.isa.vector_bytes, plan.lanes, plan.element
-        self._numbers: dict[float, str] = {}  # each constant's label
+        self._numbers: dict[tuple[float, int], str] = {}  # the label of each constant, by its value and its copies
 
     @abstractmethod
     def name(self, register: int) -> str: ...
@@ -87,10 +88,17 @@ class Vectors(ABC):
     @abstractmethod
     def broadcast_label(self, register: int, label: str, note: str) -> None: ...
 
+    def _label(self, value: float, copies: int = 1) -> str:
+        if (value, copies) not in self._numbers:
+            self._numbers[value, copies] = self.code.new_label("Number")
+        return self._numbers[value, copies]
+
     def load_constant(self, register: int, value: float) -> None:
-        if value not in self._numbers:
-            self._numbers[value] = self.code.new_label("Number")
-        self.broadcast_label(register, self._numbers[value], f"{value:.9g}")
+        self.broadcast_label(register, self._label(value), f"{value:.9g}")
+
+    def constant_operand(self, value: float) -> str | None:
+        """The constant as an instruction's last operand, where that is better than loading it first."""
+        return None
 
     def finish(self) -> None:
         """The last instructions before the return."""
@@ -99,10 +107,12 @@ class Vectors(ABC):
         """Data that follows the function."""
         if self._numbers:
             with self.code.section("Constants", "The epilogue's numbers."):
-                self.code.directive(".p2align 3")
-                for value, label in self._numbers.items():
+                self.code.directive(".p2align 5")
+                kind, digits = (".float", 9) if self.element == 4 else (".double", 17)
+                # Whole vectors go first, and so stay aligned.
+                for (value, copies), label in sorted(self._numbers.items(), key=lambda item: -item[0][1]):
                     self.code.place(label)
-                    self.code.directive(f".float {value:.9e}" if self.element == 4 else f".double {value:.17e}")
+                    self.code.directive(f"{kind} {', '.join([f'{value:.{digits}e}'] * copies)}")
 
     # Arithmetic
 
@@ -110,11 +120,11 @@ class Vectors(ABC):
     def zero(self, register: int) -> None: ...
 
     @abstractmethod
-    def operate(self, operation: Operation, to: int, *operands: int, note: str = "") -> None:
-        """On two registers. A minimum or maximum is NaN where the second is."""
+    def operate(self, operation: Operation, to: int, a: int, b: Operand, note: str = "") -> None:
+        """A minimum or maximum is NaN where the second is."""
 
     @abstractmethod
-    def multiply_add(self, to: int, a: int, b: int, c: int, spare: int, note: str = "") -> None:
+    def multiply_add(self, to: int, a: int, b: int, c: Operand, spare: int, note: str = "") -> None:
         """a·b + c, where `to` may be any of them or none."""
 
     @abstractmethod
