@@ -24,6 +24,7 @@ class Calls(ABC):
     """The part of a library that takes arrays. Which kernel solves a problem is the library's own choice."""
 
     target: Target
+    winners: dict[Problem, Any]
 
     @abstractmethod
     def kernel(self, problem: Problem) -> Kernel: ...
@@ -71,16 +72,27 @@ class Calls(ABC):
         a = _stacked(w, batch, (problem.batch, problem.k, problem.m))
         b = _stacked(x, batch, (problem.batch, problem.n, problem.k))
         d = _stacked(result, None, (problem.batch, problem.n, problem.m))
+        shapes, turned = (x.shape, w.shape), self._is_better_turned(problem)
+        if turned:
+            x, w, (a, b, d) = w, x, (each.swapaxes(1, 2) for each in (b, a, d))
+            problem = Problem.of(b[0].T, a[0].T)
         kernel = self._kernel_for(problem, x)
         kernel(a, b, d)
         if address(d) != address(result):
             result[...] = d.swapaxes(1, 2).reshape(shape)
         elif shape and _lay_in_place(kernel, (a, b, d), (w, x, result)):
             if key:
-                self._shortcuts.remember(key, repeat_of(kernel, (w, x), result))
+                repeat = repeat_of(kernel, (w, x), result)
+                self._shortcuts.remember(key, _swapped(repeat) if turned else repeat)
             elif not is_tensor(x):
-                self._shortcuts.remember_product((x.shape, w.shape), kernel.shortcut(x, w, result))
+                shortcut = kernel.shortcut(x, w, result)
+                self._shortcuts.remember_product(shapes, _swapped(shortcut) if turned else shortcut)
         return result[()] if out is None and not shape else result
+
+    def _is_better_turned(self, problem: Problem) -> bool:
+        """A CPU's vectors never run along N, so a D of one row is computed as its transpose, unless it was tuned."""
+        one_row = problem.m == problem.batch == 1 < problem.n
+        return one_row and self.target.tensor_device == "cpu" and problem not in self.winners
 
     def linear(
         self,
@@ -166,6 +178,10 @@ def _lay_in_place(kernel: Kernel, views: Sequence[Any], arrays: Sequence[Any], v
     if not all(each.is_contiguous() if is_tensor(each) else each.flags.c_contiguous for each in vectors):
         return False
     return kernel.problem.dtype != "f64" or all(type_name(each.dtype) == "f64" for each in vectors)
+
+
+def _swapped(call: Any) -> Any:
+    return call and (lambda x, w, out: call(w, x, out))
 
 
 def _written(out: Any) -> Any:

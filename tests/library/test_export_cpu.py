@@ -45,6 +45,13 @@ CALLS = [
     ("s T N", 70, 33, 90, 3, 0, 5, 2, 3, ANY_N),
     ("d N N", 19, 9, 29, 0, 0, 0, 1, 0, ANY_N),
     ("s N N", 45, 7, 30, 0, 0, 0, 1, 0, ANY_N),
+    ("s N T", 70, 1, 90, 0, 0, 0, 1, 0, ANY_N),  # other spellings of a listed matrix times a vector
+    ("s N T", 1, 70, 90, 0, 0, 0, 1, 0, ANY_N),
+    ("s T T", 1, 45, 30, 2, 0, 0, 1, 0, OWN_KERNEL),
+    ("s N N", 1, 70, 90, 0, 3, 0, 2, 3, ANY_N),
+    ("s N T", 70, 1, 90, 0, 1, 0, 1, 0, BLOCKS),  # here the vector or the result has gaps
+    ("s N T", 1, 70, 90, 1, 0, 0, 1, 0, BLOCKS),
+    ("s N T", 1, 70, 90, 0, 0, 1, 1, 0, BLOCKS),
     ("s N N", 45, 7, 30, 0, 1, 0, 1, 0, BLOCKS),
     ("d N T", 33, 20, 200, 0, 1, 0, 1, 0, BLOCKS),
     ("d N N", 70, 50, 90, 0, 0, 0, 1, 0, BLOCKS),  # each of these differs from a listed call in one way

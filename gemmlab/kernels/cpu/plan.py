@@ -34,6 +34,7 @@ SYSTEMS = {system.name: system for system in (LINUX, MACOS, WINDOWS)}
 
 
 LINE = 64  # bytes in a cache line
+PAGE = 4096  # addresses this far apart meet in one set of a cache, and hardware prefetch does not cross it
 VECTOR_TYPES = ("f32", "f64")  # those for which every instruction set has vector operations
 # The data caches of Sapphire Rapids, Zen 3 and Neoverse V1, by level.
 TYPICAL_CACHES = {
@@ -224,7 +225,8 @@ class Plan(KernelPlan):
         if self.prepacked:
             step = self.mr * self.element
             return Strides(self.element, step, self.problem.k * step, along_k=False)
-        return self._in_place("a", self.problem.trans[0] != "N", self.mr)
+        lone_row = self.dot and self.problem.stored("a")[2] == 1  # it is contiguous under either letter
+        return self._in_place("a", self.problem.trans[0] != "N" or lone_row, self.mr)
 
     @property
     def prepacked(self) -> bool:

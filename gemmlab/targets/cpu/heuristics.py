@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cpu.plan import FORKS, Isa
+from gemmlab.kernels.cpu.plan import FORKS, LINE, PAGE, Isa
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.search.space import Candidate
 
@@ -42,6 +42,7 @@ TILES = {
 _SMALLEST = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}
 LAST_RESORTS: tuple[Candidate, ...] = (_SMALLEST, _SMALLEST | {"VectorAxis": "K", "PackB": 1})
 CACHE_TILES = (256, 512, 1024)
+FEW_COLUMNS, FEW_DOT_COLUMNS = 6, 4  # that one register tile can span, and still be tall enough to stream A
 SPARE_TILES = 4  # for each thread, at most, so that one that is held up leaves some to the others
 SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
 
@@ -180,15 +181,48 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
         families = [*small, *large] if (m + n) * k <= room else [*large, *small]
         if a_along_k and n <= 32 and k >= 8 * lanes:  # so few columns cannot pay for transposing A
             families[:0] = dotted
+    if a_along_k or m * k > room:
+        families[:0] = _single_passes(isa, problem, m, n)
+    if m == 1 and b_along_k and n > FEW_COLUMNS:  # B is the matrix and A the vector, so B is read where it lies
+        row = [{"VectorAxis": "K", "ThreadTile0": 1, "ThreadTile1": FEW_COLUMNS}]
+        families[:0] = [(row, {"PackA": pack_a, "DepthU": 4096}) for pack_a in (0, 1)]
     rounds = zip_longest(*([tile | feed for tile in tiles] for tiles, feed in [*shallow, *families, *ragged]))
     return [candidate for turn in rounds for candidate in turn if candidate]
+
+
+def _single_passes(isa: Isa, problem: Problem, m: int, n: int) -> list[tuple[list[Candidate], Candidate]]:
+    """For a matrix times a vector or a few: one register tile spans every column, so A is read once, where it lies.
+
+    The pace is memory's. So A is read in a few long runs side by side, which the hardware prefetches unasked.
+    """
+    element, dot = DTYPES[problem.dtype].bytes, problem.trans[0] != "N"
+    lanes = isa.vector_bytes // element
+    if n > (FEW_DOT_COLUMNS if dot else FEW_COLUMNS) or (dot and problem.k < 8 * lanes):
+        return []
+    fits = (isa.registers - (n if isa.by_element and not dot else 1)) // (n + 1)
+    tallest = min(max(lanes, 4), 6) if dot else max(2 * LINE // isa.vector_bytes, 4)
+    height = max(size for size in FORKS["ThreadTile0"].values if size <= min(fits, tallest))
+    tiles: list[Candidate] = [{"ThreadTile0": height, "ThreadTile1": n, "PackA": 0}]
+    if dot:
+        return [(tiles, {"VectorAxis": "K", "PackB": 1, "BlockM": 1, "DepthU": 4096})]
+    feed: Candidate = {"BlockM": 0, "DepthU": 8, "Unroll": 8}
+    if m * n * element > isa.caches[2] // 4:  # D is read and written for every few columns of A, so it must stay near
+        feed["MacroTile0"] = CACHE_TILES[-1]
+    hinted = feed | {"PrefetchNextA": 1}
+    # Sixteen columns halve the passes over D. Whole pages apart, they would not fit in one set of the L1 cache.
+    pays = (n > FEW_DOT_COLUMNS or m * element <= PAGE // 4) and problem.stored("a")[2] * element % PAGE
+    deeper = [hinted | {"DepthU": 16, "Unroll": 16}] if pays else []
+    # The hardware begins again in each page, which is too late for short columns.
+    feeds = [feed, hinted, *deeper] if m * element > PAGE // 2 else [*deeper, hinted, feed]
+    return [(tiles, each) for each in feeds]
 
 
 def _packed_feeds(isa: Isa, n: int, k: int, room: int, pack_b: int) -> list[Candidate]:
     """A arrives in panels, which must be fetched from memory while earlier ones are multiplied."""
     widest = 5 if isa.by_element and not pack_b else 6
     feed = {"ThreadTile1": widest, "PackB": pack_b, "DepthU": 1024, "Unroll": 8}
-    stream = [feed | {"BlockM": 1, "DepthU": 4096, "PrefetchA": ahead} for ahead in (16, 32, 0)]
+    aheads = (0, 16, 32) if n == 1 else (16, 32, 0)  # with one column, a prefetch has no work to hide behind
+    stream = [feed | {"BlockM": 1, "DepthU": 4096, "PrefetchA": ahead} for ahead in aheads]
     panel = [feed | {"BlockM": 1, "PrefetchNextA": 1, "PrefetchA": ahead} for ahead in (8, 0)]
     # Where B outgrows the L2 cache, a block of several panels reads it less often.
     hints = {"PrefetchA": 8, "PrefetchNextA": 1, "PrefetchNextB": 1, "PrefetchC": 2}

@@ -14,11 +14,10 @@ from gemmlab.caching import cached_property
 from gemmlab.gemm.ceilings import MEMORY, Ceilings
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import matrices
-from gemmlab.kernels.cpu.plan import LINE, Plan, Strides
+from gemmlab.kernels.cpu.plan import LINE, PAGE, Plan, Strides
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.targets.profiler import USEFUL
 
-PAGE = 4096  # addresses this far apart meet in one set of a cache, and hardware prefetch does not cross it
 ROOM = 0.75  # the share of a cache that one block can count on
 ISSUE_WIDTH = 4  # instructions a cycle, besides those on further FMA ports
 WINDOW = 48  # FMAs that can wait in a core, so that it begins the next register tile before this one has ended
@@ -26,7 +25,9 @@ TILE_CYCLES, ITEM_CYCLES = 12, 150  # of address arithmetic, for a register tile
 CALL_NS, POOL_NS, CLAIM_NS = 400, 1500, 60  # a call from Python, offering it to the pool, and claiming a worker
 UNFOLLOWED = 2.0  # how much longer a fetch takes that no prefetcher foresees
 HIDDEN = 0.6  # the share of a fetch that a software prefetch moves out of the way
-STREAMS = 32  # that hardware prefetch follows at once
+STREAMS = 8  # that hardware prefetch follows at once
+MOST_CROWDING = 3.0  # how much longer still it takes where there are far more
+HINTED = 1.25  # how much longer a fetch takes that waits for prefetch instructions, as fewer lines are in flight
 SUMMING_CYCLES = 2.5  # to add up the lanes of one dot product
 PASS_OPERATIONS, ACTIVATION_OPERATIONS = 4, 16  # about, for each vector of D: a fused epilogue, and an exponential
 
@@ -198,14 +199,35 @@ class CpuModel:
         cycles = 2 + (math.log2(plan.lanes) if transposes else 0)
         return cycles * self.cycle / vector / filled + 2 * (self.byte["L2"] + self.fetch(kept))
 
-    def operands(self) -> tuple[float, float]:
-        """Nanoseconds of packing, and of the waits for A and B beyond the L2 cache."""
-        plan, s = self.plan, self.plan.schedule
-        far, ahead = self.fetch(self.footprint / plan.threads), 1 - HIDDEN * bool(plan.prefetch_next_a)
+    def _streaming_a(self, busy: float) -> tuple[float, float]:
+        """How much longer than a plain read the fetch of A takes, and the share of it that `busy` ns do not hide.
+
+        With few columns there is little work to hide it behind, and no prefetch makes it shorter than a plain read.
+        """
+        plan, a, fetch = self.plan, self.plan.a, self.first_fetch["a"]
         # Read in place, each column of A is a stream that the next register tile carries on with, if they are few.
-        run = plan.block_m if plan.pack_a == 1 or plan.depth <= STREAMS else plan.mr
-        first_a, first_b = ahead * self.first_fetch["a"], self.first_fetch["b"]
-        a = max(self.a_bytes * s.tiles_n * far * ahead, first_a) * self.unfollowed(plan.a, run)
+        streams = 1 if plan.prepacked else plan.mr if a.along_k else plan.depth
+        followed = plan.pack_a != 1 and streams <= STREAMS
+        rows = plan.block_m if followed or plan.pack_a == 1 or plan.prefetch_next_a else plan.mr
+        slower = self.unfollowed(a, rows)
+        if not followed and plan.pack_a != 1:  # the more columns, the less of what came with one line is still there
+            crowding = min(math.sqrt(streams / STREAMS / 2), MOST_CROWDING) - 1
+            slower *= 1 + max(crowding, 0) * min(2 * LINE / (rows * a.free), 1)
+        if plan.prefetch_next_a:
+            slower, share = max(slower, HINTED), HIDDEN
+        elif followed and plan.tile_n <= plan.nr:  # one steady pass, which the hardware follows within each page
+            share = min((plan.depth * a.k if a.along_k or plan.prepacked else rows * a.free) / PAGE, 1)
+        else:
+            return slower, 1.0
+        hidden = share * slower * fetch
+        return slower, 1 - (hidden + busy - _overlapped(hidden, busy)) / (slower * fetch or 1)
+
+    def operands(self, busy: float) -> tuple[float, float]:
+        """Nanoseconds of packing, and of the waits for A and B beyond the L2 cache, beside `busy` of other work."""
+        plan, s = self.plan, self.plan.schedule
+        far, (slower, exposed) = self.fetch(self.footprint / plan.threads), self._streaming_a(busy)
+        first_a, first_b = exposed * self.first_fetch["a"], self.first_fetch["b"]
+        a = max(self.a_bytes * s.tiles_n * far * exposed, first_a) * slower
         b = max(self.b_bytes * s.tiles_m * far, first_b) * self.unfollowed(
             plan.b, plan.tile_n if plan.pack_b else plan.nr
         )
@@ -260,20 +282,20 @@ class CpuModel:
     def losses(self) -> dict[str, float]:
         """Microseconds of a launch."""
         plan, s, loop = self.plan, self.plan.schedule, Counter(self.loop)
-        packing, waits = self.operands()
         tiles = self.rows.total() * self.columns.total() * s.iterations
         elements = plan.problem.m * plan.problem.n * plan.problem.batch
         fused = Epilogue.of(plan.problem)
         operations = PASS_OPERATIONS if fused.bias or fused.scale_a or fused.activation else 0
         operations += ACTIVATION_OPERATIONS if fused.activation not in (None, "relu") else 0
         spread = {
-            "packing": packing,
-            "memory": waits,
             "writing D": self.writing_d(),
             "epilogue": operations * elements / plan.lanes * self.fma,
             "summing lanes": SUMMING_CYCLES * elements * s.iterations * self.cycle if plan.dot else 0,
             "loop overhead": (tiles * TILE_CYCLES + s.tickets * ITEM_CYCLES) * self.cycle,
         }
+        looping = sum(us for name, us in loop.items() if name != "whole tiles' chain") * plan.threads * 1e3
+        packing, waits = self.operands(looping + sum(spread.values()))
+        spread = {"packing": packing, "memory": waits} | spread
         useful = plan.problem.flops / self.ceilings.peak_gflops / 1e3
         losses = {name: ns / plan.threads / 1e3 for name, ns in spread.items()}
         losses["loop overhead"] += loop["issue"]

@@ -43,6 +43,32 @@ def test_each_instruction_set_takes_n_and_packed_weights(isa, seed):
         np.testing.assert_array_equal(kernel.at(n)(a, b), a @ b)
 
 
+@pytest.mark.parametrize("name", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize(
+    ("trans", "dtype", "epilogue", "threads"),
+    [("NN", "f32", None, 1), ("TN", "f32", "bias+gelu", 1), ("NN", "f64", "swiglu", 4), ("TN", "f64", None, 4)],
+)
+def test_for_a_few_tokens_a_library_reads_the_weight_once_where_it_lies(name, trans, dtype, epilogue, threads):
+    target = gl.target(name, threads=threads)
+    layer = gl.Problem(8192, 16, 2560, dtype=dtype, trans=trans, epilogue=epilogue)
+    library = gl.Library(target, {layer: target.starts(layer)[0]})
+    for n in 1, 3:
+        plan = library._current_chooser().choose(replace(layer, n=n)).option.plan
+        assert not plan.pack_a and plan.nr >= n and (plan.mr if plan.dot else plan.depth) <= 16
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "trans", "dtype"), [(77, 1, "NN", "f32"), (45, 3, "TT", "f64"), (1, 45, "NN", "f32")]
+)
+def test_the_first_guesses_for_a_matrix_times_a_few_vectors_are_right(isa, m, n, trans, dtype):
+    target, rng = isa(threads=1), np.random.default_rng(0)
+    problem = gl.Problem(m, n, 9001, dtype=dtype, trans=trans)
+    kernel = target.kernel(problem, target.starts(problem)[0])
+    a, b = (rng.integers(-4, 5, shape).astype(f"f{kernel.plan.element}") for shape in ((m, 9001), (9001, n)))
+    assert not kernel.plan.pack_a
+    np.testing.assert_array_equal(kernel(a, b), a @ b)
+
+
 def test_what_cannot_take_n_is_refused(cpu):
     problem = gl.Problem(8, 8, 8)
     for other in replace(problem, batch=2), replace(problem, trans="NT"):

@@ -17,6 +17,9 @@ PAIRS = {
     "broadcast": (np.broadcast_to(X[0], (12, 20)), W),
     "vector, matrix": (X[0], W),
     "matrix, vector": (X, W[:, 0]),
+    "column-major matrix, vector": (np.asfortranarray(X), W[:, 0].copy()),
+    "matrix, column": (X, W[:, :1].copy()),
+    "stack, vector": (POOL[0, :, :9, :20].copy(), X[0]),
     "vectors": (X[0], W[:, 0]),
     "one weight": (POOL[:, :, :3, :20].copy(), W),
     "one weight, sliced": (POOL[:, ::2, :3, :20].mT.copy().mT, W),
@@ -65,6 +68,17 @@ def test_matmul_is_numpys(library, pair):
 )
 def test_the_problem_behind_a_product(pair, problem):
     assert gl.Problem.of(*PAIRS[pair]) == problem
+
+
+def test_a_result_of_one_row_is_computed_as_a_column_unless_it_was_tuned(library, monkeypatch):
+    x, vector = np.asfortranarray(X[:11]), W[:, 0].copy()
+    tuned = gl.Library(library.target, {gl.Problem.of(x, vector): {}})
+    for each, problem in (library, gl.Problem(11, 1, 20)), (tuned, gl.Problem(1, 11, 20, trans="NT")):
+        asked, kernel = [], each.kernel
+        monkeypatch.setattr(each, "kernel", lambda p, asked=asked, kernel=kernel: asked.append(p) or kernel(p))
+        for scale in 1, 2:
+            np.testing.assert_array_equal(each.matmul(x, scale * vector), scale * x @ vector)
+        assert asked == [problem]
 
 
 def test_the_short_path_refuses_what_the_long_one_does(library):

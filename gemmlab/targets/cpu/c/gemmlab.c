@@ -332,6 +332,27 @@ static int run_any_n(const struct kernel *widest, const struct call *call)
     return GEMMLAB_OK;
 }
 
+/* A product with a vector has several spellings. This gives the one that a layer's kernels are written for: C is a
+ * column and B is 'N'. Returns whether the call has changed. */
+static int respell(struct call *call)
+{
+    const struct call given = *call;
+    const struct shape *old = &given.shape;
+    struct shape *s = &call->shape;
+    if (old->n == 1) {
+        if (!old->transb || old->ldb > 1)
+            return 0;
+    } else { /* C is a row, so take the transposed product */
+        if (old->m > 1 || old->lda > 1 || old->ldc > 1 || old->bias || old->scale_a || old->scale_b)
+            return 0;
+        call->a = given.b, s->lda = old->ldb, s->stride_a = old->stride_b;
+        call->b = given.a, s->stride_b = old->stride_a;
+        s->transa = !old->transb, s->m = old->n, s->n = 1, s->ldc = 0;
+    }
+    s->transb = s->ldb = 0;
+    return 1;
+}
+
 enum { NO_KERNEL = 1 };
 
 /* Returns a status, or NO_KERNEL if none was written for the call, with its n or with any. */
@@ -340,8 +361,10 @@ static int run_listed(const struct call *call)
     const struct kernel *kernel = own_kernel(call->shape);
     if (kernel)
         return run_own_kernel(kernel, call);
-    kernel = any_n_kernel(call->shape);
-    return kernel ? run_any_n(kernel, call) : NO_KERNEL;
+    if ((kernel = any_n_kernel(call->shape)))
+        return run_any_n(kernel, call);
+    struct call other = *call;
+    return respell(&other) ? run_listed(&other) : NO_KERNEL;
 }
 
 static int multiply(struct call call)
@@ -377,12 +400,17 @@ static int64_t element_named(char type)
     return type == 'S' || type == 's' ? sizeof(float) : type == 'D' || type == 'd' ? sizeof(double) : 0;
 }
 
+static int listed_path(struct call call)
+{
+    if (own_kernel(call.shape))
+        return GEMMLAB_OWN_KERNEL;
+    return any_n_kernel(call.shape) ? GEMMLAB_ANY_N : respell(&call) ? listed_path(call) : GEMMLAB_BLOCKS;
+}
+
 static int path_of(struct shape shape)
 {
     const int status = shape.element ? check(&shape) : GEMMLAB_BAD_LETTER;
-    if (status != GEMMLAB_OK)
-        return status;
-    return own_kernel(shape) ? GEMMLAB_OWN_KERNEL : any_n_kernel(shape) ? GEMMLAB_ANY_N : GEMMLAB_BLOCKS;
+    return status == GEMMLAB_OK ? listed_path((struct call){.shape = shape}) : status;
 }
 
 int gemmlab_sgemm_batched(char transa, char transb, int64_t m, int64_t n, int64_t k, float alpha,

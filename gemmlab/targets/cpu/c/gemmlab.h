@@ -5,7 +5,8 @@
  * GEMMLAB_OWN_KERNEL   A call listed below runs the kernel that was written for it, on your arrays where they lie.
  *                      Its transposes, sizes and leading dimensions must all match. Any alpha and beta will do.
  * GEMMLAB_ANY_N        A call that differs from a listed one only in n, with transb 'N', runs a kernel that takes n
- *                      at launch, unless the library was exported without those.
+ *                      at launch, unless the library was exported without those. So does the same matrix times
+ *                      a contiguous vector, whether you spell that with n = 1 or, transposed, with m = 1.
  * GEMMLAB_BLOCKS       Any other is copied, block by block, through untuned kernels of fixed sizes. That is
  *                      slower, most of all for small and thin products.
  *
