@@ -88,7 +88,7 @@ def _hopper_feeds(gpu: Gpu, problem: Problem, base: Candidate) -> Iterator[Candi
         base.get("FixUp") == "shared" or size <= base[tile] for size, tile in ((n, "MacroTile1"), (m, "MacroTile0"))
     ]
     feed = base | {"NonTemporalA": int(once[0]), "NonTemporalB": int(once[1])}
-    feed |= {"L2Promotion": 256 if streams and min(m, n) <= 128 else 128, "DependentLaunch": 2}
+    feed |= {"L2Promotion": 256 if streams and min(m, n) <= 128 else 128, "DependentLaunch": 2, "EdgeLoads": "clip"}
     feed |= {"Epilogue": "deferred"} if base.get("StreamK") else {}
     element = 1 if is_fp8(problem.dtype) else 2
     slab, shallow = (base["MacroTile0"] + base["MacroTile1"]) * SPAN_BYTES, SPAN_BYTES // element

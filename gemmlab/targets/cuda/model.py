@@ -119,7 +119,7 @@ def _overhang(plan: HopperPlan, operand: Operand) -> float:
     """The rows past the operand's edge that the unluckiest workgroup copies, as a mean over its tiles."""
     tiles = plan.schedule.tiles_m if operand.axis == "m" else plan.schedule.tiles_n
     rows = tiles * plan.spread(operand.axis) * operand.extent - operand.size
-    if not rows or not operand.along_k:
+    if not rows or not operand.along_k or plan.clips(operand):
         return 0
     return min(rows, operand.extent / plan.sharers(operand)) / min(tiles, busiest(plan)[1])
 

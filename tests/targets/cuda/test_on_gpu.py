@@ -89,6 +89,22 @@ def test_consumers_that_take_turns_neither_hang_nor_overwrite_each_others_operan
         assert result.status == "ok", (job.problem, gpu.solution(job.candidate), result.note)
 
 
+@pytest.mark.parametrize("cluster_m", [1, 2])
+@pytest.mark.parametrize("cluster_n", [1, 2])
+def test_clipped_loads_neither_hang_nor_let_stale_rows_into_the_result(gpu, draw, cluster_m, cluster_n):
+    """The edges fall inside a box, between two, and before a whole workgroup of a cluster."""
+    if gpu.name != "sm_90a":
+        pytest.skip("only sm_90a has a copy engine")
+    jobs, fixed = [], {"EdgeLoads": "clip", "ClusterM": cluster_m, "ClusterN": cluster_n, "FixUp": "last"}
+    for index, (m, n) in enumerate([(777, 65), (800, 193), (1024, 1), (833, 800), (1160, 961), (8, 1000)]):
+        problem = gl.Problem(m, n, 520, 1 + index % 2, "bf16", "TN")
+        for swap, rows, consumers in (0, 384, 3), (1, 128, 2):
+            tile = {f"MacroTile{swap}": rows, f"MacroTile{1 - swap}": 48, "SourceSwap": swap, "Consumers": consumers}
+            jobs.append(Job(problem, draw(gpu, problem, f"{index} {swap}", **fixed, **tile), best_us=0.1))
+    for job, result in zip(jobs, gpu.measure(jobs), strict=True):
+        assert result.status == "ok", (job.problem, gpu.solution(job.candidate), result.note)
+
+
 @pytest.mark.parametrize("mode", range(6))
 def test_ragged_sizes_in_every_mode(gpu, draw, mode):
     """On NumPy arrays, each of which gets an allocation of its own size: the test to run under compute-sanitizer."""

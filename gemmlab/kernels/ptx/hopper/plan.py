@@ -88,6 +88,12 @@ FORKS = declare(
         "Bytes that a miss brings into the L2 cache. More can help with data that is read once, but is slower if rows "
         "are not aligned to that size.",
     ),
+    Fork(
+        "EdgeLoads", "EL", "fill", ("fill", "clip"),
+        "What is copied where a tile overhangs M or N. fill: whole boxes, with zeros past the edge, which the copy "
+        "engine is slow to write. clip: only the rows that exist, through a second tensor map. It applies to an "
+        "operand whose K is contiguous. A kernel that takes n at launch always clips B.",
+    ),
     SCHEDULE_FORKS,
 )  # fmt: skip
 
@@ -122,6 +128,7 @@ class HopperPlan(GpuPlan):
     dependent: int
     early_prefetch: int
     promotion: int
+    clipped: str  # the names of the operands that `EdgeLoads` clips
 
     @classmethod
     def of(cls, gpu: Gpu, problem: Problem, values: Mapping[str, Any]) -> Self:
@@ -145,9 +152,10 @@ class HopperPlan(GpuPlan):
             non_temporal="".join(name for name in "ab" if values[f"NonTemporal{name.upper()}"]),
             dependent=values["DependentLaunch"],
             early_prefetch=min(values["EarlyPrefetch"], schedule.part_length) if schedule.mode < 4 and problem.k else 0,
-            promotion=values["L2Promotion"],
+            promotion=values["L2Promotion"], clipped="",
         )  # fmt: skip
-        plan = replace(plan, runs=plan._room_for_runs())
+        clipped = plan._clippable() if values["EdgeLoads"] == "clip" else ""
+        plan = replace(plan, runs=plan._room_for_runs(), clipped=clipped)
         fit = plan._room_for_stages() // plan.stage_bytes
         useful = MAX_STAGES if schedule.mode else min(schedule.part_length, MAX_STAGES)
         # A stage is released one iteration late, so with a single one the producer would wait for ever.
@@ -169,6 +177,14 @@ class HopperPlan(GpuPlan):
     def sharers(self, operand: Operand) -> int:
         """The workgroups that want the same tile of this operand."""
         return self.cluster_n if operand.axis == "m" else self.cluster_m
+
+    def _clippable(self) -> str:
+        """Past the edge of swiglu's gate lie the rows of its other half, so there is nothing to clip."""
+        ragged = (each for each in (self.rows, self.columns) if each.size % (each.extent * self.spread(each.axis)))
+        return "".join(each.name for each in ragged if each.along_k and self.halves(each) == 1)
+
+    def clips(self, operand: Operand) -> bool:
+        return bool(self.problem.k) and (operand.name in self.clipped or self.varies(operand))
 
     # Registers
 
@@ -303,6 +319,10 @@ class HopperPlan(GpuPlan):
         for operand in (self.operand("a"), self.operand("b")) if self.problem.k else ():
             rows = (self.box_extent(operand) if operand.along_k else SPAN) // self.sharers(operand)
             maps[f"map_{operand.name}"] = TensorMap(operand.name, (self.slab_depth, rows))
+            if self.clips(operand) and (operand.size % rows or self.varies(operand)):
+                maps[f"map_{operand.name}_edge"] = TensorMap(
+                    operand.name, (self.slab_depth, operand.size % rows or rows)
+                )
         columns = 8 * self.results.width
         if self.staged and columns >= SPAN:
             maps["map_d"] = TensorMap("d", (SPAN, SPAN))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from gemmlab.kernels.ptx.epilogue import locate
 from gemmlab.kernels.ptx.hopper.plan import MAX_STAGES, SPAN_BYTES, HopperPlan
@@ -69,6 +70,14 @@ def inbox_ring(ops: Ptx, plan: HopperPlan) -> Ring:
 COPY = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 
 
+class Box(NamedTuple):
+    """One copy of an iteration."""
+
+    offset: int  # in its operand's part of a stage
+    source: str  # the tensor map, with coordinates
+    inside: str  # the predicate that some of its rows exist, where loads are clipped
+
+
 class ProducerOps(Ptx):
     """It is alone, so it is its own leader and waits at no barrier."""
 
@@ -124,6 +133,7 @@ class Producer(TileBody):
         if not plan.problem.k:
             return
         locate(ops, plan, item)
+        expected = self._clip()
         if plan.early_prefetch:
             self._prefetch_early(item)
         note = "The copy engine fills each stage, with zeros past any edge."
@@ -132,11 +142,11 @@ class Producer(TileBody):
             self._along_k("LoadLoop", item.begin, item.end),
         ):
             full = at(self.ring.wait(EMPTY, "have all its readers released this stage?"), FULL)
-            self.code("mbarrier.arrive.expect_tx.shared.b64", "_", full, plan.stage_bytes, note="full at this size")
+            self.code("mbarrier.arrive.expect_tx.shared.b64", "_", full, expected, note="full at this size")
             stage = ops.let("stage_address", "mad.lo.s32", self.ring.index, plan.stage_bytes, "%shared")
             for operand, start in (plan.rows, 0), (plan.columns, plan.slab_bytes(plan.rows)):
-                for offset, source in self._boxes(operand, item):
-                    self._copy(operand, stage, start + offset, source, full)
+                for box in self._boxes(operand, item):
+                    self._copy(operand, box, stage, start, full)
             self.ring.advance()
 
     def finish(self) -> None:
@@ -150,6 +160,39 @@ class Producer(TileBody):
                 self.ring.advance()
                 self.ops.compute(left, left, "-", 1)
                 self.ops.branch(again, left, ">", 0)
+
+    def _clip(self) -> Value:
+        """Choose each box's tensor map for this tile, and return the bytes that will fill a stage."""
+        ops, plan = self.ops, self.plan
+        clipped = [operand for operand in (plan.rows, plan.columns) if plan.clips(operand)]
+        expected: Value = plan.stage_bytes - plan.slabs * sum(map(plan.slab_bytes, clipped))
+        if not clipped:
+            return expected
+        note = (
+            "A box that crosses the edge is copied through a map with fewer rows, and one beyond it is not copied.\n"
+            "The rest of the stage keeps what it held. That reaches only sums which are never stored."
+        )
+        with self.code.section("Edges", note, ("EdgeLoads",)):
+            for operand in clipped:
+                size = ops.parameter("n") if plan.varies(operand) else operand.size
+                left = ops.let(
+                    "rows_left", "sub.s32", size, f"%first_{operand.axis}", note=f"in {operand.name.upper()}"
+                )
+                rows = ops.let("rows_copied", "min.s32.relu", left, operand.extent)
+                expected = ops.let("stage_bytes", "mad.lo.s32", rows, plan.slabs * SPAN_BYTES, expected)
+                self._choose_maps(operand, left)
+        return expected
+
+    def _choose_maps(self, operand: Operand, left: str) -> None:
+        ops, plan, name = self.ops, self.plan, operand.name
+        part, rows = self._own_part(operand)
+        if plan.sharers(operand) > 1:
+            self.code("mad.lo.s32", left, part, -rows, left, note="from our part of a box")
+        for box in range(0, operand.extent, plan.box_extent(operand)):
+            ops.test(f"inside_{name}{box}", left, ">", box)
+            if f"map_{name}_edge" in plan.maps:
+                whole = ops.test("whole_box", left, ">=", box + rows)
+                ops.let(f"map_{name}{box}", "selp.b64", f"%map_{name}", f"%map_{name}_edge", whole, kind="b64")
 
     @contextmanager
     def _along_k(self, name: str, begin: str, end: str, step: Value = 1) -> Iterator[None]:
@@ -166,8 +209,9 @@ class Producer(TileBody):
     def _prefetch(self, operand: Operand, item: WorkItem) -> None:
         once = operand.name in self.plan.non_temporal
         hint, policy = (".L2::cache_hint", ["%read_once"]) if once else ("", [])
-        for _, source in self._boxes(operand, item):
-            self.code(f"cp.async.bulk.prefetch.tensor.3d.L2.global{hint}", source, *policy, note=operand.name.upper())
+        op = f"cp.async.bulk.prefetch.tensor.3d.L2.global{hint}"
+        for box in self._boxes(operand, item):
+            self.code(op, box.source, *policy, note=operand.name.upper(), when=box.inside)
 
     def _prefetch_early(self, item: WorkItem) -> None:
         ops, s = self.ops, self.plan.schedule
@@ -186,9 +230,8 @@ class Producer(TileBody):
             self._wait_for_previous_kernel()
             ops.move("%waited", 1)
 
-    def _boxes(self, operand: Operand, item: WorkItem) -> Iterator[tuple[int, str]]:
-        """Each box of one iteration: its offset in the operand's part of a stage, and its map with coordinates."""
-        ops, plan, first = self.ops, self.plan, f"%first_{operand.axis}"
+    def _boxes(self, operand: Operand, item: WorkItem) -> Iterator[Box]:
+        ops, plan, name, first = self.ops, self.plan, operand.name, f"%first_{operand.axis}"
         for slab in range(plan.slabs):
             for box in range(0, operand.extent, plan.box_extent(operand)):
                 k = ops.let("box_k", "add.s32", "%k", slab * plan.slab_depth) if slab else "%k"
@@ -197,13 +240,15 @@ class Producer(TileBody):
                 if plan.sharers(operand) > 1:
                     outer = ops.let("box_row", "mad.lo.s32", *self._own_part(operand), outer, note="our part of it")
                 offset = slab * plan.stage_bytes // plan.slabs + box * SPAN_BYTES
-                yield offset, f"[%map_{operand.name}, {braces((inner, outer, item.batch))}]"
+                tensor = f"%map_{name}{box}" if f"map_{name}_edge" in plan.maps else f"%map_{name}"
+                inside = f"%inside_{name}{box}" if plan.clips(operand) else ""
+                yield Box(offset, f"[{tensor}, {braces((inner, outer, item.batch))}]", inside)
 
     def _own_part(self, operand: Operand) -> tuple[str, int]:
         """This workgroup's place among those that share the operand, and the rows of a box that each fetches."""
         return "%rank_n" if operand.axis == "m" else "%rank_m", self.plan.maps[f"map_{operand.name}"].box[1]
 
-    def _copy(self, operand: Operand, stage: str, offset: int, source: str, full: str) -> None:
+    def _copy(self, operand: Operand, box: Box, stage: str, start: int, full: str) -> None:
         op, extras, forks = COPY, list[str](), list[str]()
         if self.plan.sharers(operand) > 1:
             part, rows = self._own_part(operand)
@@ -215,4 +260,5 @@ class Producer(TileBody):
             op += ".L2::cache_hint"
             extras.append("%read_once")
             forks.append(f"NonTemporal{operand.name.upper()}")
-        self.code(op, at(stage, offset), source, full, *extras, note=operand.name.upper(), forks=tuple(forks))
+        operands = at(stage, start + box.offset), box.source, full, *extras
+        self.code(op, *operands, note=operand.name.upper(), forks=tuple(forks), when=box.inside)
