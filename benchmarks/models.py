@@ -33,7 +33,7 @@ MODELS = {
 TUNED_LENGTHS = 8, 64, 256
 LENGTHS = 1, 3, 6, 13, 24, 45, 77, 120, 200, 333, 512
 TURN_SECONDS = 0.04
-PARTS = {"cpu": ("passes", "host"), "gpu": ("layers", "block", "host")}
+PARTS = {"cpu": ("passes", "host"), "gpu": ("layers", "drawn", "block", "host")}
 CLOCKS = {"wall": time.perf_counter, "thread": time.thread_time}
 Call = Callable[[], object]
 
@@ -180,10 +180,12 @@ def on_gpu(options: argparse.Namespace) -> None:
     print(f"{target.device}.")
     if "host" in options.parts:
         host_times(gl.Library(target, {}), tokens.DEVICE, tokens.DTYPE, 256, options)
-    if {"layers", "block"} & set(options.parts):
+    if {"layers", "drawn", "block"} & set(options.parts):
         library = library_for("gpu", tokens.tuned_problems(), target, options)
         if "layers" in options.parts:
             tokens.layers(library)
+        if "drawn" in options.parts:
+            tokens.drawn(library)
         if "block" in options.parts:
             tokens.block(library, compiled=options.compile)
 

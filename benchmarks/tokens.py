@@ -1,6 +1,7 @@
 """The GPU parts of models.py: a Llama's layers at token counts that were not tuned, alone and in a block."""
 
 import copy
+import random
 import time
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,7 @@ WIDTH, INNER, HEADS, KEY_HEADS = 4096, 14336, 32, 8  # Llama 3 8B's
 SHAPES = (WIDTH, WIDTH), (INNER, WIDTH), (WIDTH, INNER)  # [out, in]
 TUNED_COUNTS = 16, 256, 4096
 COUNTS = 1, 5, 24, 50, 100, 177, 333, 600, 1100, 2000, 3333, 8000
+DRAWN = 50  # further counts for each layer
 BLOCK_COUNTS = 5, 100, 600, 2000
 ROUNDS = 9
 
@@ -85,21 +87,42 @@ def cublas(x: Tensor, weight: Tensor, out: Tensor) -> None:
 
 
 def layers(library: gl.Library) -> None:
-    began = time.perf_counter()
+    """Beside it runs a copy of the library that was not warmed up, and so chooses by the model alone."""
+    began, untimed = time.perf_counter(), gl.Library(library.target, library.data)
     library.warm_up()
     print(f"warm_up took {time.perf_counter() - began:.1f} s.")
-    heading("m×n×k", "gemmlab, µs", "cuBLAS, µs", "Ratio", "First call, ms", "Kernel")
-    ratios, firsts = [], []
+    heading("m×n×k", "gemmlab, µs", "cuBLAS, µs", "Ratio", "Model alone", "First call, ms", "Kernel")
+    ratios, modelled, firsts = [], [], []
     for m, k in SHAPES:
         for n in COUNTS:
             layer = Layer(m, n, k)
             firsts.append(layer.first_call_ms(library))
-            ours, theirs = layer.race([layer.graph(library.linear), layer.graph(cublas)], ROUNDS).values()
+            graphs = [layer.graph(linear) for linear in (library.linear, untimed.linear, cublas)]
+            ours, alone, theirs = layer.race(graphs, ROUNDS).values()
             ratios.append(speed_ratio(ours, theirs))
-            figures = f"{median(ours):.1f}", f"{median(theirs):.1f}", f"{ratios[-1]:.2f}", f"{firsts[-1]:.1f}"
-            row([f"{m}×{n}×{k}", *figures, library.choice(layer.problem).option.origin])
-    row(["Geometric mean", "", "", f"{geometric_mean(ratios):.3f}", "", ""])
-    row(["Worst", "", "", f"{min(ratios):.2f}", f"{max(firsts):.1f}", ""])
+            modelled.append(speed_ratio(alone, theirs))
+            times, kernel = (f"{median(us):.1f}" for us in (ours, theirs)), library.choice(layer.problem).solution
+            row([f"{m}×{n}×{k}", *times, f"{ratios[-1]:.2f}", f"{modelled[-1]:.2f}", f"{firsts[-1]:.1f}", kernel])
+    row(["Geometric mean", "", "", *(f"{geometric_mean(each):.3f}" for each in (ratios, modelled)), "", ""])
+    row(["Worst", "", "", f"{min(ratios):.2f}", f"{min(modelled):.2f}", f"{max(firsts):.1f}", ""])
+
+
+def drawn(library: gl.Library) -> None:
+    """Counts at random, as many in each doubling from 1 to 8,000."""
+    library.warm_up()
+    heading("m×k", "Counts", "Geometric mean", "Below 0.95", "Below 0.90", "The three worst")
+    draw = random.Random(0)
+    for m, k in SHAPES:
+        ratios = {}
+        while len(ratios) < DRAWN:
+            if (n := round(max(COUNTS) ** draw.random())) not in (*TUNED_COUNTS, *ratios):
+                layer = Layer(m, n, k)
+                ratios[n] = speed_ratio(
+                    *layer.race([layer.graph(library.linear), layer.graph(cublas)], ROUNDS).values()
+                )
+        below = (sum(ratio < mark for ratio in ratios.values()) for mark in (0.95, 0.90))
+        worst = ", ".join(f"{ratios[n]:.2f} at {n:,}" for n in sorted(ratios, key=ratios.__getitem__)[:3])
+        row([f"{m}×{k}", len(ratios), f"{geometric_mean(ratios.values()):.3f}", *below, worst])
 
 
 class Gated(nn.Module):

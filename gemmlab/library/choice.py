@@ -21,7 +21,6 @@ from gemmlab.search.space import Candidate
 LARGEST_N = 8192  # larger counts use the same kernels
 RANGES = (1, *(2**power for power in range(2, LARGEST_N.bit_length())))  # the largest n of each short list
 PROBES = (8, 7, 6, 5)  # eighths of that n, at which the list's kernels are picked
-LEAST_REFITTED_N = 128  # from here on, a target that `refits` also gets kernels for the counts between those
 LARGEST_EXPORTED_N = 1024  # an exported library walks through more columns in pieces
 WORTHWHILE, WORTH_EXPORTING = 1.02, 1.04  # one more kernel must be predicted this much faster
 # A winner's predicted time is multiplied by the first of these at its own size, and by the second far from it.
@@ -81,22 +80,17 @@ class Chooser:
             if self.data.suits(self.target, problem, winner := self.winners[tuned]):
                 reason = "It won this size." if tuned in same else f"It won the nearest tuned size, {tuned}."
                 return Choice(problem, name_of(self.target, winner), reason, Option(winner, None, tuned))
-        options: list[Option] = []
-        if any_n and self.target.writes_kernels and self.target.serves_any_n(problem):
-            top = next((top for top in RANGES if problem.n <= top), LARGEST_N)
-            options = [each for each in self.short_list(replace(problem, n=top)) if self._serves(each, problem)]
-        if options := options or self._options(problem):
+        any_n = any_n and self.target.writes_kernels and self.target.serves_any_n(problem)
+        if any_n and (choice := self._choose_for_any_n(problem)):
+            return choice
+        if options := self._options(problem):
             return self._fastest(problem, options)
         self.target.require_within_reach([problem])
         raise UnsupportedError(f"No candidate of this library is valid for {problem}. Tune that size too.")
 
     def for_all_n(self, problem: Problem) -> list[Option]:
         """Every kernel that can be chosen for the same layer with an untuned n."""
-        epilogue = Epilogue.of(problem)
-        tops = [replace(problem, n=top) for top in RANGES]
-        if epilogue.scale_a != epilogue.scale_b:  # a single token's scale takes the kind of the weight's
-            tops.append(replace(problem, n=1, epilogue=epilogue._replace(scale_b=epilogue.scale_a).text))
-        return [option for top in tops for option in self.short_list(top)]
+        return [option for top in doublings(problem) for option in self.short_list(top)]
 
     def by_range(self, problem: Problem) -> list[tuple[Option, int, int]]:
         """Still fewer kernels for the same layer, each with the least and the most n that it serves."""
@@ -112,10 +106,18 @@ class Chooser:
             found.append((best, below + 1, top))
         return found
 
+    def _choose_for_any_n(self, problem: Problem) -> Choice | None:
+        short_list = self.short_list(replace(problem, n=range_of(problem.n)))
+        options = [each for each in short_list if self._serves(each, problem)]
+        return self._fastest(problem, options) if options else None
+
     def _fastest(self, problem: Problem, options: list[Option]) -> Choice:
         if not self.target.writes_kernels:
             return Choice(problem, name_of(self.target, options[0].candidate), "No winner is valid here.", options[0])
-        (us, best), *others = sorted(((self.predicted_us(each, problem), each) for each in options), key=lambda x: x[0])
+        return self._modelled(problem, sorted(options, key=partial(self.predicted_us, problem=problem)))
+
+    def _modelled(self, problem: Problem, ranked: list[Option]) -> Choice:
+        (us, best), *others = ((self.predicted_us(each, problem), each) for each in ranked)
         reason = f"This size was not tuned. That is {best.origin}, modelled at {us:,.1f} µs"
         if rival := next(((us, each) for us, each in others if each.tuned != best.tuned), None):
             reason += f"; {rival[1].origin} would take {rival[0]:,.1f} µs"
@@ -123,18 +125,22 @@ class Chooser:
         return Choice(problem, name_of(self.target, best.candidate), reason, best, us)
 
     def _options(self, problem: Problem) -> list[Option]:
-        """The first guess and each distinct winner, if they are valid."""
-        found: dict[Hashable, tuple[Candidate, Problem | None]] = {}
+        options = self._winners_for(problem)
+        if first := self._first_guess(problem):
+            options.append(Option(first, self.target.judge(problem, first)[0], None, problem))
+        return options
+
+    def _winners_for(self, problem: Problem) -> list[Option]:
+        """Each distinct one that is valid, with the nearest size that it won."""
+        found: dict[Hashable, tuple[Candidate, Problem]] = {}
         for tuned in sorted(self.winners, key=lambda tuned: distance(tuned, problem)):
             found.setdefault(self.data.key(self.winners[tuned]), (self.winners[tuned], tuned))
         valid = [each for each in found.values() if self.data.suits(self.target, problem, each[0])]
-        if first := self._first_guess(problem):
-            valid.append((first, None))
         return [Option(each, self.target.judge(problem, each)[0], tuned, problem) for each, tuned in valid]
 
-    def _guesses(self, problem: Problem) -> list[Candidate]:
+    def _guesses(self, problem: Problem, count: int = GUESSES) -> list[Candidate]:
         valid = (each for each in self.target.starts(problem) if self.data.suits(self.target, problem, each))
-        return list(islice(valid, GUESSES))
+        return list(islice(valid, count))
 
     def _first_guess(self, problem: Problem) -> Candidate | None:
         """The target's own, unless the model clearly prefers one of the next few."""
@@ -150,19 +156,9 @@ class Chooser:
     def _short_list(self, top: Problem) -> list[Option]:
         """Kernels for any n up to this problem's, from half of it."""
         kept: list[Option] = []
-        probes = [replace(top, n=n) for n in dict.fromkeys(math.ceil(top.n * eighths / 8) for eighths in PROBES)]
-        for problem in probes:
+        for problem in (replace(top, n=n) for n in dict.fromkeys(math.ceil(top.n * each / 8) for each in PROBES)):
             kept += self._better([_for_any_n(each) for each in self._options(problem)], kept, problem)
-        if self.target.refits and top.n >= LEAST_REFITTED_N:
-            between = [replace(top, n=top.n * step // 32) for step in range(31, 16, -1)]
-            guesses = [each for near in (*probes, between[-1]) for each in self._as_options(near, self._guesses(near))]
-            for problem in between:
-                refitted = (self.target.refitted(each.plan, each.candidate, problem.n) for each in guesses)
-                kept += self._better(self._as_options(problem, self.target.distinct(problem, refitted)), kept, problem)
         return kept
-
-    def _as_options(self, problem: Problem, guesses: list[Candidate]) -> list[Option]:
-        return [_for_any_n(Option(each, self.target.judge(problem, each)[0], None, problem)) for each in guesses]
 
     def _better(self, options: list[Option], kept: list[Option], problem: Problem) -> list[Option]:
         """The fastest option, if it is worth one more kernel beside those that are kept."""
@@ -181,10 +177,10 @@ class Chooser:
         us = self.target.predicted_us(plan, option.candidate)
         if option.tuned is None:
             return us
-        doublings = distance(option.tuned, problem)[0]
-        if doublings >= FAR or not self.tuned_here:
+        apart = distance(option.tuned, problem)[0]
+        if apart >= FAR or not self.tuned_here:
             return us * DOUBT
-        return us * (DOUBT + (self._credit(option.tuned) - DOUBT) * 2**-doublings)
+        return us * (DOUBT + (self._credit(option.tuned) - DOUBT) * 2**-apart)
 
     def _find_credit(self, tuned: Problem) -> float:
         """On its own size a winner beat the first guess. If the model says otherwise, it errs by at least so much."""
@@ -192,6 +188,19 @@ class Chooser:
         if first is None or not self.data.suits(self.target, tuned, winner):
             return DOUBT
         return CREDIT * min(self._specialised_us(tuned, first) / self._specialised_us(tuned, winner), 1)
+
+
+def range_of(n: int) -> int:
+    """The largest n of the doubling that this one is in."""
+    return next((top for top in RANGES if n <= top), RANGES[-1])
+
+
+def doublings(problem: Problem) -> list[Problem]:
+    """The same layer at the largest n of each."""
+    epilogue, tops = Epilogue.of(problem), [replace(problem, n=top) for top in RANGES]
+    if epilogue.scale_a != epilogue.scale_b:  # a single token's scale takes the kind of the weight's
+        tops.insert(0, replace(problem, n=1, epilogue=epilogue._replace(scale_b=epilogue.scale_a).text))
+    return tops
 
 
 def _for_any_n(option: Option) -> Option:

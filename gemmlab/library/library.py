@@ -8,16 +8,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gemmlab.errors import InputError
+from gemmlab.errors import InputError, MachineError, UnsupportedError
 from gemmlab.files import PathLike
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
 from gemmlab.host import permitted_cores
 from gemmlab.library import file, resolution
+from gemmlab.library.autotune import Autotuner
 from gemmlab.library.calls import Calls
-from gemmlab.library.choice import Choice, Chooser, Option
+from gemmlab.library.choice import Choice, Chooser, Option, doublings
 from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of, frame, layout, name_of
 from gemmlab.library.export import write_export
+from gemmlab.library.shortcuts import Shortcuts
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate
 from gemmlab.targets import registry
@@ -68,7 +70,8 @@ class Library(Calls):
         self._forget_shortcuts()
 
     def _new_chooser(self) -> Chooser:
-        return Chooser(self.target, self._known, self.winners, tuned_here=self._tuned_here)
+        kind = Autotuner if self.target.autotunes else Chooser
+        return kind(self.target, self._known, self.winners, tuned_here=self._tuned_here)
 
     def __getstate__(self) -> dict[str, Any]:
         """Loaded code belongs to one process, so a copy writes its kernels again."""
@@ -199,23 +202,46 @@ class Library(Calls):
     def kernel(self, problem: Problem) -> Kernel:
         return self._kernels(problem)
 
-    def warm_up(self, problems: Iterable[Problem] = ()) -> None:
-        """Load every kernel that the tuned layers, and these, can need. Afterwards no n waits for an assembler."""
+    def warm_up(self, problems: Iterable[Problem] = (), *, timed: bool = True) -> None:
+        """Load every kernel that the tuned layers, and these, can need. Afterwards no n waits for an assembler.
+
+        On NVIDIA it first times the model's favourites for each n, once for a machine, unless `timed` is false.
+        """
         from tqdm import tqdm
 
         wanted, kernels = [*self.winners, *_problems("problems", problems)], list[Kernel]()
+        self.target.require_device()
+        if timed and isinstance(chooser := self._current_chooser(), Autotuner):
+            self._autotune(chooser, wanted)
         for problem in dict.fromkeys(wanted):
             kernels.append(kernel := self._warm.setdefault(problem, self.kernel(problem)))
             if kernel.target.serves_any_n(problem):
                 kernels += (self._any_n(option) for option in self._chooser.for_all_n(problem))
         distinct = list({id(kernel.original or kernel): kernel for kernel in kernels}.values())
-        self.target.require_device()
         with ThreadPoolExecutor(permitted_cores()) as assemblers:
             binaries = assemblers.map(lambda kernel: kernel.binary, distinct)
             for _ in tqdm(binaries, "Assembling", len(distinct), leave=False, disable=None, unit="kernel", delay=1):
                 pass
         for kernel in distinct:
             kernel.load()
+
+    def _autotune(self, chooser: Autotuner, problems: list[Problem]) -> None:
+        from tqdm import tqdm
+
+        target: Any = self.target
+        for problem in problems:
+            target.require(problem)
+        # The smallest go first, as the largest may not fit beside a model.
+        tops = {top: None for problem in problems if target.serves_any_n(problem) for top in doublings(problem)}
+        try:
+            for top in tqdm(sorted(tops, key=lambda top: top.n), "Timing kernels", leave=False, disable=None, delay=1):
+                if chooser.time(top):
+                    self._kernels.cache_clear()
+                    self._shortcuts = Shortcuts()
+        except (MachineError, UnsupportedError) as error:
+            _warn(f"Kernels for {top.n // 2 + 1:,} tokens and more are chosen by the model, without timing. {error}")
+        finally:
+            target.close()  # its measuring process holds memory on the GPU
 
     def with_threads(self, threads: int) -> Self:
         """The same winners on another number of CPU threads, where they compete with the target's first guess."""

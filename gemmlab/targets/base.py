@@ -61,6 +61,7 @@ class Target(ABC):
     default_budget: int | None = None  # takes the place of the default time limit, where that would measure nothing
     writes_kernels = False  # whether it generates its kernels, so that they have plans and listings to read and edit
     exports_any_n = False  # whether its export can choose among kernels that take n at launch
+    autotunes = False  # whether a library times its kernels for untuned values of n, as it warms up
     tensor_device: str | None = None  # the type of PyTorch device whose tensors its kernels use where they lie
     forks: Mapping[str, Fork] = MappingProxyType({})  # the declarations of a kernel writer's parameters
 

@@ -30,13 +30,13 @@ class CodegenTarget(Target):
     rules: Sequence[Rule[Any]]
     dtypes: tuple[str, ...]
     takes_any_n = False  # whether it can write kernels that take n at launch
-    refits = False  # whether its tiles are so large that a slightly smaller n is worth a narrower one
     packs = False  # whether its kernels can read an A that was packed ahead of time
     largest_iteration = math.inf  # no valid candidate has more multiply-adds in one iteration of one tile
 
     def __init__(self) -> None:
         self._judged = lru_cache(maxsize=1 << 14)(self._judge)
         self._oversize = lru_cache(maxsize=1 << 10)(self._find_oversize)
+        self._for_any_n = lru_cache(maxsize=1 << 8)(self._write_for_any_n)
 
     @abstractmethod
     def plan(self, problem: Problem, values: Mapping[str, Any]) -> Hashable:
@@ -192,10 +192,6 @@ class CodegenTarget(Target):
     def serves_any_n(self, problem: Problem) -> bool:
         return self.takes_any_n and problem.batch == 1 and problem.trans[1] == "N"
 
-    def refitted(self, plan: Any, candidate: Candidate, n: int) -> Candidate:
-        """The candidate with as many tiles along N as the plan has, just wide enough for this n. It may be invalid."""
-        return candidate
-
     def broken_rules(self, plan: Any) -> dict[str, str]:
         return {rule.name: sentence for rule in self.rules if (sentence := rule.check(plan))}
 
@@ -228,10 +224,16 @@ class CodegenTarget(Target):
         """A job's kernel, assembled. Assemblers are other processes, so threads can call this side by side."""
         if job.planned_n:
             planned = replace(job.problem, n=job.planned_n)
-            kernel = self.kernel(planned, job.candidate, source=job.source, any_n=True).at(job.problem.n)
+            kernel = self._for_any_n(planned, tuple(job.candidate.items()), job.source).at(job.problem.n)
         else:
             kernel = self.kernel(job.problem, job.candidate, source=job.source)
         _ = kernel.binary
+        return kernel
+
+    def _write_for_any_n(self, problem: Problem, values: tuple[tuple[str, Any], ...], source: str | None) -> Kernel:
+        """A library will want the same kernel, so it goes through the cache on disk."""
+        kernel = self.kernel(problem, dict(values), source=source, any_n=True)
+        kernel.cached = source is None
         return kernel
 
     def export(self, exported: Sequence[ExportedKernel], prefix: str | None) -> Export:

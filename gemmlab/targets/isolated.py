@@ -160,6 +160,12 @@ class IsolatedTarget(CodegenTarget):
                 self._references[job.problem] = replace(job, best_us=result.estimate_us)
             yield result
 
+    def build_ahead(self, jobs: Sequence[Job]) -> None:
+        """Assemble kernels side by side, for problems whose operands would not all fit in memory at once."""
+        with self._turn, suppress(Lost):  # measuring them will tell which is to blame
+            self._prepare([], [])
+            self._ask("assemble", jobs, SET_UP_SECONDS)
+
     def confirm(self, jobs: Sequence[Job]) -> list[Measurement]:
         if not jobs:
             return []

@@ -55,7 +55,7 @@ class RequestHandler:
 
     def assemble(self, jobs: list[Job]) -> list[Measurement]:
         """Wait for these builds, so that a slow assembler is never taken for a hanging kernel."""
-        return [self._built(job) for job in jobs]
+        return list(map(self._built, [self._build(job) for job in jobs]))
 
     def measure(self, jobs: list[Job]) -> list[Measurement]:
         """A second job is the reference kernel, which has been checked before. Its `best_us` is its own time."""
@@ -117,9 +117,9 @@ class RequestHandler:
             del self.kernels[next(iter(self.kernels))]
         return self.kernels[key]
 
-    def _built(self, job: Job) -> Measurement:
+    def _built(self, build: Future[Kernel]) -> Measurement:
         try:
-            self._build(job).result().require_launchable()
+            build.result().require_launchable()
         except MachineError:
             raise
         except GemmlabError as error:

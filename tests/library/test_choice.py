@@ -36,15 +36,6 @@ def test_a_winner_serves_the_counts_near_its_own_and_loses_those_that_it_does_no
     assert far.candidate["MacroTile1"] > winner["MacroTile1"] and "first guess, modelled at" in repr(far)
 
 
-def test_between_the_probes_a_gpu_gets_narrower_tiles():
-    target, problem = gl.target("sm_90a"), gl.Problem(4096, 600, 4096, dtype="bf16", trans="TN")
-    refitted = gl.Library(target, {}).choice(problem)
-    target.refits = False
-    probed = gl.Library(target, {}).choice(problem)
-    assert refitted.any_n and refitted.predicted_us < probed.predicted_us
-    assert refitted.candidate["MacroTile1"] < probed.candidate["MacroTile1"]
-
-
 def test_a_winner_that_is_not_valid_for_a_size_is_passed_over():
     library = gl.Library(gl.target("avx2", threads=1), {replace(LAYER, trans="NN"): {"PackA": 0}})
     assert library.choice(LAYER).option.tuned is None
@@ -59,7 +50,6 @@ def test_a_target_without_a_model_takes_the_nearest_tuned_size():
 
 def test_after_warming_up_no_count_needs_a_tool_and_nor_does_the_next_library(folder, tools, monkeypatch):
     monkeypatch.setattr(choice, "RANGES", (1, 4, 8, 16, 32))
-    monkeypatch.setattr(choice, "LARGEST_N", 32)
     library = gl.Library(gl.target("cpu", threads=2), {LAYER: {}})
     library.warm_up()
     assert tools and len(list(folder.iterdir())) < 12

@@ -6,7 +6,7 @@ import secrets
 import time
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,12 @@ def bytes_needed(problem: Problem) -> int:
     return sum(matrix.nbytes for matrix in matrices(problem))
 
 
+@cache
+def _stream(ordinal: int) -> int:
+    """All harnesses share it, as each stream keeps a workspace for good."""
+    return new_stream()
+
+
 def _halvings(problem: Problem) -> int:
     """How often A is halved. Where no scales do it, this brings the sums to where a bias shows and activations bend."""
     epilogue = Epilogue.of(problem)
@@ -53,7 +59,7 @@ class CudaHarness(Harness):
 
     def __init__(self, problem: Problem, card: Card) -> None:
         super().__init__(problem)
-        self.ordinal, self.stream, self._us = card.ordinal, new_stream(), 0.0
+        self.ordinal, self.stream, self._us = card.ordinal, _stream(card.ordinal), 0.0
         self._events = [call("cuEventCreate", 0) for _ in range(2)]
         sizes = [round_up(matrix.nbytes, 1024) + GUARD_BYTES for matrix in matrices(problem)]
         sets = min(max(round(ROTATION * card.l2_bytes / bytes_needed(problem)), 1), MAX_SETS)

@@ -27,6 +27,7 @@ RATES = {"sm_90a": Rates(7.1e6, 180e3, 170e3, 46e3, 2.9e6), "sm_80": Rates(2.6e6
 LAUNCH_US = 2.7
 OVERLAP_US = 1.1  # of that, hidden by a dependent launch
 LATENCY_US = 0.7  # a trip to memory: a ring that holds less than this stalls
+STAGE_US = 0.14  # a consumer waits for a stage, multiplies it and releases it, however small it is
 HANDSHAKE_US = 2.0
 TRAFFIC_SHARE = 0.09  # moving data costs power, and so clock, even while it is hidden behind arithmetic
 DRIFT = 1.1  # Stream-K workers at different places along K no longer find each other's operands in the L2 cache
@@ -102,7 +103,8 @@ def iteration(plan: GpuPlan) -> dict[str, float]:
     if isinstance(plan, HopperPlan):
         fetching += OVERHANG_US * plan.slabs * (_overhang(plan, rows) + _overhang(plan, columns))
     stalling = LATENCY_US / (plan.stages - 1) / plan.occupancy
-    return {"arithmetic": arithmetic, "reading": reading, "fetching": fetching, "stalling": stalling}
+    stage = STAGE_US if isinstance(plan, HopperPlan) else 0.0
+    return {"arithmetic": arithmetic, "reading": reading, "fetching": fetching, "stalling": stalling, "stage": stage}
 
 
 def _traffic(plan: GpuPlan) -> float:
@@ -125,12 +127,12 @@ def _overhang(plan: HopperPlan, operand: Operand) -> float:
 
 
 def _iteration_us(plan: GpuPlan) -> float:
-    arithmetic, reading, fetching, stalling = iteration(plan).values()
+    arithmetic, reading, fetching, stalling, stage = iteration(plan).values()
     if isinstance(plan, HopperPlan) and plan.runs:
         waits = plan.slabs * plan.layout.blocks if plan.runs == 1 else 1
         alone = (arithmetic / plan.consumers + waits * RUN_LATENCY_US) / plan.occupancy
         arithmetic = max(PROMOTION * arithmetic, alone)
-    return _slowest(max(arithmetic, reading), fetching, stalling) + TRAFFIC_SHARE * fetching
+    return _slowest(max(arithmetic, reading), fetching, stalling, stage) + TRAFFIC_SHARE * fetching
 
 
 def _slowest(*times: float) -> float:

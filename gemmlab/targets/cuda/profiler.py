@@ -69,7 +69,7 @@ class CudaProfiler(GpuProfiler):
         crowded = plan.layout.warps * plan.occupancy >= 4
         rivals = {
             "loads": iterations * max(each["reading"], each["fetching"]),
-            "dependency chain": iterations * each["stalling"],
+            "dependency chain": iterations * max(each["stalling"], each["stage"]),
             "idle workers": 0.0 if crowded else iterations * each["arithmetic"],
             "memory": self.memory_us,
         }
@@ -93,6 +93,11 @@ class CudaProfiler(GpuProfiler):
             longer = max(each["reading"], each["fetching"]) / each["arithmetic"]
             tile = f"A tile of {plan.tile[0]}×{plan.tile[1]} has {self.feature(loss, candidate)}"
             return f"{tile}, so its operands take {longer:.1f} times as long to {route} as to multiply."
+        if loss == "dependency chain" and each["stage"] > each["stalling"]:
+            return (
+                f"A stage holds {plan.depth} of K and is multiplied in {each['arithmetic']:.2g} µs, but waiting for it "
+                f"and releasing it take about {model.STAGE_US} µs."
+            )
         if loss == "dependency chain":
             stage = f"{counted(plan.stages, 'stage')} of {sized(plan.stage_bytes)}"
             cover = (plan.stages - 1) * each["arithmetic"]
@@ -104,7 +109,7 @@ class CudaProfiler(GpuProfiler):
     def feature(self, loss: str, candidate: Candidate) -> str:
         if loss == "dependency chain":
             plan = self.plan(candidate)
-            return f"{(plan.stages - 1) * plan.depth} of K loaded ahead"
+            return f"{(plan.stages - 1) * plan.depth} of K loaded ahead, in stages of {plan.depth}"
         return super().feature(loss, candidate)
 
     def remedies(self, candidate: Candidate) -> Iterator[Iterable[Candidate]]:
@@ -126,6 +131,12 @@ class CudaProfiler(GpuProfiler):
             *(whole | split for split in splits),
             *({"StreamKGrid": 0, "StreamKSplit": 1} | each for each in streams),
         ]
-        for names in ("ClusterM", "ClusterN"), ("Epilogue",), ("DependentLaunch",), ("Warps0", "Warps1"):
+        for names in (
+            ("ClusterM", "ClusterN"),
+            ("Epilogue",),
+            ("DependentLaunch",),
+            ("EdgeLoads",),
+            ("Warps0", "Warps1"),
+        ):
             if names[0] in forks:
                 yield every(values, *names)

@@ -122,7 +122,7 @@ def _named(card: driver.Card) -> str:
 
 
 class CudaTarget(IsolatedTarget):
-    takes_any_n = refits = True
+    takes_any_n = autotunes = True
     batch = 12  # compiling takes longer than measuring, and is done side by side
     builds_disturb = False
     tensor_device = "cuda"
@@ -170,6 +170,7 @@ class CudaTarget(IsolatedTarget):
         return sum(model.terms(plan).values())
 
     def refitted(self, plan: GpuPlan, candidate: Candidate, n: int) -> Candidate:
+        """The candidate with as many tiles along N as the plan has, just wide enough for this n. It may be invalid."""
         step = plan.tile_n if plan.swap else 8  # only the matrix instruction's columns come in eights
         return candidate | {"MacroTile1": round_up(ceil_div(n, plan.schedule.tiles_n * plan.spread("n")), step)}
 

@@ -148,11 +148,12 @@ def test_one_kernel_serves_every_token_count(gpu, draw, torch, schedule):
 def test_after_warm_up_no_token_count_assembles_or_loads_and_unaligned_rows_are_still_copied(gpu, torch, monkeypatch):
     x, weight, *_ = layer(torch, 264, 700, 333)
     library = library_for(gpu, {}, x[:16], weight)
-    monkeypatch.setattr(choice, "RANGES", (1, 64, 1024))
+    monkeypatch.setattr(choice, "RANGES", (1, 4, 8, 16, 32))
     library.warm_up()
     monkeypatch.delattr(driver, "load_module")
-    for n in 1, 1, 50, 50, 700, 700:
+    for n in 1, 1, 20, 20, 700, 700:
         assert_close(library.linear(x[:n], weight), exact(x[:n], weight))
+    assert "which took" in library.choice(gl.Problem.linear(x[:20], weight)).reason
 
 
 def test_alpha_and_beta_come_before_the_activation(gpu, torch):

@@ -95,11 +95,26 @@ def test_a_listing_for_any_n_is_the_same_at_every_n(draw, name, mode):
 def test_the_model_knows_that_a_cluster_should_share_the_weight_and_that_an_overhang_costs():
     target, tile = gl.target("sm_90a"), {"MacroTile0": 64, "MacroTile1": 64, "SourceSwap": 0, "Consumers": 1}
 
-    def us(n, cluster):
-        plan = target.valid_plan(replace(SQUARE, n=n), tile | {cluster: 2})
+    def us(n, cluster, edges="fill"):
+        plan = target.valid_plan(replace(SQUARE, n=n), tile | {cluster: 2, "EdgeLoads": edges})
         return target.predicted_us(plan, tile)
 
-    assert us(128, "ClusterN") < min(us(128, "ClusterM"), us(65, "ClusterN"))
+    assert us(65, "ClusterN", "clip") < us(128, "ClusterN") < min(us(128, "ClusterM"), us(65, "ClusterN"))
+
+
+@pytest.mark.parametrize(
+    ("size", "trans", "edges"),
+    [
+        ((1000, 333), "TN", {"map_a_edge": 104, "map_b_edge": 13}),  # a cluster's two workgroups each copy 64 rows of B
+        ((1000, 320), "NN", {}),
+        ((1024, 333), "TT", {}),
+    ],
+)
+def test_a_clipped_operand_has_a_map_for_the_rows_of_its_last_box(size, trans, edges):
+    target, problem = gl.target("sm_90a"), gl.Problem(*size, 512, dtype="bf16", trans=trans)
+    clipped, filled = (target.kernel(problem, {"ClusterM": 2, "EdgeLoads": each}) for each in ("clip", "fill"))
+    assert {name: each.box[1] for name, each in clipped.plan.maps.items() if name.endswith("edge")} == edges
+    assert (clipped.plan == filled.plan) == (trans == "TT") and "Edges" not in filled.source
 
 
 def test_the_recorded_fusion_has_every_way_on_every_size():

@@ -167,6 +167,10 @@ class HopperPlan(GpuPlan):
             plan = replace(plan, lead=min(values["ConsumerLead"], plan.stages - 1))
         return plan
 
+    def at(self, n: int) -> Self:
+        """B is then clipped whatever `EdgeLoads` says."""
+        return replace(super().at(n), clipped=self.clipped.replace("b", ""))
+
     def spread(self, axis: str) -> int:
         return self.cluster_m if axis == "m" else self.cluster_n
 
