@@ -1,12 +1,16 @@
 """The objects that a study's file cannot hold: its target, its space's functions, and a user's backend or settings."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from gemmlab.errors import GemmlabError, InputError, StudyError
+from gemmlab.gemm.problem import Problem
+from gemmlab.gemm.workload import Workload
 from gemmlab.search import registry as backends
 from gemmlab.search.backend import Backend, Context
 from gemmlab.search.space import SearchSpace
@@ -27,7 +31,7 @@ class Objects:
     _space: tuple[StudySpec, SearchSpace] | None = None  # the last that was made
 
     def target(self, spec: StudySpec) -> Target:
-        if self.given_target is None and list(spec.devices) == [NoTarget.device]:
+        if self.given_target is None and not spec.has_target:
             self.given_target = NoTarget()
         if self.given_target is None:
             if spec.target is None:
@@ -82,6 +86,19 @@ class Objects:
             changes.append(given or {name: value for name, value in stored.items() if name not in lost})
             later.update(stored)
         return changes[::-1]
+
+
+def as_problems(problems: Problem | Iterable[Problem] | Workload) -> list[Problem]:
+    if isinstance(problems, pd.DataFrame):
+        raise InputError("A study takes problems, not a table. Pass gl.problems_of(table).")
+    problems = problems.problems if isinstance(problems, Workload) else problems
+    listed = list(problems) if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
+    if not listed:
+        raise InputError("A study needs at least one problem, such as gl.Problem(512, 512, 512).")
+    for problem in listed:
+        if not isinstance(problem, Problem):
+            raise InputError(f"A study takes problems such as gl.Problem(512, 512, 512), got {problem!r}.")
+    return list(dict.fromkeys(listed))
 
 
 def as_target(target: Target | str) -> Target:

@@ -1,16 +1,13 @@
 """What a study searches, as far as a file can hold it, and whether another set-up may resume it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
-
-import pandas as pd
 
 from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, StudyError, warn_caller
 from gemmlab.gemm.problem import Problem
-from gemmlab.gemm.workload import Workload
 from gemmlab.search.genes import freeze, plain
 from gemmlab.search.space import SearchSpace
 from gemmlab.targets.base import Target
@@ -67,6 +64,11 @@ class StudySpec:
         count = len(self.devices)
         return [position * count + device for position in self.searched[-1] for device in range(count)]
 
+    @property
+    def has_target(self) -> bool:
+        """False for a config that was opened only to be edited. Its file says so in the place of a device."""
+        return list(self.devices) != [NoTarget.device]
+
     def with_problems(self, problems: Sequence[Problem]) -> Self:
         known = list(dict.fromkeys([*self.all_problems, *problems]))
         return replace(self, all_problems=known, searched=[*self.searched, list(map(known.index, problems))])
@@ -79,7 +81,7 @@ class StudySpec:
 
     def with_target(self, target: Target, devices: Sequence[str]) -> Self:
         """A study that had no target takes the first that it is given."""
-        if list(self.devices) != [NoTarget.device]:
+        if self.has_target:
             return self
         description = storable(target.describe())
         return replace(self, devices=devices, basis=target.basis, target=target.recipe(), description=description)
@@ -115,19 +117,6 @@ class StudySpec:
             raise _other(path, "another space", detail, " To change its space, open it and set study.space.")
         message = f"{path} keeps its own space, which is not the target's default: {detail}."
         warn_caller(f"{message} Set study.space to change it.", UserWarning)
-
-
-def as_problems(problems: Problem | Iterable[Problem] | Workload) -> list[Problem]:
-    if isinstance(problems, pd.DataFrame):
-        raise InputError("A study takes problems, not a table. Pass gl.problems_of(table).")
-    problems = problems.problems if isinstance(problems, Workload) else problems
-    listed = list(problems) if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
-    if not listed:
-        raise InputError("A study needs at least one problem, such as gl.Problem(512, 512, 512).")
-    for problem in listed:
-        if not isinstance(problem, Problem):
-            raise InputError(f"A study takes problems such as gl.Problem(512, 512, 512), got {problem!r}.")
-    return list(dict.fromkeys(listed))
 
 
 def storable(value: Any) -> Any:

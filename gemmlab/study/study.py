@@ -29,9 +29,9 @@ from gemmlab.study.backend import enumerated, for_problems
 from gemmlab.study.evaluator import Limits
 from gemmlab.study.history import History, Record, Row, SearchState
 from gemmlab.study.loop import Runner
-from gemmlab.study.objects import Objects, as_space, as_target, backend_name
+from gemmlab.study.objects import Objects, as_problems, as_space, as_target, backend_name
 from gemmlab.study.settings import resolve
-from gemmlab.study.spec import StudySpec, as_problems, storable
+from gemmlab.study.spec import StudySpec, storable
 from gemmlab.study.storage import Store
 from gemmlab.study.winners import library_of
 from gemmlab.targets.base import Job, Target
@@ -169,7 +169,7 @@ class Study:
             target = as_target(target)
             if spec.origin:
                 target = target.for_block(Config.from_dict(spec.origin).search(spec.origin["block"]))
-            if list(spec.devices) == [NoTarget.device]:
+            if not spec.has_target:
                 spec = spec.with_target(target, executor_for(target, client).devices())
                 record = record._replace(spec=spec)
             objects.given_target = target

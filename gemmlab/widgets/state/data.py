@@ -27,7 +27,6 @@ from gemmlab.gemm.table import OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, proble
 from gemmlab.study import Study
 from gemmlab.study.storage import NotAStudyError
 from gemmlab.targets.base import Target
-from gemmlab.targets.no_target import NoTarget
 from gemmlab.widgets.state.index import ResultIndex
 from gemmlab.widgets.state.lineage import Lineage
 from gemmlab.widgets.state.tasks import Listeners, Progress, TaskRunner
@@ -204,7 +203,7 @@ class DataSource:
     @property
     def can_measure(self) -> bool:
         """False for a table, and for a config that was opened with no target."""
-        return self.study is not None and self.study.about["devices"] != [NoTarget.device]
+        return self.study is not None and (self.target is None or self.target.measures)
 
     @property
     def quiet(self) -> bool:
