@@ -23,6 +23,7 @@ from typing import Any
 from gemmlab import host
 from gemmlab.caching import no_collection
 from gemmlab.errors import InputError, StudyError
+from gemmlab.files import PathLike
 from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import as_json, load_json
 from gemmlab.study import locking
@@ -59,7 +60,7 @@ class NotAStudyError(StudyError):
 class Store:
     """Reads a study, and appends whatever a study has that the file lacks."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: PathLike) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
             raise InputError(f"path names a study file, such as 'run.gemmlab'; got {path!r}.")
         try:

@@ -1,10 +1,9 @@
 """`Study` and `tune`: the public face of a search."""
 
-import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -13,8 +12,8 @@ from typing import Any, Self, TypeVar
 import pandas as pd
 
 from gemmlab.analysis.pareto import pareto
-from gemmlab.checks import checked_count
 from gemmlab.errors import GemmlabError, InputError, StudyError, UnsupportedError, unknown
+from gemmlab.files import PathLike
 from gemmlab.formats.tensile.config import Config, as_config
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.workload import Workload
@@ -24,24 +23,22 @@ from gemmlab.search.backend import Backend, Proposal
 from gemmlab.search.genes import plain
 from gemmlab.search.space import Candidate, SearchSpace, as_candidate
 from gemmlab.study import config as configs
-from gemmlab.study import evaluator, locking, messages, ranking, tables
-from gemmlab.study.backend import enumerated, for_problems
+from gemmlab.study import evaluator, messages, opening, ranking, tables
+from gemmlab.study.backend import enumerated
 from gemmlab.study.evaluator import Limits
-from gemmlab.study.history import History, Record, Row, SearchState
+from gemmlab.study.history import History, Record, Row
 from gemmlab.study.loop import Runner
-from gemmlab.study.objects import Objects, as_problems, as_space, as_target, backend_name
+from gemmlab.study.objects import as_problems, as_space, as_target, backend_name
+from gemmlab.study.origin import with_edits
 from gemmlab.study.settings import resolve
-from gemmlab.study.spec import StudySpec, storable
 from gemmlab.study.storage import Store
 from gemmlab.study.winners import library_of
 from gemmlab.targets.base import Job, Target
-from gemmlab.targets.executors import executor_for
 from gemmlab.targets.no_target import NoTarget
 from gemmlab.targets.timing import MOST_DRIFT
 from gemmlab.text import counted
 
 DEFAULT_SECONDS = 8.5  # for each problem; with imports and start-up, a default run ends within 10
-PathLike = str | os.PathLike[str]
 AnyStudy = TypeVar("AnyStudy", bound="Study")
 
 
@@ -63,7 +60,6 @@ class Study:
     With a Dask `client`, its workers measure. Any thread may read a study while one thread steps it.
     """
 
-    _origin: Mapping[str, Any] | None = None  # `study_of` sets it before the study is built
     _parsed: tuple[Mapping[str, Any], Config] | None = None  # an origin, and the config in it
 
     def __init__(
@@ -79,40 +75,13 @@ class Study:
         client: Any = None,
         trust_edits: bool = False,
     ) -> None:
-        named, target = isinstance(target, str), as_target(target)
-        problems = [] if self._origin and not problems else as_problems(problems)  # a block may have no sizes
-        for problem in problems:
-            target.require(problem)
-        default, space = space is None, target.space(problems) if space is None else as_space(space)
-        executor, store = executor_for(target, client), None if path is None else Store(path)
-        devices = executor.devices()
-        # A cell that is run again must not lose sight of the run that it started before.
-        follows = store is not None and locking.written_by_another_thread(store.path)
-        with store.writing() if store and not follows else ExitStack():
-            if store and (record := store.read()):
-                record = record._replace(spec=record.spec.with_target(target, devices))
-                record.spec.require_problems(problems, store.path)
-                record.spec.require_devices(devices, target.basis, store.path)
-                record.spec.require_space(space, store.path, default=default)
-            else:
-                spec = replace(StudySpec.of(problems, target, devices, space), default_space=default)
-                record = Record(spec, SearchState(), History())
-            if self._origin:
-                configs.warn_of_changes(record.spec.origin, self._origin)
-                record = record._replace(spec=replace(record.spec, origin=self._origin))
-            if set(problems) != set(record.spec.problems):
-                kept = ", ".join(map(str, record.spec.problems))
-                messages.warn(f"This study's problems were changed, and it keeps the new ones: {kept}.")
-            settings = resolve(settings, record.spec)
-            objects = Objects(target, space, backend if isinstance(backend, type) else None)
-            runner = Runner(_with_backend(record, backend, seed, settings), objects, store, client, executor)
-            runner.offer(settings)
-            runner.backend()  # nothing is written until all of it has been accepted
-            if not follows:
-                runner.save()
-        if named:  # nobody else holds this target, so nobody else would close it
-            weakref.finalize(self, target.close)
+        given, problems = as_target(target), as_problems(problems)
+        runner = opening.start(
+            problems, given, space, backend=backend, seed=seed, path=path, settings=settings, client=client
+        )
         self._begin(runner, trust_edits)
+        if isinstance(target, str):  # nobody else holds this target, so nobody else would close it
+            weakref.finalize(self, given.close)
 
     @classmethod
     def from_config(
@@ -141,8 +110,8 @@ class Study:
         if backend is None or backend_name(backend) == config.backend:
             backend, own = configs.backend_of(config, tuning, backend)
             settings = own | dict(settings or {})
-        options = {"seed": seed, "path": path, "settings": settings, "client": client, "trust_edits": trust_edits}
-        study = study_of(cls, tuning, backend=backend, **options)
+        options = {"backend": backend, "seed": seed, "path": path, "settings": settings, "client": client}
+        study = study_of(cls, tuning, trust_edits=trust_edits, **options)
         if isinstance(target, str):
             weakref.finalize(study, tuning.target.close)
         return study
@@ -163,26 +132,7 @@ class Study:
 
         Edited listings in the file are code, and are not run unless you pass `trust_edits=True`.
         """
-        store, objects = Store(path), Objects()
-        spec, _, _ = record = store.load()
-        if target is not None:
-            target = as_target(target)
-            if spec.origin:
-                target = target.for_block(Config.from_dict(spec.origin).search(spec.origin["block"]))
-            if not spec.has_target:
-                spec = spec.with_target(target, executor_for(target, client).devices())
-                record = record._replace(spec=spec)
-            objects.given_target = target
-            with suppress(UnsupportedError):  # it is checked again before anything is measured
-                if client is None and spec.target is None:
-                    spec.require_devices([target.device], target.basis, store.path)
-        if space is not None:
-            spec.require_space(as_space(space), store.path)
-            objects.given_space = space
-        if backend is not None and backend_name(backend).startswith("class "):
-            objects.given_backend = backend
-        runner = Runner(record, objects, store, client)
-        runner.offered = resolve(settings, spec)
+        runner = opening.reopen(path, target, space, backend=backend, settings=settings, client=client)
         return cls.__new__(cls)._begin(runner, trust_edits)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -199,14 +149,7 @@ class Study:
 
     def restarted(self, *, problems: Iterable[Problem] | None = None) -> Self:
         """A new study, with no file and nothing measured, set up as this one is now, or for other problems."""
-        old, spec = self._runner, self._record.spec
-        objects = replace(old.objects, given_target=self.target, given_settings=old.objects.given_settings[:])
-        if problems is not None:
-            spec, _ = for_problems(spec, objects, as_problems(problems))
-        objects.given_space = objects.space(spec)
-        spec = replace(spec, all_problems=spec.problems, searched=[list(range(len(spec.problems)))])
-        runner = Runner(Record(spec, SearchState(), History()), objects, None, old.client, old.executor)
-        runner.offered = old.offered
+        runner = opening.restart(self._runner, None if problems is None else as_problems(problems))
         return type(self).__new__(type(self))._begin(runner, trust_edits=False)
 
     def follow(self, method: Callable[[], object]) -> None:
@@ -300,7 +243,7 @@ class Study:
             return None
         if self._parsed is None or self._parsed[0] is not origin:
             self._parsed = origin, Config.from_dict(origin)
-        return configs.with_edits(self._parsed[1], origin, self.space, self.problems)
+        return with_edits(self._parsed[1], origin, self.space, self.problems)
 
     @property
     def block(self) -> int | None:
@@ -378,14 +321,7 @@ class Study:
     def revision(self) -> tuple[int, ...]:
         """A value that changes whenever the results, the generations, the problems, the space or the settings do."""
         spec, state, history = self._record
-        lists: list[Sized] = [
-            history.rows,
-            history.generations,
-            spec.spaces,
-            spec.settings,
-            spec.searched,
-            state.injected,
-        ]
+        lists = history.rows, history.generations, spec.spaces, spec.settings, spec.searched, state.injected
         return (*map(len, lists), state.told, state.first, hash(tuple(history.generations[-1:])))
 
     @property
@@ -606,28 +542,11 @@ class Study:
         return entry
 
 
-def _with_backend(record: Record, backend: str | type[Backend] | None, seed: int | None, settings: Any) -> Record:
-    """What is not given stays as it was. Another backend or seed takes over what has been measured."""
-    spec, state, history = record
-    name = spec.backend if backend is None else backend_name(backend)
-    seed = spec.seed if seed is None else checked_count("seed", seed)
-    if len(history.generations) == state.first:
-        state = replace(state, backend={})
-    elif (name, seed) != (spec.backend, spec.seed):
-        was = f"{spec.backend} with seed {spec.seed}"
-        messages.warn(f"This study began as {was}. It continues as {name} with seed {seed}.")
-        state = replace(state, backend=None)
-    if name != spec.backend or (settings and not history.generations):
-        spec = replace(spec, settings=[storable(settings)])
-    return Record(replace(spec, backend=name, seed=seed), state, history)
-
-
-def study_of(kind: type[AnyStudy], block: configs.TuningBlock, **options: Any) -> AnyStudy:
+def study_of(kind: type[AnyStudy], block: configs.TuningBlock, *, trust_edits: bool, **options: Any) -> AnyStudy:
     """A study of the block's problems, space and target, which knows the config that they came from."""
-    study = kind.__new__(kind)
-    study._origin = block.origin
-    kind.__init__(study, block.problems, target=block.target, space=block.space, **options)
-    return study
+    problems = as_problems(block.problems) if block.problems else []  # a block may have no sizes
+    runner = opening.start(problems, block.target, block.space, origin=block.origin, **options)
+    return kind.__new__(kind)._begin(runner, trust_edits)
 
 
 def tune(
