@@ -34,7 +34,7 @@ class StudyError(GemmlabError):
     """A study cannot be opened, resumed or stepped."""
 
 
-def warn_caller(text: str, category: type[Warning]) -> None:
+def warn_caller(text: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the nearest line outside gemmlab."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("gemmlab", "contextlib"):

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.problems import labels, select
-from gemmlab.analysis.scores import Flags, Floats, Ints, Scores, noted, places, score, sorted_within, warn
-from gemmlab.errors import InputError, unknown
+from gemmlab.analysis.scores import AnalysisWarning, Flags, Floats, Ints, Scores, noted, places, score, sorted_within
+from gemmlab.errors import InputError, unknown, warn_caller
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import COST_COLUMNS, DERIVED_COLUMNS
 from gemmlab.text import counted, listed
@@ -27,7 +27,7 @@ def pareto(table: pd.DataFrame, cost: str | Problem | None = None, *, dominated:
     """
     result = fronts_of(score(table), cost, dominated=dominated)
     if result.attrs["cost"] is None and len(result):
-        warn(result.attrs["note"])
+        warn_caller(result.attrs["note"], AnalysisWarning)
     return result
 
 

@@ -1,6 +1,5 @@
 """Scores: one rate for each solution on each problem. Every analysis starts from them."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -289,7 +288,3 @@ def noted(result: pd.DataFrame, notes: Iterable[str], **facts: Any) -> pd.DataFr
     """Attach what a reader of the result should know, as `attrs["note"]`."""
     result.attrs = {"readings": result.attrs.get("readings", ()), **facts, "note": " ".join(notes)}
     return result
-
-
-def warn(text: str) -> None:
-    warnings.warn(text, AnalysisWarning, stacklevel=3)

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gemmlab.analysis.problems import call_counts
-from gemmlab.analysis.scores import Floats, Scores, any_in, flags, noted, score, warn
+from gemmlab.analysis.scores import AnalysisWarning, Floats, Scores, any_in, flags, noted, score
+from gemmlab.errors import warn_caller
 from gemmlab.gemm.data_sheets import CLOCK_HEADROOM
 from gemmlab.gemm.device import recognise
 from gemmlab.gemm.table import COMPUTE_TYPE, FIRST_CHOICE, scaling_of
@@ -24,7 +25,7 @@ def winners(table: pd.DataFrame, *, calls: pd.DataFrame | None = None) -> pd.Dat
     """
     result = winners_of(score(table), calls)
     if result.attrs["doubts"]:
-        warn(" ".join(result.attrs["doubts"]))
+        warn_caller(" ".join(result.attrs["doubts"]), AnalysisWarning)
     return result
 
 

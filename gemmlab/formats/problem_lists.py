@@ -1,7 +1,6 @@
 """Problems written for other tools to run: a `hipblaslt-bench --yaml` list, and Tensile's ProblemSizes."""
 
 import re
-import warnings
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 import yaml
 
-from gemmlab.errors import InputError
+from gemmlab.errors import InputError, warn_caller
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.hipblaslt.columns import scale_modes
@@ -105,7 +104,7 @@ def _prepared(
     if not prepared:
         raise InputError(" ".join(["There is no problem with m, n and k to write.", *dict.fromkeys(notes)]))
     if notes:
-        warnings.warn(" ".join(dict.fromkeys(notes)), stacklevel=3)
+        warn_caller(" ".join(dict.fromkeys(notes)))
     return prepared
 
 

@@ -1,12 +1,12 @@
 """A reader's report of unused lines, notes and versions, which is kept in the table's `attrs`."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from gemmlab.errors import warn_caller
 from gemmlab.gemm.readings import declare_readings
 
 MAX_LISTED = 10_000  # unused lines, and overhead records, in one file; the rest are only counted
@@ -90,7 +90,7 @@ def attach(table: pd.DataFrame, reports: Sequence[Report]) -> pd.DataFrame:
 def warn_of(table: pd.DataFrame, reports: Sequence[Report]) -> None:
     lines = [note for report in reports for note, warn in report.notes.items() if warn] + _left_out(table)
     if lines:
-        warnings.warn("\n".join(lines), ReadWarning, stacklevel=3)
+        warn_caller("\n".join(lines), ReadWarning)
 
 
 def _left_out(table: pd.DataFrame, limit: int = 5) -> list[str]:

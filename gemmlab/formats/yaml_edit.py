@@ -35,7 +35,7 @@ def edited(text: str, document: Any, *, source: str) -> str:
             return changed
     except (YAMLError, YamlError):
         pass
-    warn_caller(f"{source} is laid out in a way that cannot be edited in place, so its comments are lost.", UserWarning)
+    warn_caller(f"{source} is laid out in a way that cannot be edited in place, so its comments are lost.")
     return dump_yaml(document)
 
 

@@ -1,10 +1,10 @@
 """An export's folder: the files that the target supplies, and `export.json`, which lists the kernels."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from gemmlab.errors import warn_caller
 from gemmlab.files import PathLike, require_room, write_folder
 from gemmlab.library.data import LibraryWarning
 from gemmlab.targets.base import Target
@@ -30,7 +30,7 @@ def write_export(
     paths = write_folder(folder, files, overwrite=overwrite)
     if stale := [name for name in earlier if name not in files]:
         message = f"{folder} still holds files of an earlier export, which are no part of this one: {listed(stale)}."
-        warnings.warn(message, LibraryWarning, stacklevel=3)
+        warn_caller(message, LibraryWarning)
     return paths
 
 

@@ -1,6 +1,5 @@
 """A library: the winners of a study, and the rule that picks one for any size."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gemmlab.errors import InputError, MachineError, UnsupportedError
+from gemmlab.errors import InputError, MachineError, UnsupportedError, warn_caller
 from gemmlab.files import PathLike
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
@@ -92,7 +91,7 @@ class Library(Calls):
             target = resolution.running_target(data, recorded) if target is None else registry.target(target)
         if trust_edits is True:
             data = resolution.with_trusted_edits(data, target)
-        resolution.warn_of_changes(data, target, stacklevel=2)
+        resolution.warn_of_changes(data, target)
         return cls(target, data)
 
     @property
@@ -115,9 +114,10 @@ class Library(Calls):
         before = self.data if calls is None else cut_and_merge.with_calls(self.data, calls)
         after, losses = cut_and_merge.cut(before, self.target, kernels)
         if lost := [problem for problem in before.entries if problem not in after.entries]:
-            _warn(
+            warn_caller(
                 f"No kernel of the cut suits {len(lost)} of the {len(before.entries)} tuned sizes, such as {lost[0]}. "
-                "They are no longer tuned: a product gets the target's first guess, and an export leaves them out."
+                "They are no longer tuned: a product gets the target's first guess, and an export leaves them out.",
+                LibraryWarning,
             )
         library = type(self)(self.target, after)
         library.losses = losses
@@ -141,9 +141,9 @@ class Library(Calls):
         origins = dict.fromkeys(e.origin for each in (ours, theirs) for e in each.entries.values() if e.basis)
         if len(origins) > 1:
             listed = "; ".join(f"{basis} on {device}" for device, basis in origins)
-            _warn(f"These libraries' speeds cannot be compared, and were not: they are {listed}.")
+            warn_caller(f"These libraries' speeds cannot be compared, and were not: they are {listed}.", LibraryWarning)
         for caution in resolution.substitutions(data, self.target):
-            _warn(caution)
+            warn_caller(caution, LibraryWarning)
         library = type(self)(self.target, data)
         library.conflicts = conflicts
         return library
@@ -239,7 +239,8 @@ class Library(Calls):
                     self._kernels.cache_clear()
                     self._shortcuts = Shortcuts()
         except (MachineError, UnsupportedError) as error:
-            _warn(f"Kernels for {top.n // 2 + 1:,} tokens and more are chosen by the model, without timing. {error}")
+            untimed = f"Kernels for {top.n // 2 + 1:,} tokens and more are chosen by the model, without timing."
+            warn_caller(f"{untimed} {error}", LibraryWarning)
         finally:
             target.close()  # its measuring process holds memory on the GPU
 
@@ -327,7 +328,3 @@ def _problems(name: str, given: Any) -> list[Problem]:
     if not all(isinstance(problem, Problem) for problem in problems):
         raise InputError(f"{name} takes a list of gl.Problem, got {given!r:.60}.")
     return problems
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, LibraryWarning, stacklevel=3)

@@ -1,13 +1,12 @@
 """Target resolution: which target a stored library runs on, and which of its winners and edits carry over to it."""
 
 import hashlib
-import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gemmlab.errors import GemmlabError, InputError, UnsupportedError
+from gemmlab.errors import GemmlabError, InputError, UnsupportedError, warn_caller
 from gemmlab.gemm.problem import Problem
 from gemmlab.library.data import Edit, LibraryData, LibraryEntry, LibraryWarning, defaults_of
 from gemmlab.search.space import Candidate
@@ -117,7 +116,7 @@ def with_home(data: LibraryData, target: Target) -> LibraryData:
     return replace(data, recipe=recipe, spec=target.describe())
 
 
-def warn_of_changes(data: LibraryData, target: Target, *, stacklevel: int) -> None:
+def warn_of_changes(data: LibraryData, target: Target) -> None:
     """One warning, of all that the user should know about using these winners on this target."""
     cautions = substitutions(data, target)
     if elsewhere := "; ".join(data.elsewhere(target)):
@@ -127,7 +126,7 @@ def warn_of_changes(data: LibraryData, target: Target, *, stacklevel: int) -> No
         )
         cautions.insert(0, foreign)
     if cautions:
-        warnings.warn(" ".join(cautions), LibraryWarning, stacklevel=stacklevel + 1)
+        warn_caller(" ".join(cautions), LibraryWarning)
 
 
 def substitutions(data: LibraryData, target: Target) -> list[str]:

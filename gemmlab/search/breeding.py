@@ -2,12 +2,11 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
-from gemmlab.errors import GemmlabError, InputError, unknown
+from gemmlab.errors import GemmlabError, InputError, unknown, warn_caller
 from gemmlab.search.backend import Proposal
 from gemmlab.search.genes import Genes, Genome, freeze
 from gemmlab.search.operators import OPERATORS, Member, Members, fittest_first, options
@@ -137,14 +136,12 @@ def warn_of_unknown_genes(settings: Mapping[str, Any], genes: Genes) -> None:
     """A misspelt gene would otherwise do nothing, silently."""
     for gene in Operator.chosen("mutation", settings).given["weights"] or {}:
         if gene not in genes.names:
-            warnings.warn(f"A mutation weight is ignored. {unknown('gene', gene, genes.names)}", stacklevel=5)
+            warn_caller(f"A mutation weight is ignored. {unknown('gene', gene, genes.names)}")
     for kind, name in (("selection", "ranked_round_robin"), ("survival", "test")):
         if kind in settings and settings[kind]["name"] == name:
             variable = Operator.chosen(kind, settings).given.get("var_name", "MatrixInstruction")
             if variable not in genes.values:
-                warnings.warn(
-                    f"{name} has one bucket only. {unknown('var_name', variable, genes.values)}", stacklevel=5
-                )
+                warn_caller(f"{name} has one bucket only. {unknown('var_name', variable, genes.values)}")
 
 
 def _all_members(result: Sequence[Any]) -> bool:

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmlab.errors import InputError, unknown
+from gemmlab.errors import InputError, unknown, warn_caller
 from gemmlab.search.backend import Context, Outcome, Proposal
 from gemmlab.search.breeding import Breeder, Child, Operator, warn_of_unknown_genes
 from gemmlab.search.genes import Candidate, Genes, Genome
@@ -58,11 +57,11 @@ class Ductile(Planner):
         if settings["weights"] != self._settings["weights"]:
             for gene, costs in _costs(settings).items():
                 if gene not in lengths:
-                    warnings.warn(f"A weight is ignored. {unknown('gene', gene, lengths)}", stacklevel=4)
+                    warn_caller(f"A weight is ignored. {unknown('gene', gene, lengths)}")
                 elif len(costs) != lengths[gene]:
                     raise InputError(f"weights has {len(costs)} costs for {gene}, which has {lengths[gene]} values.")
         if settings["algorithm"].upper() != "GA":
-            warnings.warn(f"ductile has only the algorithm 'GA', not {settings['algorithm']!r}.", stacklevel=4)
+            warn_caller(f"ductile has only the algorithm 'GA', not {settings['algorithm']!r}.")
         if settings["log_file"] and (
             Path(settings["log_file"]).is_dir() or not Path(settings["log_file"]).parent.is_dir()
         ):
@@ -273,7 +272,7 @@ class Ductile(Planner):
                 with open(path, "a", encoding="utf-8") as file:
                     file.writelines(f"{line}\n" for line in lines)
             except OSError as error:
-                warnings.warn(f"Cannot append to log_file {path}: {error.strerror}. The search goes on.", stacklevel=2)
+                warn_caller(f"Cannot append to log_file {path}: {error.strerror}. The search goes on.")
 
 
 def diversity(genomes: Sequence[Genome]) -> float:

@@ -1,12 +1,11 @@
 """Each backend's settings, declared once with their defaults and checks."""
 
 import copy
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from gemmlab.checks import Check, flag, listed, mapping, number, one_of, optional, text, whole
-from gemmlab.errors import InputError, unknown
+from gemmlab.errors import InputError, unknown, warn_caller
 from gemmlab.search.genes import Candidate, plain
 from gemmlab.search.operators import OPERATORS, options
 
@@ -148,7 +147,7 @@ def changed(backend: str, current: Mapping[str, Any], changes: Mapping[str, Any]
             settings[name] = declared[name][1](name, value)
         elif owners := [other for other in SETTINGS if name in SETTINGS[other]]:
             message = f"Backend {backend!r} cannot honour {name!r} and goes on without it. It belongs to: "
-            warnings.warn(f"{message}{', '.join(owners)}.", stacklevel=4)
+            warn_caller(f"{message}{', '.join(owners)}.")
         else:
             raise InputError(unknown(f"setting of backend {backend!r}:", name, declared))
     return settings

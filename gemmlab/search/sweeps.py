@@ -1,12 +1,11 @@
 """The backends that ignore the scores: every candidate in order, or at random."""
 
 import itertools
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gemmlab.errors import InputError
+from gemmlab.errors import InputError, warn_caller
 from gemmlab.search.backend import Context, Proposal
 from gemmlab.search.planner import Planner
 
@@ -51,7 +50,7 @@ class Exhaustive(Sweep):
             if len(refused) == len(pool):
                 raise InputError(f"None of the pool's {len(pool)} candidates is valid here. The first breaks {reason}.")
             message = f"{len(refused)} of the pool's {len(pool)} candidates are not valid here and are left out."
-            warnings.warn(f"{message} The first breaks {reason}.", stacklevel=4)
+            warn_caller(f"{message} The first breaks {reason}.")
 
     def stream(self) -> Iterator[Proposal]:
         space, pool = self.context.space, self._settings["pool"]

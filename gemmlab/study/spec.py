@@ -116,7 +116,7 @@ class StudySpec:
         if not (default and self.default_space):
             raise _other(path, "another space", detail, " To change its space, open it and set study.space.")
         message = f"{path} keeps its own space, which is not the target's default: {detail}."
-        warn_caller(f"{message} Set study.space to change it.", UserWarning)
+        warn_caller(f"{message} Set study.space to change it.")
 
 
 def storable(value: Any) -> Any:

@@ -25,7 +25,7 @@ def library_of(record: Record, target: Target, device: str, withheld: Collection
     data = with_untrusted_edits(_gather(record, device, defaults_of(target)), target, only=withheld)
     data = data if calls is None else with_calls(data, calls)
     if target.recipe():  # on a cluster, only a worker can name the device of the user's own target
-        warn_of_changes(data, target, stacklevel=3)
+        warn_of_changes(data, target)
     return Library(target, data)
 
 

@@ -124,5 +124,6 @@ def test_bad_settings_are_refused_by_name(space, settings, message):
 
 @pytest.mark.parametrize("settings", [{"weights": [{"z": [1]}]}, {"mutation": {"weights": {"z": 1}}}])
 def test_an_unknown_gene_warns(space, settings):
-    with pytest.warns(UserWarning, match="Unknown gene 'z'"):
+    with pytest.warns(UserWarning, match="Unknown gene 'z'") as caught:
         ductile(space, **settings)
+    assert caught[0].filename == __file__

@@ -1,12 +1,11 @@
 """The file for HIPBLASLT_TUNING_OVERRIDE_FILE, which makes hipBLASLt run the winners of a table."""
 
 import re
-import warnings
 from typing import Any
 
 import pandas as pd
 
-from gemmlab.errors import InputError
+from gemmlab.errors import InputError, warn_caller
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.hipblaslt.columns import TUNING_HEADER, scale_modes
@@ -49,7 +48,7 @@ def write_override(
             "hipBLASLt does not tell those apart, and may run either."
         )
     if notes:
-        warnings.warn(" ".join(notes), stacklevel=2)
+        warn_caller(" ".join(notes))
     return deliver("\n".join(lines) + "\n", path, overwrite)
 
 

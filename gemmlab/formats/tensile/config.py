@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from numbers import Integral
 from typing import Any
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import FormatError, InputError, unknown
+from gemmlab.errors import FormatError, InputError, unknown, warn_caller
 from gemmlab.files import PathLike, encoding_of, name_of, open_text, path_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, LinedDict, YamlError, blame, dump_yaml, line_of, load_yaml, read_yaml
 from gemmlab.formats.tensile.names import FEATURES, ProblemType, timed_epilogues
@@ -199,7 +198,7 @@ class Config:
                         kept[name] = [weights[before[name].index(value)] for value in after[name]]
                     else:
                         del kept[name]
-                        warnings.warn(f"The weights of {name} no longer fit its values and are left out.", stacklevel=2)
+                        warn_caller(f"The weights of {name} no longer fit its values and are left out.")
             return kept
 
         weights = self.backend_settings["weights"]
@@ -239,7 +238,7 @@ def parse_config(text: str, *, source: str = "config", sizes: PathLike | None = 
     reader = _Reader(source) if sizes is None else _Reader(source, _read_sizes(sizes), name_of(sizes))
     config = replace(reader.config(load_yaml(text, source=source, lines=True)), text=text)
     for note in reader.notes:
-        warnings.warn(note, stacklevel=3)
+        warn_caller(note)
     return config
 
 

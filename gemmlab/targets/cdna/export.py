@@ -42,8 +42,7 @@ def with_tensile_config(exported: Sequence[ExportedKernel], prefix: str | None, 
     if lost := [(each, translation) for each, translation in translated if translation.obstacle]:
         warn_caller(
             f"{TENSILE_CONFIG} leaves out {len(lost):,} of {len(exported):,} sizes, whose kernels Tensile would not "
-            f"build. Its heading gives each reason. For {lost[0][0].problem}: {lost[0][1].obstacle}.",
-            UserWarning,
+            f"build. Its heading gives each reason. For {lost[0][0].problem}: {lost[0][1].obstacle}."
         )
     return Export(files, {"tensile_config": TENSILE_CONFIG} | manifest)
 

@@ -1,6 +1,5 @@
 """The AMD GPU in this machine. Its kernels are those of its architecture's target, and their scores are measured."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gemmlab.checks import checked_counts
-from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.errors import InputError, UnsupportedError, warn_caller
 from gemmlab.gemm.device import gpu_ceiling, recognise
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.signature import INPUTS
@@ -41,10 +40,9 @@ def create(name: str, *, part: str | None = None, ordinal: int = 0, timeout: flo
 
 @cache
 def _warn_once() -> None:
-    warnings.warn(
+    warn_caller(
         "Target 'hip' has been tested against a stand-in runtime only, and has not been run on hardware. "
-        "Every kernel's result is checked before it is timed.",
-        stacklevel=4,
+        "Every kernel's result is checked before it is timed."
     )
 
 

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import tempfile
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -19,7 +18,7 @@ import pandas as pd
 
 from gemmlab import host
 from gemmlab.checks import checked_rate
-from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError
+from gemmlab.errors import FormatError, InputError, KernelError, UnsupportedError, warn_caller
 from gemmlab.files import PathLike, path_of, read_text
 from gemmlab.formats.assemble import stack
 from gemmlab.formats.hipblaslt.bench import BenchParser
@@ -94,7 +93,7 @@ def run_bench(
     table.attrs["failures"] = tuple(failures)
     warn_of(table, [script, *rows.reports])
     if failures:
-        warnings.warn("\n".join([*_first(failures), f"Rows kept: {len(table):,}."]), BenchWarning, stacklevel=2)
+        warn_caller("\n".join([*_first(failures), f"Rows kept: {len(table):,}."]), BenchWarning)
     return table
 
 

@@ -63,8 +63,7 @@ class TensileLiteTarget(Target):
         if unsafe := [name for name in unsafe_settings(search.global_parameters) if name not in own.settings]:
             warn_caller(
                 f"The config's {', '.join(unsafe)} could run a program, so a file is not trusted with it. "
-                "To use it, give it to the target in global_parameters=, or to the command after --global-parameters.",
-                UserWarning,
+                "To use it, give it to the target in global_parameters=, or to the command after --global-parameters."
             )
         bound = copy.copy(self)
         bound._requests = Requests(search, own.release, own.settings)
