@@ -46,6 +46,12 @@ def checked_rate(what: str, value: Any) -> float:
     return float(value)
 
 
+def checked_share(what: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise InputError(f"{what} is a fraction from 0 to below 1, such as 0.05 for 5%; got {value!r}.")
+    return float(value)
+
+
 def checked_counts(what: str, values: Any, *, least: int = 1) -> tuple[int, ...]:
     listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     for value in listed:

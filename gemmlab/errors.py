@@ -42,10 +42,14 @@ def warn_caller(text: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(text, category, stacklevel=level)
 
 
+def nearest_spelling(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name that was most likely meant, whatever the letter case. `cutoff` is difflib's least similarity."""
+    by_case = {each.lower(): each for each in known}
+    return next((by_case[close] for close in get_close_matches(str(name).lower(), by_case, 1, cutoff)), None)
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """The sentence for a name that is not known: the likely spelling, then the choices."""
     choices = list(known)
-    by_case = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(str(name).lower(), by_case, n=1)
-    hint = f" Did you mean {by_case[close[0]]!r}?" if close else ""
+    hint = f" Did you mean {meant!r}?" if (meant := nearest_spelling(name, choices)) else ""
     return f"Unknown {kind} {name!r}.{hint} Known: {', '.join(choices)}."

@@ -9,7 +9,7 @@ import re
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -28,6 +28,7 @@ MAX_RATIO = 500
 _SMALL = 4 << 20  # unpacked bytes that are read at any ratio
 _FIRST_LINE = 256
 _SHORT = 1024
+_HEAD = 1 << 18  # letters
 
 _PIECE = 1 << 20  # bytes that are read at a time
 _LINES = 1 << 16  # and decoded at a time, so that a binary file is refused before much of it is
@@ -117,6 +118,14 @@ def read_text(source: Any, *, limit: int, newline: str | None = None) -> str:
     if len(text) > limit:
         raise FormatError(f"{name_of(source)} is larger than the limit of {limit >> 20} MiB. Split it.")
     return text
+
+
+def head_of(path: Any) -> str:
+    """The start of a file's text, by which to tell its kind. Empty for whatever is no file of text."""
+    if isinstance(path, str | os.PathLike) and os.path.isfile(path_of(path)):
+        with suppress(FormatError), open_text(path) as stream:
+            return stream.read(_HEAD)
+    return ""
 
 
 def encoding_of(source: Any, text: str) -> tuple[str, str]:

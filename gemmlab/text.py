@@ -1,5 +1,6 @@
 """Counts, lists and cells as they are written in messages, and the progress bar."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -41,6 +42,11 @@ def clipped(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """With a space for each control code."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def without_codes(output: str) -> str:
+    """A program's output without its colours and other control codes. Tabs and newlines stay."""
+    return re.sub(r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", output)
 
 
 @contextmanager

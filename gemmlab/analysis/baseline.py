@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.compare import checked_threshold, compare_of, ignored_fields
+from gemmlab.analysis.compare import compare_of, ignored_fields
 from gemmlab.analysis.problems import match, mismatch, stacked, with_calls
 from gemmlab.analysis.scores import IDENTITY, Flags, Scores, any_in, checked, codes, flags, has_status, noted, score
+from gemmlab.checks import checked_share
 from gemmlab.errors import InputError
 from gemmlab.files import path_of
 from gemmlab.formats.bench import read_bench
@@ -36,7 +37,7 @@ def versus(
     A solution is never compared with itself: a problem on which the baseline has no rival is left out, and a table
     that has no other problem is refused. `ignore` is for another file, such as one from another device.
     """
-    threshold, ignored, scores = checked_threshold(threshold), ignored_fields(ignore), score(table)
+    threshold, ignored, scores = checked_share("threshold", threshold), ignored_fields(ignore), score(table)
     return versus_of(scores, baseline_of(scores.table, baseline), threshold, ignored)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmlab.analysis.compare import VERDICTS, checked_threshold, compare_of, ignored_fields
+from gemmlab.analysis.compare import VERDICTS, compare_of, ignored_fields
 from gemmlab.analysis.problems import stacked
 from gemmlab.analysis.scores import IDENTITY, Ints, Scores, codes, floats, has_status, noted, score
+from gemmlab.checks import checked_share
 from gemmlab.formats.sheet import tuple_of
 from gemmlab.gemm.readings import parameter_columns
 from gemmlab.gemm.table import FAULTS, LIBRARY_BUILD, SOLUTION_INDEX
@@ -29,7 +30,7 @@ def changes(
     `lost_us` is the time that a call takes longer, times `calls` where those are known. `old_winner_speedup` is the
     change in the earlier winner's own speed, and `differs` gives the parameters in which the new winner differs.
     """
-    threshold, ignored = checked_threshold(threshold), ignored_fields(ignore)
+    threshold, ignored = checked_share("threshold", threshold), ignored_fields(ignore)
     return changes_of(score(before), score(after), threshold, ignored)
 
 

@@ -1,6 +1,5 @@
 """The comparison of two tables: what got faster or slower beyond the noise, and what came, went or broke."""
 
-import numbers
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from gemmlab.analysis.problems import call_counts, match, mismatch, stacked
 from gemmlab.analysis.scores import IDENTITY, SIZES, Floats, Ints, Scores, any_in, first_of, has_status, noted, score
 from gemmlab.analysis.winners import overall
+from gemmlab.checks import checked_share
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.table import COMPUTE_UNITS, FAULTS, RESERVED_COLUMNS, SOLUTION_INDEX, problem_key
 
@@ -32,7 +32,7 @@ def compare(
     A change counts only if it exceeds both `threshold` and the two timings' `noise`. Problems pair up only on one
     device and basis, unless `ignore` names those fields. `by="solution"` gives a row per problem and solution.
     """
-    threshold = checked_threshold(threshold)
+    threshold = checked_share("threshold", threshold)
     if by not in ("problem", "solution"):
         raise InputError(unknown("value of by=", by, ("problem", "solution")))
     return compare_of((score(before), score(after)), threshold, ignored_fields(ignore), by)[0]
@@ -109,12 +109,6 @@ class _Compared:
     def calls(self, units: Ints) -> Floats:
         counts = call_counts(self.scores)
         return np.full(len(units), np.nan) if counts is None else np.append(counts[self._problem], np.nan)[units]
-
-
-def checked_threshold(threshold: float) -> float:
-    if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) < 1:
-        raise InputError(f"threshold is a fraction from 0 to below 1, such as 0.05 for 5%; got {threshold!r}.")
-    return float(threshold)
 
 
 def ignored_fields(ignore: str | Iterable[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """`narrow`: from a config and its results to the next config."""
 
-import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from gemmlab.analysis.edges import Edge, edges_of
 from gemmlab.analysis.problems import labels
 from gemmlab.analysis.scores import Flags, Floats, Ints, Scores, checked, codes, first_of, score
 from gemmlab.analysis.sublists import Lists, shortest
+from gemmlab.checks import checked_share
 from gemmlab.errors import InputError
 from gemmlab.files import PathLike
 from gemmlab.formats.bench import read_bench
@@ -24,6 +24,7 @@ from gemmlab.text import counted, printable
 
 _ALLOWANCE = 200_000_000  # of work on one block, which is about two seconds; as much again goes into the estimate
 _MOST_FOLDS = 24
+_SHAPE = ("m", "n", "k", "batch")
 _LISTED = 30  # sizes of a block in the summary, and values of a list
 
 
@@ -114,14 +115,13 @@ def narrow(config: Config | PathLike, table: Any, regret: float = 0.02) -> Narro
     `table` is a results table, a study, or whatever `read_bench` takes. Each block is narrowed by its own results,
     and one that has none stays as it is.
     """
-    if isinstance(regret, bool) or not isinstance(regret, numbers.Real) or not 0 <= float(regret) < 1:
-        raise InputError(f"regret is a share of the best speed from 0 to below 1, such as 0.02 for 2%; got {regret!r}.")
+    regret = checked_share("regret", regret)
     original = config = as_config(config)
     table = _joined(table, config)
     counts, regrets, edges, notes = [], [], [], list(table.attrs.get("warnings", ()))
     for search in original.searches:
         optimal = False
-        if sweep := _Sweep.of(search, table, float(regret)):
+        if sweep := _Sweep.of(search, table, regret):
             chosen, optimal = sweep.choose(np.ones(len(sweep.scores.problems), bool), _ALLOWANCE)
             config = config.with_space(search.number, sweep.space_of(chosen))
             regrets.append(sweep.regrets(chosen))
@@ -235,9 +235,6 @@ class _Sweep:
         asked = {(problem.m, problem.n, problem.k, problem.batch) for problem in self.search.problems}
         if missing := len(asked - measured):
             yield f"{missing:,} of its {counted(len(asked), 'size')} had no valid timing, so their regret is not known."
-
-
-_SHAPE = ("m", "n", "k", "batch")
 
 
 def _needs(search: Search, record: dict[str, Any], candidate: Candidate) -> Sequence[tuple[int, ...]] | None:

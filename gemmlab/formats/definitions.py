@@ -12,13 +12,13 @@ import pandas as pd
 
 from gemmlab.checks import checked_rate
 from gemmlab.errors import FormatError, InputError, unknown
-from gemmlab.files import PathLike, name_of, open_text, path_of, write_text
+from gemmlab.files import PathLike, head_of, name_of, path_of, write_text
 from gemmlab.formats.bench import read_bench
 from gemmlab.formats.safe_yaml import YamlError, blame, dump_yaml, line_of, read_yaml
 from gemmlab.formats.transformer.workload import transformer_workload
 from gemmlab.gemm.device import Device
 from gemmlab.gemm.problem import Problem
-from gemmlab.gemm.table import problems_of
+from gemmlab.gemm.table import problem_of, problems_of, records_of
 from gemmlab.gemm.workload import ARRAYS, Run, Workload
 
 VERSION = 1
@@ -88,14 +88,11 @@ def read_workload(
 
 
 def _from_file(source: Any) -> Workload:
-    head = ""
+    head = head_of(source)
     if isinstance(source, str | os.PathLike):
         path = path_of(source)
         if not os.path.exists(path) and re.fullmatch(r"[\w-]+", str(source)):
             return _shipped(str(source))
-        if not os.path.isdir(path):
-            with open_text(path) as stream:
-                head = stream.read(1 << 16)
         if re.search(r"^(workload|run|device):", head, re.MULTILINE) and re.search("^version:", head, re.MULTILINE):
             if isinstance(found := read_definition(path), Device):
                 raise FormatError(f"{path} defines a device, not a workload. Read it with gl.read_definition.")
@@ -124,14 +121,8 @@ def _from_table(table: pd.DataFrame, name: str, source: str | None) -> Workload:
     groups = rows.groupby(key, dropna=False, sort=False, observed=True)
     rows["calls"] = groups["logged"].transform("sum", min_count=1).fillna(groups["calls"].transform("max")).fillna(1)
     rows = rows.drop_duplicates(key).loc[lambda distinct: distinct["calls"] > 0]
-    problems = [_problem_of(record) for record in rows[key].to_dict("records")]
+    problems = list(map(problem_of, records_of(rows[key])))
     return Workload(name, problems, weights=rows["calls"], source=source)
-
-
-def _problem_of(record: Mapping[str, Any]) -> Problem:
-    known = {name: value for name, value in record.items() if not pd.isna(value)}
-    known |= {name: int(value) for name, value in known.items() if isinstance(value, float) and name != "beta"}
-    return Problem(**known)
 
 
 def _folder_of(path: PathLike) -> str:

@@ -1,6 +1,5 @@
 """Format detection, by a file's content."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gemmlab.errors import FormatError
-from gemmlab.files import PathLike, open_text
+from gemmlab.files import PathLike, head_of, open_text
 from gemmlab.formats import aiter, cutlass, kernel_tuner, own_csv, plain_csv, triton, tunableop
 from gemmlab.formats.assemble import assemble
 from gemmlab.formats.hipblaslt import bench as hipblaslt_bench
@@ -54,10 +53,7 @@ _LIBRARY = re.compile(r"^library:\s*\{?\s*(#.*\s*)*(target|device|winners|kernel
 
 
 def is_library(path: PathLike) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open_text(path) as stream:
-        return bool(_LIBRARY.search(stream.read(1 << 16)))
+    return bool(_LIBRARY.search(head_of(path)))
 
 
 def known_formats() -> str:

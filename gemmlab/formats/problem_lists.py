@@ -12,7 +12,7 @@ from gemmlab.errors import InputError, warn_caller
 from gemmlab.files import PathLike, deliver
 from gemmlab.formats.dtypes import amd_types
 from gemmlab.formats.hipblaslt.columns import scale_modes
-from gemmlab.formats.hipblaslt.options import completed
+from gemmlab.formats.hipblaslt.options import completed, entry_line
 from gemmlab.formats.safe_yaml import dump_yaml
 from gemmlab.formats.tensile import blocks as tensile
 from gemmlab.formats.tensile.releases import release_named
@@ -57,11 +57,9 @@ def write_bench_yaml(
         scale = types["a_type"] if problem.dtype.startswith("cf") else types["compute_type"].replace("xf32", "f32")
         entry |= types | {"compute_type": f"c_{types['compute_type']}", "scale_type": scale}
         try:
-            entry |= features | completed(settings or {})
-            flow = yaml.safe_dump(entry, default_flow_style=True, sort_keys=False, width=1 << 20)
+            lines.append(f"- {entry_line(entry | features | completed(settings or {}))}")
         except (yaml.YAMLError, TypeError, ValueError):
             raise InputError(f"settings takes plain numbers and text, got {settings!r}.") from None
-        lines.append(f"- {flow}")
     return deliver("".join(dict.fromkeys(lines)), path, overwrite)
 
 

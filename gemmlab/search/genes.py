@@ -5,7 +5,7 @@ import math
 import numbers
 import random
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gemmlab.caching import cached_property
@@ -88,6 +88,14 @@ def _as_number(field: Any) -> Any:
 def key(candidate: Mapping[str, Any]) -> tuple[tuple[str, Hashable], ...]:
     """A hashable that is equal for equal candidates, whatever the order of their parameters."""
     return tuple([(name, freeze(candidate[name])) for name in sorted(candidate)])
+
+
+def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Each candidate once, in the order of first appearance."""
+    first: dict[Hashable, Candidate] = {}
+    for candidate in candidates:
+        first.setdefault(key(candidate), candidate)
+    return list(first.values())
 
 
 class Genes:
@@ -181,10 +189,7 @@ class _Layer:
     """One parameter or group, with its distinct choices indexed by the values that they set."""
 
     def __init__(self, choices: Sequence[Candidate]) -> None:
-        distinct: dict[Hashable, Candidate] = {}
-        for choice in choices:
-            distinct.setdefault(key(choice), choice)
-        self.choices = list(distinct.values())
+        self.choices = distinct(choices)
         self.shapes: dict[tuple[str, ...], list[int]] = {}  # a group's alternatives may set different parameters
         for index, choice in enumerate(self.choices):
             self.shapes.setdefault(tuple(sorted(choice)), []).append(index)

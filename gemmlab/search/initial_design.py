@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 
 from gemmlab.search.backend import Context, Proposal
-from gemmlab.search.genes import Candidate, key
+from gemmlab.search.genes import Candidate, distinct
 from gemmlab.search.hints import Hints
 from gemmlab.search.observations import in_turns, relative
 from gemmlab.search.space import SearchSpace
@@ -76,4 +76,4 @@ def _climbed(context: Context, hints: Hints, starts: Sequence[Candidate], count:
                 break
             peak = around[highest]
         peaks.append(peak)
-    return list({key(candidate): candidate for candidate in (*peaks, *(pool[row] for row in rows))}.values())[:count]
+    return distinct([*peaks, *(pool[row] for row in rows)])[:count]

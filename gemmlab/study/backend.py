@@ -14,8 +14,8 @@ from gemmlab.formats.tensile.names import PARAMETERS
 from gemmlab.gemm.problem import Problem
 from gemmlab.search import registry
 from gemmlab.search.backend import Backend, Context, Outcome
-from gemmlab.search.genes import plain
-from gemmlab.search.space import Candidate, SearchSpace, key, sentences
+from gemmlab.search.genes import distinct, plain
+from gemmlab.search.space import Candidate, SearchSpace, sentences
 from gemmlab.study.history import Record
 from gemmlab.study.objects import Objects
 from gemmlab.study.spec import StudySpec, Task
@@ -139,5 +139,4 @@ def enumerated(backend: Backend, budget: int | None) -> Iterator[Candidate]:
 def _starts(space: SearchSpace, target: Target, problems: Sequence[Problem]) -> list[Candidate]:
     """Each problem's best start, then each one's second, and so on, cut down to the parameters of the space."""
     starts = [start for rank in zip_longest(*map(target.starts, problems)) for start in rank if start is not None]
-    cut = [{name: start[name] for name in space.genes.values if name in start} for start in starts]
-    return list({key(start): start for start in cut}.values())
+    return distinct({name: start[name] for name in space.genes.values if name in start} for start in starts)

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from typing import Any
 
-from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.errors import InputError, UnsupportedError, nearest_spelling
 from gemmlab.formats.tensile.config import Config, Search
 from gemmlab.formats.tensile.meanings import meanings
 from gemmlab.formats.tensile.names import PARAMETERS
@@ -15,7 +14,8 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
 from gemmlab.search import registry as backends
 from gemmlab.search.backend import Context
-from gemmlab.search.space import SearchSpace, genes, key
+from gemmlab.search.genes import distinct
+from gemmlab.search.space import SearchSpace, genes
 from gemmlab.study import messages
 from gemmlab.targets.base import Target
 from gemmlab.targets.no_target import NoTarget
@@ -186,13 +186,10 @@ def _odd_values(search: Search, target: Target) -> list[tuple[str, Any]]:
 
 def _check_spelling(title: str, names: Collection[str], target: Target) -> None:
     """Tensile has more parameters than we know of, so only a near miss of the target's own is an error."""
-    ours = {name.lower(): name for name in target.parameters() or ()}
+    ours = target.parameters() or {}
     for name in names:
-        if name in _TENSILE:
-            continue
-        close = get_close_matches(name.lower(), [*ours, *map(str.lower, _TENSILE)], n=1, cutoff=0.8)
-        if close and close[0] in ours:
-            raise InputError(f"{title}: unknown parameter {name!r}. Did you mean {ours[close[0]]!r}?")
+        if name not in _TENSILE and (meant := nearest_spelling(name, [*_TENSILE, *ours], cutoff=0.8)) in ours:
+            raise InputError(f"{title}: unknown parameter {name!r}. Did you mean {meant!r}?")
 
 
 def _without(space: SearchSpace, names: Collection[str], values: Collection[tuple[str, Any]]) -> SearchSpace:
@@ -205,7 +202,7 @@ def _without(space: SearchSpace, names: Collection[str], values: Collection[tupl
 
     lists = {name: [value for value in listed if stays(name, value)] for name, listed in space.parameters.items()}
     cut = [[{name: v for name, v in entry.items() if stays(name, v)} for entry in group] for group in space.groups]
-    groups = [list({key(entry): entry for entry in group}.values()) for group in cut if any(group)]
+    groups = [distinct(group) for group in cut if any(group)]
     return SearchSpace({name: listed for name, listed in lists.items() if listed}, groups=groups)
 
 

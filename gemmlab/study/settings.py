@@ -1,13 +1,14 @@
 """Backend settings that name a library, a table or an earlier study, turned into the plain lists that backends take."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from gemmlab.errors import InputError
-from gemmlab.search.space import Candidate, SearchSpace, key
+from gemmlab.search.genes import distinct
+from gemmlab.search.space import Candidate, SearchSpace
 from gemmlab.study import ranking
 from gemmlab.study.backend import coordinates
 from gemmlab.study.history import Record
@@ -24,11 +25,11 @@ def resolve(settings: Mapping[str, Any] | None, spec: StudySpec) -> dict[str, An
         resolved["prior"] = _scores(record, spec.devices)
     if record := _earlier(pool := resolved.get("pool")):
         won = ranking.winners(record.active_rows())
-        resolved["pool"] = _distinct(record.history.entries[row.entry].candidate for row in won)
+        resolved["pool"] = distinct(record.history.entries[row.entry].candidate for row in won)
     elif isinstance(pool, pd.DataFrame):
-        resolved["pool"] = _distinct(_candidates(pool, SearchSpace.from_dict(spec.spaces[-1])))
+        resolved["pool"] = distinct(_candidates(pool, SearchSpace.from_dict(spec.spaces[-1])))
     elif isinstance(winners := getattr(pool, "winners", None), Mapping):  # a library
-        resolved["pool"] = _distinct(winners.values())
+        resolved["pool"] = distinct(winners.values())
     return resolved
 
 
@@ -44,10 +45,6 @@ def _candidates(table: pd.DataFrame, space: SearchSpace) -> list[Candidate]:
         raise InputError(f"The pool's table has none of this space's parameters: {', '.join(space.genes.values)}.")
     rows = (zip(names, map(cell_value, row), strict=True) for row in table[names].itertuples(index=False))
     return [first | {name: value for name, value in row if value is not None} for row in rows]
-
-
-def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
-    return list({key(candidate): candidate for candidate in candidates}.values())
 
 
 def _scores(record: Record, devices: Sequence[str]) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from gemmlab.analysis.baseline import baseline_of, table_of, title_of
-from gemmlab.analysis.compare import checked_threshold, ignored_fields
+from gemmlab.analysis.compare import ignored_fields
 from gemmlab.analysis.html_report import comparisons, reading, sections
 from gemmlab.analysis.html_report.content import Results, Section
 from gemmlab.analysis.html_report.svg import default_style
@@ -22,7 +22,7 @@ from gemmlab.analysis.pareto import cost_column
 from gemmlab.analysis.problems import with_calls
 from gemmlab.analysis.roofline import device_of
 from gemmlab.analysis.scores import Scores, score
-from gemmlab.checks import checked_count, checked_text
+from gemmlab.checks import checked_count, checked_share, checked_text
 from gemmlab.errors import FormatError, InputError, UnsupportedError
 from gemmlab.files import PathLike, path_of, write_text
 from gemmlab.gemm.device import Device
@@ -94,7 +94,7 @@ def render(
 ) -> str:
     """The report's text. `conditions` is the filter that the table has been through."""
     kernels, device = checked_count("kernels", kernels, least=1), device_of(device)
-    threshold, ignored = checked_threshold(threshold), ignored_fields(ignore)
+    threshold, ignored = checked_share("threshold", threshold), ignored_fields(ignore)
     scores = score(table_of(table))
     old = None if before is None else score(table_of(before))
     base = None if baseline is None else baseline_of(scores.table, baseline)

@@ -102,10 +102,11 @@ def with_settings(text: str, settings: Mapping[str, Any], source: str) -> str:
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InputError(
             f"hipblaslt-bench ignores these options beside a YAML file, and {source} is not a plain list that they "
-            f"could be added to. Put this into each of its tests: {_one_line(settings).strip()}"
+            f"could be added to. Put this into each of its tests: {entry_line(settings).strip()}"
         )
-    return "".join(f"- {_one_line(entry | dict(settings))}" for entry in entries)
+    return "".join(f"- {entry_line(entry | dict(settings))}" for entry in entries)
 
 
-def _one_line(entry: Mapping[str, Any]) -> str:
+def entry_line(entry: Mapping[str, Any]) -> str:
+    """An entry on one line, with its newline."""
     return yaml.safe_dump(dict(entry), default_flow_style=True, sort_keys=False, width=1 << 20)

@@ -1,19 +1,16 @@
 """Tensile's tuning configs: read one into searches, and write it back with a narrower space."""
 
 import itertools
-import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
 from gemmlab.caching import cached_property
-from gemmlab.errors import FormatError, InputError, unknown, warn_caller
-from gemmlab.files import PathLike, encoding_of, name_of, open_text, path_of, read_text, write_text
+from gemmlab.errors import InputError, nearest_spelling, unknown, warn_caller
+from gemmlab.files import PathLike, encoding_of, head_of, name_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, LinedDict, YamlError, blame, dump_yaml, line_of, load_yaml, read_yaml
 from gemmlab.formats.tensile.names import FEATURES, ProblemType, timed_epilogues
 from gemmlab.formats.tensile.sizes import MAX_SIZES, SIZE_READERS, Sizes, default_sizes, with_problems
@@ -21,7 +18,7 @@ from gemmlab.formats.tensile.space import COMMON, FORK, RETIRED, entries_of, rea
 from gemmlab.gemm.dtypes import is_fp8
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
-from gemmlab.search.space import SearchSpace
+from gemmlab.search.space import SearchSpace, genes
 from gemmlab.text import counted
 
 _PROBLEMS, _TYPE, _FINAL = "BenchmarkProblems", "ProblemType", "BenchmarkFinalParameters"
@@ -186,7 +183,7 @@ class Config:
 
     def _reweighted(self, old: SearchSpace, new: SearchSpace) -> dict[str, Any]:
         """Weights go by position in a list, so they must follow the values that remain."""
-        before, after = ({**s.parameters, **{f"group_{i}": g for i, g in enumerate(s.groups)}} for s in (old, new))
+        before, after = genes(old), genes(new)
 
         def follow(entry: Any) -> Any:
             if not isinstance(entry, dict):
@@ -222,11 +219,7 @@ def read_config(path: PathLike, *, sizes: PathLike | None = None) -> Config:
 
 def is_config(path: Any) -> bool:
     """Whether a path is that of a file which means to be a tuning config."""
-    if not (isinstance(path, str | os.PathLike) and os.path.isfile(path_of(path))):
-        return False
-    with suppress(FormatError), open_text(path) as stream:
-        return bool(_MARKS.search(stream.read(1 << 18)))
-    return False
+    return bool(_MARKS.search(head_of(path)))
 
 
 def as_config(config: Config | PathLike) -> Config:
@@ -417,9 +410,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _likely(name: Any, known: Sequence[str]) -> str | None:
-    by_case = {each.lower(): each for each in known}
-    close = get_close_matches(str(name).lower(), by_case, n=1, cutoff=0.85)
-    return by_case[close[0]] if close else None
+    return nearest_spelling(name, known, cutoff=0.85)
 
 
 def _plain(value: Any) -> Any:

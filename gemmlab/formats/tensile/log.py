@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-_CONTROL = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from gemmlab.text import without_codes
+
 _REJECTED = re.compile(r"rejecting solution (.*)")
 _OVERFLOWED = re.compile(r'(\S+) overflowed resources\..*?msg="([^"]*)"(.*)')
 _WRITTEN = re.compile(r"Actual Solutions: (\d{1,9}) / (\d{1,9}) after KernelWriter")
@@ -58,7 +59,7 @@ class Log:
 
     def feed(self, lines: Iterable[str]) -> None:
         for line in lines:
-            if line := _CONTROL.sub("", line[:_LONGEST_LINE]).strip():
+            if line := without_codes(line[:_LONGEST_LINE]).strip():
                 self.last_line = line
                 if not self._take_client_line(line) and not self._take_refusal(line):
                     self._take_verdict(line)

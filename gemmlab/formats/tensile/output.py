@@ -16,7 +16,7 @@ import pandas as pd
 
 from gemmlab.caching import cached_property, no_collection
 from gemmlab.errors import FormatError
-from gemmlab.files import PathLike, open_text, path_of, read_text
+from gemmlab.files import PathLike, head_of, path_of, read_text
 from gemmlab.formats.assemble import assemble, tidy
 from gemmlab.formats.detect import read_source
 from gemmlab.formats.report import Report
@@ -151,12 +151,6 @@ def run_of(results_file: PathLike) -> Run:
     return Run(name, path if path.is_file() else None, solutions, root)
 
 
-def _head(path: Path) -> str:
-    with suppress(FormatError), open_text(path) as stream:
-        return stream.read(1 << 18)
-    return ""
-
-
 def files_in(folder: Path) -> Iterator[Path]:
     """A folder's files, at any depth. Of Tensile's output it gives the results, once, and none of the rest."""
     entries = sorted(folder.glob("[!.]*"))
@@ -166,7 +160,7 @@ def files_in(folder: Path) -> Iterator[Path]:
         found = [run.results for run in runs_in(folder) if run.results and os.path.getsize(run.results)]
         yield from found
         # A crash may leave its rows in the log alone.
-        idle = _LOGS if any(len(_head(path).strip().split("\n", 2)) > 1 for path in found) else ()
+        idle = _LOGS if any(len(head_of(path).strip().split("\n", 2)) > 1 for path in found) else ()
         entries = [path for path in entries if path.name not in _FOLDERS and path.suffix not in idle]
         entries = [path for path in entries if not is_config(path)]
     for path in entries:

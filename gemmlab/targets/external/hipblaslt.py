@@ -26,6 +26,7 @@ from gemmlab.formats.hipblaslt.options import entry_settings, with_settings
 from gemmlab.formats.report import Report, attach, warn_of
 from gemmlab.gemm.table import FIRST_CHOICE
 from gemmlab.targets.external.shell import is_plain, plain_temporary_folder, split_words
+from gemmlab.text import without_codes
 
 _STDERR_BYTES = 4000  # the end of stderr that a failure shows
 NAME = "hipblaslt-bench"
@@ -257,8 +258,7 @@ class _Process:
         code = self._child.returncode or 0
         if not (what := self._ended or (host.ending_of(code) if code else "" if found else "printed no results")):
             return ""
-        stderr = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", self._stderr.decode(errors="replace"))
-        lines = stderr.strip().splitlines()
+        lines = without_codes(self._stderr.decode(errors="replace")).strip().splitlines()
         return "\n    ".join([f"{what}. Its stderr:", *lines]) if lines else f"{what}."
 
 

@@ -11,7 +11,7 @@ from gemmlab.formats.tensile.log import ClientRow, Log
 from gemmlab.formats.tensile.output import Solution, read_run, runs_in
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import SOLUTION_INDEX, records_of
-from gemmlab.search.genes import Candidate, key
+from gemmlab.search.genes import Candidate, distinct, key
 from gemmlab.targets.base import Job, Measurement
 from gemmlab.targets.external.tensilelite.fates import Fate, fates
 from gemmlab.targets.external.tensilelite.launch import Launch
@@ -35,7 +35,7 @@ _WORST_FIRST = ("untimed", "wrong", "skipped", "failed", "ok")  # the log's caus
 
 
 def candidates_of(jobs: Jobs) -> list[Candidate]:
-    return list({key(job.candidate): job.candidate for job in jobs.values()}.values())
+    return distinct(job.candidate for job in jobs.values())
 
 
 def problems_of(jobs: Jobs) -> list[Problem]:
