@@ -27,13 +27,13 @@ FELL_SHORT, REFUSED, INTERRUPTED = 1, 2, 130
 
 # Messages give the way out as Python's arguments. Here are the same as options.
 _OPTIONS: dict[str, Callable[[re.Match[str]], str]] = {
-    r"\b(column|default)s=\{([^{}]*)\}": lambda found: " ".join(
+    r"\b(column|default|role)s=\{([^{}]*)\}": lambda found: " ".join(
         f"--{found[1]} {host.command_line([f'{name}={quoted or bare}'])}"
-        for name, _, quoted, bare in re.findall(r"""'(\w+)': (?:(['"])(.*?)\2|([^,]+))""", found[2])
+        for _, name, _, quoted, bare in re.findall(r"""(['"])(.+?)\1: (?:(['"])(.*?)\3|([^,]+))""", found[2])
     ),
     r"\bignore=\[([\w', ]*)\]": lambda found: " ".join(f"--ignore {name}" for name in re.findall(r"\w+", found[1])),
     r"\brow_major=(True|False)": lambda found: "--row-major" if found[1] == "True" else "--column-major",
-    r"\bdecimal=(?=')": lambda found: "--decimal ",
+    r"\b(decimal|unit)=(?=')": lambda found: f"--{found[1]} ",
     r"(?<=ass )(unit|baseline|device|git_version|release|folder|timeout|command)=": lambda found: (
         f"--{found[1].replace('_', '-')}"
     ),

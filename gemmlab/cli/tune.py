@@ -98,7 +98,7 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
                 tables.append(table)
                 complete &= solved
         except GemmlabError as error:
-            note(f"Error: {error}")
+            note(f"Error: {common.in_options(error)}")
             complete = False
     if given["csv"] and tables:
         write_csv(stack(tables), given["csv"], overwrite=given["overwrite"])

@@ -93,7 +93,7 @@ def _dtypes(sheet: Sheet, source: Source) -> Cells:
     types = np.where(stated, stated, sheet.apply(_kernel_type, "kernelname"))
     if len(found := set(types.tolist()) - {None}) == 1:  # a tuner writes one file for each type
         types = np.full(len(sheet), found.pop(), object)
-    way_out = "Pass defaults={'dtype': 'f8'} (--default dtype=f8), say."
+    way_out = "Pass defaults={'dtype': 'f8'}, say."
     if not types.all():
         warn = _has_own(sheet.keys) or bool(re.search(r"a\d+w\d|bf16", os.path.basename(source.name).lower()))
         source.report.note(f"no column or kernel name gives the type of its rows. {way_out}", warn=warn)

@@ -95,8 +95,7 @@ def announce(report: Report, name: str, role: str, *, warn: bool) -> None:
 
 
 def how_to_say(name: str) -> str:
-    word = f"{name}=problem" if re.fullmatch(r"[\w.-]+", name) else repr(f"{name}=problem")
-    return f"Say what it is with roles={{{name!r}: 'problem'}} (--role {word}), or 'solution' or 'reading'."
+    return f"Say what it is with roles={{{name!r}: 'problem'}}, or 'solution' or 'reading'."
 
 
 def keep_apart(table: pd.DataFrame, report: Report) -> pd.DataFrame:

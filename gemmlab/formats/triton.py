@@ -140,7 +140,7 @@ def _sizes(sheet: Sheet, source: Source) -> tuple[dict[str, Any], list[str]]:
         keys[absent[0]] = tokens
         source.report.note(
             f"column {tokens!r} is taken for {absent[0]}, the one size that is missing. "
-            f"Pass columns={{{absent[0]!r}: {tokens!r}}} (--column {absent[0]}={tokens}) to confirm that.",
+            f"Pass columns={{{absent[0]!r}: {tokens!r}}} to confirm that.",
             warn=True,
         )
     elif len(keys) == 1 and len(absent) == 2:  # Triton saves only the first of several names that share one value
@@ -151,7 +151,7 @@ def _sizes(sheet: Sheet, source: Source) -> tuple[dict[str, Any], list[str]]:
         first = (free or sheet.keys)[0]
         raise source.error(
             f"it has no column M, N or K. If {first!r} counts tokens, pass columns={{'n': {first!r}}} and the weight's "
-            f"sizes, as in defaults={{'m': 4096, 'k': 1024}} (--column n={first} --default m=4096 --default k=1024)."
+            "sizes, as in defaults={'m': 4096, 'k': 1024}."
         )
     elif absent:
         source.report.note(f"it does not give {absent[0]}. Pass defaults={{{absent[0]!r}: 4096}}, say.", warn=True)

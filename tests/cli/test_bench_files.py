@@ -79,6 +79,23 @@ def test_bench_passes_arguments_whole_and_keeps_the_rows_of_a_failure(gemmlab, p
     assert "no program" in gemmlab("bench --program ./absent -m 8", code=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "way_out"),
+    [
+        ("M,N,K,cu_num,us\n1,2,3,80,4\n", "Pass --default dtype=f8, say."),
+        ("SizeI,SizeJ,SizeK,Cijk_Ailk_Bljk_SB,Fan speed\n8,8,8,1,2\n", "with --role 'Fan speed=problem', or"),
+        (
+            "MinimumRequiredVersion: 5.0.0\nArchitectureName: gfx950\nProblemType: {DataType: 7}\n"
+            "Solutions: [{}]\nExactLogic: [[[8192, 8192, 8192], [0, 550.25]]]\n",
+            "as in --default clock_mhz=2400. If they are GFLOPS, pass --unit 'gflops'.",
+        ),
+    ],
+    ids=["default", "role", "unit"],
+)
+def test_a_warning_gives_its_way_out_once_as_an_option(gemmlab, text, way_out):
+    assert way_out in gemmlab("read -", input=text).stderr
+
+
 def test_the_way_out_is_given_as_options_that_work(gemmlab):
     Path("a.csv").write_text("m,n,k,kernel,us,My Result\n8,8,8,fast,1,PASS\n8,8,8,fast,1,FAIL\n8,8,8,slow,2,PASS\n")
     assert "--column 'validation=My Result'" in gemmlab("read a.csv").stderr

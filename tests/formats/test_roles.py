@@ -92,7 +92,7 @@ def test_a_setting_parts_problems_only_where_it_changes_the_work(read, names, fi
 
 def test_an_unknown_column_is_announced_and_takes_the_role_it_is_given(read):
     text = bench("mode", ("a", 7), ("b", 7))
-    with pytest.warns(ReadWarning, match="'mode' is taken for part of the problem.*--role mode=problem"):
+    with pytest.warns(ReadWarning, match="'mode' is taken for part of the problem.*roles={'mode': 'problem'}"):
         assert read(text)["problem_detail"].tolist() == ["mode=a", "mode=b"]
     assert read(text, roles={"Mode": "solution"})["solution"].tolist() == ["7 mode=a", "7 mode=b"]
     table = read(text, roles={"mode": "reading"})
@@ -166,7 +166,7 @@ def test_aiter_s_type_comes_from_its_kernels(tmp_path, kernel, dtype):
 
 def test_a_file_s_name_gives_no_type(tmp_path):
     (path := tmp_path / "bf16_baseline.csv").write_text(AITER.format("tile"))
-    with pytest.warns(ReadWarning, match="--default dtype="):
+    with pytest.warns(ReadWarning, match="defaults={'dtype'"):
         assert gl.read_bench(path)["dtype"].isna().all()
     assert gl.read_bench(path, defaults={"dtype": "f8"})["dtype"].tolist() == ["f8"]
 

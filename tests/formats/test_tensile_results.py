@@ -134,7 +134,7 @@ def logic_of(architecture, *entries):
 
 def test_rates_per_mhz_need_the_clock(read):
     text = logic_of("gfx950", (8192, 550.25), (64, 0.05))
-    with pytest.warns(gl.formats.ReadWarning, match="per MHz.*--default clock_mhz="):
+    with pytest.warns(gl.formats.ReadWarning, match="per MHz.*defaults={'clock_mhz'"):
         assert read(text)[["status", "gflops_per_mhz"]].values.tolist() == [["untimed", 550.25], ["untimed", 0.05]]
     assert read(text, defaults={"clock_mhz": 2000})["gflops"].tolist() == [1_100_500, 100]
     assert read(text, unit="gflops")["gflops"].tolist() == [550.25, 0.05]

@@ -42,7 +42,7 @@ def test_an_argument_is_no_series(read, style, arguments, column, value):
 
 def test_a_column_that_could_be_either_is_asked_about(read):
     text = STYLES["saved"](pd.DataFrame(SIZES | {"world": 8.0} | SERIES))
-    with pytest.warns(ReadWarning, match="--role world=problem"):
+    with pytest.warns(ReadWarning, match="roles={'world': 'problem'}"):
         assert rows(read(text, unit="gflops")) == ROWS
     assert rows(read(text, unit="gflops", roles={"world": "problem"})) == ROWS
     assert read(text, unit="gflops", roles={"world": "solution"})["solution"].nunique() == 3
@@ -70,7 +70,7 @@ def test_a_count_of_tokens_is_the_missing_size(read, style):
     with pytest.warns(ReadWarning, match="'batch_size' is taken for n"):
         assert rows(read(text, **options)) == ROWS
     assert rows(read(text, columns={"n": "batch_size"}, **options)) == ROWS
-    with pytest.raises(gl.GemmlabError, match="--column n=batch_size"):
+    with pytest.raises(gl.GemmlabError, match="columns={'n': 'batch_size'}"):
         read(text, unit="gflops")
 
 

@@ -52,8 +52,7 @@ def in_gflops(frame: pd.DataFrame, scale: int, source: Source) -> pd.DataFrame:
     else:
         source.report.note(
             f"{found}, as TensileLite's UseEffLike writes them, so their rows are untimed. Give the device's highest "
-            f"clock, as in defaults={{'{CLOCK}': 2400}} (--default {CLOCK}=2400). If they are GFLOPS, pass "
-            "unit='gflops' (--unit gflops).",
+            f"clock, as in defaults={{'{CLOCK}': 2400}}. If they are GFLOPS, pass unit='gflops'.",
             warn=True,
         )
     source.report.readings["gflops_per_mhz"] = None
