@@ -1,8 +1,8 @@
-"""Counts, lists and cells as they are written in messages, and the progress bar."""
+"""Counts, lists, cells and tables as they are written in messages, and the progress bar."""
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,6 +42,17 @@ def clipped(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """With a space for each control code."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def grid(rows: Sequence[Mapping[str, str]], left: Container[str]) -> str:
+    """Rows under their headings. Columns are aligned right, but for those in `left`; empty ones are left out."""
+    headings = [name for name in dict.fromkeys(name for row in rows for name in row) if any(r.get(name) for r in rows)]
+    lines = [dict(zip(headings, headings, strict=True)), *rows]
+    layout = {
+        name: f"{'<' if name in left else '>'}{max(len(row.get(name, '')) for row in lines)}" for name in headings
+    }
+    texts = ("  ".join(f"{row.get(name, ''):{layout[name]}}" for name in headings) for row in lines)
+    return "\n".join(printable(text).rstrip() for text in texts)
 
 
 def without_codes(output: str) -> str:

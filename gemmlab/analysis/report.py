@@ -1,10 +1,11 @@
 """Tables and comparisons as a few lines of text, for a terminal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from gemmlab.analysis.compare import VERDICTS
 from gemmlab.analysis.pareto import by_price, default_cost
@@ -13,7 +14,7 @@ from gemmlab.analysis.scores import Flags, Scores, any_in, has_status, score
 from gemmlab.analysis.winners import winners_of
 from gemmlab.checks import checked_count
 from gemmlab.gemm.table import DERIVED_COLUMNS, impossible_rows
-from gemmlab.text import counted, listed, printable
+from gemmlab.text import counted, grid, listed, printable
 
 
 def summary(table: pd.DataFrame, *, rows: int = 20) -> str:
@@ -117,13 +118,14 @@ def _mean(result: pd.DataFrame) -> str:
 
 
 def _grid(top: pd.DataFrame, columns: Mapping[str, str], among: pd.DataFrame, total: int) -> list[str]:
-    padded = [_pad(["problem", *labels(top, among)], "<")]
-    for heading, name in columns.items():
-        if name in top and top[name].notna().any():
-            numeric = pd.api.types.is_numeric_dtype(top[name].infer_objects())
-            padded.append(_pad([heading, *(_cell(name, value) for value in top[name])], ">" if numeric else "<"))
+    columns = {heading: name for heading, name in columns.items() if name in top}
+    words = [heading for heading, name in columns.items() if not is_numeric_dtype(top[name].infer_objects())]
+    rows = [
+        {"problem": label} | {heading: _cell(name, row[name]) for heading, name in columns.items()}
+        for label, row in zip(labels(top, among), top.to_dict("records"), strict=True)
+    ]
     more = [f"… and {total - len(top):,} more"] if total > len(top) else []
-    return ["  ".join(cells) for cells in zip(*padded, strict=True)] + more
+    return [*grid(rows, left=["problem", *words]).split("\n"), *more]
 
 
 def _cell(name: str, value: Any) -> str:
@@ -133,9 +135,3 @@ def _cell(name: str, value: Any) -> str:
         return value if len(value) <= 60 else f"{value[:38]}…{value[-21:]}"
     formats = {"gain": "{:.3f}×", "speedup": "{:.3f}×", "noise": "{:.1%}", "calls": "{:,.0f}", "solution_index": "{}"}
     return formats.get(name, "{:,.1f}" if abs(value) >= 100 else "{:.4g}").format(value)
-
-
-def _pad(cells: Iterable[str], align: str) -> list[str]:
-    cells = list(cells)
-    width = max(map(len, cells))
-    return [f"{cell:{align}{width}}" for cell in cells]

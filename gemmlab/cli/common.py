@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -55,16 +55,6 @@ def say(text: str = "") -> None:
 def note(text: str) -> None:
     """Anything else, on standard error."""
     click.echo(_printable(text), err=True)
-
-
-def grid(rows: Sequence[Mapping[str, str]], left: Sequence[str]) -> str:
-    """Rows under their headings. Columns are aligned right, but for those in `left`; empty ones are left out."""
-    headings = [name for name in dict.fromkeys(name for row in rows for name in row) if any(r.get(name) for r in rows)]
-    lines = [dict(zip(headings, headings, strict=True)), *rows]
-    layout = {
-        name: f"{'<' if name in left else '>'}{max(len(row.get(name, '')) for row in lines)}" for name in headings
-    }
-    return "\n".join("  ".join(f"{row.get(name, ''):{layout[name]}}" for name in headings).rstrip() for row in lines)
 
 
 def _printable(text: str) -> str:

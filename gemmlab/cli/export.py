@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gemmlab.cli import common
-from gemmlab.cli.common import grid, note, say
+from gemmlab.cli.common import note, say
 from gemmlab.errors import InputError
 from gemmlab.gemm.problem import Problem
-from gemmlab.text import counted
+from gemmlab.text import counted, grid
 
 if TYPE_CHECKING:
     import pandas as pd

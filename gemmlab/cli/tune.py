@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gemmlab.cli import common
-from gemmlab.cli.common import FELL_SHORT, REFUSED, grid, note, say
+from gemmlab.cli.common import FELL_SHORT, REFUSED, note, say
 from gemmlab.errors import GemmlabError, InputError
+from gemmlab.text import grid
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -70,7 +70,7 @@ def test_a_count_of_tokens_is_the_missing_size(read, style):
     with pytest.warns(ReadWarning, match="'batch_size' is taken for n"):
         assert rows(read(text, **options)) == ROWS
     assert rows(read(text, columns={"n": "batch_size"}, **options)) == ROWS
-    with pytest.raises(gl.GemmlabError, match="columns={'n': 'batch_size'}"):
+    with pytest.raises(gl.GemmlabError, match=r"columns={'n': 'batch_size'}"):
         read(text, unit="gflops")
 
 
