@@ -5,7 +5,8 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import reduce
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
     from gemmlab.targets.base import Target
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
 
 # Exit codes. As with diff, 1 is still an answer: a regression, or a run of which only a part succeeded.
 FELL_SHORT, REFUSED, INTERRUPTED = 1, 2, 130
@@ -64,51 +65,50 @@ def _printable(text: str) -> str:
 
 # Options
 
-overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
-release_option = click.option("--release", metavar="YEAR", help="Write for hipBLASLt and TensileLite of 2024 or 2026.")
-sizes_option = click.option(
-    "--sizes", metavar="FILE", help="The second file of a config in Tensile's alternate format."
-)
-rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar="N", help="Problems to list (20).")
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator. --help lists them in this order."""
+    return lambda command: reduce(lambda wrapped, option: option(wrapped), reversed(decorators), command)
 
 
-def target_options(command: Command) -> Command:
-    """Adds `target`, `threads`, `dtype`, `trans` and `epilogue`, each None unless it is given."""
-    for option in (
-        click.option(
-            "--epilogue",
-            metavar="FEATURES",
-            help="What to fuse, such as bias+gelu, swiglu or scale_ab+rowwise. With bare, nothing is.",
-        ),
-        click.option("--trans", metavar="XY", help="How A and B are stored: NN (default), NT, TN or TT."),
-        click.option("--dtype", metavar="TYPE", help="The sizes' type; by default f32 on a CPU and bf16 on a GPU."),
-        click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU threads; by default, every core."),
-        click.option("--target", metavar="NAME", help="cpu (default), or another name that gl.target takes."),
-    ):
-        command = option(command)
-    return command
-
-
-def reading_options(command: Command) -> Command:
-    """Adds the keyword arguments of `gl.read_bench`."""
-    for option in (
-        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if numbers could be either."),
-        click.option("--row-major/--column-major", default=None, help="Overrule a CSV's usual order of m and n."),
-        click.option("--unit", help="The unit of a Triton report or library logic that states none."),
-        _mapping_option("--role", "roles", "COLUMN=ROLE", "What a further column is: problem, solution or reading."),
-        _mapping_option("--default", "defaults", "FIELD=VALUE", "What the file leaves out, such as dtype=f16."),
-        _mapping_option("--column", "columns", "OURS=THEIRS", "A column of an unknown CSV, such as ms=Elapsed."),
-    ):
-        command = option(command)
-    return command
-
-
-def _mapping_option(flag: str, name: str, metavar: str, meaning: str) -> Callable[[Command], Command]:
+def _mapping_option(flag: str, name: str, metavar: str, meaning: str) -> Decorator:
     def mapping(context: click.Context, option: click.Parameter, words: Sequence[str]) -> dict[str, Any] | None:
         counts = name == "defaults"  # a heading stays text, even if it is a number
         return {k: int(text) if counts and text.isdecimal() else text for k, text in _pairs(words).items()} or None
 
     return click.option(flag, name, multiple=True, metavar=metavar, help=meaning, callback=mapping)
+
+
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
+release_option = click.option("--release", metavar="YEAR", help="Write for hipBLASLt and TensileLite of 2024 or 2026.")
+sizes_option = click.option(
+    "--sizes", metavar="FILE", help="The second file of a config in Tensile's alternate format."
+)
+config_option = click.option(
+    "--config", metavar="FILE", help="The Tensile config of the results, whose fork parameters to join."
+)
+rows_option = click.option("--rows", type=click.IntRange(1), default=20, metavar="N", help="Problems to list (20).")
+# `target`, `threads`, `dtype`, `trans` and `epilogue`, each None unless it is given
+target_options = together(
+    click.option("--target", metavar="NAME", help="cpu (default), or another name that gl.target takes."),
+    click.option("--threads", type=click.IntRange(1), metavar="N", help="CPU threads; by default, every core."),
+    click.option("--dtype", metavar="TYPE", help="The sizes' type; by default f32 on a CPU and bf16 on a GPU."),
+    click.option("--trans", metavar="XY", help="How A and B are stored: NN (default), NT, TN or TT."),
+    click.option(
+        "--epilogue",
+        metavar="FEATURES",
+        help="What to fuse, such as bias+gelu, swiglu or scale_ab+rowwise. With bare, nothing is.",
+    ),
+)
+# The keyword arguments of `gl.read_bench`
+reading_options = together(
+    _mapping_option("--column", "columns", "OURS=THEIRS", "A column of an unknown CSV, such as ms=Elapsed."),
+    _mapping_option("--default", "defaults", "FIELD=VALUE", "What the file leaves out, such as dtype=f16."),
+    _mapping_option("--role", "roles", "COLUMN=ROLE", "What a further column is: problem, solution or reading."),
+    click.option("--unit", help="The unit of a Triton report or library logic that states none."),
+    click.option("--row-major/--column-major", default=None, help="Overrule a CSV's usual order of m and n."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if numbers could be either."),
+)
 
 
 # Arguments

@@ -5,26 +5,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gemmlab.cli import common
-from gemmlab.cli.common import FELL_SHORT, Command, say
+from gemmlab.cli.common import FELL_SHORT, say
 from gemmlab.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def comparing_options(command: Command) -> Command:
-    """Adds `baseline`, `threshold` and `ignore`."""
-    for option in (
-        click.option(
-            "--ignore", multiple=True, metavar="FIELD", help="Pair problems that differ in this, such as device."
-        ),
-        click.option(
-            "--threshold", type=float, default=0.02, metavar="FRACTION", help="The least change that counts (0.02)."
-        ),
-        click.option("--baseline", metavar="NAME", help="A solution, such as Default or cuBLAS, or another file."),
-    ):
-        command = option(command)
-    return command
+comparing_options = common.together(
+    click.option("--baseline", metavar="NAME", help="A solution, such as Default or cuBLAS, or another file."),
+    click.option(
+        "--threshold", type=float, default=0.02, metavar="FRACTION", help="The least change that counts (0.02)."
+    ),
+    click.option("--ignore", multiple=True, metavar="FIELD", help="Pair problems that differ in this, such as device."),
+)
 
 
 def read_baseline(table: "pd.DataFrame", text: str | None, reading: dict[str, Any]) -> Any:

@@ -17,28 +17,21 @@ if TYPE_CHECKING:
     from gemmlab.study import Study
     from gemmlab.targets.base import Target
 
+# The arguments of `chosen_kernel`
+kernel_options = common.together(
+    click.argument("words", nargs=-1, metavar="[SIZE] [NAME=VALUE]..."),
+    common.target_options,
+    click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target."),
+    click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner."),
+)
+
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[SIZE] [NAME=VALUE]...")
-@common.target_options
-@click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target.")
-@click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner.")
+@kernel_options
 @click.option("--output", "-o", metavar="FILE", help="Write to a file.")
 @click.option("--out", "folder", metavar="DIR", help="GPUs: write the source, the binary and launch.json here.")
 @common.overwrite_option
-def emit(
-    words: tuple[str, ...],
-    target: str | None,
-    threads: int | None,
-    dtype: str | None,
-    trans: str | None,
-    epilogue: str | None,
-    path: str | None,
-    solution: str | None,
-    output: str | None,
-    folder: str | None,
-    overwrite: bool,
-) -> None:
+def emit(output: str | None, folder: str | None, overwrite: bool, **choice: Any) -> None:
     """Print a kernel's assembly. It needs no device.
 
     SIZE is column-major MxNxK or MxNxKxBATCH (default 512x512x512). Each NAME=VALUE sets a fork parameter, and
@@ -46,7 +39,7 @@ def emit(
     """
     if output is not None and folder is not None:
         raise InputError("--output is a file for the source, and --out a folder for all of a kernel. Give one.")
-    kernel = chosen_kernel(words, target, threads, dtype, trans, epilogue, path, solution)
+    kernel = chosen_kernel(**choice)
     text = kernel.source.rstrip("\n") + "\n"
     if folder is not None:
         _write_folder(folder, kernel, overwrite)

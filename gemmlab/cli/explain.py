@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from gemmlab.cli import common
-from gemmlab.cli.emit import chosen_kernel
+from gemmlab.cli.emit import chosen_kernel, kernel_options
 from gemmlab.errors import InputError
 from gemmlab.files import path_of, write_folder
 
@@ -14,29 +14,14 @@ FIGURES = ("png", "svg", "pdf")
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[SIZE] [NAME=VALUE]...")
-@common.target_options
-@click.option("--study", "path", metavar="FILE", help="Start from this study's winner, on its target.")
-@click.option("--solution", metavar="NAME", help="With --study: start from this solution, not the winner.")
+@kernel_options
 @click.option("--to", "changes", multiple=True, metavar="NAME=VALUE", help="Compare with the kernel so changed.")
 @click.option("--to-best", is_flag=True, help="Compare with the study's winner, or the target's first guess.")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), metavar="S", help="Time for measuring (2.5).")
 @click.option("--figure", metavar="FILE", help="Also draw it, as .png, .svg or .pdf.")
 @common.overwrite_option
 def explain(
-    words: tuple[str, ...],
-    target: str | None,
-    threads: int | None,
-    dtype: str | None,
-    trans: str | None,
-    epilogue: str | None,
-    path: str | None,
-    solution: str | None,
-    changes: tuple[str, ...],
-    to_best: bool,
-    seconds: float | None,
-    figure: str | None,
-    overwrite: bool,
+    changes: tuple[str, ...], to_best: bool, seconds: float | None, figure: str | None, overwrite: bool, **choice: Any
 ) -> None:
     """Say what limits a kernel and what to try next, or what each parameter changes on the way to another.
 
@@ -51,11 +36,11 @@ def explain(
         raise InputError(f"--figure draws .png, .svg or .pdf, and {figure} is none of those.")
     common.require_writable(figure, overwrite)
     later = common.assignments(changes)
-    kernels = [chosen_kernel(words, target, threads, dtype, trans, epilogue, path, solution)]
+    kernels = [chosen_kernel(**choice)]
     click.get_current_context().call_on_close(kernels[0].target.close)
     if to_best or later:
-        sizes = [word for word in words if "=" not in word]
-        goal = chosen_kernel(sizes, target, threads, dtype, trans, epilogue, path, None) if to_best else kernels[0]
+        sizes = [word for word in choice["words"] if "=" not in word]
+        goal = chosen_kernel(**choice | {"words": sizes, "solution": None}) if to_best else kernels[0]
         kernels.append(goal.target.kernel(goal.problem, goal.candidate | later) if later else goal)
     result = explanation.explain(*kernels, **common.given(seconds=seconds))
     common.say(str(result))

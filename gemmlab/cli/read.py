@@ -1,5 +1,6 @@
 """`gemmlab read`: what a benchmark file holds, and the same in other formats."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,17 +10,10 @@ from gemmlab import formats
 from gemmlab.cli import common
 from gemmlab.cli.common import say
 
-_WRITERS = {
-    "csv": "write_csv",
-    "bench_yaml": "write_bench_yaml",
-    "problem_sizes": "write_problem_sizes",
-    "override": "write_override",
-}
-
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--config", metavar="FILE", help="The Tensile config of the results, whose fork parameters to join.")
+@common.config_option
 @common.rows_option
 @common.reading_options
 @click.option("--csv", metavar="FILE", help="Write the results table.")
@@ -29,7 +23,9 @@ _WRITERS = {
 @click.option("--override", metavar="FILE", help="Write the winners as a hipBLASLt override file.")
 @click.option("--git-version", metavar="HASH", help="With --override: hipBLASLt's hash, if the files state none.")
 @common.overwrite_option
-def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | None, **reading: Any) -> None:
+def read(
+    files: tuple[str, ...], rows: int, overwrite: bool, release: str | None, git_version: str | None, **given: Any
+) -> None:
     """Summarise benchmark files, a study or a library.
 
     The content tells the format. FILE may be a folder, a .gz, or - for standard input.
@@ -37,20 +33,19 @@ def read(files: tuple[str, ...], rows: int, overwrite: bool, git_version: str | 
     """
     from gemmlab.analysis.report import summary
 
-    release = {"release": reading.pop("release")}
-    options = {
-        "write_override": {"git_version": git_version},
-        "write_bench_yaml": release,
-        "write_problem_sizes": release,
+    writers: dict[str, Callable[..., str]] = {
+        "csv": formats.write_csv,
+        "bench_yaml": partial(formats.write_bench_yaml, release=release),
+        "problem_sizes": partial(formats.write_problem_sizes, release=release),
+        "override": partial(formats.write_override, git_version=git_version),
     }
-    outputs = {writer: path for option, writer in _WRITERS.items() if (path := reading.pop(option))}
+    outputs = {write: path for option, write in writers.items() if (path := given.pop(option))}
     for path in outputs.values():
         common.require_writable(None if path == "-" else path, overwrite)
-    table = common.read_table(files, **reading)
+    table = common.read_table(files, **given)
     if "-" not in outputs.values():
         say(summary(table, rows=rows))
-    for writer, path in outputs.items():
-        write = partial(getattr(formats, writer), **options.get(writer, {}))
+    for write, path in outputs.items():
         if path == "-":
             click.echo(write(table), nl=False)
         else:

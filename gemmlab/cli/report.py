@@ -19,7 +19,7 @@ from gemmlab.cli.compare import comparing_options, read_baseline
 @click.option("--device", metavar="PART", help="The part whose ceilings the roofline has, such as MI300X.")
 @click.option("--calls", metavar="FILE", help="A log of calls, whose counts weigh the problems.")
 @click.option("--title", metavar="TEXT", help="The page's title; by default, the files' names.")
-@click.option("--config", metavar="FILE", help="The Tensile config of the results, whose fork parameters to join.")
+@common.config_option
 @common.reading_options
 @common.overwrite_option
 def report(
