@@ -36,6 +36,18 @@ def test_the_third_size_is_the_batch_and_the_first_column_no_rate(read):
 def test_three_sizes_and_a_custom_kernel(read):
     table = read("GFlops, SizeI, SizeJ, SizeK, TotalFlops, mine\n0, 1, 2, 3, 12, 4\n")
     assert table[["m", "n", "k", "batch", "solution"]].values.tolist() == [[1, 2, 3, 1, "mine"]]
+    assert "no solution's name gives the type" in table.attrs["notes"][0]
+
+
+@pytest.mark.parametrize("gap", [" ", "-"])
+def test_a_name_that_was_retyped_as_words_keeps_its_type_and_parameters(read, gap):
+    retyped = A.replace("_", gap).title()
+    text = f"GFlops, {SIZES}, {{0}}, {{0}}\n7, {SIZE}, 200, 400\n"
+    table, clean = read(text.format(retyped)), read(text.format(A))
+    assert table["solution"].tolist() == [f"{retyped} column=0", f"{retyped} column=1"]
+    assert table.drop(columns="solution").equals(clean.drop(columns="solution"))
+    assert (table["dtype"][0], table["WorkGroup"][0]) == ("bf16", (32, 8, 1))
+    assert fork_parameters(table["solution"][1]) == fork_parameters(A)
 
 
 def test_cells_that_are_no_rate(read_faulty):

@@ -206,6 +206,7 @@ NAMED_FIELDS = ("trans", "dtype", "out_dtype", "epilogue")
 
 _TYPE = "|".join(sorted(_READ, key=len, reverse=True))
 _INDICES = re.compile(r"(?:^|_)A([I-Z]+)(C?)_B([I-Z]+)(C?)(?:_|$)")
+_RETYPED = re.compile(r"CIJK?[ -](A[I-Z]+C?[ -]B[I-Z]|MT\d)")
 _TYPES = re.compile(rf"({_TYPE})(?:({_TYPE})([SDI])|(_MX)?_?B?(H)?I?C?)(?:_|$)")
 _MIXED = re.compile(rf"({_TYPE})_?({_TYPE})_(?=(?:{_TYPE}){{2}}[SDI]_)")
 _TILE = re.compile(r"_MT(\d{1,9})X(\d{1,9})X(\d{1,9})")
@@ -224,8 +225,14 @@ def kernel_types(name: str) -> tuple[str | None, str | None]:
     return fields.get("multiplied"), fields.get("accumulated")
 
 
+def _in_capitals(name: str) -> str:
+    """With its underscores again, if it was retyped as words. What readers add, such as `splitK=2`, stays apart."""
+    upper = name.upper()
+    return re.sub(r"[ -](?=\w+(?:[ -]|$))", "_", upper) if _RETYPED.search(upper) else upper
+
+
 def _before_tile(name: str) -> str:
-    tile = _TILE.search(upper := name.upper())
+    tile = _TILE.search(upper := _in_capitals(name))
     return upper[: tile.start()] if tile else upper
 
 
@@ -261,7 +268,7 @@ def _problem_type(name: str) -> dict[str, Any]:
 
 def fork_parameters(name: str) -> dict[str, Any]:
     """The parameters in a name. One that the name omits may have any value."""
-    upper = name.upper().partition(" ")[0]
+    upper = _in_capitals(name).partition(" ")[0]
     if "CIJ" not in upper or not (tile := _TILE.search(upper)):
         return {}
     found: dict[str, Any] = dict(zip(("MacroTile0", "MacroTile1", "DepthU"), map(int, tile.groups()), strict=True))

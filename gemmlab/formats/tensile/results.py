@@ -77,6 +77,8 @@ def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     row, rate = kept[at], rates[at, column]
     columns = {name: values[row] for name, values in problems.items()}
     kinds = [problem_fields(name) for name in names]
+    if "dtype" not in source.options.defaults and not any("dtype" in kind for kind in kinds):
+        source.report.note("no solution's name gives the type of its rows. Pass defaults={'dtype': 'f16'}, say.")
     columns |= {key: np.array([kind.get(key) for kind in kinds], object)[column] for key in NAMED_FIELDS}
     columns |= {
         "solution": names[column],
