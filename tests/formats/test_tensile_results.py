@@ -1,7 +1,7 @@
 import pytest
 
 import gemmlab as gl
-from gemmlab.formats.tensile.names import fork_parameters, problem_fields
+from gemmlab.formats.tensile.names import fork_parameters, problem_fields, type_of
 
 A, B = (f"Cijk_Alik_Bljk_BBS_BH_MT{tile}x64x32_MI16x16x1_SN_GSU1_WG32_8_1" for tile in (64, 128))
 SIZES = "SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops"
@@ -160,3 +160,8 @@ def test_rates_per_mhz_need_the_clock(read):
 )
 def test_true_gflops_stay_as_they_are(read, architecture, size, rate):
     assert read(logic_of(architecture, (size, rate)))["gflops"].tolist() == [rate]
+
+
+@pytest.mark.parametrize("letter", ["F6", "B6", "F4", "B8"])
+def test_a_configs_letter_and_a_solutions_name_give_one_type(letter):
+    assert type_of(letter) == problem_fields(f"Cijk_Alik_Bljk_{letter}SS_BH_MT64x64x128")["dtype"]

@@ -48,7 +48,7 @@ def type_of(value: Any) -> str:
     """Our name for a letter or a code. A type that we do not know keeps its own name."""
     if (name := str(value).strip()).isdecimal():
         return _CODES.get(name, f"type{name}")
-    return (LETTERS | _TYPE_WORDS).get(name.upper(), name.lower())
+    return (_READ | _TYPE_WORDS).get(name.upper(), name.lower())
 
 
 def is_on(value: Any) -> bool:
