@@ -42,6 +42,7 @@ FORMATS = (
     Format("hipblaslt-bench", hipblaslt_bench.read, hipblaslt_bench.matches),
     Format("AITER", aiter.read, aiter.matches),
     _PLAIN,
+    Format("PyTorch TunableOp", tunableop.read, text=tunableop.is_rearranged),  # only to say what is wrong
     Format("hipblaslt-bench --yaml problems", calls.read_yaml, text=calls.recognises_yaml),
     Format("hipBLASLt call log", calls.read_log, text=calls.recognises_log),
     _TRITON,
@@ -57,9 +58,10 @@ def is_library(path: PathLike) -> bool:
 
 
 def known_formats() -> str:
+    names = "; ".join(dict.fromkeys(each.name for each in FORMATS))
     return (
-        f"The formats are: {'; '.join(each.name for each in FORMATS)}. The hipBLASLt tuning file and hipblaslt-perf's "
-        "CSV count as hipblaslt-bench. For another CSV, name its columns, as in columns={'m': 'Rows', 'ms': 'Time'}."
+        f"The formats are: {names}. The hipBLASLt tuning file and hipblaslt-perf's CSV count as hipblaslt-bench. "
+        "For another CSV, name its columns, as in columns={'m': 'Rows', 'ms': 'Time'}."
     )
 
 

@@ -28,6 +28,11 @@ def matches(keys: list[str]) -> bool:
     )
 
 
+def is_rearranged(text: str) -> bool:
+    """The file has no header, so its fields are known only by their order."""
+    return bool(re.search(r'[,;\t|][ "]?[a-z]{4,40}tunableop_', text, re.IGNORECASE))
+
+
 def read(source: Source) -> Iterator[pd.DataFrame]:
     rows, lines, device = [], [], ""
     for number, line in enumerate(source.lines(), 1):
@@ -42,6 +47,10 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
                 source.report.note("it has fields after the time that gemmlab does not know or use.", warn=True)
             rows.append([*[*fields, "", "", ""][:4], device])
             lines.append(number)
+        elif is_rearranged(line):
+            source.report.leave_out(
+                number, "the columns are not in PyTorch's order: operator, signature, solution, time"
+            )
         elif cells and (rows or source.report.versions):
             source.report.leave_out(number, "not a validator or a result", line)
         elif cells:

@@ -51,6 +51,12 @@ def test_tunableop(read, column):
     assert (table["status"][4], set(table["device"])) == ("untimed", {"gfx942"})
 
 
+def test_a_tunableop_file_whose_columns_were_moved_is_refused_with_their_order(read):
+    moved = "\n".join(",".join(line.split(",")[::-1]) for line in TUNABLE.splitlines())
+    with pytest.raises(gl.GemmlabError, match="line 4: the columns are not in PyTorch's order: operator, sig"):
+        read(moved)
+
+
 def test_only_hipblaslt_s_solutions_of_a_tunableop_file_go_into_an_override(read):
     with pytest.warns(UserWarning, match="2 problem"):
         text = gl.formats.write_override(read(TUNABLE))
