@@ -21,9 +21,9 @@ _OWN = {"cu_num", "kernelid", "solidx", "libtype", "q_dtype_w", "outdtype", "sca
 _PROBLEM = ("m", "n", "k", "batch", "dtype", "out_dtype", "epilogue", "device", COMPUTE_UNITS, OF_PROBLEM)
 _FEATURES = {"bias": "bias", "scaleab": "scale_ab", "bpreshuffle": "swizzle_a"}  # the weights become A
 _KERNEL_TYPES = {  # the first that fits a kernel's name; a type after `gemm_` is the output's
-    **{"a4w4|f4gemm|mxfp4": "f4", "a6w6|f6gemm": "f6", "i8gemm": "i8"},
-    **{"a8w8.*(blockscale|mx|bpreshuffle|fp?8)|fp?8gemm": "f8", "a8w8": "i8", "bf16gemm|^bf16_": "bf16"},
-}
+    "a4w4|f4gemm|mxfp4": "f4", "a6w6|f6gemm": "f6", "i8gemm": "i8",
+    "a8w8.*(blockscale|mx|bpreshuffle|fp?8)|fp?8gemm": "f8", "a8w8": "i8", "bf16gemm|^bf16_": "bf16",
+}  # fmt: skip
 _SCALES = {"blocks": "blockscale|1x32|mxfp", "rows": "rowwise|a8w8_bpreshuffle|pertoken"}
 _PARAMETERS = {"libtype": "libtype", "kernelid": "kernelId", "solidx": "solidx", "splitk": "splitK"}
 _READ = (*"bmnk", "gfx", "dtype", "us", "tflops", "bw", "kernelname", *_OWN, *_FEATURES, *_PARAMETERS)

@@ -16,9 +16,9 @@ from gemmlab.formats.source import Source
 from gemmlab.gemm.table import COMPUTE_TYPE, KERNEL_NAME
 
 _STATUSES = {
-    **{"passed": None, "not_verified": None, "incorrect": "wrong"},
+    "passed": None, "not_verified": None, "incorrect": "wrong",
     **dict.fromkeys(("not_run", "not_supported", "invalid_problem"), "skipped"),
-}
+}  # fmt: skip
 _KINDS = {"gemm": None, "spgemm": "sparse", "sparse_gemm": "sparse", "grouped_gemm": "grouped"}
 # Chosen at launch, so one kernel with another value is another solution. Each is given with its default.
 _LAUNCH = {"split_k_slices": "1", "split_k_mode": "serial", "raster_order": "heuristic", "swizzle_size": "1"}
@@ -52,7 +52,9 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
     columns = spread_out(sheet.apply(_operands, *"abcd", *_RUNTIME_TYPES), ("dtype", "out_dtype", "trans", "swap"))
     swap = columns.pop("swap").astype(bool)
     columns |= {
-        **{"m": np.where(swap, n, m), "n": np.where(swap, m, n), "k": k},
+        "m": np.where(swap, n, m),
+        "n": np.where(swap, m, n),
+        "k": k,
         ROW_MAJOR: swap,
         "batch": sheet.counts("batch_count"),
         "beta": sheet.numbers("beta", strict=False),

@@ -24,13 +24,13 @@ Problems: TypeAlias = pd.DataFrame | Problem | Iterable[Problem]
 
 ACTIVATIONS = ("relu", "gelu", "swish", "clamp", "sigmoid")
 _BENCH_FEATURES: dict[str, dict[str, Any]] = {
-    **{"bias": {"bias_vector": True}},
-    **{"scale_cd": {"scaleC": True, "scaleD": True}, "scale_alpha": {"scaleAlpha_vector": True}},
-    **{"swizzle_a": {"swizzle_a": True}, "swizzle_b": {"swizzle_b": True}, "aux": {"use_e": True}},
-    **{"gradient": {"gradient": True}, "amax": {"amaxD": True}},
+    "bias": {"bias_vector": True},
+    "scale_cd": {"scaleC": True, "scaleD": True}, "scale_alpha": {"scaleAlpha_vector": True},
+    "swizzle_a": {"swizzle_a": True}, "swizzle_b": {"swizzle_b": True}, "aux": {"use_e": True},
+    "gradient": {"gradient": True}, "amax": {"amaxD": True},
     **{name: {"activation_type": name} for name in ACTIVATIONS},
     "silu": {"activation_type": "swish"},
-}
+}  # fmt: skip
 
 
 def write_bench_yaml(

@@ -31,8 +31,8 @@ STATUS_WORDS = {
     **dict.fromkeys(("pass", "passed", "success", "valid", "correct"), "ok"),
     **dict.fromkeys(("incorrect", "mismatch"), "wrong"),
     **dict.fromkeys(("fail", "failure", "error", "crash", "crashed", "oom"), "failed"),
-    **{"timed_out": "timeout", "skip": "skipped"},
-}
+    "timed_out": "timeout", "skip": "skipped",
+}  # fmt: skip
 _CHECKING = "(?:valid(?:ation)?|verif(?:y|ication)|check|correctness|accuracy)"
 _PHRASE = re.compile(  # each group is named after the one word that says the same
     f"(?P<wrong>(?:wrong|incorrect|mismatch)_.*|{_CHECKING}_(?:fail(?:ed|ure)?|error)|fail(?:ed)?_{_CHECKING})"

@@ -13,9 +13,9 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import COMPUTE_UNITS, COST_COLUMNS, OPTIONAL_PROBLEM_COLUMNS, PROBLEM_COLUMNS, SOLUTION_INDEX
 
 UNITS = {  # each with the table's column, and the factor that leads there
-    **{"gflops": ("gflops", 1.0), "tflops": ("gflops", 1e3), "mflops": ("gflops", 1e-3)},
-    **{"us": ("us", 1.0), "ns": ("us", 1e-3), "ms": ("us", 1e3), "seconds": ("us", 1e6)},
-}
+    "gflops": ("gflops", 1.0), "tflops": ("gflops", 1e3), "mflops": ("gflops", 1e-3),
+    "us": ("us", 1.0), "ns": ("us", 1e-3), "ms": ("us", 1e3), "seconds": ("us", 1e6),
+}  # fmt: skip
 _UNIT_SPELLINGS = {"µs": "us", "μs": "us", "usec": "us", "msec": "ms", "s": "seconds", "sec": "seconds"}
 _QUANTITY = re.compile(
     r"^((avg|average|mean|median|gpu|kernel|exec|execution|elapsed|run)[\s_]*)*"

@@ -33,9 +33,9 @@ _ENTRY = re.compile(r"""\{(?=[^{}]*\b(?:function|rocblas_function|transA)["']?\s
 _PAIR = re.compile(r"""(\w+)["']?\s*:\s*["']?([^,"']*)""")
 _FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=(.*))?")
 _ALIASES = {
-    **{"sizem": "m", "sizen": "n", "sizek": "k", "r": "precision", "f": "function", "rocblas_function": "function"},
-    **{"transposea": "transa", "transposeb": "transb", "batch": "batch_count"},
-}
+    "sizem": "m", "sizen": "n", "sizek": "k", "r": "precision", "f": "function", "rocblas_function": "function",
+    "transposea": "transa", "transposeb": "transb", "batch": "batch_count",
+}  # fmt: skip
 _DEFAULTS = {"m": "128", "n": "128", "k": "128", "transa": "N", "transb": "N", "beta": "0"}
 _PROGRAMS = {"hipblaslt": {"precision": "f16_r", "compute_type": "f32_r"}, "rocblas": {"precision": "f32_r"}}
 

@@ -34,11 +34,11 @@ SCALE_FEATURES = {
 _MODE_WORDS = {"true": 1, "s": 1, "scalar": 1, "v": 2, "vector": 2, "b": 3, "block": 3}
 _MODE_FEATURE = re.compile(r"scale_([ab])_mode(\d{1,9})")
 FEATURES = {
-    **{"grouped_gemm": "grouped", "bias_vector": "bias", "activation_type": "activation"},
-    **{"scalea": "scale_ab", "scaleb": "scale_ab", "scalec": "scale_cd", "scaled": "scale_cd"},
-    **{"scalealpha_vector": "scale_alpha", "swizzle_a": "swizzle_a", "swizzlea": "swizzle_a"},
-    **{"swizzle_b": "swizzle_b", "swizzleb": "swizzle_b", "use_e": "aux", "gradient": "gradient", "amaxd": "amax"},
-}
+    "grouped_gemm": "grouped", "bias_vector": "bias", "activation_type": "activation",
+    "scalea": "scale_ab", "scaleb": "scale_ab", "scalec": "scale_cd", "scaled": "scale_cd",
+    "scalealpha_vector": "scale_alpha", "swizzle_a": "swizzle_a", "swizzlea": "swizzle_a",
+    "swizzle_b": "swizzle_b", "swizzleb": "swizzle_b", "use_e": "aux", "gradient": "gradient", "amaxd": "amax",
+}  # fmt: skip
 _SIZES = ("m", "n", "k")
 _TYPE_KEYS = (
     "a_type",
@@ -79,8 +79,8 @@ PROBLEM_KEYS = frozenset(
 )
 _RENAMED = {
     **dict.fromkeys(("hipblaslt_gb/s", "rocblas_gb/s", "gb/s"), "gib_per_s"),
-    **{"norm_error_1": "norm_error", "us": "cpu_us", "batch": "adaptive_batch", "status": "adaptive_status"},
-}
+    "norm_error_1": "norm_error", "us": "cpu_us", "batch": "adaptive_batch", "status": "adaptive_status",
+}  # fmt: skip
 _READ = (
     *RATES,
     *TIMES,

@@ -22,10 +22,10 @@ _CHECKS = ("norm_check", "allclose_check")
 _KEYS: dict[str, tuple[str, ...]] = {
     **{f"--{name}": (name,) for name in _SAME_NAME},
     **{option: (size.upper(),) for size in "mnk" for option in (f"-{size}", f"--size{size}")},
-    **{"-i": ("iters",), "-j": ("cold_iters",), "-f": ("function",), "-r": _TYPES, "--precision": _TYPES},
-    **{"-v": _CHECKS, "--verify": _CHECKS, "--requested_solution": ("requested_solution_num",)},
-    **{"--splitk": ("gsu_vector",), "--wgm": ("wgm_vector",), "--workspace": ("user_allocated_workspace",)},
-}
+    "-i": ("iters",), "-j": ("cold_iters",), "-f": ("function",), "-r": _TYPES, "--precision": _TYPES,
+    "-v": _CHECKS, "--verify": _CHECKS, "--requested_solution": ("requested_solution_num",),
+    "--splitk": ("gsu_vector",), "--wgm": ("wgm_vector",), "--workspace": ("user_allocated_workspace",),
+}  # fmt: skip
 # An entry has numbers for these words.
 _NUMBERS = {
     "algo_method": {"heuristic": 0, "all": 1, "index": 2},

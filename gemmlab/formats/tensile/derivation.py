@@ -41,9 +41,9 @@ Asked = Mapping[str, Sequence[Any]]  # all the values that a block has for each 
 
 # Tensile's defaults for the parameters on which its overruling depends.
 _DEFAULTS = {
-    **{"StreamK": 0, "ScheduleIterAlg": 3, "StaggerU": 32, "NonTemporal": -1, "NumElementsPerBatchStore": 0},
-    **{"PrefetchLocalRead": 1, "ClusterLocalRead": 1, "InnerUnroll": 1, "DirectToVgprA": 0, "DirectToVgprB": 0},
-}
+    "StreamK": 0, "ScheduleIterAlg": 3, "StaggerU": 32, "NonTemporal": -1, "NumElementsPerBatchStore": 0,
+    "PrefetchLocalRead": 1, "ClusterLocalRead": 1, "InnerUnroll": 1, "DirectToVgprA": 0, "DirectToVgprB": 0,
+}  # fmt: skip
 _SIGNED = ("WorkGroupMapping",)  # a negative number is a value like any other
 # Each is switched off where the rest of the solution cannot use it.
 _SWITCHED_OFF = (

@@ -17,11 +17,11 @@ from gemmlab.gemm.table import OPERATION_FEATURES
 
 # In the order of the integer codes that logic files use.
 LETTERS = {
-    **{"S": "f32", "D": "f64", "C": "cf32", "Z": "cf64", "H": "f16", "4XI8": "i8x4", "I": "i32", "B": "bf16"},
-    **{"I8": "i8", "I64": "i64", "X": "xf32"},
-    **{"F8N": "f8_fnuz", "B8N": "bf8_fnuz", "F8B8N": "f8_fnuz/bf8_fnuz", "B8F8N": "bf8_fnuz/f8_fnuz"},
-    **{"F8": "f8", "B8": "bf8", "F8B8": "f8/bf8", "B8F8": "bf8/f8"},
-}
+    "S": "f32", "D": "f64", "C": "cf32", "Z": "cf64", "H": "f16", "4XI8": "i8x4", "I": "i32", "B": "bf16",
+    "I8": "i8", "I64": "i64", "X": "xf32",
+    "F8N": "f8_fnuz", "B8N": "bf8_fnuz", "F8B8N": "f8_fnuz/bf8_fnuz", "B8F8N": "bf8_fnuz/f8_fnuz",
+    "F8": "f8", "B8": "bf8", "F8B8": "f8/bf8", "B8F8": "bf8/f8",
+}  # fmt: skip
 _TYPE_WORDS = {"SINGLE": "f32", "DOUBLE": "f64", "HALF": "f16", "BFLOAT16": "bf16", "INT8": "i8", "INT32": "i32"}
 _READ = LETTERS | {"F6": "f6", "B6": "bf6", "F4": "f4"}  # these come with block scales, which we do not write
 _CODES = {str(code): dtype for code, dtype in enumerate(_READ.values())}
@@ -196,11 +196,11 @@ _WORDS = {
     "CMS": ("UseCustomMainLoopSchedule", 1),
 }
 _ABBREVIATED_FEATURES = {
-    **{"SPA": "sparse", "SPB": "sparse", "GG": "grouped", "A": "activation", "HA": "activation"},
-    **{"AS": "activation", "AH": "activation", "HAS": "activation", "HAH": "activation", "SAB": "scale_ab"},
-    **{"SABV": "scale_ab", "SCD": "scale_cd", "SAV": "scale_alpha", "STA": "swizzle_a", "STB": "swizzle_b"},
-    **{"BIAS": "bias", "AUX": "aux", "GRAD": "gradient", "AMAXD": "amax", "MXA": "block_scale", "MXB": "block_scale"},
-}
+    "SPA": "sparse", "SPB": "sparse", "GG": "grouped", "A": "activation", "HA": "activation",
+    "AS": "activation", "AH": "activation", "HAS": "activation", "HAH": "activation", "SAB": "scale_ab",
+    "SABV": "scale_ab", "SCD": "scale_cd", "SAV": "scale_alpha", "STA": "swizzle_a", "STB": "swizzle_b",
+    "BIAS": "bias", "AUX": "aux", "GRAD": "gradient", "AMAXD": "amax", "MXA": "block_scale", "MXB": "block_scale",
+}  # fmt: skip
 
 NAMED_FIELDS = ("trans", "dtype", "out_dtype", "epilogue")
 

@@ -185,9 +185,9 @@ def _explain(table: pd.DataFrame, rows: Any, status: str) -> None:
 
 _LOG_ROW = re.compile(r'(?!.*solution skipped)(\s*[\d.]+,\d+/\d|(.*,)?"\(\d+,)', re.IGNORECASE)  # progress, or sizes
 _LOG_STATUSES = {
-    **{"PASSED": None, "NO_CHECK": None, "FAILED": "wrong"},
-    **{"DID_NOT_SATISFY_ASSERTS": "skipped", "WRONG_HARDWARE": "skipped"},
-}
+    "PASSED": None, "NO_CHECK": None, "FAILED": "wrong",
+    "DID_NOT_SATISFY_ASSERTS": "skipped", "WRONG_HARDWARE": "skipped",
+}  # fmt: skip
 _VARIANTS = ("bias_type", "factor_dim", "activation_type")  # one size is run once for each of their values
 _MONITORED = re.compile(r"gran|cu|mem|temp|clock|fan|power|freq|samples|gbps|bytes|time|flops|bw")
 _LOG_COLUMNS = (

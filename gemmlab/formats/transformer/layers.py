@@ -86,17 +86,17 @@ def _listed(model: Model, key: str, at: int) -> bool:
 
 _INDEXES = {"full": True, "F": True, "shared": False, "S": False}
 _ATTENTION_RULES: dict[str, Rule] = {
-    **{"full_attention_interval": _every, "attn_layer_period": _periodic},
-    **{"attn_layer_indices": _listed, "full_attn_idxs": _listed},
-}
+    "full_attention_interval": _every, "attn_layer_period": _periodic,
+    "attn_layer_indices": _listed, "full_attn_idxs": _listed,
+}  # fmt: skip
 _EXPERT_RULES: dict[str, Rule] = {
-    **{"decoder_sparse_step": _every, "expert_layer_period": _periodic, "moe_layers": _listed},
+    "decoder_sparse_step": _every, "expert_layer_period": _periodic, "moe_layers": _listed,
     "interleave_moe_layer_step": lambda model, key, at: model.keys["moe_layers"] is not None or _every(model, key, at),
     "mlp_only_layers": lambda model, key, at: not _listed(model, key, at),
     "first_k_dense_replace": lambda model, key, at: at >= model.size(key, 0),
     "moe_layer_end_index": lambda model, key, at: model.keys[key] == -1 or at <= model.size(key, 0),
     "moe_layer_freq": lambda model, key, at: at % model.size(key) == 0,
-}
+}  # fmt: skip
 
 
 def _chosen(model: Model, layers: int, key: str, words: Mapping[str, bool], rules: Mapping[str, Rule]) -> list[bool]:
@@ -193,9 +193,9 @@ def _mamba2(model: Model) -> Widths:
 
 
 _MIXERS = {
-    **{"delta_net": _delta_net, "lightning": _lightning, "short_convolution": _short_convolution},
-    **{"mamba": _mamba, "mamba2": _mamba2},
-}
+    "delta_net": _delta_net, "lightning": _lightning, "short_convolution": _short_convolution,
+    "mamba": _mamba, "mamba2": _mamba2,
+}  # fmt: skip
 
 
 # MLPs
