@@ -202,7 +202,7 @@ def test_a_file_of_results_opens_or_names_the_view_for_it(study, tmp_path):
             "GlobalParameters: {}\nBenchmarkProblems: []\n",
             "Tensile tuning config.*gl.read_config|BenchmarkProblems must",
         ),
-        ("forks.yaml", "- DepthU: [32]\n", "space_from_yaml"),
+        ("forks.yaml", "- DepthU: [32]\n", "pasted into the editor"),
         ("notes.txt", "Nothing yet.\n", "no results in a format"),
     ],
 )

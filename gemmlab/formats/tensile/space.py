@@ -12,16 +12,15 @@ COMMON, FORK = "BenchmarkCommonParameters", "ForkParameters"
 RETIRED = ("InitialSolutionParameters", "BenchmarkForkParameters", "JoinParameters", "BenchmarkJoinParameters")
 STRATEGY, ASSIGNMENT = "TileProcessingStrategy", "WorkAssignment"
 _MODES = {"StaticGrid": 3, "DynamicWorkQueue": 4, "Hybrid": 5}
-Check = Callable[[str, Any], None]  # refuses a parameter's value with an InputError
+Check = Callable[[str, Any], None]  # refuses a parameter's value with an InputError, which is then given its line
 
 
-def space_from_yaml(text: str, *, source: str = "fork parameters") -> SearchSpace:
+def _any_value(name: str, value: Any) -> None:
+    pass
+
+
+def space_from_yaml(text: str, *, source: str = "fork parameters", check: Check = _any_value) -> SearchSpace:
     """The space in a list of `- Name: [values]`, which may stand under `ForkParameters:`."""
-    return checked_space(text, source, _any_value)
-
-
-def checked_space(text: str, source: str, check: Check) -> SearchSpace:
-    """As `space_from_yaml`, with each value checked on the line where it stands."""
     block = load_yaml(text, source=source, lines=True)
     if not (isinstance(block, dict) and {COMMON, FORK} & block.keys()):
         return read_space({FORK: block}, source, check)
@@ -45,10 +44,6 @@ def entries_of(block: Mapping[str, Any], section: str, source: str) -> Iterator[
         elif entry is not None:
             line = line_of(listed, index) or line_of(block, section) or 1
             raise YamlError(source, line, f"{section} is a list of `- Name: [values]`, but holds {str(entry)[:60]!r}.")
-
-
-def _any_value(name: str, value: Any) -> None:
-    pass
 
 
 def read_space(block: Mapping[str, Any], source: str, check: Check = _any_value) -> SearchSpace:

@@ -297,5 +297,5 @@ def study_or_table(path: str | os.PathLike[str], target: Target | None = None) -
             raise
         raise FormatError(
             f"{path} holds neither a study nor results. gl.read_config opens a Tensile config, gl.read_workload a "
-            "workload, and gl.formats.space_from_yaml the text of fork parameters."
+            "workload, and a list of fork parameters can be pasted into the editor of a study's Lab."
         ) from None

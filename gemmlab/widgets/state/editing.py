@@ -9,7 +9,7 @@ from typing import Any
 
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.safe_yaml import YamlError, load_yaml
-from gemmlab.formats.tensile.space import checked_space
+from gemmlab.formats.tensile.space import space_from_yaml
 from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import freeze
 from gemmlab.search.space import Candidate, Census, SearchSpace, genes
@@ -72,7 +72,7 @@ def values_of(text: str, gene: str, known: Sequence[Any] = ()) -> list[Any]:
 
 def from_yaml(text: str, space: SearchSpace, target: Target | None) -> SearchSpace:
     """The lists in the text, under the space's rules. Every refusal that belongs to a line names it."""
-    read = checked_space(text, YAML, partial(_check, target))
+    read = space_from_yaml(text, source=YAML, check=partial(_check, target))
     if not read.genes.values:
         raise YamlError(YAML, None, "there is no parameter. Write lines such as `- DepthU: [64, 128]`.")
     return SearchSpace(read.parameters, space.valid, groups=read.groups, rules=space.rules, meanings=space.meanings)
