@@ -37,6 +37,7 @@ class Instruction(NamedTuple):
     macro_tile: Any
 
 
+Fields = Mapping[str, Any]  # a solution's values, as Tensile derived them
 Asked = Mapping[str, Sequence[Any]]  # all the values that a block has for each parameter
 
 # Tensile's defaults for the parameters on which its overruling depends.
@@ -99,7 +100,7 @@ def _instruction_fit(requested: Any, stated: Instruction) -> Fit:
 class Derived:
     """One solution's values, seen from a block that asked for `asked`."""
 
-    def __init__(self, fields: Mapping[str, Any], asked: Asked) -> None:
+    def __init__(self, fields: Fields, asked: Asked) -> None:
         self.fields, self.asked = fields, asked
 
     def outcome(self, name: str) -> Outcome:

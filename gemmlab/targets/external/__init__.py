@@ -1,1 +1,1 @@
-"""Scores from outside gemmlab: a function of the user, a recorded sweep, and hipblaslt-bench."""
+"""Scores from outside gemmlab: a function of the user, a recorded sweep, hipblaslt-bench and TensileLite."""

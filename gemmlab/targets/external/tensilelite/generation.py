@@ -15,7 +15,7 @@ MOST_PROBES = 3  # candidates that fail alone, with none that runs, before the f
 
 
 @dataclass
-class Experience:
+class Findings:
     """What earlier runs of the command have shown."""
 
     unlisted: set[tuple[str, str | None]] = field(default_factory=set)  # parameters, with a value or with any
@@ -29,13 +29,13 @@ class Generation:
         self,
         requests: Requests,
         start: Callable[[str], Launch],
-        experience: Experience,
+        findings: Findings,
         halt: Callable[[], bool],
         *,
         timeout: float,
         live: bool,
     ) -> None:
-        self.requests, self.start, self.experience, self.halt = requests, start, experience, halt
+        self.requests, self.start, self.findings, self.halt = requests, start, findings, halt
         self.timeout, self.live = timeout, live
         self._batches: list[Jobs] = []  # each waits for a run, the last one first
         self._suspects: list[Trial] = []  # runs of one candidate that gave nothing
@@ -68,7 +68,7 @@ class Generation:
             return
         trial = Trial(jobs, self.requests, self.start)
         yield from trial.results(self.halt, self.timeout, live=self.live)
-        self.experience.works = trial.timed or self.experience.works
+        self.findings.works = trial.timed or self.findings.works
         if trial.waiting and not trial.launch.stopped:
             self._retry(trial)
 
@@ -80,7 +80,7 @@ class Generation:
             self._suspects.append(trial)
         elif trial.in_doubt == rest and len(candidates_of(rest)) < len(trial.candidates):
             self._batches.append(rest)
-        elif trial.suspect is not None or not self.experience.works:
+        elif trial.suspect is not None or not self.findings.works:
             # Where nothing has run yet, single candidates show soonest whether anything does.
             alone = _of(rest, [trial.suspect or candidates_of(rest)[-1]])
             self._batches += filter(None, [_without(rest, alone), alone])
@@ -100,21 +100,21 @@ class Generation:
                 f"This TensileLite has no parameter {name!r}, so no candidate can run. Remove it from the config, "
                 f"or use the release that the config is for. The log lists the parameters: {trial.launch.log}"
             )
-        self.experience.unlisted.add((name, value))
+        self.findings.unlisted.add((name, value))
         return any(map(self._unlisted, trial.candidates))
 
     def _unlisted(self, candidate: Candidate) -> str | None:
         for name, value in candidate.items():
-            if (name, None) in self.experience.unlisted:
+            if (name, None) in self.findings.unlisted:
                 return f"Tensile rejected it: Invalid parameter name: {name}."
-            if (name, str(value)) in self.experience.unlisted:
+            if (name, str(value)) in self.findings.unlisted:
                 return f"Tensile rejected it: Invalid parameter value: {name} = {value}."
         return None
 
     def _judge_suspects(self) -> Results:
         latest = self._suspects[-1]
-        if self.experience.works:
-            control = Trial({0: self.experience.works}, self.requests, self.start)
+        if self.findings.works:
+            control = Trial({0: self.findings.works}, self.requests, self.start)
             list(control.results(self.halt, self.timeout, live=False))
             if control.launch.stopped:
                 return

@@ -15,7 +15,7 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.search.genes import Candidate, key, plain
 from gemmlab.search.space import SearchSpace
 from gemmlab.targets.base import Job, Measurement, Target
-from gemmlab.targets.external.tensilelite.generation import Experience, Generation
+from gemmlab.targets.external.tensilelite.generation import Findings, Generation
 from gemmlab.targets.external.tensilelite.launch import Launch, checked_command, checked_folder, require_program
 from gemmlab.targets.external.tensilelite.request import Requests, unsafe_settings
 
@@ -43,12 +43,11 @@ class TensileLiteTarget(Target):
             raise InputError(f"global_parameters is a dict, such as {{'NumWarmups': 10}}; got {global_parameters!r}.")
         self.name, self.command, self.folder = name, checked_command(command), checked_folder(folder)
         self.timeout = math.inf if timeout is None else checked_rate("timeout", timeout)
-        if not (batch := checked_count("batch", batch)):
-            raise InputError("batch is the fewest candidates that `guided` proposes for one run, so at least 1.")
-        self.batch, self.default_budget = batch, DEFAULT_GENERATIONS * batch
+        self.batch = checked_count("batch", batch, least=1)
+        self.default_budget = DEFAULT_GENERATIONS * self.batch
         self._device, self._names_release = checked_line("device", device), release is not None
         self._requests = Requests(None, release_named(release), plain(dict(global_parameters or {}), "setting"))
-        self._experience, self._listings = Experience(), dict[Any, str]()
+        self._findings, self._listings = Findings(), dict[Any, str]()
 
     @property
     def device(self) -> str:
@@ -67,7 +66,7 @@ class TensileLiteTarget(Target):
             )
         bound = copy.copy(self)
         bound._requests = Requests(search, own.release, own.settings)
-        bound._experience, bound._listings = Experience(self._experience.unlisted), {}
+        bound._findings, bound._listings = Findings(self._findings.unlisted), {}
         return bound
 
     def space(self, problems: Sequence[Problem]) -> SearchSpace:
@@ -109,7 +108,7 @@ class TensileLiteTarget(Target):
     def measure_generation(self, jobs: Sequence[Job], halt: Callable[[], bool]) -> Iterator[tuple[int, Measurement]]:
         start = partial(Launch, self.command, parent=self.folder)
         live = "--cpu-only" not in self.command  # only its CSV shows that the rates are made up
-        generation = Generation(self._requests, start, self._experience, halt, timeout=self.timeout, live=live)
+        generation = Generation(self._requests, start, self._findings, halt, timeout=self.timeout, live=live)
         for at, result in generation.results(jobs):
             if result.listing_file:
                 self._listings[key(jobs[at].candidate)] = result.listing_file

@@ -13,7 +13,7 @@ from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import SOLUTION_INDEX, records_of
 from gemmlab.search.genes import Candidate, distinct, key
 from gemmlab.targets.base import Job, Measurement
-from gemmlab.targets.external.tensilelite.fates import Fate, fates
+from gemmlab.targets.external.tensilelite.attribution import Attribution, attribute
 from gemmlab.targets.external.tensilelite.launch import Launch
 from gemmlab.targets.external.tensilelite.request import Requests
 from gemmlab.text import clipped
@@ -51,7 +51,7 @@ class Trial:
         self._sizes = {problem: requests.size(problem) for problem in self._group or problems}
         self.log, self.launch = Log(), start(requests.config(problems, self.candidates))
         self.timed: Job | None = None  # one that ran to its end, which shows that the command works
-        self._fates: dict[int, Fate] = {}  # by job
+        self._attributed: dict[int, Attribution] = {}  # by job
         self._solutions: list[Solution] = []
         self._cells: dict[Cell, list[Measurement]] = {}
         self._rows_taken = 0
@@ -90,16 +90,16 @@ class Trial:
     @property
     def in_doubt(self) -> Jobs:
         """The jobs whose candidates could not be told from others."""
-        return {at: job for at, job in self.waiting.items() if self._fates.get(at, 0) is None}
+        return {at: job for at, job in self.waiting.items() if self._attributed.get(at, 0) is None}
 
     @property
     def suspect(self) -> Candidate | None:
         """The candidate at which the client stopped. It takes one size after another, and the solutions in order."""
         places = {problem: place for place, problem in enumerate(self._sizes)}
         order = [
-            (places[job.problem], fate, at)
+            (places[job.problem], solution, at)
             for at, job in self.waiting.items()
-            if isinstance(fate := self._fates.get(at), int)
+            if isinstance(solution := self._attributed.get(at), int)
         ]
         return self.waiting[min(order)[2]].candidate if order and self.log.client_began else None
 
@@ -118,7 +118,7 @@ class Trial:
 
     def _read_solutions(self) -> None:
         """A run that we ended before its client began may have left only a part of them."""
-        if self._fates:
+        if self._attributed:
             return
         ended = self.launch.stopped or self.launch.timed_out
         for run in runs_in(self.launch.output)[:1]:
@@ -126,9 +126,9 @@ class Trial:
                 with suppress(FormatError):
                     self._solutions = run.solutions
         if self._solutions or self.log.no_solution:
-            found = fates(self.candidates, [solution.fields for solution in self._solutions], self.log)
+            found = attribute(self.candidates, [solution.fields for solution in self._solutions], self.log)
             by_candidate = dict(zip(map(key, self.candidates), found, strict=True))
-            self._fates = {at: by_candidate[key(job.candidate)] for at, job in self.waiting.items()}
+            self._attributed = {at: by_candidate[key(job.candidate)] for at, job in self.waiting.items()}
 
     def _read_results(self) -> None:
         """The CSV serves where a wrapper keeps the log to itself. It has a size only once that is finished."""
@@ -149,13 +149,13 @@ class Trial:
     def _settled(self, *, complete: bool = False) -> Results:
         self._take_rows()
         for at, job in list(self.waiting.items()):
-            fate = self._fates.get(at)
-            if isinstance(fate, str):
-                result = Measurement("skipped", note=f"{fate.rstrip('.')}.")
-            elif fate is not None and (found := self._measured(job.problem, fate, complete)):
-                result, self.timed = self._described(found, self._solutions[fate]), self.timed or job
-            else:
-                continue
+            match self._attributed.get(at):
+                case str(reason):
+                    result = Measurement("skipped", note=f"{reason.rstrip('.')}.")
+                case int(solution) if found := self._measured(job.problem, solution, complete):
+                    result, self.timed = self._described(found, self._solutions[solution]), self.timed or job
+                case _:
+                    continue
             del self.waiting[at]
             yield at, result
 

@@ -1,29 +1,29 @@
-"""What became of each candidate of a run. Tensile merges, rejects and drops them, and names only derived values."""
+"""Attributing a run's solutions and rejections to its candidates.
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+Tensile merges, rejects and drops candidates, and names only the values that it derived from them.
+"""
 
-from gemmlab.formats.tensile.derivation import Derived, Fit, fit, named_fields
-from gemmlab.formats.tensile.join import answers
+from collections.abc import Sequence
+
+from gemmlab.formats.tensile.derivation import Derived, Fields, Fit, fit, named_fields
 from gemmlab.formats.tensile.log import Log, Refusal
 from gemmlab.search.genes import Candidate
 from gemmlab.targets.external.tensilelite.request import varying
 
-Fields = Mapping[str, Any]
 Distance = tuple[Fit, int] | None
 Rejections = tuple[dict[int, str], set[int]]  # the reason for each candidate's place, and the places that are in doubt
-Fate = int | str | None  # the index of its solution, the reason why it has none, or None where that is in doubt
+Attribution = int | str | None  # the index of its solution, the reason why it has none, or None where that is in doubt
 
 
-def fates(candidates: Sequence[Candidate], solutions: Sequence[Fields], log: Log) -> list[Fate]:
-    """A candidate in doubt is never guessed at: it is run again, with fewer others to be mistaken for."""
+def attribute(candidates: Sequence[Candidate], solutions: Sequence[Fields], log: Log) -> list[Attribution]:
+    """What became of each candidate. One in doubt is run again, with fewer others to be mistaken for."""
     if len(candidates) == len(solutions):
         return list(range(len(solutions)))
     varied = varying(candidates)
     fits = [[_distance(candidate, varied, fields) for fields in solutions] for candidate in candidates]
     built = [[place for place, distance in enumerate(row) if distance] for row in fits]
     reasons, doubtful = _rejections_in_order(built, log) or _rejections(candidates, varied, log.rejected, fits)
-    found: list[Fate] = [None] * len(candidates)
+    found: list[Attribution] = [None] * len(candidates)
     left = [index for index in range(len(candidates)) if index not in reasons or (index in doubtful and built[index])]
     for index in reasons.keys() - set(left):
         found[index] = f"Tensile rejected it: {reasons[index] or 'its log gives no reason'}"
@@ -34,7 +34,7 @@ def fates(candidates: Sequence[Candidate], solutions: Sequence[Fields], log: Log
                 found[index] = _why_dropped(candidates[index], varied, log)
                 left.remove(index)
     asked = [{name: value for name, value in candidates[index].items() if name in varied} for index in left]
-    for index, place in zip(left, answers(asked, solutions), strict=True):
+    for index, place in zip(left, _in_order(asked, solutions), strict=True):
         if place is None or (distance := fits[index][place]) is None:
             continue
         alone = sum(place in built[other] for other in left) == 1
@@ -42,6 +42,40 @@ def fates(candidates: Sequence[Candidate], solutions: Sequence[Fields], log: Log
         if alone or len(left) == len(solutions) or distance[0] <= Fit.FORCED or (survived and built[index] == [place]):
             found[index] = place
     return found
+
+
+def _in_order(candidates: Sequence[Candidate], solutions: Sequence[Fields]) -> list[int | None]:
+    """For each candidate that Tensile did not reject, the place of its solution, or None where that is in doubt.
+
+    Solutions keep the order of the candidates. One that equals an earlier solution is merged into it.
+    """
+    if len(candidates) == len(solutions):
+        return list(range(len(solutions)))
+    fits = [[_fit_of(candidate, fields) for fields in solutions] for candidate in candidates]
+    earliest, latest = _makers(fits, range(len(solutions)), 1), _makers(fits, range(len(solutions))[::-1], -1)
+    made = {maker: place for place, maker in earliest.items() if latest.get(place) == maker}
+    found: list[int | None] = []
+    for index, row in enumerate(fits):
+        possible = [place for place, maker in earliest.items() if maker <= index and row[place] < Fit.DIFFERENT]
+        certain = [place for place in possible if row[place] <= Fit.FORCED]
+        options = [made[index]] if index in made else certain or possible
+        found.append(options[0] if len(options) == 1 else None)
+    return found
+
+
+def _fit_of(candidate: Candidate, fields: Fields) -> Fit:
+    distance = _distance(candidate, set(candidate), fields)
+    return distance[0] if distance else Fit.DIFFERENT
+
+
+def _makers(fits: list[list[Fit]], places: range, step: int) -> dict[int, int]:
+    """The first candidate, from one end, that can have made each solution in turn."""
+    makers, waiting = {}, list(range(len(fits))[::step])
+    for place in places:
+        maker = next((index for index in waiting if fits[index][place] < Fit.DIFFERENT), None)
+        if maker is not None:
+            makers[place], waiting = maker, waiting[waiting.index(maker) + 1 :]
+    return makers
 
 
 def _distance(candidate: Candidate, varied: set[str], fields: Fields) -> Distance:
