@@ -11,7 +11,7 @@ import pandas as pd
 from gemmlab.formats.devices import device_name
 from gemmlab.formats.dtypes import our_type
 from gemmlab.formats.roles import OF_PROBLEM, OF_SOLUTION, add_unknown, settings
-from gemmlab.formats.sheet import Cells, Sheet, index_of, is_set, joined, sheets
+from gemmlab.formats.sheet import Cells, Sheet, compact, index_of, is_set, sheets
 from gemmlab.formats.source import Source
 from gemmlab.formats.tensile.names import problem_fields
 from gemmlab.gemm.table import COMPUTE_UNITS, KERNEL_NAME, SOLUTION_INDEX
@@ -36,7 +36,7 @@ def matches(keys: list[str]) -> bool:
 
 def _has_own(keys: list[str]) -> bool:
     """Other tools have an `out_dtype` too, so that word tells only as AITER spells it."""
-    return "outdtype" in keys or not set(map(joined, _OWN - {"outdtype"})).isdisjoint(map(joined, keys))
+    return "outdtype" in keys or not set(map(compact, _OWN - {"outdtype"})).isdisjoint(map(compact, keys))
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:

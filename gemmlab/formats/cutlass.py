@@ -11,7 +11,7 @@ import pandas as pd
 from gemmlab.formats.derived import ROW_MAJOR
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.roles import OF_PROBLEM, OF_SOLUTION, add_further, announce, is_measured, settings
-from gemmlab.formats.sheet import Cells, Sheet, is_set, joined, sheets, spread_out, verdict_of
+from gemmlab.formats.sheet import Cells, Sheet, compact, is_set, sheets, spread_out, verdict_of
 from gemmlab.formats.source import Source
 from gemmlab.gemm.table import COMPUTE_TYPE, KERNEL_NAME
 
@@ -81,7 +81,7 @@ def _role(sheet: Sheet, key: str, at: int, values: Cells) -> str:
         return "problem"
     is_result = at > (sheet.place("runtime") or 0) or is_measured(values)
     role = "reading" if is_result else "solution"
-    if not _OF_THE_KERNEL.fullmatch(joined(key)):
+    if not _OF_THE_KERNEL.fullmatch(compact(key)):
         announce(sheet.report, sheet.names[at], role, warn=is_result and not is_measured(values))
     return role
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gemmlab.formats.sheet import joined, key_of
+from gemmlab.formats.sheet import compact, key_of
 from gemmlab.formats.tensile.names import fork_parameters, kernel_types
 from gemmlab.gemm import table as names
 from gemmlab.gemm.dtypes import bytes_of
@@ -78,8 +78,8 @@ def derived_costs(table: pd.DataFrame, solution: NDArray[np.intp], decoded: pd.D
 
 def _respelt(table: pd.DataFrame) -> pd.DataFrame:
     """With the profiler's columns under their own names, even if the header was retyped as `Split K Slices`."""
-    absent = {joined(name): name for name in _CUTLASS_FIELDS if name not in table}
-    retyped = {name: absent.pop(key) for name in table.columns if (key := joined(key_of(name))) in absent}
+    absent = {compact(name): name for name in _CUTLASS_FIELDS if name not in table}
+    retyped = {name: absent.pop(key) for name in table.columns if (key := compact(key_of(name))) in absent}
     return table.rename(columns=retyped) if retyped else table
 
 

@@ -83,7 +83,7 @@ def detect(source: Source) -> Format:
     """Also tells the source its delimiter and its format."""
     if not source.head.strip():
         raise FormatError(f"{source.name} is empty.\n{known_formats()}")
-    if tensile.is_config(source.head):
+    if tensile.recognises_config(source.head):
         raise source.error("it is a Tensile tuning config, which has no results. Open it with gl.read_config.")
     if _LIBRARY.search(source.head):
         raise source.error(

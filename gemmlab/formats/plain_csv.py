@@ -19,8 +19,8 @@ from gemmlab.formats.sheet import (
     Cells,
     Sheet,
     clean,
+    compact,
     each,
-    joined,
     key_of,
     parameter_name,
     sheets,
@@ -41,7 +41,7 @@ _SPELLINGS = {
     "transb": "transb transposeb btranspose",
 }
 _ALIASES = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings.split()}
-_OURS = {joined(name): name for name in MAPPED if name not in (VALIDATION, "basis")}  # their cells tell those two
+_OURS = {compact(name): name for name in MAPPED if name not in (VALIDATION, "basis")}  # their cells tell those two
 # Columns that tell one run from the next. As parameters, they would make each repeat a solution of its own.
 _OF_A_RUN = re.compile(r"(run|rep|repeat|repetition|trial|iter|iteration|sample)_?(id|no)?|date(time)?|time(stamp)?|#")
 _MEASURED = re.compile(  # even where it is rounded to whole numbers
@@ -72,8 +72,8 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
 
 def _usual(keys: list[str]) -> dict[str, str]:
     """Our name for each column that has a usual one. Our own word wins, and then the first column."""
-    found = {ours: key for key in keys[::-1] if (ours := _ALIASES.get(joined(key)) or unit_of(key))}
-    found |= {ours: key for key in keys[::-1] if (ours := _OURS.get(joined(key)))}
+    found = {ours: key for key in keys[::-1] if (ours := _ALIASES.get(compact(key)) or unit_of(key))}
+    found |= {ours: key for key in keys[::-1] if (ours := _OURS.get(compact(key)))}
     if found.get("seconds") == "s":  # more likely a size
         del found["seconds"]
     if ("b", "m") in pairwise(keys) and "a" not in keys:  # elsewhere, B may be the matrix or a block size
@@ -218,7 +218,7 @@ def _vocabulary(key: str) -> Mapping[str, str]:
 
 
 def _holds_verdicts(key: str, words: set[str]) -> bool:
-    """Under the same headings stand errors, counts and switches, which are no _verdicts."""
+    """Under the same headings stand errors, counts and switches, which are not verdicts."""
     if not is_check(key):
         return False
     numbers = (word for word in words if type(value_of(word)) in (int, float))

@@ -123,7 +123,7 @@ def _groups(table: pd.DataFrame, names: list[str]) -> Any:
 
 
 def _differences(cells: pd.Series, groups: Callable[[], Any], scopes: Callable[[], Any] | None = None) -> Cells | None:
-    """Each row's settings in which some group of its scope is not of one mind, or None if all groups are."""
+    """For each row, the settings that vary within some group of its scope. None if no group has two values of any."""
     codes, texts = pd.factorize(np.asarray(cells.array, object))
     if len(texts) < 2:
         return None

@@ -42,9 +42,8 @@ _PHRASE = re.compile(  # each group is named after the one word that says the sa
 
 def key_of(name: str) -> str:
     """A column's name, whatever its letter case, spacing and width of characters."""
-    key = (
-        unicodedata.normalize("NFKC", spaced(name)).strip(' \t"').lower().removeprefix("# ")
-    )  # NumPy's header has that
+    key = unicodedata.normalize("NFKC", spaced(name)).strip(' \t"').lower()
+    key = key.removeprefix("# ")  # NumPy's header has that
     return key if key.isidentifier() else re.sub(r"[\s-]+", "_", key)  # a header may hold 100,000 long names
 
 
@@ -53,13 +52,13 @@ def spaced(text: str) -> str:
     return text if text.isascii() else text.translate(_SPACES)
 
 
-def joined(key: str) -> str:
+def compact(key: str) -> str:
     """A key without its word breaks, which people add and drop when they retype a header."""
     return key.replace("_", "")
 
 
 def has(keys: Iterable[str], *wanted: str) -> bool:
-    return set(map(joined, wanted)) <= set(map(joined, keys))
+    return set(map(compact, wanted)) <= set(map(compact, keys))
 
 
 def trimmed(cells: list[str], keep: int = 0) -> list[str]:
@@ -165,10 +164,10 @@ def to_floats(cells: Cells, nan: float = math.nan) -> tuple[Floats, NDArray[np.b
 def _to_float(cell: str, nan: float) -> float | None:
     if clean(cell) is None:
         return math.nan
+    if "nan" in cell.lower()[:6]:  # Windows writes -nan(ind)
+        return nan
     try:
-        return (
-            nan if "nan" in cell.lower()[:6] else float(unicodedata.normalize("NFKC", cell))
-        )  # Windows writes -nan(ind)
+        return float(unicodedata.normalize("NFKC", cell))
     except ValueError:
         return None
 
@@ -194,7 +193,7 @@ class Sheet:
         self.lines, self.report = lines, report
         self.faults: dict[int, str] = {}  # by row
         places = list(enumerate(self.keys))[::-1]  # the first of equal keys counts, and an exact one before a retyped
-        self._places = {joined(key): place for place, key in places} | {key: place for place, key in places}
+        self._places = {compact(key): place for place, key in places} | {key: place for place, key in places}
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -203,7 +202,8 @@ class Sheet:
         return self.place(key) is not None
 
     def place(self, *keys: str | int) -> int | None:
-        places = (key if isinstance(key, int) else self._places.get(key, self._places.get(joined(key))) for key in keys)
+        known = self._places
+        places = (key if isinstance(key, int) else known.get(key, known.get(compact(key))) for key in keys)
         return next((place for place in places if place is not None), None)
 
     def text(self, *keys: str | int) -> Cells:

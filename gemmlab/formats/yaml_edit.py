@@ -166,13 +166,12 @@ class _Editor:
             return
         kept = {index for index, (name, _, _) in enumerate(pairs) if name in new or name not in old}
         for index, (name, key, child) in enumerate(pairs):
+            counts = last[name] is child
             if index not in kept:
                 self.forget(child, old[name])
-            elif (
-                node.is_block and last[name] is child and _is_blank(child, old.get(name)) and _depth(new.get(name)) > 1
-            ):
+            elif counts and node.is_block and _is_blank(child, old.get(name)) and _depth(new.get(name)) > 1:
                 self.fill(key, child, new[name])
-            elif name in old and last[name] is child:
+            elif counts and name in old:
                 self.change(child, old[name], new[name])
             else:
                 self.keep(child)

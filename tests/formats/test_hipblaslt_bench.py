@@ -123,7 +123,7 @@ def test_grouped_sizes_shift_no_column(read, column):
     assert table["problem_detail"].tolist() == ["64×32×16 + 128×32×16", "64×32×16 + 256×32×16"]
 
 
-def test_a_truncated_run_keeps_its_losers_and_crowns_nobody(read_faulty):
+def test_a_truncated_run_keeps_its_losers_and_marks_no_winner(read_faulty):
     table, unused = read_faulty(problem(record(0, 400), record(1, 100)) + f"[2]:{HEADER}\n")
     assert table[["gflops", "winner"]].values.tolist() == [[400, False], [100, False]]
     assert unused == {6: "no values follow this header"}

@@ -89,14 +89,14 @@ class BenchParser:
         self._layout: Layout | None = None
         self._position: int | None = None  # the latest header's bracketed number
         self._unanswered = 0  # the line of a header that has had no values yet
-        self._expecting = False
+        self._expecting = False  # whether the next line may hold values
         self._run = 0  # where the current problem's records start
         self._latest: int | None = None  # the record that the --Solution lines describe
-        self._crowning = False
-        self._sibling: list[str] = []
+        self._after_winner = False  # whether the next record repeats the winner
+        self._sibling: list[str] = []  # the header of hipblaslt-bench's [overhead] or [amax] program, while it is open
         self._devices: dict[str, str | None] = {}
-        self._target = "0"
-        self._heuristic = True
+        self._target = "0"  # the id of the device in use
+        self._heuristic = True  # whether the first solution is the library's own choice
 
     def feed(self, line: str) -> None:
         """Take one whole line, with or without its newline."""
@@ -116,7 +116,7 @@ class BenchParser:
         """Take many whole lines. It gives what `feed_lines` gives, but is much faster on a regular log."""
         at = 0
         while at < len(text):
-            if not (self._unanswered or self._sibling or self._expecting or self._crowning):
+            if not (self._unanswered or self._sibling or self._expecting or self._after_winner):
                 at = self._regular(text, at)
             end = text.find("\n[", at) + 1 or len(text)
             self.feed_lines(lines := text[at:end].split("\n")[:-1])
@@ -250,7 +250,7 @@ class BenchParser:
         if re.search(r"(hipblaslt|rocblas)-bench\s+-", lower):  # a script's echo of its command
             return self._set, {"_heuristic": not re.search(r"--algo_method[ =]+(all|index)", lower)}
         if lower.startswith("winner:"):
-            return self._set, {"_crowning": True}
+            return self._set, {"_after_winner": True}
         if lower.startswith("is supported"):
             return self._begin_problem, None
         if lower.startswith("skip solution"):
@@ -271,7 +271,7 @@ class BenchParser:
     def _begin_problem(self, _: None = None) -> None:
         if len(self._records) >= _BATCH:
             self._flush()
-        self._run, self._crowning = len(self._records), False
+        self._run, self._after_winner = len(self._records), False
 
     def _flush(self) -> None:
         if self._records:
@@ -284,7 +284,7 @@ class BenchParser:
             self._close_header()
         previous = self._position
         self._layout, self._position = header
-        if not self._crowning and previous is not None and (self._position or 0) <= previous:
+        if not self._after_winner and previous is not None and (self._position or 0) <= previous:
             self._begin_problem()
         self._unanswered, self._expecting, self._latest = self._line, True, None
 
@@ -306,15 +306,15 @@ class BenchParser:
         record = Record(self._line, self._setting(), front, tail, position)
         # A header without a number may stand over any number of lines.
         self._unanswered, self._expecting = 0, self._position is None
-        if self._crowning:
-            self._crown(record)
+        if self._after_winner:
+            self._mark_winner(record)
             return
         if position is None and len(self._records) >= 2 * _BATCH:
             self._flush()
         self._latest = len(self._records)
         self._records.append(record)
 
-    def _crown(self, repeat: Record) -> None:
+    def _mark_winner(self, repeat: Record) -> None:
         """Winner repeats an earlier record. It is a row of its own only if the log has lost that one."""
         run = enumerate(self._records[self._run :], self._run)
         rows = [row for row, record in run if repeat.position is None or record[4] in (None, repeat.position)][::-1]
@@ -323,7 +323,7 @@ class BenchParser:
             earlier = len(self._records)
             self._records.append(repeat)
         record = self._records[earlier] = Record(*self._records[earlier])._replace(winner=True)
-        self._latest, self._crowning, self._run = earlier, False, len(self._records)
+        self._latest, self._after_winner, self._run = earlier, False, len(self._records)
         if record.identity.solution_index is None and record.line != repeat.line:
             self._identify(("solution_index", repeat.stated_index()))
 

@@ -150,23 +150,14 @@ _YamlLine = tuple[str, int, str]  # its file, its number there and its text
 _INCLUDE = re.compile(r"""include\s*:\s*["']?([^#"']*[^#"'\s])""")
 _RANGE = re.compile(r"\s*(-?\d{1,15})\s*\.\.\s*(-?\d{1,15})\s*(?:\.\.\s*([1-9]\d{0,14})\s*)?")
 _UNRESOLVED = "unresolved"
-_IGNORED = {
-    "iters",
-    "cold_iters",
-    "flush",
-    "use_gpu_timer",
-    "rotating_buffer",
-    "alpha",
-    "initialization",
-}  # they part no problems
+# Lists of these would only multiply the entries of one problem.
+_IGNORED = {"iters", "cold_iters", "flush", "use_gpu_timer", "rotating_buffer", "alpha", "initialization"}
 _MATTERS = (set(_KEYS) - _IGNORED) | {_UNRESOLVED}
 
 
 def recognises_yaml(head: str) -> bool:
     """A list with one plain entry to a line is left to the reader of logs, which forgives more."""
-    if not re.search(r"""\b(function|transA)["']?\s*:""", head) or not re.search(
-        r"""\b(M|matrix_size)["']?\s*:""", head
-    ):
+    if not all(re.search(rf"""\b({keys})["']?\s*:""", head) for keys in ("function|transA", "M|matrix_size")):
         return False
     entries = [found[0] for found in _ENTRY.finditer(head)]
     if any("call_count" in entry and "\n" not in entry for entry in entries):

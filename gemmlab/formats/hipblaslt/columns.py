@@ -9,7 +9,7 @@ import numpy as np
 from gemmlab.formats.devices import device_name
 from gemmlab.formats.dtypes import input_type, our_type
 from gemmlab.formats.roles import OF_PROBLEM, add_unknown, extended, only_where, settings
-from gemmlab.formats.sheet import Sheet, each, is_set, joined, value_of
+from gemmlab.formats.sheet import Sheet, compact, each, is_set, value_of
 from gemmlab.gemm.table import COMPUTE_TYPE, COMPUTE_UNITS, KERNEL_NAME, LEADING_COLUMNS, PROBLEM_DETAIL, SOLUTION_INDEX
 
 RATES = ("hipblaslt_gflops", "rocblas_gflops", "gflops")
@@ -40,17 +40,8 @@ FEATURES = {
     "swizzle_b": "swizzle_b", "swizzleb": "swizzle_b", "use_e": "aux", "gradient": "gradient", "amaxd": "amax",
 }  # fmt: skip
 _SIZES = ("m", "n", "k")
-_TYPE_KEYS = (
-    "a_type",
-    "b_type",
-    "c_type",
-    "d_type",
-    "compute_type",
-    "precision",
-    "input_type",
-    "output_type",
-    "comput_type",
-)
+_MATRIX_TYPES = ("a_type", "b_type", "c_type", "d_type")
+_TYPE_KEYS = (*_MATRIX_TYPES, "compute_type", "precision", "input_type", "output_type", "comput_type")
 _TUNABLES = {"splitk": "splitK", "wgm": "wgm"}
 _STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
 # They change the work, but the table has no column for them.
@@ -60,49 +51,25 @@ _SETTINGS = (
 )
 _TIMER = ("rotating_buffer", "flush", "use_gpu_timer", "cold_iters", "iters")
 SIZE_KEYS = frozenset((*_SIZES, "batch_count", *LEADING_COLUMNS, *_STRIDES))
-PROBLEM_KEYS = frozenset(
-    (
-        *_SIZES,
-        *LEADING_COLUMNS,
-        *_TYPE_KEYS,
-        *FEATURES,
-        *_TUNABLES,
-        *_SETTINGS,
-        *_STRIDES,
-        "function",
-        *_TIMER,
-        "transa",
-        "transb",
-        "batch_count",
-        "beta",
-    )
+PROBLEM_KEYS = SIZE_KEYS.union(
+    ("function", "transa", "transb", "beta"), _TYPE_KEYS, FEATURES, _TUNABLES, _SETTINGS, _TIMER
 )
 _RENAMED = {
     **dict.fromkeys(("hipblaslt_gb/s", "rocblas_gb/s", "gb/s"), "gib_per_s"),
     "norm_error_1": "norm_error", "us": "cpu_us", "batch": "adaptive_batch", "status": "adaptive_status",
 }  # fmt: skip
-_READ = (
-    *RATES,
-    *TIMES,
-    *INDICES,
-    "solution_name",
-    "kernel_name",
-    "gcnarchname",
-    "cus",
-    "num_cu",
-    "rel_iqr",
-    "winner_idx",
-)
+_OF_THE_RESULT = ("solution_name", "kernel_name", "gcnarchname", "cus", "num_cu", "rel_iqr", "winner_idx")
+_READ = (*RATES, *TIMES, *INDICES, *_OF_THE_RESULT)
 _READINGS = re.compile(
     r".*(freq|mclk|gran|error|cpu|gb/s|efficiency).*|tiles_per_cu|mem_\w+|[ar]tol|sample(s|_num)|(mean|median|min)_.*"
     r"|batch|hot_iters|cv|status|us"
 )
-_KNOWN = {joined(key): key for key in (*sorted(PROBLEM_KEYS), *_READ)}
+_KNOWN = {compact(key): key for key in (*sorted(PROBLEM_KEYS), *_READ)}
 
 
 def known_key(key: str) -> str:
     """A column's key as the program spells it, even if its header was retyped as `Trans A` or `batchCount`."""
-    return _KNOWN.get(joined(key), key)
+    return _KNOWN.get(compact(key), key)
 
 
 def problem_columns(sheet: Sheet) -> dict[str, Any]:

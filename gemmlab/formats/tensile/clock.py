@@ -13,15 +13,9 @@ from gemmlab.gemm.operands import operand_bytes
 
 # GFLOPS per MHz that no part of an architecture exceeds in a 16-bit type. TensileLite runs on no older one.
 _PEAKS = {
-    "gfx908": 130,
-    "gfx90a": 130,
-    "gfx94": 700,
-    "gfx95": 1200,
-    "gfx103": 25,
-    "gfx11": 60,
-    "gfx120": 75,
-    "gfx12": 5000,
-}
+    "gfx908": 130, "gfx90a": 130, "gfx94": 700, "gfx95": 1200,
+    "gfx103": 25, "gfx11": 60, "gfx120": 75, "gfx12": 5000,
+}  # fmt: skip
 _SHORTEST_US = 1500  # the 1 µs of the quickest launch, times the lowest clock
 _WIDE = 256  # rows and columns that fill so many tiles that no tuned kernel runs at a thousandth of the peak
 
@@ -33,17 +27,14 @@ def in_gflops(frame: pd.DataFrame, scale: int, source: Source) -> pd.DataFrame:
     if source.options.unit == "gflops" or not (timed := np.isfinite(rate) & (rate > 0)).any():
         return frame
     width = np.nan_to_num(min(operand_bytes(frame["dtype"][0])), nan=0.5)
-    possible = (
-        timed
-        & (rate <= (peak or (np.inf if clock else 0)) * 2 / width)
-        & np.isclose(np.round(rate / scale, 2), rate / scale, 1e-9, 0)
-    )
+    ceiling = 2 / width * (peak or (np.inf if clock else 0))
+    possible = timed & (rate <= ceiling) & np.isclose(np.round(rate / scale, 2), rate / scale, 1e-9, 0)
     slow = possible & (flops(frame) / np.where(timed, rate, 1) / 1e3 > _SHORTEST_US)
     if (possible == timed).all() and (2 * slow.sum() > timed.sum() or (clock and peak)):
         per_mhz = timed
-    else:
-        per_mhz = slow & (frame[["m", "n"]].to_numpy(float).min(axis=1) >= _WIDE)
-        per_mhz = slow if per_mhz.any() else per_mhz
+    else:  # one wide problem that is so slow shows that the file is merged, and then each slow row is per MHz
+        wide = frame[["m", "n"]].to_numpy(float).min(axis=1) >= _WIDE
+        per_mhz = slow & (slow & wide).any()
     if not per_mhz.any():
         return frame
     found = f"{per_mhz.sum():,} of its {timed.sum():,} rates are so low that they must be GFLOPS per MHz"

@@ -241,10 +241,9 @@ def _problem_type(name: str) -> dict[str, Any]:
     if not (indices := _INDICES.search(name)):
         return {}
     a, conjugate_a, b, conjugate_b = indices.groups()
-    trans = ("N" if a[0] == "I" else "C" if conjugate_a else "T") + (
-        "N" if b[0] != "J" else "C" if conjugate_b else "T"
-    )
-    fields: dict[str, Any] = {"trans": trans}
+    trans_a = "N" if a[0] == "I" else "C" if conjugate_a else "T"
+    trans_b = "N" if b[0] != "J" else "C" if conjugate_b else "T"
+    fields: dict[str, Any] = {"trans": trans_a + trans_b}
     rest = name[indices.end() :]
     mixed = _MIXED.match(rest)
     if types := _TYPES.match(rest, mixed.end() if mixed else 0):

@@ -20,7 +20,7 @@ from gemmlab.formats.roles import (
     settings,
 )
 from gemmlab.formats.safe_yaml import line_of, load_yaml
-from gemmlab.formats.sheet import Sheet, each, frozen, has, is_set, joined, sheets, spread_out, to_floats
+from gemmlab.formats.sheet import Sheet, compact, each, frozen, has, is_set, sheets, spread_out, to_floats
 from gemmlab.formats.source import MAX_DOCUMENT, MAX_SOLUTION_COLUMNS, Source
 from gemmlab.formats.tensile.clock import in_gflops
 from gemmlab.formats.tensile.names import NAMED_FIELDS, PARAMETERS, ProblemType, problem_fields
@@ -48,22 +48,7 @@ def read_csv(source: Source) -> Iterator[pd.DataFrame]:
 def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     problems, units = _problems(sheet), _compute_units(sheet, source)
     places = _solution_places(sheet)
-    solutions = set(places)
-    further = [
-        at
-        for at, key in enumerate(sheet.keys)
-        if at not in solutions and key and not _ABOUT_THE_SIZE.fullmatch(joined(key))
-    ]
-    for place in further:
-        if not sheet.report.role_of(sheet.keys[place]):
-            name = sheet.names[place]
-            source.report.note(f"column {name!r} does not look like a solution. {how_to_say(name)}", warn=True)
-    add_further(
-        sheet,
-        problems,
-        {sheet.names[at]: at for at in further},
-        lambda key, *_: "problem" if WORK.fullmatch(key) else "reading",
-    )
+    _add_further(sheet, problems, set(places))
     names = np.array([sheet.names[place] for place in places], object)
     kept = sheet.kept()
     rates, bad = to_floats(sheet.cells[kept][:, places], nan=np.inf)
@@ -98,8 +83,21 @@ def _csv_frame(sheet: Sheet, source: Source) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
+def _add_further(sheet: Sheet, problems: dict[str, Any], solutions: set[int]) -> None:
+    """The columns that are neither Tensile's own nor a solution's."""
+    further = {sheet.names[at]: at for at in _unknown_places(sheet) if at not in solutions}
+    for name, at in further.items():
+        if not sheet.report.role_of(sheet.keys[at]):
+            sheet.report.note(f"column {name!r} does not look like a solution. {how_to_say(name)}", warn=True)
+    add_further(sheet, problems, further, lambda key, *_: "problem" if WORK.fullmatch(key) else "reading")
+
+
+def _unknown_places(sheet: Sheet) -> list[int]:
+    return [at for at, key in enumerate(sheet.keys) if key and not _ABOUT_THE_SIZE.fullmatch(compact(key))]
+
+
 def _problems(sheet: Sheet) -> dict[str, Any]:
-    sizes = [sheet.counts(key, required=True) for key in sorted(filter(_SIZE.fullmatch, map(joined, sheet.keys)))]
+    sizes = [sheet.counts(key, required=True) for key in sorted(filter(_SIZE.fullmatch, map(compact, sheet.keys)))]
     if len(sizes) not in _SIZE_ORDER:  # a contraction, whose indices the file does not explain
         return {PROBLEM_DETAIL: each(lambda *size: "×".join(f"{extent:.0f}" for extent in size), *sizes)}
     return dict(zip(_SIZE_ORDER[len(sizes)], sizes, strict=True)) | {key: sheet.leading(key) for key in LEADING_COLUMNS}
@@ -107,7 +105,7 @@ def _problems(sheet: Sheet) -> dict[str, Any]:
 
 def _solution_places(sheet: Sheet) -> list[int]:
     """A custom kernel may have any name, but a short one among Tensile's own names is some further statistic."""
-    places = [at for at, key in enumerate(sheet.keys) if key and not _ABOUT_THE_SIZE.fullmatch(joined(key))]
+    places = _unknown_places(sheet)
     if not any("cij" in sheet.keys[at] for at in places):
         return places
     doubtful = [at for at in places if not _KERNEL_LIKE.search(sheet.keys[at])]
@@ -252,10 +250,11 @@ _KEPT = ("MacroTile0", "MacroTile1", "MatrixInstruction", "MIWaveGroup", "LocalS
 
 
 def recognises_logic(head: str) -> bool:
-    return bool(re.search(r"""^\[?[-\s{"']{0,40}MinimumRequiredVersion["']?:""", head, re.M)) and not is_config(head)
+    begins = re.search(r"""^\[?[-\s{"']{0,40}MinimumRequiredVersion["']?:""", head, re.M)
+    return bool(begins) and not recognises_config(head)
 
 
-def is_config(head: str) -> bool:
+def recognises_config(head: str) -> bool:
     return bool(re.search(r"^(BenchmarkProblems|GlobalParameters|ForkParameters):", head, re.M))
 
 
@@ -293,10 +292,9 @@ def _sections(source: Source) -> dict[str, Any]:
     document = load_yaml(source.text(), source=source.name, lines=True, limit=MAX_DOCUMENT)
     logic = dict(zip(_SECTIONS, document, strict=False)) if isinstance(document, list) else document
     match logic:
-        case {"ProblemType": {"DataType": int() | str()}, "Solutions": list(solutions)} if all(
-            isinstance(solution, dict) for solution in solutions
-        ) and isinstance(logic.get("ExactLogic") or [], list):
-            return logic
+        case {"ProblemType": {"DataType": int() | str()}, "Solutions": list(solutions)}:
+            if all(isinstance(each, dict) for each in solutions) and isinstance(logic.get("ExactLogic") or [], list):
+                return logic
     raise source.error("library logic needs a problem type with a DataType, a list of solutions and a list of sizes.")
 
 

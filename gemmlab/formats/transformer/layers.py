@@ -27,7 +27,9 @@ def linear_layers(model: Model) -> Iterator[Linear]:
     if per_layer := model.size("hidden_size_per_layer_input", 0):
         outer.append((hidden, model.size("num_hidden_layers") * per_layer))
     if "predicts_tokens" in model and (vocabulary := model.size("vocab_size", 0)):
-        outer += [(hidden, hidden)] * ("dense_head" in model) + [(embedding, vocabulary)]
+        if "dense_head" in model:
+            outer.append((hidden, hidden))
+        outer.append((embedding, vocabulary))
     yield from (Linear(inputs, outputs) for inputs, outputs in outer)
 
 
@@ -39,13 +41,10 @@ def _blocks(model: Model) -> Iterator[Widths]:
     if (layers := model.size("num_hidden_layers")) > MAX_LAYERS:
         raise model.error(f"num_hidden_layers is above the limit of {MAX_LAYERS:,}.")
     other = next((mixer for trait, mixer in _MIXERS.items() if trait in model), None)
-    words = (
-        ["sliding_attention"]
-        if "gemma4" in model
-        else ["conv"]
-        if other is _short_convolution
-        else ["linear_attention", "mamba"]
-    )
+    if "gemma4" in model:
+        words = ["sliding_attention"]
+    else:
+        words = ["conv"] if other is _short_convolution else ["linear_attention", "mamba"]
     kinds = dict.fromkeys(("full_attention", "attention"), True) | dict.fromkeys(words, False)
     attends = _chosen(model, layers, "layer_types", kinds, _ATTENTION_RULES)
     routes = _chosen(model, layers, "mlp_layer_types", {"dense": False, "sparse": True}, _EXPERT_RULES)
@@ -139,7 +138,8 @@ def _attention(model: Model, *, kept: int = 3) -> Widths:
     inner = heads * width
     outputs = [inner * (2 if "gated_query" in model else 1), keys * width, keys * width][:kept]
     outputs = [sum(outputs)] if "fused" in model or "one_qkv" in model else outputs
-    outputs += [inner] * ("attention_gate" in model)
+    if "attention_gate" in model:
+        outputs.append(inner)
     return [*((hidden, each) for each in outputs), (hidden if "square_output" in model else inner, hidden)]
 
 
@@ -186,10 +186,8 @@ def _mamba(model: Model) -> Widths:
 def _mamba2(model: Model) -> Widths:
     hidden, heads = model.size("hidden_size"), model.size("mamba_n_heads")
     inner = heads * model.size("mamba_head_dim", 0) or model.size("mamba_d_ssm", model.size("mamba_expand") * hidden)
-    return [
-        (hidden, 2 * inner + 2 * model.size("mamba_n_groups") * model.size("mamba_d_state") + heads),
-        (inner, hidden),
-    ]
+    states = model.size("mamba_n_groups") * model.size("mamba_d_state")
+    return [(hidden, 2 * inner + 2 * states + heads), (inner, hidden)]
 
 
 _MIXERS = {
@@ -238,7 +236,7 @@ def _shared(model: Model) -> Widths:
     if "always_shared" in model and not inner:
         raise model.error("its type has a shared expert, so its count or width must be above zero.")
     mlp = _mlp(model, hidden, inner, joined="one_gate_up" in model) if inner else []
-    return mlp + [(hidden, 1)] * ("shared_gate" in model)
+    return [*mlp, (hidden, 1)] if "shared_gate" in model else mlp
 
 
 _PARTS: dict[str, Callable[[Model], Widths]] = {
@@ -263,9 +261,8 @@ def _gemma4_block(model: Model, at: int, full: bool) -> Widths:
             raise model.error(f"in per_layer_config, gemmlab knows head_dim and num_key_value_heads; got {own!r:.60}.")
     reuses = at >= model.size("num_hidden_layers") - model.size("num_kv_shared_layers", 0)
     widths = _attention(replace(model, keys={**model.keys, **own}), kept=1 if reuses else 2 if same_kv else 3)
-    widths += _mlp(
-        model, hidden, model.size("intermediate_size") * (1 + (reuses and model.switch("use_double_wide_mlp")))
-    )
+    factor = 2 if reuses and model.switch("use_double_wide_mlp") else 1
+    widths += _mlp(model, hidden, factor * model.size("intermediate_size"))
     if per_layer := model.size("hidden_size_per_layer_input", 0):
         widths += [(hidden, per_layer), (per_layer, hidden)]
     return widths + (_experts(model) if model.switch("enable_moe_block") else [])
