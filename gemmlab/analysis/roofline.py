@@ -76,16 +76,12 @@ def _source(given: Device | None, label: Any, dtype: str, peak: float, bandwidth
     roof = f"The ceilings of {peak:,.0f} GFLOPS in {dtype} and {bandwidth:,.6g} GB/s"
     if spec is None or is_bare_host(spec):
         return f"{roof} were measured on this machine, for the nearest level that holds the matrices."
-    figures = (
-        "data-sheet figures, without sparsity, of the" if spec in Device.predefined() else "the figures given for the"
-    )
+    figures = "data-sheet figures, without sparsity, of" if spec in Device.predefined() else "the figures given for"
     chosen = "" if given else f", as “{label}” names that part"
-    source = f"{figures} {spec.name}{chosen}"
-    whole = spec.peak(dtype.removeprefix("c"))
-    share = (
-        f" The peak is scaled to the {peak / whole:.0%} of its compute units in use." if whole and peak < whole else ""
-    )
-    return f"{roof} are {source}.{share}"
+    sentence = f"{roof} are {figures} the {spec.name}{chosen}."
+    if (whole := spec.peak(dtype.removeprefix("c"))) and peak < whole:
+        sentence += f" The peak is scaled to the {peak / whole:.0%} of its compute units in use."
+    return sentence
 
 
 def _intensity(problem: Mapping[str, Any]) -> float:

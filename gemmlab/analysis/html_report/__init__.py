@@ -67,14 +67,9 @@ def report(
         raise FormatError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     if os.path.lexists(path) and not overwrite:
         raise FormatError(f"{path} exists already. Choose another name, or pass overwrite=True.")
-    options: dict[str, Any] = {
-        "kernels": kernels,
-        "cost": cost,
-        "device": device,
-        "threshold": threshold,
-        "ignore": ignore,
-    }
-    write_text(path, render(table, before, baseline, title=title, calls=calls, **options), overwrite=overwrite)
+    options: dict[str, Any] = {"title": title, "kernels": kernels, "cost": cost, "device": device, "calls": calls}
+    text = render(table, before, baseline, threshold=threshold, ignore=ignore, **options)
+    write_text(path, text, overwrite=overwrite)
     return path
 
 

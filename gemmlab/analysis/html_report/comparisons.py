@@ -42,6 +42,7 @@ _OUTCOMES = {
     "gone": ("is gone", "are gone"),
     "untimed": ("lacks a timing", "lack a timing"),
 }
+_AGAINST = {"faster": "faster", "slower": "slower", "same": "within the noise", "newly failing": "failing"}
 _CAUSES = (OTHER_WON, SAME_SLOWER, MISSING, FAILED)
 
 
@@ -55,42 +56,19 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
     found["label"] = _labels(found)
     verdict, lost = found["verdict"], floats(found, "lost_us")
     worse = verdict.isin(REGRESSIONS).to_numpy()
-    tally = verdict.value_counts()
-    outcomes = joined([agreeing(tally[each], *words) for each, words in _OUTCOMES.items() if each in tally])
-    if worse.any():
-        lead = f"{int(worse.sum()):,} of {counted(len(found), 'problem')} regressed since {name}."
-    elif found["speedup"].notna().any():
-        lead = f"No problem that both runs timed has regressed since {name}."
+    if "calls" in found:
+        words = ["Time lost is how much longer a call takes, times the number of calls."]
     else:
-        lead = f"No problem has a valid timing both here and in {name}."
-    answer = [lead, f"In all, {outcomes}."] if len(tally) > 1 or not worse.any() else [lead]
-    if (speedup := found.attrs["speedup"]) is not None:
-        answer.append(f"Overall the results are {ratio(speedup)} as fast as before, {_mean(found)}.")
-    if "slower" in tally:
-        row = found[verdict == "slower"].iloc[0]
-        calls = f"over {counted(round(row['calls']), 'call')}" if "calls" in found else "a call"
-        why = f", where {row['cause']}" if row["cause"] in _CAUSES else ""
-        if row["lost_us"] > 0:
-            answer.append(f"The largest loss is {duration(row['lost_us'])} {calls} on {row['label']}{why}.")
-    answer += _crossed(found, ignored)
-
-    weighted = "calls" in found
-    words = [
-        "Time lost is how much longer a call takes, times the number of calls."
-        if weighted
-        else "Time lost is how much longer one call takes, since no call counts are known.",
-        f"A change counts if it exceeds both {percent(threshold)} and the noise of the two timings."
-        if found["noise"].notna().any()
-        else "",
-        found.attrs["note"],
-    ]
+        words = ["Time lost is how much longer one call takes, since no call counts are known."]
+    if found["noise"].notna().any():
+        words.append(f"A change counts if it exceeds both {percent(threshold)} and the noise of the two timings.")
     by_cause = found[worse].groupby("cause", sort=False)["lost_us"].agg(["size", lambda each: each.sum(min_count=1)])
     by_cause = by_cause.set_axis(["size", "lost"], axis=1).sort_values("lost", ascending=False)
     losses = found[worse | ((verdict == "same") & (lost > 0)).to_numpy()]
     others = found[~verdict.isin([*REGRESSIONS, "faster", "same"])]
     basis = _bases(found)
     body: list[Part] = [
-        " ".join(filter(None, words)),
+        " ".join([*words, found.attrs["note"]]).strip(),
         Table.of(
             f"Regressions by cause{basis}",
             texts("Cause", by_cause.index),
@@ -108,7 +86,30 @@ def changes(old: Scores, name: str, threshold: float, ignored: list[str], result
             texts("Verdict", others["verdict"]),
         ),
     ]
-    return Section(answer, body, alarming=bool(worse.any()))
+    return Section([*_what_regressed(found, name), *_crossed(found, ignored)], body, alarming=bool(worse.any()))
+
+
+def _what_regressed(found: pd.DataFrame, name: str) -> list[str]:
+    verdict = found["verdict"]
+    worse = verdict.isin(REGRESSIONS)
+    tally = verdict.value_counts()
+    outcomes = joined([agreeing(tally[each], *words) for each, words in _OUTCOMES.items() if each in tally])
+    if worse.any():
+        lead = f"{int(worse.sum()):,} of {counted(len(found), 'problem')} regressed since {name}."
+    elif found["speedup"].notna().any():
+        lead = f"No problem that both runs timed has regressed since {name}."
+    else:
+        lead = f"No problem has a valid timing both here and in {name}."
+    answer = [lead, f"In all, {outcomes}."] if len(tally) > 1 or not worse.any() else [lead]
+    if (speedup := found.attrs["speedup"]) is not None:
+        answer.append(f"Overall the results are {ratio(speedup)} as fast as before, {_mean(found)}.")
+    if "slower" in tally:
+        row = found[verdict == "slower"].iloc[0]
+        calls = f"over {counted(round(row['calls']), 'call')}" if "calls" in found else "a call"
+        why = f", where {row['cause']}" if row["cause"] in _CAUSES else ""
+        if row["lost_us"] > 0:
+            answer.append(f"The largest loss is {duration(row['lost_us'])} {calls} on {row['label']}{why}.")
+    return answer
 
 
 def _change_table(results: Results, caption: str, found: pd.DataFrame, sign: int) -> Table:
@@ -136,12 +137,9 @@ def _what_changed(row: dict, threshold: float) -> str:
     if row["verdict"] == "newly failing":
         return "No solution works now" + (f": {cause}." if cause in _CAUSES else ".")
     if cause == NOISE:
-        noisy = row["noise"] > threshold
-        return (
-            f"Within the noise of {percent(row['noise'])}."
-            if noisy
-            else f"Within the noise: under {percent(threshold)}."
-        )
+        if row["noise"] > threshold:
+            return f"Within the noise of {percent(row['noise'])}."
+        return f"Within the noise: under {percent(threshold)}."
     if cause == NAMELESS:
         return "The cause is not known, since the solutions have no names."
     text = cause.capitalize()
@@ -157,30 +155,6 @@ def baseline(chosen: Baseline | None, threshold: float, ignored: list[str], resu
     chosen = chosen or first_choices(scores.table)
     found = versus_of(scores, chosen, threshold, ignored).sort_values("speedup", na_position="first", kind="stable")
     found["label"] = _labels(found)
-    name = chosen.name if len(chosen.name) <= 48 else "the baseline"
-    tally, timed = found["verdict"].value_counts(), found.dropna(subset="speedup")
-    subject = "The best other solution is" if found.attrs["own"] else "The winners are"
-    if (speedup := found.attrs["speedup"]) is None:
-        answer = [f"None of the problems that can be compared with {name} is ever called."]
-    elif len(timed) == 1:
-        answer = [f"{subject} {ratio(speedup)} as fast as {name} on {timed['label'].iloc[0]}."]
-    else:
-        answer = [f"{subject} {ratio(speedup)} as fast as {name}, {_mean(found)}."]
-    if name != chosen.name:
-        answer.append(f"The baseline is {clipped(results.short().get(chosen.name, chosen.name), 100)}.")
-    outcomes = {"faster": "faster", "slower": "slower", "same": "within the noise", "newly failing": "failing"}
-    counts = joined([f"{word} on {tally[each]:,}" for each, word in outcomes.items() if each in tally])
-    if len(found) > 1:
-        answer.append(f"Of {len(found):,} problems, the results are {counts}.")
-    elif "same" in tally:
-        answer.append("That is within the noise.")
-    if timed["speedup"].nunique() > 1:
-        low, high = (f"{ratio(row['speedup'])} on {row['label']}" for row in (timed.iloc[0], timed.iloc[-1]))
-        answer.append(f"The range is from {low} to {high}.")
-    if (left_out := len(scores.problems) - len(found)) > 0:
-        answer.append(f"{agreeing(left_out, 'more lacks', 'more lack')} a valid timing on one side.")
-    answer += _crossed(found, ignored)
-
     rival = "the fastest of the other solutions" if found.attrs["own"] else "the winner"
     words = (
         f"The baseline is {clipped(chosen.name, 700)}. On each problem it is set against {rival}. {found.attrs['note']}"
@@ -192,12 +166,38 @@ def baseline(chosen: Baseline | None, threshold: float, ignored: list[str], resu
         numbers("Speedup", found["speedup"], ratio),
         numbers("Noise", found["noise"], percent),
         numbers("Calls", floats(found, "calls"), whole),
-        texts("Verdict", found["verdict"].map(outcomes)),
+        texts("Verdict", found["verdict"].map(_AGAINST)),
         solutions("Solution", short := results.short(found["solution_before"]), found["solution_after"]),
         solutions("Baseline's solution", short, found["solution_before"].where(lambda names: names != chosen.name)),
         marks=found["verdict"].map({"newly failing": "bad"}).fillna(""),
     )
-    return Section(answer, [words, *([_figure(found)] if len(timed) > 1 else []), table])
+    figure = [_figure(found)] if found["speedup"].count() > 1 else []
+    return Section([*_how_much_faster(results, found, chosen), *_crossed(found, ignored)], [words, *figure, table])
+
+
+def _how_much_faster(results: Results, found: pd.DataFrame, chosen: Baseline) -> list[str]:
+    name = chosen.name if len(chosen.name) <= 48 else "the baseline"
+    tally, timed = found["verdict"].value_counts(), found.dropna(subset="speedup")
+    subject = "The best other solution is" if found.attrs["own"] else "The winners are"
+    if (speedup := found.attrs["speedup"]) is None:
+        answer = [f"None of the problems that can be compared with {name} is ever called."]
+    elif len(timed) == 1:
+        answer = [f"{subject} {ratio(speedup)} as fast as {name} on {timed['label'].iloc[0]}."]
+    else:
+        answer = [f"{subject} {ratio(speedup)} as fast as {name}, {_mean(found)}."]
+    if name != chosen.name:
+        answer.append(f"The baseline is {clipped(results.short().get(chosen.name, chosen.name), 100)}.")
+    counts = joined([f"{word} on {tally[each]:,}" for each, word in _AGAINST.items() if each in tally])
+    if len(found) > 1:
+        answer.append(f"Of {len(found):,} problems, the results are {counts}.")
+    elif "same" in tally:
+        answer.append("That is within the noise.")
+    if timed["speedup"].nunique() > 1:
+        low, high = (f"{ratio(row['speedup'])} on {row['label']}" for row in (timed.iloc[0], timed.iloc[-1]))
+        answer.append(f"The range is from {low} to {high}.")
+    if (left_out := len(results.scores.problems) - len(found)) > 0:
+        answer.append(f"{agreeing(left_out, 'more lacks', 'more lack')} a valid timing on one side.")
+    return answer
 
 
 def _figure(found: pd.DataFrame) -> Markup:

@@ -36,6 +36,7 @@ from gemmlab.text import clipped, counted, listed, shown
 PANELS = 6
 CURVE = 8  # kernels
 NEAR = 0.95  # of the winner's speed
+NOTABLE = 0.05  # the least importance that the opening mentions
 
 
 def winners(results: Results) -> Section:
@@ -79,11 +80,9 @@ def winners(results: Results) -> Section:
     key += ["Lead is how much faster the winner is than the runner-up."] if (second >= 0).any() else []
     if any(cell.full for column in table.columns for cell in column.cells):
         key.append("Long names are shortened: the words that all share are left out, and a click shows them.")
-    found.attrs["note"] = " ".join(found.attrs["doubts"])
+    found.attrs["note"] = " ".join(doubts := found.attrs["doubts"])
     figure = [svg_of(figures.plot_winners(found))] if len(found) > NAMED_ROWS or found["gain"].count() > 1 else []
-    return Section(
-        [*answer, *found.attrs["doubts"]], [" ".join(key), table, *figure], alarming=bool(found.attrs["doubts"])
-    )
+    return Section([*answer, *doubts], [" ".join(key), table, *figure], alarming=bool(doubts))
 
 
 def _most_called(results: Results) -> str:
@@ -107,21 +106,19 @@ def _who_wins(results: Results, gflops: Floats, us: Floats) -> list[str]:
             f"It is {name + ', ' if name else ''}{percent(1 / scores.relative[1] - 1)} ahead of the runner-up.",
         ]
     if rated:
-        top, count = int(np.nanargmax(gflops)), int(np.isfinite(gflops).sum())
+        top = int(np.nanargmax(gflops))
         speeds = f"The highest rate is {rate(gflops[top])}, on {results.labels[top]}."
-        middle = (
-            [f"The median of the {count:,} problems' best rates is {rate(np.nanmedian(gflops))}."] if count > 2 else []
-        )
     else:
-        speeds, middle = f"The best times run from {duration(np.nanmin(us))} to {duration(np.nanmax(us))}.", []
+        speeds = f"The best times run from {duration(np.nanmin(us))} to {duration(np.nanmax(us))}."
     if not (scores.named and scores.has_rivals):
-        longest = (
-            [f"The longest call takes {duration(np.nanmax(us))}, on {results.labels[np.nanargmax(us)]}."]
-            if rated and np.isfinite(us).any()
-            else []
-        )
-        alone = [] if scores.has_rivals else [f"{_alone(results)}, so the results do not say how much a winner gains."]
-        return [speeds, *middle, *longest, *alone]
+        answer = [speeds]
+        if (count := int(np.isfinite(gflops).sum())) > 2:
+            answer.append(f"The median of the {count:,} problems' best rates is {rate(np.nanmedian(gflops))}.")
+        if rated and np.isfinite(us).any():
+            answer.append(f"The longest call takes {duration(np.nanmax(us))}, on {results.labels[np.nanargmax(us)]}.")
+        if not scores.has_rivals:
+            answer.append(f"{_alone(results)}, so the results do not say how much a winner gains.")
+        return answer
     wins = pd.Series(results.names(best)).value_counts()
     name, most = clipped(results.short()[wins.index[0]], 100), int(wins.iloc[0])
     if len(wins) == 1:
@@ -151,15 +148,12 @@ def fronts(results: Results, wanted: str | None) -> Section:
     rows = scores.table[np.isin(scores.row_problem, drawn)]
     how = "that take the most time" if results.calls is not None else "spread from the lowest rate to the highest"
     words = [f"A solution is on the front if no other is as good in both speed and {cost}, and better in one."]
-    words += (
-        ["That cost is worked out from the kernel's name and the sizes, not measured."]
-        if cost in DERIVED_COLUMNS
-        else []
-    )
-    words += (
-        [f"The figure has {len(drawn)} problems {how}, and the table has all."] if len(drawn) < len(problem) else []
-    )
-    words += [f"Left out for lack of that cost: {counted(unpriced, 'result')}."] if unpriced else []
+    if cost in DERIVED_COLUMNS:
+        words.append("That cost is worked out from the kernel's name and the sizes, not measured.")
+    if len(drawn) < len(problem):
+        words.append(f"The figure has {len(drawn)} problems {how}, and the table has all.")
+    if unpriced:
+        words.append(f"Left out for lack of that cost: {counted(unpriced, 'result')}.")
     table = Table.of(
         results.caption(f"Each problem's front against {cost}"),
         texts("Problem", results.labels[problem], "problem"),
@@ -185,34 +179,21 @@ def cover(results: Results, kernels: int) -> Section:
     scores, solved = results.scores, results.solved
     if len(solved) < 2:
         raise InputError("Only one problem was timed, so its winner is the only kernel needed.")
-    if not results.scores.has_rivals:
+    if not scores.has_rivals:
         raise InputError(f"{_alone(results)}, so nothing says how a kernel does on the other problems.")
     curve = regret_curve(scores, sorted({*range(1, CURVE + 1), kernels}))
     chosen = curve[curve["kernels"] <= kernels].iloc[-1]
-    count, one = int(chosen["kernels"]), curve.iloc[0]
-    each = " on each device" if places(scores.problems)[solved].max() > places(scores.problems)[solved].min() else ""
-    mean = "weighted by total time" if curve.attrs["weighted"] else "on average"
-    best = "The best single kernel" if count == 1 else f"The best {count} kernels" if chosen["optimal"] else ""
-    subject = f"{best or f'The best {count} kernels found'}{each}"
-    verb = "loses" if count == 1 else "lose"
-    if chosen["worst"] == 0:
-        answer = [f"{subject} {verb} nothing against each problem's own winner."]
+    count = int(chosen["kernels"])
+    each = " on each device" if np.ptp(places(scores.problems)[solved]) else ""
+    if count == 1:
+        subject = f"The best single kernel{each}"
     else:
-        answer = [f"{subject} {verb} {percent(chosen['regret'])} of the winners' speed, {mean}."]
-        if chosen["unserved"]:
-            answer.append(
-                f"On {counted(chosen['unserved'], 'problem')} no chosen kernel has a valid timing: a loss of 100%."
-            )
-        else:
-            answer.append(f"The worst problem loses {percent(chosen['worst'])}.")
-    answer += [f"The best single kernel loses {percent(one['regret'])}."] if count > 1 else []
+        subject = f"The best {count} kernels{'' if chosen['optimal'] else ' found'}{each}"
 
     # The chosen kernels come first, so that they are numbers 1 to k.
     sets = [_by_use(results, served) for served in curve["served"]]
-    number = {
-        name: at + 1
-        for at, name in enumerate(dict.fromkeys(np.concatenate([_by_use(results, chosen["served"]), *sets])))
-    }
+    in_order = dict.fromkeys(np.concatenate([_by_use(results, chosen["served"]), *sets]))
+    number = {name: at for at, name in enumerate(in_order, 1)}
     served = chosen["served"][chosen["served"] >= 0]
     regrets = pd.Series(1 - scores.relative[served]).groupby(scores.names[served], sort=False)
     uses = regrets.agg(["size", "mean", "max"]).reindex(list(number))
@@ -245,7 +226,23 @@ def cover(results: Results, kernels: int) -> Section:
             texts("Kernel", uses.index[~used], "name"),
         ),
     ]
-    return Section(answer, body)
+    return Section(_what_is_lost(subject, curve, chosen), body)
+
+
+def _what_is_lost(subject: str, curve: pd.DataFrame, chosen: pd.Series) -> list[str]:
+    verb = "loses" if chosen["kernels"] == 1 else "lose"
+    if chosen["worst"] == 0:
+        answer = [f"{subject} {verb} nothing against each problem's own winner."]
+    else:
+        mean = "weighted by total time" if curve.attrs["weighted"] else "on average"
+        answer = [f"{subject} {verb} {percent(chosen['regret'])} of the winners' speed, {mean}."]
+        if unserved := chosen["unserved"]:
+            answer.append(f"On {counted(unserved, 'problem')} no chosen kernel has a valid timing: a loss of 100%.")
+        else:
+            answer.append(f"The worst problem loses {percent(chosen['worst'])}.")
+    if chosen["kernels"] > 1:
+        answer.append(f"The best single kernel loses {percent(curve['regret'].iloc[0])}.")
+    return answer
 
 
 def _alone(results: Results) -> str:
@@ -269,24 +266,6 @@ def parameters(results: Results) -> Section:
         raise InputError(
             f"Every solution has its own value of {varying}, so no parameter's effect can be told from noise."
         )
-    top, answer = found.iloc[0], []
-    if top["importance"] >= 0.05:
-        share = f"{top['importance']:.0%}"
-        level = [
-            clipped(str(name), 60) for name in found["parameter"][found["importance"].map("{:.0%}".format) == share]
-        ]
-        subject = (
-            f"{level[0]} matters most."
-            if len(level) == 1
-            else f"{joined(level) if len(level) < 5 else listed(level)} matter most."
-        )
-        each = "it" if len(level) == 1 else "each"
-        answer = [
-            subject,
-            f"Alone, {each} explains {share} of the variation in speed among a problem's solutions.",
-        ]
-        if twins := [str(name) for name in found["parameter"][found["same_as"] == top["parameter"]]]:
-            answer.append(f"{level[0]} always changes together with {listed(twins)}, so either may be the cause.")
     words = (
         "Importance is the share of the variance of log speed, within problems, that a parameter explains alone. "
         "The loss is the mean regret from fixing it at its best value and tuning the rest. "
@@ -302,7 +281,24 @@ def parameters(results: Results) -> Section:
         numbers("Loss if fixed", found["regret"], percent),
         texts("Changes with", found["same_as"]),
     )
-    return Section(answer, [words, svg_of(figures.plot_importance(found)), table])
+    return Section(_what_matters(found), [words, svg_of(figures.plot_importance(found)), table])
+
+
+def _what_matters(found: pd.DataFrame) -> list[str]:
+    """Parameters whose importance rounds to the same percentage are named together."""
+    top = found.iloc[0]
+    if not top["importance"] >= NOTABLE:
+        return []
+    shares = found["importance"].map("{:.0%}".format)
+    level = [clipped(str(name), 60) for name in found["parameter"][shares == shares.iloc[0]]]
+    if len(level) == 1:
+        lead, each = f"{level[0]} matters most.", "it"
+    else:
+        lead, each = f"{joined(level) if len(level) < 5 else listed(level)} matter most.", "each"
+    answer = [lead, f"Alone, {each} explains {shares.iloc[0]} of the variation in speed among a problem's solutions."]
+    if twins := [str(name) for name in found["parameter"][found["same_as"] == top["parameter"]]]:
+        answer.append(f"{level[0]} always changes together with {listed(twins)}, so either may be the cause.")
+    return answer
 
 
 def roofline(results: Results, device: Device | None) -> Section:
