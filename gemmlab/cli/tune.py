@@ -89,8 +89,7 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
             say(f"\n{block.title}" if number > 1 else block.title)
         for refusal in block.refusals:
             note(f"Refused: {refusal}")
-        waiting = sum(len(later.problems) for later in blocks[number - 1 :]) or 1
-        until = deadline and (now := time.monotonic()) + max(deadline - now, 0) * len(block.problems) / waiting
+        until = None if deadline is None else _share_of_time(deadline, blocks[number - 1 :])
         complete &= not block.refusals
         try:
             if block.problems:
@@ -107,6 +106,12 @@ def tune(words: tuple[str, ...], **given: Any) -> None:
         _save_library(studies, workload, given["library"], given["overwrite"])
     if not complete:
         raise click.exceptions.Exit(FELL_SHORT if tables else REFUSED)
+
+
+def _share_of_time(deadline: float, waiting: "list[TuningBlock]") -> float:
+    """When the first of the waiting blocks must end. They share what time is left by their numbers of problems."""
+    now, problems = time.monotonic(), sum(len(block.problems) for block in waiting)
+    return now + max(deadline - now, 0) * len(waiting[0].problems) / max(problems, 1)
 
 
 def _require_outputs(given: dict[str, Any]) -> None:

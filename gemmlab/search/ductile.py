@@ -1,5 +1,6 @@
 """TensileLite's genetic search, with its settings and defaults. docs/search.md lists where we depart from it."""
 
+import copy
 import itertools
 import logging
 import math
@@ -62,10 +63,8 @@ class Ductile(Planner):
                     raise InputError(f"weights has {len(costs)} costs for {gene}, which has {lengths[gene]} values.")
         if settings["algorithm"].upper() != "GA":
             warn_caller(f"ductile has only the algorithm 'GA', not {settings['algorithm']!r}.")
-        if settings["log_file"] and (
-            Path(settings["log_file"]).is_dir() or not Path(settings["log_file"]).parent.is_dir()
-        ):
-            raise InputError(f"log_file must be a file in a folder that exists, got {settings['log_file']!r}.")
+        if (log := settings["log_file"]) and (Path(log).is_dir() or not Path(log).parent.is_dir()):
+            raise InputError(f"log_file must be a file in a folder that exists, got {log!r}.")
         warn_of_unknown_genes(settings, genes)
 
     def configure(self, /, **settings: Any) -> None:
@@ -118,7 +117,7 @@ class Ductile(Planner):
 
     def load(self, state: Mapping[str, Any]) -> None:
         super().load(state)
-        self._progress = Progress(**asdict(Progress(**state["progress"])))  # a deep copy
+        self._progress = Progress(**copy.deepcopy(state["progress"]))
 
     def _sizes(self) -> tuple[int, int, int]:
         """The first generation's size, the size P that it decays towards, and the draws allowed per member."""
@@ -221,7 +220,7 @@ class Ductile(Planner):
         if len(found) < size:
             self._say("WARNING", f"Sampling found {len(found)} of {size} valid candidates. Trying again for half.")
             # Uniform draws, since the weights may favour what is invalid. They say why if nothing at all is valid.
-            more = itertools.chain(found, self.strangers(rng.getrandbits(64)))
+            more = itertools.chain(found, self.random_proposals(rng.getrandbits(64)))
             found = list(itertools.islice(self.history.unseen(more), max(size // 2, len(found))))
         return found
 

@@ -70,7 +70,7 @@ class Guided(Planner):
     def _leftovers(self, count: int, rng: Random) -> list[Proposal]:
         """Any new candidates at all, so that the search ends only with the space."""
         try:
-            return self._new(self.strangers(rng.getrandbits(64)), count)
+            return self._new(self.random_proposals(rng.getrandbits(64)), count)
         except InputError:  # sampling finds nothing valid, which is no fault in a large space where something was
             if self.history and not self.context.space.is_small:
                 return []

@@ -9,7 +9,7 @@ from typing import Any
 from gemmlab.checks import optional, whole
 from gemmlab.search import settings as declared
 from gemmlab.search.backend import Backend, Context, Outcome, Proposal
-from gemmlab.search.genes import Candidate, key
+from gemmlab.search.genes import key
 from gemmlab.search.observations import Observations
 
 REPEATS = 20_000  # valid draws in a row, all measured already, after which a large space counts as used up
@@ -100,17 +100,17 @@ class Planner(Backend):
         seed = self._settings.get("seed")
         return Random(f"{self.context.seed if seed is None else seed} {purpose} {len(self.history)}")
 
-    def strangers(self, seed: int | str) -> Iterator[Proposal]:
+    def random_proposals(self, seed: int | str) -> Iterator[Proposal]:
         """Valid candidates at random. Repeats are among them, until a long run of those ends the stream."""
         repeats = 0
         for candidate in self.context.space.shuffled(seed):
-            repeats = 0 if self.history.is_new(candidate) else repeats + self._is_twin(candidate)
+            if self.history.is_new(candidate):
+                repeats = 0
+            elif self.history.row(candidate) is None:  # another candidate was the same experiment
+                repeats += 1
             if repeats > REPEATS and not self.context.space.is_small:
                 return
             yield Proposal(candidate, "random")
-
-    def _is_twin(self, candidate: Candidate) -> bool:
-        return self.history.row(candidate) is None
 
     def _admits(self, proposal: Proposal) -> bool:
         if proposal.origin == "pool":

@@ -22,7 +22,7 @@ SHORTLIST = 24  # valid children for each one to be picked, up to
 LONGEST_SHORTLIST = 192
 MEDIAN, MAX_POWER = 0.4, 6  # the share of the best score to which a power brings the median, and that power's limit
 LEVELS = 16  # ceilings on a cost
-DARING = (1.0, 2.0)  # successive picks scale the deviation by these: one refines, and the next looks for another peak
+EXPLORATION = (1.0, 2.0)  # successive picks scale the deviation by these: one refines, and the next seeks another peak
 TRUST, TRUST_WEIGHT = 0.7, 4.0  # the prior on the hints' share in the scores, and its precision
 
 
@@ -92,12 +92,12 @@ class Screen:
         forecast, odds = Forecast(self._process, self._x[listed]), self._odds[listed]
         mean, doubt = self._hinted(forecast, listed, hints) if hints else (forecast.mean(self._y), 1.0)
         taken: list[int] = []
-        for _, daring in zip(listed, cycle(DARING), strict=False):
-            gain = self._gain(mean, forecast.deviation * doubt * daring, odds).sum(axis=(1, 2))
+        for _, exploration in zip(listed, cycle(EXPLORATION), strict=False):
+            gain = self._gain(mean, forecast.deviation * doubt * exploration, odds).sum(axis=(1, 2))
             gain[taken] = -1
             taken.append(pick := int(gain.argmax()))
             yield listed[pick]
-            forecast.promise(pick)
+            forecast.assume_measured(pick)
             self._best = self._best + odds[pick] * np.maximum(mean[pick][:, None] - self._best, 0)
 
     def _gain(self, mean: np.ndarray, deviation: np.ndarray, odds: np.ndarray) -> np.ndarray:

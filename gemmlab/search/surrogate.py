@@ -64,7 +64,7 @@ class Forecast:
     def __init__(self, process: GaussianProcess, x: np.ndarray) -> None:
         self._process, self._x = process, x
         self._known = process.whiten(process.covariance(process.x, x))
-        self._promised = np.empty((0, len(x)))
+        self._assumed = np.empty((0, len(x)))
         self._variance = process.variance(x) - np.einsum("ij,ij->j", self._known, self._known)
 
     def mean(self, y: np.ndarray) -> np.ndarray:
@@ -76,12 +76,12 @@ class Forecast:
         """One column, which holds for every standardised output."""
         return np.sqrt(np.maximum(self._variance, 1e-9))[:, None]
 
-    def promise(self, point: int) -> None:
+    def assume_measured(self, point: int) -> None:
         """Lower the variance as if the point had been measured, which does not depend on what it will score."""
         shared = self._process.covariance(self._x, self._x[point : point + 1])[:, 0]
-        shared -= self._known[:, point] @ self._known + self._promised[:, point] @ self._promised
+        shared -= self._known[:, point] @ self._known + self._assumed[:, point] @ self._assumed
         row = shared / np.sqrt(max(self._variance[point], 0) + self._process.noise)
-        self._promised = np.vstack([self._promised, row])
+        self._assumed = np.vstack([self._assumed, row])
         self._variance -= row * row
 
 
@@ -99,7 +99,8 @@ def _fit(x: np.ndarray, slopes: np.ndarray, y: np.ndarray, relevance: np.ndarray
     priors = [(REACH * share / max(relevance.sum(), 1), REACH_SPREAD) for share in relevance]
     median, spread = np.array([*priors, SIGNAL, TREND, NOISE]).T
 
-    def surprise(z: np.ndarray) -> tuple[float, np.ndarray]:
+    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+        """The negative log posterior, and its gradient."""
         values = median * np.exp(spread * z)
         signal, trend, noise = values[-3:]
         near = 1 / (1 + (values[:-3].astype(np.float32) @ gaps).astype(float).reshape(count, count))
@@ -115,7 +116,7 @@ def _fit(x: np.ndarray, slopes: np.ndarray, y: np.ndarray, relevance: np.ndarray
         return loss, spread * values * by_value + z
 
     options, bounds = {"maxfun": FIT_STEPS, "ftol": 1e-3}, [(-3.5, 3.5)] * len(median)
-    found = minimize(surprise, np.zeros(len(median)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    found = minimize(objective, np.zeros(len(median)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return median * np.exp(spread * found.x)
 
 

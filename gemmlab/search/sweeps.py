@@ -32,7 +32,7 @@ class Random(Sweep):
     name = "random"
 
     def stream(self) -> Iterator[Proposal]:
-        return self.strangers(self.context.seed)
+        return self.random_proposals(self.context.seed)
 
 
 class Exhaustive(Sweep):

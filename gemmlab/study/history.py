@@ -204,12 +204,12 @@ class Record(NamedTuple):
 
 def _generation_text(proposals: Iterable[Proposal]) -> str:
     """Of two proposals of one candidate the first is kept. A proposal's empty fields are left out."""
-    stories: dict[Hashable, dict[str, Any]] = {}
+    distinct: dict[Hashable, dict[str, Any]] = {}
     for proposal in proposals:
-        story = {name: value for name, value in vars(proposal).items() if value or name == "candidate"}
-        stories.setdefault(key(proposal.candidate), story)
+        fields = {name: value for name, value in vars(proposal).items() if value or name == "candidate"}
+        distinct.setdefault(key(proposal.candidate), fields)
     try:
-        listed = as_json(list(stories.values()))
+        listed = as_json(list(distinct.values()))
         return json.dumps(listed, separators=(",", ":"), allow_nan=False, default=lambda v: plain(v, "proposal"))
     except (TypeError, ValueError) as error:
         raise InputError(f"The backend's proposals cannot be stored: {error}") from error

@@ -418,8 +418,8 @@ class Study:
         target, several = self.target, len(self._record.spec.devices) > 1
         winners = self.winners(device=target.device if several else None)
         wanted = self.problems if problems is None else as_problems(problems)
-        if strangers := [problem for problem in wanted if problem not in self.problems]:
-            raise InputError(f"This study has no problem {strangers[0]}. Take them from study.problems.")
+        if absent := [problem for problem in wanted if problem not in self.problems]:
+            raise InputError(f"This study has no problem {absent[0]}. Take them from study.problems.")
         withheld = self.withheld
         self._warn("edits", messages.edits([winner for winner in winners.values() if winner in withheld]))
         jobs = (

@@ -174,13 +174,13 @@ def _cells(search: Search | None, request: Request) -> dict[str, Any]:
 
 
 def _report(names: list[str], owners: list[Owner], report: Report) -> None:
-    strangers = [(name, request.objection) for name, (search, request) in zip(names, owners, strict=True) if not search]
-    for name, objection in strangers:
+    unjoined = [(name, request.objection) for name, (search, request) in zip(names, owners, strict=True) if not search]
+    for name, objection in unjoined:
         report.note(f"{name} is not joined: {objection}.")
-    if strangers:
+    if unjoined:
         report.note(
-            f"{len(strangers):,} of {counted(len(names), 'solution')} cannot be joined to the config, and have no "
-            f"fork parameters. The first is {strangers[0][0]}: {strangers[0][1]}.",
+            f"{len(unjoined):,} of {counted(len(names), 'solution')} cannot be joined to the config, and have no "
+            f"fork parameters. The first is {unjoined[0][0]}: {unjoined[0][1]}.",
             warn=True,
         )
     gaps = Counter(name for search, request in owners if search for name in request.unknown)

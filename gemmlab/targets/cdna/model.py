@@ -15,7 +15,7 @@ from gemmlab.gemm.device import Device
 from gemmlab.gemm.dtypes import DTYPES, input_types, is_fp8
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cdna.arch import LONGEST_RUN, types
+from gemmlab.kernels.cdna.arch import LONGEST_RUN, WAVE, types
 from gemmlab.kernels.cdna.plan import element_bytes
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.kernels.schedule import SCHEDULE_FORKS, Schedule
@@ -73,7 +73,7 @@ FITTED = Constants()
 LINE_BYTES = 128
 LOAD_CYCLES = 16  # a vector load takes this long to issue, however narrow it is
 OVERLAP = 3  # things that overlap take this norm of their times: the longest, and more when others come close
-LANES, ADDRESS_REGISTERS = 64, 32
+ADDRESS_REGISTERS = 32
 # A vector instruction takes a SIMD 4 cycles, and an exponential or a reciprocal 16. An activation has this many of each
 # for a sum. Swiglu's are shared by a pair.
 VECTOR_CYCLES, TRANSCENDENTAL_CYCLES = 4, 16
@@ -162,7 +162,7 @@ def terms(
     # A part is saved in f32, a flag makes a trip each way, and whoever sums the tile reads every part in turn.
     fix_up = (4 * element_us + 2 * constants.latency / part.megahertz) * (load.groups + load.parts - 1)
     result_bytes = DTYPES[problem.result_type].bytes * problem.result_rows / problem.m  # for each sum
-    finishing = _epilogue_cycles(Epilogue.of(problem)) * rows * columns / LANES / min(SIMDS, waves * resident)
+    finishing = _epilogue_cycles(Epilogue.of(problem)) * rows * columns / WAVE / min(SIMDS, waves * resident)
     serial = {
         "loop_us": sum(time**OVERLAP for time in overlapping.values()) ** (1 / OVERLAP),
         "epilogue_us": load.groups * load.items * finishing / part.megahertz,
@@ -219,8 +219,8 @@ def _load(s: Schedule, units: int) -> Load:
 def _occupancy(part: Part, tile: Tile, element: int, values: Mapping[str, Any]) -> int:
     """Workgroups to a compute unit, from the registers and LDS that any kernel of this shape needs."""
     (rows, columns), (down, across) = tile.extents, tile.waves
-    threads, staged = LANES * down * across, (rows + columns) * tile.depth * element
-    fragments = 2 * (rows / down + columns / across) * max(tile.step, 16) * element / LANES
+    threads, staged = WAVE * down * across, (rows + columns) * tile.depth * element
+    fragments = 2 * (rows / down + columns / across) * max(tile.step, 16) * element / WAVE
     in_flight = max(values.get("PrefetchGlobalRead", 1), 1) * staged / threads
     vgprs = math.ceil((fragments + in_flight) / 4) + ADDRESS_REGISTERS
     buffers = 1 if values.get("1LDSBuffer", 1) or not values.get("PrefetchGlobalRead", 1) else 2
@@ -242,7 +242,7 @@ def _fetch_cycles(problem: Problem, tile: Tile, values: Mapping[str, Any], const
         touched = run + LINE_BYTES - math.gcd(run, problem.stored(name.lower())[2] * element, LINE_BYTES)
         inside = size / (ceil_div(size, extent) * extent)  # what lies past the edge is not fetched
         width = values.get(f"GlobalReadVectorWidth{name}", 0)
-        issue = LOAD_CYCLES * extent * tile.depth / (LANES * width) if width > 0 else 0
+        issue = LOAD_CYCLES * extent * tile.depth / (WAVE * width) if width > 0 else 0
         cycles += inside * runs * touched / constants.line_rate + max(runs * run / constants.load_rate, issue)
     return cycles
 
@@ -253,7 +253,7 @@ def _lds_cycles(part: Part, problem: Problem, tile: Tile, values: Mapping[str, A
     for (name, _, extent, along_k), readers in zip(_operands(problem, tile), tile.waves[::-1], strict=True):
         ways, pad = 1.0, values.get(f"LdsPad{name}", -1)
         if along_k and pad >= 0:  # neighbouring lanes read a row apart, and so may meet in one bank
-            read = min(tile.size * tile.step // LANES, LONGEST_RUN) * element
+            read = min(tile.size * tile.step // WAVE, LONGEST_RUN) * element
             ways = min(max(math.gcd((tile.depth + pad) * element, part.lds_bytes_per_cycle) / read, 1), tile.size)
         elif element == 1 and not along_k:  # each byte is read singly, and takes a bank's whole word
             ways = 4

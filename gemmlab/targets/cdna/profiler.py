@@ -40,19 +40,17 @@ class CdnaProfiler(GpuProfiler):
         terms, plan = self._terms(self.problem, candidate), self.plan(candidate)
         matrix = min(self.padded_us(candidate) / terms["quantisation"], terms["matrix_us"])
         resident = min(terms["occupancy"], ceil_div(plan.schedule.workers, plan.units))
-        unhurried = min(matrix * max(SIMDS / (self._waves(plan) * resident), 1), terms["matrix_us"])
+        # With fewer waves than matrix cores, the same products take longer.
+        underfilled = min(matrix * max(SIMDS / (plan.waves * resident), 1), terms["matrix_us"])
         rivals = {
             # The matrix cores also wait for some of the reads from LDS.
-            "loads": max(terms["lds_us"], terms["fetch_us"], (terms["matrix_us"] ** 3 - unhurried**3) ** (1 / 3)),
+            "loads": max(terms["lds_us"], terms["fetch_us"], (terms["matrix_us"] ** 3 - underfilled**3) ** (1 / 3)),
             "dependency chain": terms["latency_us"],
-            "idle workers": unhurried if unhurried > matrix else 0.0,
+            "idle workers": underfilled if underfilled > matrix else 0.0,
             "memory": terms["memory_us"],
         }
         serial = terms["store_us"], terms["epilogue_us"], terms["fix_up_us"], terms["launch_us"]
         return Demands(terms["loop_us"], matrix, rivals, *serial, min(terms["quantisation"], 1))
-
-    def _waves(self, plan: Any) -> int:
-        return plan.a.waves * plan.b.waves
 
     def evidence(self, loss: str, candidate: Candidate) -> str:
         plan, terms = self.plan(candidate), self._terms(self.problem, candidate)
@@ -62,14 +60,11 @@ class CdnaProfiler(GpuProfiler):
             tile = f"A tile of {plan.tile[0]}×{plan.tile[1]} has {self.feature(loss, candidate)}"
             return f"{tile}, and its operands take {longer:.1f} times as long to {route} as to multiply."
         if loss == "dependency chain":
-            hiding = (
-                f"{self.feature(loss, candidate)} and {counted(int(terms['occupancy']), 'workgroup')} on a compute unit"
-            )
-            return (
-                f"Each iteration waits about {FITTED.latency:.0f} cycles for its operands, with {hiding} to hide that."
-            )
-        if loss == "idle workers" and self._waves(plan) < SIMDS:
-            waves = f"each has {counted(self._waves(plan), 'wave')} for {SIMDS} matrix cores"
+            hiding = f"{self.feature(loss, candidate)} and {counted(int(terms['occupancy']), 'workgroup')}"
+            wait = f"Each iteration waits about {FITTED.latency:.0f} cycles for its operands"
+            return f"{wait}, with {hiding} on a compute unit to hide that."
+        if loss == "idle workers" and plan.waves < SIMDS:
+            waves = f"each has {counted(plan.waves, 'wave')} for {SIMDS} matrix cores"
             return f"{super().evidence(loss, candidate).removesuffix('.')}, and {waves}."
         return super().evidence(loss, candidate)
 
