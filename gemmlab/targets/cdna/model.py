@@ -1,4 +1,4 @@
-"""The CDNA parts, and a cost model for kernels on them. docs/emulator.md gives the model's measured error.
+"""The CDNA parts, and a cost model for kernels on them. docs/performance.md gives the model's measured error.
 
 A launch takes as long as its busiest compute unit. In the main loop the matrix cores, the caches, the LDS, memory and
 the wait for each fetch overlap, though not perfectly. The epilogue, storing, the fix-up and the launch come on top.
