@@ -95,7 +95,7 @@ def context_for(spec: StudySpec, space: SearchSpace, target: Target) -> Context:
         tasks=[coordinates(task, spec.devices) for task in tasks] or [[]],  # a config's block may have no sizes
         identity=identity if any(each is not None for each in identity(example)) else None,
         estimate=estimate if any(score is not None for score in estimate(example)) else None,
-        starts=_starts(space, target, problems),
+        starts=_starts(space, target, problems) if registry.may_read_starts(spec.backend) else (),
         batch=target.batch,
     )
 

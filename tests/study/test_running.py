@@ -233,3 +233,11 @@ def test_a_refused_study_leaves_no_file(make, path, changes, error, words):
 def test_bad_limits_are_named(make, limits):
     with pytest.raises(InputError, match=next(iter(limits))):
         make().run(**limits)
+
+
+@pytest.mark.parametrize(("backend", "asked"), [("guided", 2), ("exhaustive", 0), ("ductile", 0)])
+def test_a_target_ranks_initial_candidates_only_for_a_backend_that_uses_them(writer, problems, backend, asked):
+    calls = []
+    writer.starts = lambda problem: calls.append(problem) or []
+    gl.Study(problems, target=writer, backend=backend).step()
+    assert len(calls) == asked
