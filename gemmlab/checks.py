@@ -48,7 +48,7 @@ def checked_rate(what: str, value: Any) -> float:
 
 def checked_share(what: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
-        raise InputError(f"{what} is a fraction from 0 to below 1, such as 0.05 for 5%; got {value!r}.")
+        raise InputError(f"{what} is a fraction from 0 to below 1, such as 0.02 for 2%; got {value!r}.")
     return float(value)
 
 

@@ -79,22 +79,33 @@ def answers(table):
     }
 
 
+@pytest.fixture(scope="module", params=TABLES)
+def made_up(request):
+    table = TABLES[request.param]()
+    return request.param, table, answers(table)
+
+
+@pytest.fixture(scope="module")
+def real(corpus):
+    table = gl.read_bench(corpus / "bench" / "cutlass_2020_sweep.gemm.csv")
+    return table, answers(table)
+
+
 @pytest.mark.parametrize("trip", TRIPS)
-@pytest.mark.parametrize("source", TABLES)
-def test_every_answer_stays(source, trip):
-    table = TABLES[source]()
+def test_every_answer_stays(made_up, trip):
+    source, table, expected = made_up
     after = TRIPS[trip](table)
-    assert answers(after) == answers(table)
+    assert answers(after) == expected
     assert set(gl.compare(table, after, by="solution")["verdict"]) == {"same"}
     if source != "study":
         assert write_override(after) == write_override(table)
 
 
 @pytest.mark.parametrize("trip", TRIPS)
-def test_a_real_sweep_keeps_its_parameters(corpus, trip):
-    table = gl.read_bench(corpus / "bench" / "cutlass_2020_sweep.gemm.csv")
-    assert answers(TRIPS[trip](table)) == answers(table)
-    assert analysis.importance(table)["parameter"][0] == "warps_m"
+def test_a_real_sweep_keeps_its_parameters(real, trip):
+    table, expected = real
+    assert answers(TRIPS[trip](table)) == expected
+    assert expected["importance"][0] == "warps_m"
 
 
 def test_two_files_keep_their_readings_in_a_concat(corpus):

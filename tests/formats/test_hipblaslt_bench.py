@@ -220,8 +220,9 @@ def test_a_damaged_log_reads_alike_in_bulk_and_line_by_line(edits):
     bulk.feed_text("".join(lines))
     for line in "".join(lines).splitlines():
         single.feed(line)
-    pd.testing.assert_frame_equal(bulk.table(), single.table())
-    assert bulk.table().attrs == single.table().attrs
+    table, expected = bulk.table(), single.table()
+    pd.testing.assert_frame_equal(table, expected)
+    assert table.attrs == expected.attrs
 
 
 def test_an_override_holds_each_winner_in_the_layout_that_hipblaslt_counts(read):

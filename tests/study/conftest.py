@@ -19,7 +19,7 @@ class Writer(Target):
     name, device, noisy = "writer", "made-up", True
 
     def __init__(self):
-        self.jobs, self.heats, self.second_timing = [], [], {}
+        self.jobs, self.rounds, self.second_timing = [], [], {}
 
     def parameters(self):
         return {"Tile": 1, "Depth": 1, "Unroll": 1}
@@ -43,9 +43,9 @@ class Writer(Target):
             yield self.result(job, gflops)
 
     def confirm(self, jobs):
-        self.heats.append([self.solution(job.candidate) for job in jobs])
+        self.rounds.append([self.solution(job.candidate) for job in jobs])
         first = [900.0 if job.source else hill(job.problem, job.candidate) for job in jobs]
-        return list(map(self.result, jobs, map(self.second_timing.get, self.heats[-1], first)))
+        return list(map(self.result, jobs, map(self.second_timing.get, self.rounds[-1], first)))
 
     def result(self, job, gflops):
         if gflops is None:

@@ -164,17 +164,17 @@ def test_the_second_timing_names_the_winner(writer, problems):
     writer.second_timing = {"Tile=4 Depth=5 Unroll=2": 100.0, "Tile=4 Depth=5 Unroll=1": None}
     study = gl.tune(problems[0], target=writer, backend="exhaustive", budget=24)
     assert study.winners() == {problems[0]: "Tile=4 Depth=4 Unroll=2"}
-    assert (study.measured, study.results["confirmation"].sum(), len(writer.heats)) == (24, 5, 1)
+    assert (study.measured, study.results["confirmation"].sum(), len(writer.rounds)) == (24, 5, 1)
     assert "Tile=4 Depth=5 Unroll=1" not in set(study.pareto(cost="registers", dominated=True)["solution"])
     study.run(budget=24)
-    assert len(writer.heats) == 1
+    assert len(writer.rounds) == 1
 
 
 def test_when_all_finalists_fail_the_next_are_tried(writer, problems):
-    first = gl.tune(problems[0], target=type(writer)(), backend="exhaustive", budget=24).target.heats[0]
+    first = gl.tune(problems[0], target=type(writer)(), backend="exhaustive", budget=24).target.rounds[0]
     writer.second_timing = dict.fromkeys(first)
     best = gl.tune(problems[0], target=writer, backend="exhaustive", budget=24).best()
-    assert best["confirmation"][0] and best["solution"][0] == writer.heats[1][0] and best["solution"][0] not in first
+    assert best["confirmation"][0] and best["solution"][0] == writer.rounds[1][0] and best["solution"][0] not in first
 
 
 def test_the_front_trades_speed_for_cost(writer, problems):

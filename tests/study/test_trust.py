@@ -74,9 +74,9 @@ def test_a_disturbed_winner_is_timed_again_on_request(writer):
     altering(writer, disturbed=lambda job, true: True)
     study = gl.tune(PROBLEM, target=writer, backend="exhaustive")
     del writer.result
-    assert len(writer.heats) == 1 and not study.confirm()["disturbed"].item()
+    assert len(writer.rounds) == 1 and not study.confirm()["disturbed"].item()
     study.confirm()
-    assert len(writer.heats) == 2
+    assert len(writer.rounds) == 2
 
 
 def test_rates_above_the_peak_are_kept_remarked_on_and_timed_again(writer, path):
