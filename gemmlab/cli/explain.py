@@ -39,8 +39,8 @@ def explain(
     kernels = [chosen_kernel(**choice)]
     click.get_current_context().call_on_close(kernels[0].target.close)
     if to_best or later:
-        sizes = [word for word in choice["words"] if "=" not in word]
-        goal = chosen_kernel(**choice | {"words": sizes, "solution": None}) if to_best else kernels[0]
+        best: dict[str, Any] = {"words": [word for word in choice["words"] if "=" not in word], "solution": None}
+        goal = chosen_kernel(**choice | best) if to_best else kernels[0]
         kernels.append(goal.target.kernel(goal.problem, goal.candidate | later) if later else goal)
     result = explanation.explain(*kernels, **common.given(seconds=seconds))
     common.say(str(result))

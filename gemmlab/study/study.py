@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -321,8 +321,8 @@ class Study:
     def revision(self) -> tuple[int, ...]:
         """A value that changes whenever the results, the generations, the problems, the space or the settings do."""
         spec, state, history = self._record
-        lists = history.rows, history.generations, spec.spaces, spec.settings, spec.searched, state.injected
-        return (*map(len, lists), state.told, state.first, hash(tuple(history.generations[-1:])))
+        growing: list[Sized] = [history.rows, history.generations, spec.spaces, spec.settings, spec.searched]
+        return (*map(len, growing), len(state.injected), state.told, state.first, hash(tuple(history.generations[-1:])))
 
     @property
     def pace(self) -> float | None:
