@@ -205,7 +205,8 @@ def crash_of(status: int) -> str | None:
     """In the system's words, the signal or the exception that ended a child. None if it exited."""
     if sys.platform == "win32":
         return _EXCEPTIONS.get(status, f"exception {status:#x}" if status >> 28 in (0x8, 0xC) else None)
-    return signal.strsignal(-status) if status < 0 else None
+    words = signal.strsignal(-status) if status < 0 else None
+    return words and words.removesuffix(f": {-status}")  # macOS adds the number
 
 
 def ending_of(status: int) -> str:

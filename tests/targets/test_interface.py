@@ -51,4 +51,4 @@ def test_a_target_of_scores_answers_the_questions_about_kernels():
 
 def test_no_caller_tests_for_a_class_of_target():
     callers = [path for path in PACKAGE.rglob("*.py") if not {"targets", "course"} & {*path.relative_to(PACKAGE).parts}]
-    assert [path.name for path in callers if re.search(r"isinstance\(.*\wTarget\b", path.read_text())] == []
+    assert [path.name for path in callers if re.search(r"isinstance\(.*\wTarget\b", path.read_text("utf-8"))] == []

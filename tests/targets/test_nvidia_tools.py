@@ -31,7 +31,7 @@ def ptxas_says(python_program, monkeypatch):
 def test_an_old_ptxas_is_as_good_as_none(ptxas_says, complaint):
     ptxas_says(complaint)
     assert compiler.compile_ptx("", "sm_90a", 0) == "by the driver of GPU 0"
-    with pytest.warns(UserWarning, match="ptxas is too old"):
+    with pytest.warns(UserWarning, match=r"ptxas(\.cmd)? is too old"):
         assert compiler.compile_ptx("", "sm_90a", None) is None
 
 

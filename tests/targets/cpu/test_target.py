@@ -1,4 +1,5 @@
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ SPELLINGS = {
     },
 }  # fmt: skip
 SPELT = SPELLINGS[baseline().machine]
+BAD_ADDRESS = "access violation" if sys.platform == "win32" else "Segmentation fault"
 
 
 def before_return(source, text):
@@ -39,7 +41,7 @@ def test_each_kind_of_bad_kernel_costs_one_row_and_the_study_goes_on():
             "idle": (source.replace("gemm:", "gemm: ret"), "wrong", "960 of 960 .* is nan"),
             "strays": (storing(source, "arg_d", -4), "wrong", "1 element outside"),
             "scribbles": (storing(source, "arg_a", 0), "wrong", "to A or B"),
-            "crashes": (storing(source, "thread", 0), "failed", "Segmentation fault"),  # thread 0, as a pointer
+            "crashes": (storing(source, "thread", 0), "failed", BAD_ADDRESS),  # thread 0, as a pointer
             "hangs": (before_return(source, f"Again: {SPELT['jump']} Again"), "timeout", "within 1.5 s"),
             "misspelt": (before_return(source, "vfmud eax"), "failed", "does not assemble"),
         }
