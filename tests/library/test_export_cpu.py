@@ -121,6 +121,7 @@ def sgemm(path, prefix="my_blas"):
     return function
 
 
+@pytest.mark.posix("mmap or pthreads, which caller.c uses")
 @needs_cc
 def test_a_c_program_gets_right_answers_on_several_threads(folder):
     calls = CALLS + drawn_calls()
@@ -128,6 +129,7 @@ def test_a_c_program_gets_right_answers_on_several_threads(folder):
     assert (done.returncode, done.stdout) == (0, f"{6 * len(calls)} right\n")
 
 
+@pytest.mark.posix("mmap or pthreads, which caller.c uses")
 @needs_cc
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_the_makefile_builds_it_without_a_warning_and_a_broken_kernel_is_noticed(folder, shared, tmp_path):
