@@ -62,9 +62,9 @@ def pytest_configure(config):
         skip_tests_that_need_a_cpu_kernel(machine.host())
 
 
-def pytest_runtest_setup(item):
+def pytest_itemcollected(item):
     if sys.platform == "win32" and (marker := item.get_closest_marker("posix")):
-        pytest.skip(f"Windows has no {marker.args[0]}")
+        item.add_marker(pytest.mark.skip(reason=f"Windows has no {marker.args[0]}"))
 
 
 def skip_tests_that_need_a_cpu_kernel(default_host):

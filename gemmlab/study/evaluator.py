@@ -162,12 +162,12 @@ class Evaluator:
             self._add(skipped.pop(entry), limits)
         stream = self.executor.measure(jobs, lambda: self.out_of_time(limits))
         try:
-            began = time.monotonic()
+            began = time.perf_counter()
             for index, measurement in stream:
-                self._seconds, self._jobs = self._seconds + time.monotonic() - began, self._jobs + 1
+                self._seconds, self._jobs = self._seconds + time.perf_counter() - began, self._jobs + 1
                 entry, task = pairs[index]
                 self._add([*skipped.pop(entry, []), self._row(entry, task, generation, measurement)], limits)
-                began = time.monotonic()
+                began = time.perf_counter()
         finally:
             stream.close()
 

@@ -66,21 +66,21 @@ class LocalExecutor:
         if self.target.whole_generations:
             yield from self.target.measure_generation([job for _, job in jobs], halt)
             return
-        began, results = time.monotonic(), iter(self.target.measure([job for _, job in jobs]))
+        began, results = time.perf_counter(), iter(self.target.measure([job for _, job in jobs]))
         try:
             for index in range(len(jobs)):
                 if (measurement := next(results, None)) is None:
                     raise StudyError(f"Target {self.target.name!r} gave {index} measurements for {len(jobs)} jobs.")
                 if index == 0:
-                    first = time.monotonic() - began
-                    began = time.monotonic()
+                    first = time.perf_counter() - began
+                    began = time.perf_counter()
                 yield index, measurement
                 if index + 1 < len(jobs) and halt():
                     return
             next(results, None)
         finally:
             getattr(results, "close", lambda: None)()
-        self._adapt(len(jobs), building=first - (time.monotonic() - began) / max(len(jobs) - 1, 1))
+        self._adapt(len(jobs), building=first - (time.perf_counter() - began) / max(len(jobs) - 1, 1))
 
     def confirm(self, device: str, jobs: Sequence[Job]) -> list[Measurement]:
         return self.target.confirm(jobs)

@@ -162,6 +162,7 @@ def test_a_file_that_another_study_replaced_does_not_replace_what_was_measured(m
     assert study.measured == 5
 
 
+@pytest.mark.posix("way to delete what is in use")
 def test_a_deleted_file_is_called_that_and_can_be_written_again(make, path):
     study = make(path=path)
     with pytest.raises(StudyError, match=r"was deleted.*study.save"):
@@ -171,6 +172,7 @@ def test_a_deleted_file_is_called_that_and_can_be_written_again(make, path):
     assert study.saved and gl.Study.open(path).measured == study.measured == 2
 
 
+@pytest.mark.posix("way to delete what is in use")
 def test_a_deleted_working_folder_is_named(make, tmp_path, monkeypatch):
     (gone := tmp_path / "gone").mkdir()
     monkeypatch.chdir(gone)

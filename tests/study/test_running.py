@@ -15,7 +15,7 @@ from gemmlab.search import Backend, Proposal
 def clock(monkeypatch):
     """Time that passes only when a test says so."""
     now = [0.0]
-    fake = type("time", (), {"monotonic": staticmethod(lambda: now[0])})
+    fake = type("time", (), dict.fromkeys(("monotonic", "perf_counter"), staticmethod(lambda: now[0])))
     for module in ("study.evaluator", "targets.executors"):
         monkeypatch.setattr(f"gemmlab.{module}.time", fake)
     return now
