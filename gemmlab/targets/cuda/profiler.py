@@ -109,7 +109,7 @@ class CudaProfiler(GpuProfiler):
     def feature(self, loss: str, candidate: Candidate) -> str:
         if loss == "dependency chain":
             plan = self.plan(candidate)
-            return f"{(plan.stages - 1) * plan.depth} of K loaded ahead, in stages of {plan.depth}"
+            return f"{plan.stages} stages of {plan.depth} along K"
         return super().feature(loss, candidate)
 
     def remedies(self, candidate: Candidate) -> Iterator[Iterable[Candidate]]:
