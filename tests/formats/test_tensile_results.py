@@ -102,6 +102,8 @@ def test_library_logic_as_a_mapping_without_sizes(read):
 
 def test_faults_of_library_logic(read, read_faulty):
     assert list(read_faulty(LOGIC.replace("[1, 5.5]", "[9, 5.5]"))[1]) == [9]
+    with pytest.raises(gl.GemmlabError, match=r"line 5: unknown OperationType 'GEMM\.'"):
+        read(LOGIC.replace("GEMM", "GEMM."))
     with pytest.raises(gl.GemmlabError, match="list of solutions"):
         read(LOGIC[: LOGIC.index("- - {")])
     with pytest.raises(gl.GemmlabError, match="read_config"):

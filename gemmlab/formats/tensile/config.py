@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -12,7 +11,7 @@ from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, nearest_spelling, unknown, warn_caller
 from gemmlab.files import PathLike, encoding_of, head_of, name_of, read_text, write_text
 from gemmlab.formats.safe_yaml import MAX_BYTES, LinedDict, YamlError, blame, dump_yaml, line_of, load_yaml, read_yaml
-from gemmlab.formats.tensile.names import FEATURES, ProblemType, timed_epilogues
+from gemmlab.formats.tensile.names import FEATURES, ProblemType, operation_type, timed_epilogues
 from gemmlab.formats.tensile.sizes import MAX_SIZES, SIZE_READERS, Sizes, default_sizes, with_problems
 from gemmlab.formats.tensile.space import COMMON, FORK, RETIRED, entries_of, read_space, without_retired, write_space
 from gemmlab.gemm.dtypes import is_fp8
@@ -328,9 +327,8 @@ class _Reader:
         self.check_spelling(keys, _TYPE_KEYS, vital=("DataType", "TransposeA", "TransposeB", "Batched"))
         if keys.get("DataType") is None:
             raise self.error(keys, "DataType", "the problem type needs a DataType, such as S, D, H or B.")
-        operation = str(keys.get("OperationType", "GEMM"))  # any other word would make it a contraction
-        if operation.upper() != "GEMM" and _likely(unicodedata.normalize("NFKC", operation), ["GEMM"]):
-            raise self.error(keys, "OperationType", f"unknown OperationType {operation!r}. Did you mean 'GEMM'?")
+        with blame(self.source, line_of(keys, "OperationType")):
+            operation_type(keys)
         with blame(self.source, line_of(keys)):
             kind = ProblemType.of(keys)
             kind.problem([1] * len(kind.roles))

@@ -2,13 +2,14 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from gemmlab.errors import InputError
+from gemmlab.errors import InputError, nearest_spelling
 from gemmlab.formats.dtypes import input_type
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
@@ -55,6 +56,14 @@ def is_on(value: Any) -> bool:
     return str(value).strip().lower() not in ("", "0", "0.0", "false", "none", "no", "off", "[]")
 
 
+def operation_type(keys: Mapping[str, Any]) -> str:
+    """In lower case. Any word but GEMM is a contraction or a convolution, so a misspelt GEMM is refused."""
+    name = str(keys.get("OperationType") or "GEMM")
+    if name.upper() != "GEMM" and nearest_spelling(unicodedata.normalize("NFKC", name), ["GEMM"], cutoff=0.85):
+        raise InputError(f"unknown OperationType {name!r}. Did you mean 'GEMM'?")
+    return name.lower()
+
+
 @dataclass(frozen=True)
 class ProblemType:
     """What all the problems of a block have in common."""
@@ -77,7 +86,7 @@ class ProblemType:
         if any(is_on(keys.get(f"ComplexConjugate{side}")) and trans[at] == "N" for at, side in enumerate("AB")):
             features.insert(0, "conjugate")
         roles = "mnbk" if is_on(keys.get("Batched")) else "mnk"
-        if (operation := str(keys.get("OperationType", "GEMM")).lower()) != "gemm":
+        if (operation := operation_type(keys)) != "gemm":
             features.insert(0, "convolution" if operation.startswith("conv") else "contraction")
             roles = _roles(keys)
         return cls(dtype, type_of(keys.get("DestDataType", common)), trans, tuple(dict.fromkeys(features)), roles)

@@ -19,7 +19,7 @@ from gemmlab.formats.roles import (
     only_where,
     settings,
 )
-from gemmlab.formats.safe_yaml import line_of, load_yaml
+from gemmlab.formats.safe_yaml import blame, line_of, load_yaml
 from gemmlab.formats.sheet import Sheet, compact, each, frozen, has, is_set, sheets, spread_out, to_floats
 from gemmlab.formats.source import MAX_DOCUMENT, MAX_SOLUTION_COLUMNS, Source
 from gemmlab.formats.tensile.clock import in_gflops
@@ -260,7 +260,9 @@ def recognises_config(head: str) -> bool:
 
 def read_logic(source: Source) -> Iterator[pd.DataFrame]:
     logic = _sections(source)
-    kind, solutions = ProblemType.of(logic["ProblemType"]), _solutions(logic)
+    with blame(source.name, line_of(logic["ProblemType"], "OperationType")):
+        kind = ProblemType.of(logic["ProblemType"])
+    solutions = _solutions(logic)
     common: dict[str, Any] = {"dtype": kind.dtype, "out_dtype": kind.out_dtype, "trans": kind.trans}
     epilogue = "+".join(kind.features)
     if str(logic["ProblemType"].get("UseScaleAB")).lower() == "vector":
