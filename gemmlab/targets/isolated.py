@@ -132,6 +132,7 @@ class IsolatedTarget(CodegenTarget):
     noisy = True
     builds_disturb = True  # whether assembling must finish before timing begins
     drifts = False  # whether the device's speed changes so much that a search must allow for it
+    kept_bytes = 128 << 20  # of operands for problems that the current jobs do not need
     slowest_gflops: float  # a kernel below this rate is taken to hang
 
     def __init__(self, timeout: float | None) -> None:

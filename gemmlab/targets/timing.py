@@ -61,10 +61,12 @@ class Harness(ABC):
     """One problem's random operands on one device, and the means to check and time kernels on them."""
 
     clearly_slower = 1.15  # times the best so far
+    costly_us = math.inf  # a candidate whose launch takes this long is timed further only while it leads
     search: Pace
     final: Pace
     nbytes: int
     stalled = 0.0  # of the latest batch, as in `Sample`. Timers that can tell set it.
+    checked: Sample | None = None  # the launch of the latest check, if it was so long that it needed no warm-up
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -89,21 +91,28 @@ class Harness(ABC):
     def settle(self) -> None:
         """Wait until the last kernel has stopped disturbing the device."""
 
-    def time(self, timer: Timer, best_us: float | None, reference: Reference | None = None) -> Measurement:
-        """Time one candidate, in turn with the reference kernel. It is cut short once even its best is clearly slow."""
+    def time(
+        self, timer: Timer, best_us: float | None, reference: Reference | None = None, first: Sample | None = None
+    ) -> Measurement:
+        """Time one candidate, in turn with the reference kernel. It is cut short once even its best is clearly slow.
+
+        `first` is a sample that has just been taken.
+        """
         samples, references = list[Sample](), list[Sample]()
 
         def drift() -> float:
             return drift_of(samples, references, reference.known_us) if reference else 1.0
 
         def is_slow() -> bool:
-            margin = self.clearly_slower if len(samples) > 1 or samples[0].running_us > LONG_US else math.inf
-            return min(sample.running_us for sample in samples) / _bounded(drift()) > margin * (best_us or math.inf)
+            fastest = min(sample.running_us for sample in samples)
+            margin = 1.0 if fastest > self.costly_us else self.clearly_slower
+            judged = len(samples) > 1 or fastest > LONG_US
+            return judged and fastest / _bounded(drift()) > margin * (best_us or math.inf)
 
         def attempt() -> None:
             began, count = time.perf_counter(), 0
             while not _enough(self.search, count, time.perf_counter() - began) and not (count and is_slow()):
-                samples.append(self._sample(timer))
+                samples.append(first if first and not samples else self._sample(timer))
                 if reference:
                     references.append(self._sample(reference.timer))
                 count += 1

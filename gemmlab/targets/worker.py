@@ -23,7 +23,6 @@ from gemmlab.targets.registry import target
 from gemmlab.targets.sampling import Sampler
 from gemmlab.targets.timing import Harness, Reference, steady_rounds
 
-KEPT_BYTES = 128 << 20  # of operands for problems that the current jobs do not need
 KEPT_KERNELS = 512
 LISTENER, ASSEMBLER = "listener", "assembler"  # the threads that run no kernel
 FINAL_ALPHA, FINAL_BETA = 0.5, -1.5  # a finalist must also be right with these
@@ -43,8 +42,9 @@ class RequestHandler:
         """Make the operands, and build all the kernels side by side."""
         builds = [self._build(job) for job in jobs]
         problems = dict.fromkeys(job.problem for job in jobs)
-        for problem in [problem for problem in self.harnesses if problem not in problems]:
-            if sum(harness.nbytes for harness in self.harnesses.values()) > KEPT_BYTES:
+        # A study goes round its problems, so the newest is the last to be needed again.
+        for problem in [problem for problem in reversed(self.harnesses) if problem not in problems]:
+            if sum(harness.nbytes for harness in self.harnesses.values()) > self.target.kept_bytes:
                 del self.harnesses[problem]
         self.harnesses |= {
             problem: self.target.harness(problem) for problem in problems if problem not in self.harnesses
@@ -67,7 +67,7 @@ class RequestHandler:
         if references and (known_us := references[0].best_us):
             reference = Reference(harness.timer(self._build(references[0]).result()), known_us)
             best_us = best_us or known_us
-        return [replace(harness.time(timer, best_us, reference), costs=kernel.resources)]
+        return [replace(harness.time(timer, best_us, reference, harness.checked), costs=kernel.resources)]
 
     def interleave(self, jobs: list[Job], *, vendors: bool = False) -> list[Measurement]:
         """Stops at the first that is wrong, and then returns only that one."""

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 from threadpoolctl import OpenBLASController, ThreadpoolController, register
@@ -17,7 +19,7 @@ from gemmlab.targets.arrays import aligned, random_vectors, randomise, stored_vi
 from gemmlab.targets.cpu.kernel import CpuKernel
 from gemmlab.targets.cpu.launch import runtime
 from gemmlab.targets.cpu.panels import packed
-from gemmlab.targets.timing import Harness, Pace, Sample, Timer
+from gemmlab.targets.timing import LONG_US, Harness, Pace, Sample, Timer
 
 GUARD_BYTES = 4096
 NUMPY_OFFSET = 16  # where NumPy's large arrays begin within a page; aligned ones would flatter unpacked kernels
@@ -39,26 +41,38 @@ register(_BundledOpenBlas)
 def bytes_needed(problem: Problem) -> int:
     """The operands, and in float64 the product and scratch copies of it. An epilogue's reference needs more copies."""
     operands = sum(matrix.nbytes for matrix in matrices(problem))
-    return operands + (12 if problem.epilogue else 3) * 8 * problem.m * problem.n * problem.batch
+    return operands + (12 if Epilogue.of(problem).has_work else 3) * 8 * problem.m * problem.n * problem.batch
+
+
+class _Weight:
+    """A random A. A layer's problems differ only in n, so their harnesses share it, and its packed copy."""
+
+    def __init__(self, problem: Problem, random: np.random.Generator) -> None:
+        self.memory, self.matrix = _guarded(problem, "a")
+        self.panels: dict[int, np.ndarray] = {}  # by the bytes of the vectors that they are for
+        randomise(self.matrix, random)
+
+
+_weights: WeakValueDictionary[Problem, _Weight] = WeakValueDictionary()
 
 
 class CpuHarness(Harness):
     search = Pace(seconds=0.024, fewest=5, most=15)
     final = Pace(seconds=0.08, fewest=9, most=61)
+    costly_us = 8_000
 
     def __init__(self, problem: Problem, threads: int) -> None:
         super().__init__(problem)
         runtime()  # assembled now, so that a slow assembler is never taken for a hanging kernel
         self.threads, self.nbytes, self.type = threads, bytes_needed(problem), DTYPES[problem.dtype].numpy
         self._blas, self._seconds = ThreadpoolController(), 0.0
-        # Everything around and between the matrices is NaN, so a stray read shows as well as a stray write.
-        (a_memory, self.a), (b_memory, self.b), (self._d_memory, self.d) = map(self._guarded, "abd")
-        random = np.random.default_rng()
+        random, layer = np.random.default_rng(), replace(problem, n=1)
+        self._weight = _weights[layer] = _weights.get(layer) or _Weight(problem, random)
+        self.a = self._weight.matrix
+        (b_memory, self.b), (self._d_memory, self.d) = (_guarded(problem, matrix) for matrix in "bd")
         self.vectors = {name: _between_nans(values) for name, values in random_vectors(problem, random).items()}
-        self._inputs = [memory.view(np.uint32) for memory in (a_memory, b_memory, *self.vectors.values())]
-        self._panels: np.ndarray | None = None
+        self._inputs = [memory.view(np.uint32) for memory in (self._weight.memory, b_memory, *self.vectors.values())]
         self._fused: dict[tuple[float, float], tuple[np.ndarray, np.ndarray]] = {}
-        randomise(self.a, random)
         randomise(self.b, random)
         # C is made of a row and a column, so that it need not be kept.
         shapes = (problem.result_rows, 1), (1, problem.n)
@@ -74,12 +88,6 @@ class CpuHarness(Harness):
     def _sum_inputs(self) -> list[int]:
         return [int(words.sum(dtype=np.uint32)) for words in self._inputs]
 
-    def _guarded(self, matrix: str) -> tuple[np.ndarray, np.ndarray]:
-        size = Matrix.of(self.problem, matrix).nbytes
-        memory = aligned(size + 2 * GUARD_BYTES + NUMPY_OFFSET, 4096).view(self.type)
-        memory.fill(np.nan)
-        return memory, stored_view(memory[(GUARD_BYTES + NUMPY_OFFSET) // self.type.itemsize :], self.problem, matrix)
-
     def check(self, kernel: CpuKernel, alpha: float, beta: float) -> str | None:
         launch = kernel.new_launch()
         launch.point_at(self._a_for(kernel), self.b, self.d, **self.vectors)
@@ -88,9 +96,8 @@ class CpuHarness(Harness):
         if beta:
             np.add(self._c[0], self._c[1], out=self.d)
         expected, bound = self._expected(alpha, beta)
-        began = time.perf_counter()
-        launch.run()
-        self._seconds = time.perf_counter() - began
+        sample = timed(launch.run, 1, launch.threads, launch.pool_clocks)
+        self._seconds, self.checked = sample.us / 1e6, sample if sample.running_us > LONG_US else None
         if launch.flags.any():
             return "it left a flag set, which would spoil the next launch"
         if self._sum_inputs() != self._checksums:
@@ -100,14 +107,15 @@ class CpuHarness(Harness):
     def _a_for(self, kernel: CpuKernel) -> np.ndarray:
         if not kernel.plan.prepacked:
             return self.a
-        if self._panels is None:
-            self._panels = packed(kernel.plan.isa, self.problem, self.a)
-        return self._panels
+        panels, isa = self._weight.panels, kernel.plan.isa
+        if isa.vector_bytes not in panels:
+            panels[isa.vector_bytes] = packed(isa, self.problem, self.a)
+        return panels[isa.vector_bytes]
 
     def _expected(self, alpha: float, beta: float) -> tuple[np.ndarray, reference.Magnitude]:
         """D and its error bound, while D holds C. An activation in float64 is slow, so it is worked out once."""
         problem, sums = self.problem, PARTIAL_SUMS * max(abs(alpha), abs(beta), 1)
-        if not problem.epilogue:
+        if not Epilogue.of(problem).has_work:
             expected = reference.scaled(self._product, alpha, beta, self.d)
             return expected, reference.error_bound(problem, expected, sums)
         if (alpha, beta) not in self._fused:
@@ -158,6 +166,14 @@ class CpuHarness(Harness):
             return sample.us
 
         return timer
+
+
+def _guarded(problem: Problem, matrix: str) -> tuple[np.ndarray, np.ndarray]:
+    """Everything around the matrix and between its columns is NaN, so a stray read shows as well as a stray write."""
+    size, kind = Matrix.of(problem, matrix).nbytes, DTYPES[problem.dtype].numpy
+    memory = aligned(size + 2 * GUARD_BYTES + NUMPY_OFFSET, 4096).view(kind)
+    memory.fill(np.nan)
+    return memory, stored_view(memory[(GUARD_BYTES + NUMPY_OFFSET) // kind.itemsize :], problem, matrix)
 
 
 def _between_nans(values: np.ndarray) -> np.ndarray:

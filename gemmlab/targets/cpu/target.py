@@ -209,6 +209,8 @@ class CpuTarget(IsolatedTarget):
                 self.close()  # its harness no longer holds the operands that it checks other kernels on
 
     def enter_worker(self) -> None:
+        # Making a large problem's operands and its float64 product takes as long as measuring several candidates.
+        self.kept_bytes = host.host().memory_bytes // 4
         if self.cores:
             host.pin_thread(self.cores[0])
 
