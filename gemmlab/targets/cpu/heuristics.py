@@ -55,6 +55,8 @@ def values(isa: Isa, problems: Sequence[Problem], threads: int) -> dict[str, lis
         "ThreadTile0": [size for size in FORKS["ThreadTile0"].values if 2 * size < isa.registers],
         "ThreadTile1": [size for size in FORKS["ThreadTile1"].values if size + 2 <= isa.registers],
     }
+    if all(Epilogue.of(problem).packed_a for problem in problems):  # the panels settle these
+        lists |= {name: [FORKS[name].default] for name in ("VectorAxis", "ThreadTile0", "PackA")}
     if threads == 1:
         return lists | {name: [FORKS[name].default] for name in (*SCHEDULING, "WorkGroupMapping")}
     splits = sorted({1, 2, 4, *_divisors(threads)})
@@ -133,12 +135,11 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     dots = [tile | {"VectorAxis": "K"} for tile in _by_waste(shapes.dot, m, n)]
 
     if Epilogue.of(problem).packed_a:
-        return _packed_feeds(isa, n, k, room, pack_b=int(not b_along_k))
+        return _packed_feeds(isa, n, k, room, problem.stored("b")[2] * element, pack_b=int(not b_along_k))
 
     def blocked(depth: int, pack_a: int, pack_b: int, room: int = room) -> Candidate:
         """Goto's scheme: the block of A takes up to two thirds of the L2 cache, or as much as it is given."""
-        rows = max(size for size in FORKS["BlockM"].values if size * min(depth, k) <= room or size == 1)
-        rows = 0 if m * min(depth, k) <= room else rows
+        rows = 0 if m * min(depth, k) <= room else _rows_within(room, min(depth, k))
         columns = CACHE_TILES[-1] if pack_b and n >= 2 * CACHE_TILES[-1] else share.get("MacroTile1", 0)
         return {"DepthU": depth, "BlockM": rows, "PackA": pack_a, "PackB": pack_b, "MacroTile1": columns}
 
@@ -175,8 +176,13 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
     tall = _by_waste(shapes.tall, ceil_div(m, lanes), n)
     shallow = [(tall, {"BlockM": 192, "PrefetchC": 2, "Unroll": 2})] if k <= 64 and m * n > room else []
     ragged = [(dots, blocked(1024, 1, turn_b))] if round_up(m, lanes) > 1.1 * m else []
+    # A stored along K is transposed a few whole rows at a time, while the next few are fetched.
+    rows = {"BlockM": 32, "DepthU": 1024, "Unroll": 8, "PackB": pack_b, "PrefetchNextA": 1, "PrefetchC": 1}
+    turned = [([*_by_waste(shapes.outer[:1], m, n), *outer], rows)] if a_along_k else []
+    large[1:1] = turned
     if n <= 256 and m * k > room:
-        families = [*dotted, *streaming, *large] if a_along_k else [*streaming, *large]
+        first = [*dotted, *turned] if n <= 16 else [*turned, *dotted]
+        families = [*first, *large, *streaming] if a_along_k else [*streaming, *large]
     else:
         families = [*small, *large] if (m + n) * k <= room else [*large, *small]
         if a_along_k and n <= 32 and k >= 8 * lanes:  # so few columns cannot pay for transposing A
@@ -217,19 +223,36 @@ def _single_passes(isa: Isa, problem: Problem, m: int, n: int) -> list[tuple[lis
     return [(tiles, each) for each in feeds]
 
 
-def _packed_feeds(isa: Isa, n: int, k: int, room: int, pack_b: int) -> list[Candidate]:
-    """A arrives in panels, which must be fetched from memory while earlier ones are multiplied."""
+def _packed_feeds(isa: Isa, n: int, k: int, room: int, b_stride: int, pack_b: int) -> list[Candidate]:
+    """A arrives in panels, which must be fetched from memory while earlier ones are multiplied.
+
+    There are enough to fill a search's first generation. Random candidates would, and each takes several times as long.
+    """
     widest = 5 if isa.by_element and not pack_b else 6
-    feed = {"ThreadTile1": widest, "PackB": pack_b, "DepthU": 1024, "Unroll": 8}
+    shapes = [(isa.panel_vectors, width) for width in range(widest, widest - 3, -1)]
+    width, other, _ = (tile["ThreadTile1"] for tile in _by_waste(shapes, isa.panel_vectors, n))
+    feed = {"ThreadTile1": width, "PackB": pack_b, "DepthU": 1024, "Unroll": 8}
     aheads = (0, 16, 32) if n == 1 else (16, 32, 0)  # with one column, a prefetch has no work to hide behind
     stream = [feed | {"BlockM": 1, "DepthU": 4096, "PrefetchA": ahead} for ahead in aheads]
+    feed["PrefetchC"] = int(n > widest)
     panel = [feed | {"BlockM": 1, "PrefetchNextA": 1, "PrefetchA": ahead} for ahead in (8, 0)]
     # Where B outgrows the L2 cache, a block of several panels reads it less often.
-    hints = {"PrefetchA": 8, "PrefetchNextA": 1, "PrefetchNextB": 1, "PrefetchC": 2}
-    block = [feed | hints | {"BlockM": rows} for rows in (128, 256)]
+    # No prefetch of B where its columns are whole pages apart: twice as many do not fit in their one cache set.
+    plain = feed | {"BlockM": max(_rows_within(room * 3 // 5, min(k, 1024)), 64), "PrefetchA": 16}
+    hinted = feed | {"BlockM": 128, "PrefetchA": 16, "PrefetchNextB": 1, "PrefetchC": 2}
+    block = [plain, hinted | {"PackB": 1}] if b_stride % PAGE == 0 else [hinted, plain]
+    changes: list[Candidate] = [{"ThreadTile1": other}, {"PrefetchA": 32}, {"Unroll": 16}, {"Unroll": 4}]
     if n <= widest:
-        return [*stream, *panel]
-    return [*panel, *block, *stream] if n * min(k, 1024) <= room // 2 else [*block, *panel]
+        feeds = [*stream, *panel]
+    else:
+        feeds = [*panel, *block, *stream] if n * min(k, 1024) <= room else [*block, *panel, stream[0]]
+        changes += {"PackB": 1}, {"PrefetchNextA": 1}, {"DepthU": 384}, {"DepthU": 4096}
+    return [*feeds, *(each | change for change in changes for each in feeds[:2])]
+
+
+def _rows_within(room: int, depth: int) -> int:
+    """The tallest block of A that has at most `room` elements."""
+    return max(size for size in FORKS["BlockM"].values if size * depth <= room or size == 1)
 
 
 def _by_waste(tiles: Sequence[tuple[int, int]], rows: int, columns: int, per_load: int = 1) -> list[Candidate]:

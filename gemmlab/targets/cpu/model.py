@@ -196,8 +196,10 @@ class CpuModel:
         plan, vector = self.plan, self.plan.isa.vector_bytes
         transposes = source.along_k != panels.along_k
         filled = 1 if panels.along_k and not transposes else width / (ceil_div(width, plan.lanes) * plan.lanes)
-        cycles = 2 + (math.log2(plan.lanes) if transposes else 0)
-        return cycles * self.cycle / vector / filled + 2 * (self.byte["L2"] + self.fetch(kept))
+        # A transpose's shuffles run beside its loads and stores, on a cache line's worth of lanes a cycle.
+        shuffles = math.log2(plan.lanes) * vector / LINE if transposes else 0
+        core, caches = self.cycle / vector / filled, 2 * (self.byte["L2"] + self.fetch(kept))
+        return _overlapped(2 * core + caches, shuffles * core)
 
     def _streaming_a(self, busy: float) -> tuple[float, float]:
         """How much longer than a plain read the fetch of A takes, and the share of it that `busy` ns do not hide.
