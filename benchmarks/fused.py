@@ -3,7 +3,7 @@
     python benchmarks/fused.py speed                  the suite's layers with a bias and gelu, on one thread
     python benchmarks/fused.py check --count 2000     random candidates and epilogues on ragged sizes
 
-Run the first on a quiet machine. It needs PyTorch.
+Run the first on a quiet machine. It needs PyTorch, and x86-64 Linux for its loop at the FMA peak.
 """
 
 import argparse
@@ -19,51 +19,67 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from cpu import race, ratio, tuned
+from cpu import fma_loop, race, ratio, tuned
 from suite import heading, row, size
 
 import gemmlab as gl
 from gemmlab.gemm.epilogue import ACTIVATIONS, Epilogue
 from gemmlab.targets import reference
 from gemmlab.targets.cpu.harness import CpuHarness
+from gemmlab.targets.cpu.target import CpuTarget
 
 FORMS = {"gelu": "tanh", "gelu_erf": "none"}  # PyTorch's `approximate`
+RIVALS = "gemmlab", "Packed weight", "FMA peak"
 SCALES = [(None, None), (None, None), ("row", "row"), ("tensor", "tensor"), ("row", "tensor"), ("tensor", "row")]
 SMALL = {"MacroTile0": [0, 16, 40, 96], "MacroTile1": [0, 8, 30], "DepthU": [1, 5, 16, 64], "StreamKGrid": [0, 2, 5]}
 
 
 def speed(options: argparse.Namespace) -> None:
-    """Both sides take the same tensors' memory, with the weight as PyTorch stores it, and allocate their result."""
+    """Each form is tuned on its own: with the weight as PyTorch stores it, and packed ahead of time."""
     import torch
-    from torch.nn import functional
 
     torch.set_num_threads(1)
     target = gl.target("cpu", threads=1)
     print(f"{target.device}. PyTorch {torch.__version__}. Rates are GFLOPS, and errors the largest against float64.")
+    print("Beside each rate is its ratio to PyTorch's. No kernel can pass the FMA peak, which does no other work.")
     with options.suite.open(newline="") as file:
         sizes = [[int(line[name]) for name in "mnk"] for line in csv.DictReader(file) if line["family"] == "layer"]
-    heading("m×n×k", "Form", "gemmlab", "PyTorch", "Ratio", "Our error", "PyTorch's", "Candidates (s)", "Winner")
-    ratios: dict[str, list[float]] = {form: [] for form in FORMS}
-    for m, n, k in sizes:
-        tensors = torch.randn(n, k), torch.randn(m, k) / k**0.5, torch.randn(m)
-        x, weight, bias = (tensor.numpy() for tensor in tensors)
-        problem = gl.Problem.linear(x, weight, bias, "gelu")
-        library, winner, candidates, seconds = tuned(problem, target, options)
-        for form, approximate in FORMS.items():
+    heading("m×n×k", "Form", "PyTorch", *RIVALS, "Our error", "PyTorch's", "Candidates (s)", "Winners")
+    for form in options.forms:
+        ratios = [race_layer(m, n, k, form, target, options) for m, n, k in sizes]
+        means = (f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True))
+        row(["Geometric mean", form, "", *means, "", "", "", ""])
 
-            def theirs(tensors: tuple = tensors, approximate: str = approximate) -> object:
-                return functional.gelu(functional.linear(*tensors), approximate=approximate)
 
-            exact = reference.activated(form, x.astype(float) @ weight.T + bias)
-            poisoned = library.linear(x, weight, bias, form, out=np.full((n, m), np.nan, "f4"))
-            errors = [np.abs(np.asarray(found) - exact).max() for found in (poisoned, theirs())]
-            assert errors[0] < 1e-4, f"a wrong result for {problem}"
-            rates = race(problem, {"ours": partial(library.linear, x, weight, bias, form), "theirs": theirs}, 1)
-            ratios[form].append(ratio(rates["ours"], rates["theirs"]))
-            figures = *(f"{np.median(rate):.1f}" for rate in rates.values()), f"{ratios[form][-1]:.2f}"
-            row([size(problem), form, *figures, *(f"{e:.1e}" for e in errors), f"{candidates} ({seconds:.0f})", winner])
-    for form, found in ratios.items():
-        row(["Geometric mean", form, "", "", f"{geometric_mean(found):.3f}", "", "", "", ""])
+def race_layer(m: int, n: int, k: int, form: str, target: CpuTarget, options: argparse.Namespace) -> list[float]:
+    """Prints a row, and returns its ratios. Every side takes the same tensors, and allocates its result."""
+    import torch
+    from torch import nn
+    from torch.nn import functional
+
+    x, weight, bias = torch.randn(n, k), torch.randn(m, k) / k**0.5, torch.randn(m)
+    problem = gl.Problem.linear(x, weight, bias, form)
+    plain, packed = (tuned(gl.Problem.linear(x, weight, bias, form, packed=p), target, options) for p in (False, True))
+    layer = nn.Sequential(nn.Linear(k, m), nn.GELU(FORMS[form])).requires_grad_(False)
+    layer[0].load_state_dict({"weight": weight, "bias": bias})
+    table = gl.torch.accelerate(layer, packed.library, pack=True, force=True)
+    assert table["packed_bytes"].all() and (table["activation"] == form).all(), table
+    calls = {
+        "PyTorch": lambda: functional.gelu(functional.linear(x, weight, bias), approximate=FORMS[form]),
+        "gemmlab": partial(plain.library.linear, x, weight, bias, form),
+        "Packed weight": partial(layer, x),
+    }
+    exact = reference.activated(form, functional.linear(x.double(), weight.double(), bias.double()).numpy())
+    poisoned = plain.library.linear(x, weight, bias, form, out=torch.full((n, m), torch.nan))
+    theirs, *ours = (np.abs(found.numpy() - exact).max() for found in (*(call() for call in calls.values()), poisoned))
+    assert all(error < 1e-4 for error in ours), f"a wrong result for {problem}"
+    rates = race(problem, calls | {"FMA peak": fma_loop(target, problem)}, 1)
+    ratios = [ratio(rates[name], rates["PyTorch"]) for name in RIVALS]
+    figures = (f"{np.median(rates[name]):.1f} ({each:.2f})" for name, each in zip(RIVALS, ratios, strict=True))
+    effort = ", ".join(f"{each.candidates} ({each.seconds:.0f})" for each in (plain, packed))
+    start = size(problem), form, f"{np.median(rates['PyTorch']):.1f}"
+    row([*start, *figures, f"{max(ours):.1e}", f"{theirs:.1e}", effort, f"{plain.winner}, {packed.winner}"])
+    return ratios
 
 
 def drawn_kernel(name: str, seed: int) -> object:
@@ -103,6 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--suite", type=Path, default=Path(__file__).parent / "suites" / "cpu.csv")
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--budget", type=int, default=100)
     parser.add_argument("--seconds", type=float, help="the most for tuning one size")
     parser.add_argument("--count", type=int, default=2000)
