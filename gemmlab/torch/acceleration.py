@@ -114,8 +114,9 @@ def _autocast_as_tuned(layer: Any, tuned: list[Problem], route: layers.Route) ->
 
 
 def _counts(tuned: list[Problem]) -> list[int]:
+    """One token is always timed: it is the commonest count, and PyTorch has a matrix-vector product for it."""
     counts = sorted({problem.n for problem in tuned}) or list(USUAL_COUNTS)
-    return sorted({counts[round(step * (len(counts) - 1) / (MOST_COUNTS - 1))] for step in range(MOST_COUNTS)})
+    return sorted({1} | {counts[round(step * (len(counts) - 1) / (MOST_COUNTS - 1))] for step in range(MOST_COUNTS)})
 
 
 def _try(alike: list[Any], route: layers.Route, activation: str | None, counts: list[int], force: bool) -> Verdict:
