@@ -2,9 +2,14 @@
 
 import re
 import sys
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+_enclosing = ContextVar[Callable[[str], None] | None]("enclosing", default=None)  # adds to the caption of an open bar
 
 
 def counted(count: int, noun: str) -> str:
@@ -61,7 +66,7 @@ def without_codes(output: str) -> str:
 
 
 @contextmanager
-def text_bar(show: bool | None) -> Iterator[Callable[[float, str], None] | None]:
+def text_bar(show: bool | None, *, delay: float = 0) -> Iterator[Callable[[float, str], None] | None]:
     """Yields what redraws it with a share and a caption, or None. By default it shows in notebooks and terminals.
 
     A text bar, unlike a widget, leaves nothing broken in a saved notebook.
@@ -73,10 +78,31 @@ def text_bar(show: bool | None) -> Iterator[Callable[[float, str], None] | None]
     from tqdm import tqdm
 
     stream, layout = sys.stdout if notebook else sys.stderr, "{percentage:3.0f}% |{bar:24}| {elapsed} {desc}"
-    with tqdm(total=1.0, file=stream, bar_format=layout, leave=False, mininterval=0.2, miniters=0) as bar:
+    with tqdm(total=1.0, file=stream, bar_format=layout, leave=False, mininterval=0.2, miniters=0, delay=delay) as bar:
 
         def redraw(done: float, caption: str) -> None:
             bar.set_description_str(caption, refresh=False)
             bar.update(min(done, 1.0) - bar.n)
 
         yield redraw
+
+
+def with_progress(items: Iterable[Item], doing: str, total: int) -> Iterator[Item]:
+    """A loop's items, with a bar after a second. A notebook can redraw only one line, so an inner loop shares it."""
+    enclosing = _enclosing.get()
+    with text_bar(False if enclosing else None, delay=1) as redraw:
+
+        def report(index: int, detail: str) -> None:
+            caption = f"{doing}, {index + 1:,} of {total:,}. {detail}".rstrip()
+            if enclosing:
+                enclosing(caption)
+            elif redraw:
+                redraw(index / total, caption)
+
+        try:
+            for index, item in enumerate(items):
+                report(index, "")
+                _enclosing.set(partial(report, index))
+                yield item
+        finally:
+            _enclosing.set(enclosing)

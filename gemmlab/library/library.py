@@ -25,7 +25,7 @@ from gemmlab.targets import registry
 from gemmlab.targets.base import Target
 from gemmlab.targets.export import ExportedKernel
 from gemmlab.targets.kernel import Kernel
-from gemmlab.text import counted
+from gemmlab.text import counted, with_progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -207,8 +207,6 @@ class Library(Calls):
 
         On NVIDIA it first times the model's favourites for each n, once for a machine, unless `timed` is false.
         """
-        from tqdm import tqdm
-
         wanted, kernels = [*self.winners, *_problems("problems", problems)], list[Kernel]()
         self.target.require_device()
         if timed and isinstance(chooser := self._current_chooser(), Autotuner):
@@ -220,21 +218,19 @@ class Library(Calls):
         distinct = list({id(kernel.original or kernel): kernel for kernel in kernels}.values())
         with ThreadPoolExecutor(permitted_cores()) as assemblers:
             binaries = assemblers.map(lambda kernel: kernel.binary, distinct)
-            for _ in tqdm(binaries, "Assembling", len(distinct), leave=False, disable=None, unit="kernel", delay=1):
+            for _ in with_progress(binaries, "Assembling kernels", len(distinct)):
                 pass
         for kernel in distinct:
             kernel.load()
 
     def _autotune(self, chooser: Autotuner, problems: list[Problem]) -> None:
-        from tqdm import tqdm
-
         target: Any = self.target
         for problem in problems:
             target.require(problem)
         # The smallest go first, as the largest may not fit beside a model.
         tops = {top: None for problem in problems if target.serves_any_n(problem) for top in doublings(problem)}
         try:
-            for top in tqdm(sorted(tops, key=lambda top: top.n), "Timing kernels", leave=False, disable=None, delay=1):
+            for top in with_progress(sorted(tops, key=lambda top: top.n), "Timing kernels", len(tops)):
                 if chooser.time(top):
                     self._kernels.cache_clear()
                     self._shortcuts = Shortcuts()

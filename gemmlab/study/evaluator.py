@@ -35,6 +35,7 @@ class Limits:
     stop: threading.Event | None = None
     watch: Callable[[], object] | None = None  # called after each candidate, while nothing is being timed here
     started: float = field(default_factory=lambda: time.monotonic())
+    redraw: Callable[[], object] | None = None  # called after each measurement, as a candidate may have many
 
     def __post_init__(self) -> None:
         if self.budget is not None:
@@ -188,6 +189,8 @@ class Evaluator:
         if finished or time.monotonic() - self._saved_at > SAVE_SECONDS:
             self.save()
             self._saved_at = time.monotonic()
+        if limits.redraw:
+            limits.redraw()
         if finished and limits.watch:
             limits.watch()
 

@@ -509,12 +509,12 @@ class Study:
         """Yields the limits, with the followers added to their `watch`. Afterwards it remarks on the new rows."""
 
         def watch() -> None:
-            for method in (redraw, limits.watch, *(follower() for follower in self._followers)):
+            for method in (limits.watch, *(follower() for follower in self._followers)):
                 if method:
                     method()
 
         first = len(self._history.rows)
-        yield replace(limits, watch=watch)
+        yield replace(limits, watch=watch, redraw=redraw)
         new = self._history.rows[first:]
         self._warn("busy", messages.busy(new))
         if any(row.impossible for row in new):

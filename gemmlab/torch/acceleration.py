@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from gemmlab.errors import InputError, UnsupportedError
 from gemmlab.gemm.dtypes import DTYPES, type_name
 from gemmlab.gemm.problem import Problem
 from gemmlab.library import Library
 from gemmlab.targets.tensors import activate
+from gemmlab.text import with_progress
 from gemmlab.torch import fusion, layers
 from gemmlab.torch.classes import change, change_back, original_class
 from gemmlab.torch.recording import layer_problem, require_model
@@ -70,7 +70,7 @@ def _accelerate(model: nn.Module, library: Library, pack: bool, force: bool) -> 
         else:
             problem = layer_problem(layer, 1, activations.get(layer), pack=pack)
             kinds[problem, original_class(layer), layer.weight.device].append(layer)
-    for alike in tqdm(kinds.values(), "Timing layers", leave=False, disable=None, unit="kind", delay=1):
+    for alike in with_progress(kinds.values(), "Trying each kind of layer", len(kinds)):
         verdicts |= dict.fromkeys(alike, _route(alike, library, activations.get(alike[0]), pack, force))
     for parent, found in fusions.items():
         if any(map(layers.is_accelerated, found.activations)):

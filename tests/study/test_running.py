@@ -1,14 +1,17 @@
 import threading
 import time
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
 import gemmlab as gl
+from gemmlab import text
 from gemmlab.errors import InputError, StudyError, UnsupportedError
 from gemmlab.gemm.table import FIXED_COLUMNS
 from gemmlab.search import Backend, Proposal
+from gemmlab.study import messages
 
 
 @pytest.fixture
@@ -147,6 +150,22 @@ def test_the_progress_bar_shows_only_when_asked(make, capsys):
     assert capsys.readouterr() == ("", "")
     make().run(budget=3, progress=True)
     assert "% |" in capsys.readouterr().err
+
+
+def test_the_progress_bar_moves_within_a_candidate(writer, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(messages, "text_bar", lambda show: nullcontext(lambda done, caption: drawn.append(caption)))
+    gl.tune([gl.Problem(size, 8, 8) for size in (4, 8, 16)], target=writer, backend="exhaustive", budget=2)
+    assert drawn.count("1 candidate") == 3
+
+
+def test_an_inner_loop_reports_on_the_bar_of_the_outer(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(text, "text_bar", lambda show, delay: nullcontext(lambda *said: drawn.append(said)))
+    for _ in text.with_progress("ab", "Layers", 2):
+        assert list(text.with_progress("c", "Kernels", 1)) == ["c"]
+    list(text.with_progress("c", "Kernels", 1))
+    assert drawn[2:] == [(0.5, "Layers, 2 of 2."), (0.5, "Layers, 2 of 2. Kernels, 1 of 1."), (0, "Kernels, 1 of 1.")]
 
 
 def test_a_pair_that_breaks_a_rule_is_skipped_with_the_reason(writer):

@@ -100,6 +100,14 @@ def test_a_slow_candidate_is_cut_short_but_not_for_being_interrupted(machine):
     assert harness.time(harness.timer(100), best_us=100).us == 100 and len(harness.given) == 15
 
 
+@pytest.mark.parametrize(("us", "timed"), [(105_000, []), (95_000, [95_000] * 4), (10_500, [10_500] * 2)])
+def test_a_costly_launch_is_timed_only_while_it_leads_and_its_check_is_a_sample(machine, us, timed):
+    harness = machine(itertools.repeat((1, 0)))
+    harness.costly_us, long = 8_000, us > timing.LONG_US
+    result = harness.time(harness.timer(us), 100_000 if long else 10_000, first=Sample(us) if long else None)
+    assert (result.us, result.disturbed, harness.given) == (us, False, timed)
+
+
 def test_finalists_are_compared_in_one_state_of_the_machine():
     """The machine slows by half in the middle of the sixth round, between the two."""
     slower = [Sample(us) for us in [102] * 6 + [153] * 5]

@@ -6,7 +6,9 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.targets.base import Job
 from gemmlab.targets.cpu.harness import CpuHarness
+from gemmlab.targets.worker import RequestHandler
 
 SMALL = {"MacroTile0": [0, 16, 40], "MacroTile1": [0, 4, 9], "DepthU": [5, 16, 64], "StreamKGrid": [0, 2, 5]}
 EPILOGUES = [None, "packed_a", "bias+relu+rowwise", "swiglu+packed_a", "bias+swiglu"]
@@ -67,6 +69,16 @@ def test_the_first_guesses_for_a_matrix_times_a_few_vectors_are_right(isa, m, n,
     a, b = (rng.integers(-4, 5, shape).astype(f"f{kernel.plan.element}") for shape in ((m, 9001), (9001, n)))
     assert not kernel.plan.pack_a
     np.testing.assert_array_equal(kernel(a, b), a @ b)
+
+
+def test_a_layers_harnesses_share_their_weight_and_outlast_the_round_of_a_study(cpu):
+    layers = [gl.Problem(4000, n, 4000, trans="TN", epilogue="packed_a") for n in (1, 2, 3)]
+    handler, seen = RequestHandler(gl.target("cpu", threads=1)), []
+    for problem in layers * 2:
+        handler.prepare([Job(problem, {})])
+        seen.append(handler.harnesses[problem])
+    assert seen[:3] == seen[3:] and seen[0].a is seen[2].a
+    assert seen[2].check(cpu.kernel(layers[2], {}), 1, 0) is None
 
 
 def test_what_cannot_take_n_is_refused(cpu):
