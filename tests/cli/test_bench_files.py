@@ -1,5 +1,7 @@
 """read, compare and bench. All timings here are made up."""
 
+import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,11 @@ print("    N,N,1," + sys.argv[sys.argv.index("-m") + 1] + ",500,100,f32_r,1000,1
 if "two words" not in sys.argv:
     sys.exit("no device")
 """
+
+
+def quoted(text):
+    """A shell on Windows knows only double quotes."""
+    return re.sub(r"'(.+=.+)'", r'"\1"', text) if sys.platform == "win32" else text
 
 
 def log(name, gflops):
@@ -93,12 +100,12 @@ def test_bench_passes_arguments_whole_and_keeps_the_rows_of_a_failure(gemmlab, p
     ids=["default", "role", "unit"],
 )
 def test_a_warning_gives_its_way_out_once_as_an_option(gemmlab, text, way_out):
-    assert way_out in gemmlab("read -", input=text).stderr
+    assert quoted(way_out) in gemmlab("read -", input=text).stderr
 
 
 def test_the_way_out_is_given_as_options_that_work(gemmlab):
     Path("a.csv").write_text("m,n,k,kernel,us,My Result\n8,8,8,fast,1,PASS\n8,8,8,fast,1,FAIL\n8,8,8,slow,2,PASS\n")
-    assert "--column 'validation=My Result'" in gemmlab("read a.csv").stderr
+    assert quoted("--column 'validation=My Result'") in gemmlab("read a.csv").stderr
     shown = gemmlab("read a.csv --column", "validation=My Result").stdout
     assert "1 ok row left out" in shown and "slow" in shown and "fast" not in shown
 

@@ -67,7 +67,7 @@ def test_refusals(gemmlab, line, words):
 
 def test_as_a_program_help_is_light_and_a_refusal_has_no_traceback():
     def run(*words):
-        return subprocess.run([sys.executable, *words], capture_output=True, text=True)
+        return subprocess.run([sys.executable, *words], capture_output=True, encoding="utf-8")
 
     helped = run("-X", "importtime", "-m", "gemmlab", "--help")
     assert "emit" in helped.stdout and "click" in helped.stderr and "pandas" not in helped.stderr

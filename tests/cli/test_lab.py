@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gemmlab import files
+from gemmlab import files, host
 from gemmlab.cli import lab
 
 
@@ -24,13 +24,13 @@ def shipped(tmp_path, monkeypatch):
         (folder / name).write_text("shipped")
     (folder.parent / "docs").mkdir()
     monkeypatch.setattr(files, "_PACKAGE", folder.parent)
-    monkeypatch.setattr(os, "execve", lambda program, command, environment: started.append(command))
+    monkeypatch.setattr(host, "become", lambda command, environment: started.append(command))
     return started
 
 
 def test_notebooks_are_copied_but_never_over_an_edit(gemmlab, shipped):
     gemmlab("lab mine")
-    assert sorted(map(str, Path("mine").rglob("*"))) == ["mine/01-tour.ipynb", "mine/data", "mine/data/sizes.csv"]
+    assert set(Path("mine").rglob("*")) == {Path("mine", name) for name in (lab.TOUR, "data", "data/sizes.csv")}
     Path("mine", lab.TOUR).write_text("edited")
     Path("mine/data/sizes.csv").unlink()
     gemmlab("lab mine")
@@ -50,7 +50,7 @@ def test_the_copies_of_the_lessons_and_the_manual_link_to_each_other(tmp_path):
 
 
 def test_a_checkouts_own_notebooks_are_served_with_the_manual_beside_them(gemmlab, shipped):
-    gemmlab(f"lab {files.shipped('notebooks')}")
+    gemmlab("lab", files.shipped("notebooks"))
     assert f"--ServerApp.root_dir={files.shipped('docs').parent}" in shipped[-1]
     assert "--LabApp.default_url=/lab/tree/notebooks/01-tour.ipynb" in shipped[-1]
     assert not (files.shipped("notebooks") / lab.MANUAL).exists()
@@ -75,7 +75,7 @@ def test_the_server_prints_its_address_and_asks_for_the_token(tmp_path):
     command = [sys.executable, "-m", "gemmlab", "lab", str(tmp_path), "--no-browser", "--port", str(port)]
     fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     with subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        command, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace"
     ) as server:
         (watchdog := threading.Timer(120, server.kill)).start()
         try:
