@@ -52,10 +52,10 @@ def name_of(source: Any) -> str:
 
 
 def path_of(path: Any) -> Path:
-    """A path with its ~ expanded. As in a shell, a ~name that is nobody's stays as it is."""
+    """A path with its ~ expanded."""
     if not isinstance(path, str | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
         raise InputError(f"Expected a path, got {path!r:.60}.")
-    return Path(os.path.expanduser(text))
+    return Path(host.expand_home(text))
 
 
 def shipped(name: str) -> Path:

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 import sys
@@ -17,6 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 REAL_HOST = machine.host()
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
 
 
 def made_up(name, isa, l1_kib, l2_kib, cores, *, system="linux", gib=64):
@@ -51,6 +53,7 @@ def pytest_xdist_auto_num_workers():
 def pytest_configure(config):
     """Tests run kernels, so the host keeps the real system and architecture, and gains no instructions."""
     config.addinivalue_line("markers", "posix(what): needs something that Windows lacks, and skips there")
+    config.addinivalue_line("markers", "not_under_wine(why): should pass on Windows, but skips under Wine")
     cache = tempfile.TemporaryDirectory(prefix="gemmlab-cache-")  # in place of the user's
     config.add_cleanup(cache.cleanup)
     os.environ["GEMMLAB_CACHE"] = cache.name
@@ -65,6 +68,8 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if sys.platform == "win32" and (marker := item.get_closest_marker("posix")):
         item.add_marker(pytest.mark.skip(reason=f"Windows has no {marker.args[0]}"))
+    if UNDER_WINE and (marker := item.get_closest_marker("not_under_wine")):
+        item.add_marker(pytest.mark.skip(reason=f"under Wine, {marker.args[0]}"))
 
 
 def skip_tests_that_need_a_cpu_kernel(default_host):
@@ -112,9 +117,9 @@ def any_host(request, use_host):
 def runnable_host(request, use_host):
     """Each made-up host whose kernels this machine can run."""
     host = HOSTS[request.param]
-    if not host.features <= REAL_HOST.features or host.system != REAL_HOST.system:
+    if not host.features <= REAL_HOST.features:
         pytest.skip(f"this machine cannot run the kernels of {host.name}")
-    return use_host(request.param)
+    return use_host(request.param, system=REAL_HOST.system)
 
 
 @pytest.fixture

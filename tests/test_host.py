@@ -15,7 +15,7 @@ PACKAGE = Path(host.__file__).parents[1]
 UNIX_MODULES = {"fcntl", "resource", "tty", "termios", "pwd", "mmap", "signal", "selectors", "msvcrt", "winreg"}
 SYSTEM_NAMES = {"sys.platform", "os.name", "platform.system", "os.geteuid", "os.killpg", "os.openpty"}
 SYSTEM_NAMES |= {"os.sched_getaffinity", "os.sched_setaffinity", "time.clock_gettime", "time.pthread_getcpuclockid"}
-SYSTEM_NAMES |= {"os.register_at_fork", "os.execve", "os.fork", "ctypes.WinDLL", "ctypes.windll"}
+SYSTEM_NAMES |= {"os.register_at_fork", "os.execve", "os.fork", "ctypes.WinDLL", "ctypes.windll", "expanduser"}
 
 
 def system_names(path):
@@ -27,6 +27,8 @@ def system_names(path):
             names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
         elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             names.add(f"{node.value.id}.{node.attr}")
+        if isinstance(node, ast.Attribute) and node.attr == "expanduser":
+            names.add(node.attr)
     return names & (UNIX_MODULES | SYSTEM_NAMES)
 
 
@@ -44,6 +46,15 @@ if sys.platform == "win32":
 @pytest.mark.parametrize(("status", "name"), ENDINGS.items())
 def test_a_kill_from_outside_is_told_from_a_crash_and_from_an_exit(status, name):
     assert host.killed_from_outside(status) == name
+
+
+def test_only_a_home_that_is_there_is_expanded(tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("USERNAME", tmp_path.name)
+    assert Path(host.expand_home(Path("~/a.csv"))) == tmp_path / "a.csv"
+    names = ["~draft.yaml", "~$a.csv", "~nobody here/a", "./~", "a/~", ""]
+    assert list(map(host.expand_home, names)) == names
 
 
 def test_a_locked_file_refuses_another_process(tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from gemmlab import host
 from gemmlab.checks import checked_rate
 from gemmlab.errors import FormatError, InputError, unknown
 from gemmlab.files import PathLike, head_of, name_of, path_of, write_text
@@ -126,7 +127,7 @@ def _from_table(table: pd.DataFrame, name: str, source: str | None) -> Workload:
 
 
 def _folder_of(path: PathLike) -> str:
-    return os.path.dirname(os.path.abspath(os.path.expanduser(path)))
+    return os.path.dirname(os.path.abspath(host.expand_home(path)))
 
 
 class DefinitionReader:
@@ -182,7 +183,7 @@ class DefinitionReader:
         return Run(**given)
 
     def _path(self, path: Any) -> Any:
-        return os.path.join(self._folder, os.path.expanduser(path)) if isinstance(path, str) else path
+        return os.path.join(self._folder, host.expand_home(path)) if isinstance(path, str) else path
 
 
 def _number(key: str, value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from gemmlab import host
 from gemmlab.checks import checked_counts, checked_rate, checked_tags, checked_text
 from gemmlab.errors import InputError, unknown
 from gemmlab.gemm.device import Device, stable_id
@@ -168,4 +169,4 @@ def _paths(problem: Problem, files: Any, input_data: str) -> tuple[tuple[str, st
     needed = {"a", "b", "c"} if problem.beta else {"a", "b"}
     if "expected" in files and input_data == "random" and (missing := sorted(needed - files.keys())):
         raise InputError(f"{problem} has an expected output but random inputs. Give files for {', '.join(missing)}.")
-    return tuple((array, os.path.abspath(os.path.expanduser(files[array]))) for array in ARRAYS if array in files)
+    return tuple((array, os.path.abspath(host.expand_home(files[array]))) for array in ARRAYS if array in files)

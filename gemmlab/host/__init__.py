@@ -35,6 +35,7 @@ from gemmlab.host.session import (
     BACKSLASH_ESCAPES,
     PROGRAM_SUFFIX,
     command_line,
+    expand_home,
     has_display,
     is_root,
     shared_temporary_folder,
@@ -56,11 +57,11 @@ __all__ = [
     "BACKSLASH_ESCAPES", "CAN_PIN", "HAS_DESCRIPTOR_LOCKS", "NEEDS", "NOT_STARTED", "PROGRAM_SUFFIX",
     "TICK_SECONDS", "CodePages",
     "Event", "Host", "Pipes", "at_fork", "become", "close_and_remove", "command_line", "cores_of", "cpu_clocks",
-    "cpu_name", "cpu_seconds", "crash_of", "detect", "ending_of", "fatal_if_crashing", "forbid_core_dumps",
-    "has_display", "host", "huge_pages", "is_aarch64", "is_private", "is_root", "keep_full_speed", "kill_group",
-    "killed_from_outside", "lock_file", "new_semaphore", "permitted_cores", "pin_thread", "pool_functions",
-    "raw_terminal", "replace_file", "seconds_queued", "set_byte_lock", "shared_temporary_folder", "sleeps",
-    "start_group", "terminate_group", "widest_isa",
+    "cpu_name", "cpu_seconds", "crash_of", "detect", "ending_of", "expand_home", "fatal_if_crashing",
+    "forbid_core_dumps", "has_display", "host", "huge_pages", "is_aarch64", "is_private", "is_root", "keep_full_speed",
+    "kill_group", "killed_from_outside", "lock_file", "new_semaphore", "permitted_cores", "pin_thread",
+    "pool_functions", "raw_terminal", "replace_file", "seconds_queued", "set_byte_lock", "shared_temporary_folder",
+    "sleeps", "start_group", "terminate_group", "widest_isa",
 ]  # fmt: skip
 
 _host: Host | None = None

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 PROGRAM_SUFFIX = ".exe" if sys.platform == "win32" else ""
 BACKSLASH_ESCAPES = sys.platform != "win32"  # in a command. On Windows it parts a path's folders.
@@ -12,6 +13,12 @@ BACKSLASH_ESCAPES = sys.platform != "win32"  # in a command. On Windows it parts
 
 def is_root() -> bool:
     return sys.platform != "win32" and os.geteuid() == 0
+
+
+def expand_home(path: str | os.PathLike[str]) -> str:
+    """As in a shell, a ~name that is nobody's stays as it is. On Windows, Python would take any name for a user's."""
+    first = next(iter(Path(path).parts), "")
+    return os.path.expanduser(path) if first == "~" or os.path.isdir(os.path.expanduser(first)) else os.fspath(path)
 
 
 def has_display() -> bool:

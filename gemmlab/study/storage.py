@@ -64,7 +64,7 @@ class Store:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
             raise InputError(f"path names a study file, such as 'run.gemmlab'; got {path!r}.")
         try:
-            self.path = Path(os.path.realpath(os.path.expanduser(path)))
+            self.path = Path(os.path.realpath(host.expand_home(path)))
         except FileNotFoundError:
             raise StudyError(f"The working folder was deleted, so {path} names no file. Give a full path.") from None
         self.behind = False  # whether the last save failed, so that the history may have more than the file

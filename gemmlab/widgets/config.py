@@ -8,6 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from gemmlab import host
 from gemmlab.analysis.narrowing import Narrowed
 from gemmlab.analysis.problems import labels
 from gemmlab.errors import InputError
@@ -101,7 +102,7 @@ class ConfigBar(View):
         config = self.next_config if narrowed else self.opened.config
         if config is None or not (path := text.strip()):
             raise InputError("Type a path for the config, such as next.yaml.")
-        if not overwrite and os.path.isfile(os.path.expanduser(path)):
+        if not overwrite and os.path.isfile(host.expand_home(path)):
             return Question(f"{path} exists already.", "Overwrite", ("_write", narrowed, path, True))
         config.write(path, overwrite=overwrite)
         combinations = counted(sum(search.space.size for search in config.searches), "combination")

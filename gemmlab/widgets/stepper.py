@@ -10,6 +10,7 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from gemmlab import host
 from gemmlab.analysis.figures import canvas
 from gemmlab.checks import checked_count
 from gemmlab.errors import InputError, StudyError
@@ -110,7 +111,7 @@ class Controls(LinkedView):
             raise InputError(f"Type a path for the study, such as {SUGGESTED_PATH}.")
         if self.data.tasks.doing:
             raise InputError("A study is saved between runs. Stop this one, or wait for it to end; nothing is lost.")
-        path, agreed = Path(os.path.realpath(os.path.expanduser(text))), ("_save", text, True)
+        path, agreed = Path(os.path.realpath(host.expand_home(text))), ("_save", text, True)
         if not overwrite and path != self.study.path and path.is_file() and path.stat().st_size:
             return Question(f"{path} exists already. What it holds now would be lost.", "Overwrite", agreed)
         try:

@@ -10,7 +10,7 @@ LINE = "explain 1024x1024x1024 --target gfx942"
 def test_it_names_the_limit_and_draws_it(gemmlab):
     said = gemmlab(f"{LINE} PrefetchGlobalRead=0 DepthU=16 --figure why.svg").stdout
     assert "Limited by the dependency chain" in said and "modelled" in said and "1. " in said
-    assert "dependency chain" in Path("why.svg").read_text()
+    assert "dependency chain" in Path("why.svg").read_text("utf-8")
     assert "exists already" in gemmlab(f"{LINE} --figure why.svg", code=2).stderr
     assert ".png, .svg or .pdf" in gemmlab(f"{LINE} --figure why.txt", code=2).stderr
 

@@ -253,6 +253,7 @@ def test_a_cpu_without_the_instructions_gets_a_code_and_labels_stay_text(tmp_pat
         ("macos", "libmy_blas.dylib", {0: b"\xcf\xfa\xed\xfe\x0c"}),
     ],
 )
+@pytest.mark.not_under_wine("zig cannot lock its cache")
 def test_it_links_for_arm(tmp_path, few_blocks, system, name, magic):
     problem = next(iter(WINNERS))
     gl.Library(gl.target("neon", threads=2, system=system), {problem: WINNERS[problem]}).export(

@@ -126,7 +126,7 @@ def _first(failures: Sequence[str]) -> list[str]:
 
 def _locate(program: PathLike) -> str:
     rocm = os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "bin")
-    if path := shutil.which(os.path.expanduser(program), path=os.pathsep.join([*os.get_exec_path(), rocm])):
+    if path := shutil.which(host.expand_home(program), path=os.pathsep.join([*os.get_exec_path(), rocm])):
         return path
     raise UnsupportedError(
         f"There is no program {os.fspath(program)!r} to run, on PATH or in {rocm}. "
@@ -136,7 +136,7 @@ def _locate(program: PathLike) -> str:
 
 def _create(log: PathLike) -> IO[bytes]:
     try:
-        return open(os.path.expanduser(log), "xb", buffering=0)
+        return open(host.expand_home(log), "xb", buffering=0)
     except OSError as error:
         raise FormatError(f"Cannot write {os.fspath(log)}: {error.strerror}. Choose another name.") from None
 

@@ -48,6 +48,7 @@ def code(dylib):
 
 
 @pytest.mark.parametrize("name", CPU_TYPES)
+@pytest.mark.not_under_wine("zig cannot lock its cache")
 def test_kernel_and_runtime_link_into_dylibs_with_the_code_that_linux_runs(name):
     mac, linux = (gl.target(name, threads=4, system=system) for system in ("macos", "linux"))
     assert (mac.triple, linux.triple) == (f"{mac.isa.machine}-macos", f"{mac.isa.machine}-linux-gnu")
@@ -63,6 +64,7 @@ def test_kernel_and_runtime_link_into_dylibs_with_the_code_that_linux_runs(name)
     assert {label for label in labels if not label.startswith("L")} == {"_gemm"}
 
 
+@pytest.mark.not_under_wine("zig cannot lock its cache")
 def test_an_arm_dylib_has_the_ad_hoc_signature_that_apple_silicon_demands():
     dylib = gl.target("neon", system="macos").kernel(PROBLEM, CANDIDATE).binary
     (signature,) = struct.unpack_from("<8xI", commands(dylib)[SIGNATURE])

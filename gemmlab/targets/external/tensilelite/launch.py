@@ -30,7 +30,7 @@ def checked_command(command: Any) -> list[str]:
     if not all(isinstance(word, str | os.PathLike | int) and "\0" not in str(word) for word in words):
         raise InputError(f"command is a list of words, such as ['Tensile', '--device', '1']; got {command!r:.80}.")
     words = [str(word) for word in words]
-    words[0] = os.path.expanduser(words[0])
+    words[0] = host.expand_home(words[0])
     placed = [name for name in _PLACEHOLDERS if any(name in word for word in words)]
     if len(placed) == 1:
         raise InputError(f"command has {placed[0]}, and needs both {{config}} and {{output}}, or neither.")
