@@ -495,6 +495,8 @@ class Study:
         self._warn("edits", messages.edits(self.withheld))
         with messages.progress_bar(lambda: self._record, limits, show) as bar, self._measuring(limits, bar) as limits:
             self._runner.run(limits)
+            if asked is None and self.stopped == "seconds" and not self.measured:  # the first imports took all the time
+                self._runner.run(replace(limits, budget=1, seconds=None))
         if asked is not None and self.stopped == "seconds":
             count = counted(self.measured, "candidate")
             messages.warn(f"The search is partial: it reached its time limit of {asked:g} s with {count}.")

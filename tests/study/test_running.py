@@ -71,6 +71,12 @@ def test_a_step_is_one_generation_with_its_ancestry(make):
     assert study.log() and len(study.statistics()) == 2
 
 
+def test_with_no_limit_a_slow_start_still_gives_a_winner(make, monkeypatch):
+    monkeypatch.setattr("gemmlab.study.study.DEFAULT_SECONDS", 0)
+    study = make().run()
+    assert study.measured == 1 and len(study.best()) == len(study.problems)
+
+
 def test_a_time_limit_stops_promptly_and_says_so(make, clock):
     def slow(problem, candidate):
         clock[0] += 0.3
