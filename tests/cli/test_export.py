@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,15 +29,19 @@ def manifest(folder):
 def test_a_library_is_exported_for_the_target_that_it_was_tuned_on(gemmlab):
     result = gemmlab("export --kernels 1 --prefix mine --also 5x6x7:TN:f64", VERSION_1, "out")
     assert "suits 1 of the 3" in result.stderr and "another" not in result.stderr
-    assert (
-        "Cut to 1 candidate. Mean loss of speed, weighted by time: 4.8%" in result.stdout and "-lmine" in result.stdout
-    )
+    assert "Cut to 1 candidate. Mean loss of speed, weighted by time: 4.8%" in result.stdout
     about = manifest("out")
     assert (about["target"], about["threads"], about["header"]) == ("avx512", 48, "mine.h")
     assert about["kernels"][-1]["source"] == "mine_f64_TN_5x6x7.S"
-    assert f"-Wl,-rpath,{Path('out').resolve()}" in result.stdout
+    advice = ["mine.lib", "mine.dll"] if sys.platform == "win32" else ["-lmine", f"-Wl,-rpath,{Path('out').resolve()}"]
+    assert all(word in result.stdout for word in advice)
     assert "exists already" in gemmlab("export", VERSION_1, "out", code=2).stderr
 
+
+@pytest.mark.not_under_wine("zig cannot lock its cache")
+def test_it_is_exported_for_another_target_over_an_earlier_export(gemmlab):
+    Path("out").mkdir()
+    Path("out/export.json").write_text("{}")
     result = gemmlab("export --overwrite --target neon --threads 2 --system macos", VERSION_1, "out")
     assert "another target" in result.stderr and manifest("out")["shared_library"] == "libgemmlab.dylib"
 
