@@ -145,7 +145,7 @@ class Profiler(ABC):
         s = plan.schedule
         if loss == "idle workers":
             losses = self.model(candidate)
-            return f"{1 - losses[loss] / sum(losses.values()):.0%} of the {plan.processors[1]}s' time at work"
+            return f"the processors work for {1 - losses[loss] / sum(losses.values()):.0%} of the time"
         if loss == "launch":
             return counted(s.workers, "worker")
         if loss == "fix-up":

@@ -18,6 +18,8 @@ PER_PARAMETER = 0.015  # a change of one more parameter must promise this much m
 AMOUNTS = {0.9: "nearly all", 0.6: "most", 0.4: "about half", 0.0: "some"}
 _NUMBER = re.compile(r"(?<![\w.])(\d[\d,]*(?:\.\d+)?)(%| [KMG]iB)?")
 ALIKE = 0.08  # figures this close explain nothing
+PRICE = 0.3  # of what a change saves: a loss that grows by more is named too
+IDLE = "idle workers"
 FLOOR = 0.005  # of a launch: a modelled loss below this says nothing about a measured one
 
 
@@ -72,20 +74,31 @@ def _suggestion(
     profiler: Profiler, candidate: Candidate, changes: Candidate, after: Callable[[Candidate], Times], us: float
 ) -> Suggestion:
     times, left = after({}), after(changes)
-    loss = max(times, key=lambda name: times[name] - left[name])
-    saved = times[loss] - left[loss]
+    savings = _savings(times, left)
+    loss, grown = max(savings, key=savings.__getitem__), min(savings, key=savings.__getitem__)
+    saved = savings[loss]
     how = _contrast(profiler, loss, candidate | changes, candidate) or _meaning(profiler, *next(iter(changes.items())))
     # Where most of the saving is due to a parameter that the contrast does not show, that one is named instead.
     for rest in _valid(profiler, candidate, _shorter(changes)):
-        if after(rest)[loss] - left[loss] > saved / 2 and not _contrast(
+        if _savings(times, after(rest))[loss] < saved / 2 and not _contrast(
             profiler, loss, candidate | changes, candidate | rest
         ):
             (name,) = changes.keys() - rest.keys()
             how = _meaning(profiler, name, changes[name])
     amount = next(words for least, words in AMOUNTS.items() if saved >= least * times[loss])
-    reason = f"{how} That should save {amount} of the {percent(times[loss] / us)} lost to {in_sentence(loss)}."
+    price = f", but lose more to {in_sentence(grown)}" if -savings[grown] > PRICE * saved else ""
+    reason = f"{how} That should save {amount} of the {percent(times[loss] / us)} lost to {in_sentence(loss)}{price}."
     given = {name: as_given(value) for name, value in changes.items()}
     return Suggestion(given, reason, loss, sum(times.values()) / sum(left.values()), None, "modelled")
+
+
+def _savings(times: Times, left: Times) -> dict[str, float]:
+    """When the work gets quicker, so does the wait for it. Idle time counts as saved only where its share falls."""
+    savings = {name: times.get(name, 0.0) - us for name, us in left.items()}
+    if idle := left.get(IDLE):
+        work, work_left = (sum(each.values()) - each.get(IDLE, 0.0) for each in (times, left))
+        savings[IDLE] = times.get(IDLE, 0.0) - idle * max(work / work_left, 1)
+    return savings
 
 
 def _shorter(changes: Candidate) -> Iterator[Candidate]:

@@ -13,15 +13,6 @@ WIDTH, BAR, LONGEST_NAME = 100, 32, 30  # letters
 # Okabe and Ito's colours, which show on both themes. All else takes the text's colour.
 COLOURS = {"rate": "#0072B2", "limit": "#D55E00", "loss": "#E69F00", "other": "#A8A8A8", "gain": "#009E73"}
 MARKS = {"rate": "█", "limit": "▓", "loss": "▒", "other": "░", "gain": "▓"}
-STYLE = Markup(
-    "<style>.gemmlab-why{max-width:760px;font-size:13px;line-height:1.45;font-variant-numeric:tabular-nums}"
-    ".gemmlab-why p{margin:4px 0!important}.gemmlab-why small{opacity:.7;font-size:11.5px}"
-    ".gemmlab-why ol{margin:2px 0 6px!important;padding-left:1.6em!important}"
-    ".gemmlab-bars{display:grid;grid-template-columns:auto minmax(90px,1fr) auto auto;gap:2px 10px;margin:8px 0}"
-    ".gemmlab-bars>div{display:grid;grid-column:1/-1;grid-template-columns:subgrid;align-items:center}"
-    ".gemmlab-bars i{display:block;height:13px;min-width:1px}.gemmlab-bars .figure{text-align:right}"
-    ".gemmlab-bars .detail{grid-column:1/-1;padding-left:1em;margin-bottom:3px}</style>"
-)
 
 
 class Bar(NamedTuple):
@@ -157,51 +148,54 @@ def _text_bars(bars: Sequence[Bar], *, details: bool) -> Iterator[str]:
             yield _wrapped(bar.detail, 6)
 
 
-# HTML
+# HTML. An untrusted notebook loses style sheets and grids, and GitHub loses every style. A table reads well in both.
 
 
-def waterfall(why: Any) -> Markup:
-    return _html_bars(loss_bars(why), "loss")
-
-
-def staircase(change: Any) -> Markup:
-    return _html_bars(step_bars(change), "step")
-
-
-def _html_bars(bars: Iterable[Bar], kind: str) -> Markup:
+def _html_bars(bars: Iterable[Bar], *, details: bool) -> Markup:
     row = Markup(
-        '<div data-{kind}="{bar.name}" title="{bar.detail}"><span style="font-weight:{weight}">{bar.name}</span>'
-        '<span><i style="margin-left:{bar.start:.2%};width:{width:.2%};background:{colour}"></i></span>'
-        '<span class="figure">{bar.figure}</span><small>{bar.remark}</small>{detail}</div>'
+        '<tr style="background:none" title="{bar.detail}"><td style="{cell};text-align:left">{name}</td>'
+        '<td style="{cell};width:300px"><div style="margin-left:{start:.2%};width:{width:.2%};min-width:1px;'
+        'height:13px;background-color:{colour}"></div></td>'
+        '<td style="{cell};text-align:right;white-space:nowrap">{bar.figure}</td>'
+        '<td style="{cell};text-align:left;white-space:nowrap">{remark}</td></tr>'
     )
-    rows = (
-        row.format(
-            kind=kind,
-            bar=bar,
-            weight=600 if bar.kind in ("limit", "rate", "gain") else 400,
-            width=bar.stop - bar.start,
-            colour=COLOURS[bar.kind],
-            detail=Markup('<small class="detail">{}</small>').format(bar.detail)
-            if kind == "step" and bar.detail
-            else "",
-        )
-        for bar in bars
+    below = Markup(
+        '<tr style="background:none"><td colspan="4" style="padding:0 5px 5px 18px;text-align:left">{}</td></tr>'
     )
-    return STYLE + Markup('<div class="gemmlab-bars">{}</div>').format(Markup().join(rows))
+    rows = []
+    for bar in bars:
+        name = Markup("<b>{}</b>").format(bar.name) if bar.kind in ("limit", "rate", "gain") else bar.name
+        place = {"start": max(bar.start, 0), "width": bar.stop - bar.start, "colour": COLOURS[bar.kind]}
+        rows.append(row.format(bar=bar, name=name, remark=_small(bar.remark), cell="padding:2px 5px", **place))
+        if details and bar.detail:
+            rows.append(below.format(_small(bar.detail)))
+    return Markup('<table style="margin:8px 0;table-layout:auto;font-size:13px">{}</table>').format(Markup().join(rows))
+
+
+def _small(text: str) -> Markup:
+    return Markup('<small style="opacity:0.7;font-size:11.5px">{}</small>').format(text)
+
+
+def _paragraph(*parts: str) -> Markup:
+    return Markup('<p style="margin:4px 0">{}</p>').format(Markup(" ").join(parts))
 
 
 def _page(kernel: Any, result: Any, text: str, body: Markup) -> Markup:
-    page = '<div class="gemmlab-why"><p><small>{}</small></p><p><b>{}</b> {}</p>{}<p><small>{}</small></p></div>'
-    return Markup(page).format(subject(kernel, result), result.headline, text, body, _small_print(result))
+    head = _paragraph(_small(subject(kernel, result))) + _paragraph(Markup("<b>{}</b>").format(result.headline), text)
+    page = Markup('<div style="max-width:760px;font-size:13px;line-height:1.45">{}{}{}</div>')
+    return page.format(head, body, _paragraph(_small(_small_print(result))))
 
 
 def explanation_html(why: Any) -> Markup:
-    item = Markup("<li><code>{0.label}</code> <b>{0.outcome}</b><br>{0.reason}</li>")
-    advice = Markup("<p><b>Try next</b></p><ol>{}</ol>").format(Markup().join(map(item.format, why.suggestions)))
-    paragraph = Markup("<p>{}</p>").format
-    body = waterfall(why) + paragraph(_sections(why)) + (advice if why.suggestions else paragraph(NO_ADVICE))
-    return _page(why.kernel, why, why.unsure or why.evidence, body)
+    items = map(Markup("<li><code>{0.label}</code> <b>{0.outcome}</b><br>{0.reason}</li>").format, why.suggestions)
+    advice = _paragraph(Markup("<b>Try next</b>")) + Markup('<ol style="margin:2px 0 6px">{}</ol>').format(
+        Markup().join(items)
+    )
+    body = _html_bars(loss_bars(why), details=False) + _paragraph(_sections(why))
+    return _page(
+        why.kernel, why, why.unsure or why.evidence, body + (advice if why.suggestions else _paragraph(NO_ADVICE))
+    )
 
 
 def difference_html(change: Any) -> Markup:
-    return _page(change.slow, change, change.unsure or "", staircase(change))
+    return _page(change.slow, change, change.unsure or "", _html_bars(step_bars(change), details=True))
