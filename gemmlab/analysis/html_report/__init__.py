@@ -86,8 +86,9 @@ def render(
     threshold: Any = 0.02,
     ignore: Any = (),
     conditions: str = "",
+    progress: Callable[[float], None] = lambda done: None,
 ) -> str:
-    """The report's text. `conditions` is the filter that the table has been through."""
+    """The report's text. `conditions` is the filter that the table has been through. `progress` may raise to stop."""
     kernels, device = checked_count("kernels", kernels, least=1), device_of(device)
     threshold, ignored = checked_share("threshold", threshold), ignored_fields(ignore)
     scores = score(table_of(table))
@@ -117,7 +118,10 @@ def render(
             "roofline": partial(sections.roofline, device=device),
         }
         results, asked = Results(part, basis), ("changes", "baseline") if base else ("changes",)
-        made = [_section(key, build, results, asked=key in asked) for key, build in builders.items()]
+        made = list[Section]()
+        for key, build in builders.items():
+            progress((number + len(made) / len(builders)) / len(parts))
+            made.append(_section(key, build, results, asked=key in asked))
         if len(parts) > 1:
             made = [replace(each, key=f"{each.key}-{number}", title=f"{each.title} ({basis})") for each in made]
         heading = "modelled, not measured" if basis == "modelled" else basis if len(parts) > 1 else ""

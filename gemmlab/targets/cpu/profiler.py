@@ -186,9 +186,7 @@ class CpuProfiler(Profiler):
         facts = f"The {plan.mr}×{plan.nr} register tile makes {loads:.3g} loads for {fmas}"
         size, multiplying = model.l2_bytes(plan.mr, plan.nr), model.step(plan.mr, plan.nr).multiplies
         if size * model.byte["L2"] > multiplying:
-            supply = (
-                f"{size:.0f} of those bytes come from the L2 cache, at {model.cycle / model.byte['L2']:.0f} a cycle"
-            )
+            supply = f"{size:.0f} bytes of them come from the L2 cache, at {model.cycle / model.byte['L2']:.0f} a cycle"
             return f"{facts}, and {supply}: at most {multiplying / (size * model.byte['L2']):.0%} of the peak."
         rate = model.cycle / model.byte["L1"] / plan.isa.vector_bytes
         unaligned = "" if plan.pack_a or plan.prepacked else ", or fewer of A's where they lie unaligned"
