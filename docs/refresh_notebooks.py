@@ -26,6 +26,9 @@ def refresh(path: Path) -> None:
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
     for cell in notebook.cells:
         if cell.cell_type == "code":
+            for output in cell.outputs:
+                if "text" in output:
+                    output.text = without_bars(output.text)
             cell.outputs = [output for output in cell.outputs if lasts(output)]
             for output in cell.outputs:
                 if output.get("name") == "stderr":  # a warning begins with the path of a temporary file
@@ -65,10 +68,15 @@ def smaller(png: str) -> str:
     return base64.b64encode(saved.getvalue()).decode()
 
 
+def without_bars(text: str) -> str:
+    """A progress bar is written over, and what is printed next may be in the same output."""
+    return re.sub(r"(?m)^.*\r(?!\n)", "", text)
+
+
 def lasts(output: nbformat.NotebookNode) -> bool:
-    """Progress bars mean nothing afterwards. Our own widgets leave a picture."""
+    """A widget means nothing afterwards, unless it leaves a picture as ours do."""
     data = output.get("data", {})
-    return "\r" not in output.get("text", "") and (LIVE_WIDGET not in data or "image/png" in data)
+    return output.get("text") != "" and (LIVE_WIDGET not in data or "image/png" in data)
 
 
 if __name__ == "__main__":

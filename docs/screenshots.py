@@ -1,4 +1,4 @@
-"""Takes the manual's pictures of the Why view and the editor, in a real JupyterLab. All that they show is measured.
+"""Takes the manual's pictures of the Lab in a real JupyterLab. All that they show is measured.
 
 python docs/screenshots.py
 """
@@ -28,6 +28,17 @@ lab = gl.widgets.Lab(study)
 lab.selection.select(slow)
 lab
 """
+SEARCH = """
+import warnings
+import gemmlab as gl
+
+warnings.simplefilter("ignore")
+problems = [gl.Problem(384, 384, 384), gl.Problem(2048, 16, 1024), gl.Problem(150, 100, 3000)]
+lab = gl.widgets.Lab(gl.Study(problems, target=gl.target("cpu", threads=1), path="run.gemmlab"))
+lab.stepper.run(60)
+lab.pareto.set_cost("code_bytes")
+lab
+"""
 
 
 def explain(jupyter: Any, *, baseline: bool) -> None:
@@ -38,6 +49,7 @@ def explain(jupyter: Any, *, baseline: bool) -> None:
 
 
 def save(jupyter: Any, lab: Any, name: str, *themes: str) -> None:
+    """`name` has {} where the theme goes."""
     for close in lab.get_by_label("Dismiss").all():
         close.click()
     for theme in themes:
@@ -48,22 +60,24 @@ def save(jupyter: Any, lab: Any, name: str, *themes: str) -> None:
         jupyter.page.wait_for_timeout(1500)
         picture = Image.open(BytesIO(lab.screenshot())).convert("RGB")
         small = picture.quantize(256, Image.Quantize.FASTOCTREE)
-        small.save(DOCS / "images" / f"{name}-{theme}.png", optimize=True)
+        small.save(DOCS / "images" / f"{name.format(theme)}.png", optimize=True)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, JUPYTER["jupyterlab"](Path(folder), scale=1.5) as jupyter:
-        jupyter.page.set_default_timeout(90_000)
+        jupyter.page.set_default_timeout(240_000)
+        save(jupyter, jupyter.show(*jupyter.run(SEARCH, name="search.ipynb")), "lab", "light")
+
         lab = jupyter.show(*jupyter.run(LAB))
         JUPYTER["open_tab"](lab, "Why")
         explain(jupyter, baseline=False)
         lab.locator(".waterfall > button.limit").click()
-        save(jupyter, lab, "why", "light", "dark")
+        save(jupyter, lab, "why-{}", "light", "dark")
 
         jupyter.python("lab.selection.pin(), lab.selection.select(fast)")
         explain(jupyter, baseline=True)
         lab.locator(".waterfall.steps > button").first.click()
-        save(jupyter, lab, "steps", "dark", "light")
+        save(jupyter, lab, "steps-{}", "dark", "light")
 
         lab.get_by_role("button", name="Unpin").click()
         JUPYTER["open_tab"](lab, "Fronts")
@@ -74,7 +88,7 @@ def main() -> None:
         text.fill(head + loop + rest.replace("fmadd", "fmad", 1).replace("fmla", "fma", 1))
         lab.get_by_role("button", name="Run edit").click()
         lab.locator(".verdict.bad").wait_for()
-        save(jupyter, lab, "edit", "light")
+        save(jupyter, lab, "edit-{}", "light")
 
 
 if __name__ == "__main__":

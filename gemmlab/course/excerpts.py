@@ -102,7 +102,9 @@ def _cut(rows: list[ListingRow], shared: set[str]) -> Iterator[list[ListingRow]]
 
 
 def _cell(rows: Iterable[ListingRow]) -> Markup:
-    hanging = "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; padding-left: 4ch; text-indent: -4ch"
+    hanging = (
+        "white-space: pre-wrap; word-break: normal; word-wrap: break-word; padding-left: 2.4em; text-indent: -2.4em"
+    )
     bold = {"section": "; font-weight: bold", "label": "; font-weight: bold"}
     return _tag("pre", CODE, (_block(_code(row), _comment(row), hanging + bold.get(row.kind, "")) for row in rows))
 

@@ -78,7 +78,7 @@ def _fault(status: str, note: str, source: str) -> Verdict:
         return Verdict(status, f"It does not assemble. Line {line}: {message}", errors)
     if status == "failed" and note.startswith("crashed"):
         return Verdict(status, f"It {note}. That was in a process of its own, so nothing else is lost.", errors)
-    opening = {"wrong": "The result is wrong: ", "timeout": "It hangs, and was ended: "}.get(status, "")
+    opening = {"wrong": "The result is wrong. ", "timeout": "It hangs, and was ended: "}.get(status, "")
     return Verdict(status, f"{opening}{note.rstrip('.')}.", errors)
 
 

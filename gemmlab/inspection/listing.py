@@ -29,7 +29,7 @@ class ListingRow(NamedTuple):
     operands: str = ""  # or the section's fork parameters
     note: str = ""
     guard: str = ""
-    number: int = 0  # of its line, in a listing that was read
+    number: int = 0  # of its line in the text, from 1. A heading that the text lacks has 0.
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.guard and f"@{self.guard}", self.op, self.operands)))
@@ -46,6 +46,8 @@ class ListingIndex:
         self.read = listing if isinstance(listing, ReadListing) else None
         with no_collection():
             self._add(listing, 0)
+            if not self.read:
+                self._number()
 
     @classmethod
     def of_text(cls, source: str) -> Self:
@@ -66,6 +68,14 @@ class ListingIndex:
         self.ends[first] = len(rows)
         for fork in section.forks:
             self._shaped.setdefault(fork, []).append(range(first, len(rows)))
+
+    def _number(self) -> None:
+        """As in a writer's text, where an empty line comes before each heading but the first."""
+        line = 0
+        for at, row in enumerate(self.rows):
+            line += 2 if at and row.kind == "section" else 1
+            self.rows[at] = ListingRow(*row[:-1], line)
+            line += row.op.count("\n")
 
     def sections(self, name: str) -> list[int]:
         return sorted(row for row in self.ends if self.rows[row].op == name)

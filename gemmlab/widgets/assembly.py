@@ -165,7 +165,7 @@ class AssemblyInspector(why.WhyView):
 
     # The timeline
 
-    @pane("_inspected", "_shown_trace", "data.tasks.doing", "data.tasks.error", "data.tasks.share")
+    @pane("_inspected", "_shown_trace", "data.tasks.state")
     def _modes(self) -> Any:
         tasks, traced = self.data.tasks, self._shown_trace is not None
         if not self._inspected:

@@ -3,6 +3,7 @@
 import io
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ MAX_DOWNLOAD_CELLS = 10_000_000
 MOST_LISTED = 200
 PATIENCE_SECONDS = 1.0  # a click waits so long for its work, which then goes on in the background
 FACETS = ("dtype", "trans", "device", SOURCE_FILE)
-TASKS = READING, FILTERING, COMPARING = "reading", "filtering", "comparing"
+TASKS = READING, FILTERING, COMPARING, REPORTING = "reading", "filtering", "comparing", "writing the report"
 SAMPLE = Path(__file__).parents[1] / "samples" / "h100" / "sweep.csv"
 
 
@@ -202,10 +203,13 @@ class _Files(View):
         self._start(FILTERING, lambda: replace(self.opened, conditions=text))
 
     def _start(self, doing: str, change: Callable[[], Benchmarks]) -> None:
+        self._work(doing, lambda: self._adopt(change))
+
+    def _work(self, doing: str, task: Callable[[], None]) -> None:
         if self.tasks.doing:
             raise InputError(f"The explorer is busy {self.tasks.doing}. Stop it, or wait for it to end.")
         self._share = self._upload = None
-        self.tasks.start(doing, lambda: self._adopt(change), timing=False, progress=lambda: self._share)
+        self.tasks.start(doing, task, timing=False, progress=lambda: self._share)
         if self._done.wait_for(lambda: not self.tasks.doing, PATIENCE_SECONDS) and self.tasks.error:
             error, self.tasks.error = self.tasks.error, None  # it is answered where it was asked
             self._redraw()
@@ -313,19 +317,29 @@ class _Files(View):
         return Download.of_table(name, table)
 
     @action
-    def _download_report(self) -> Download:
+    def _download_report(self) -> Future[Download | None]:
         """Of what is on show: the same filter, earlier file and baseline."""
-        opened = self.opened
-        before, table = opened.compared if opened.before is not None or opened.baseline else (None, opened.rows)
-        before = None if opened.before is None else before
-        text = html_report.render(table, before, opened.baseline, ignore=opened.ignored, conditions=opened.conditions)
-        return Download("report.html", text)
+        opened, answer = self.opened, Future[Download | None]()
+
+        def write() -> None:
+            download = None
+            try:
+                before, table = opened.compared if opened.before is not None or opened.baseline else (None, opened.rows)
+                before = None if opened.before is None else before
+                options: dict[str, Any] = {"ignore": opened.ignored, "conditions": opened.conditions}
+                text = html_report.render(table, before, opened.baseline, progress=self._progressed, **options)
+                download = Download("report.html", text)
+            finally:
+                answer.set_result(download)
+
+        self._work(REPORTING, write)
+        return answer
 
     @property
     def _uploaded(self) -> float | None:
         return None if self._upload is None else len(self._upload) / self._upload_size
 
-    @pane("tasks.doing", "tasks.share", "tasks.error", "_uploaded")
+    @pane("tasks.state", "_uploaded")
     def _status(self) -> Any:
         if self._uploaded is not None:
             return h("span.job", progress_bar(self._uploaded), h("span.note", "uploading…"), button("Stop", "_stop"))

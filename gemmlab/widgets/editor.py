@@ -19,7 +19,6 @@ from gemmlab.widgets.state.selection import Choice
 from gemmlab.widgets.view import action, pane, task_status
 
 RUNNING, KEEPING = "running the edit", "keeping the edit"
-_TASK = "data.tasks.doing", "data.tasks.error", "data.tasks.share"
 
 
 class EditorView(ListingView):
@@ -193,7 +192,7 @@ class EditorView(ListingView):
             button("Close", "_close_editor", kind="end", tip="Go back to the listing. Your text is kept."),
         )
 
-    @pane("_editing", "_shown_verdict", "selection.choice", *_TASK)
+    @pane("_editing", "_shown_verdict", "selection.choice", "data.tasks.state")
     def _verdict(self) -> Any:
         if status := task_status(self.data.tasks, RUNNING, KEEPING):
             return h("div.verdict", status)

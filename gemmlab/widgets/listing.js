@@ -44,7 +44,7 @@ function listing(box, model) {
     } else {
       body.append(op);
     }
-    row.append(span("gutter", sign ?? (data.numbered ? line || "" : number)), body, span("remark", note && `${kind === "comment" ? "" : "  "}// ${note}`));
+    row.append(span("gutter", sign ?? (line || "")), body, span("remark", note && `${kind === "comment" ? "" : "  "}// ${note}`));
     if (marks.shares.length) margin(row, body, number);
     row.onmouseenter = () => {
       const isCut = row.lastChild.getBoundingClientRect().right > box.getBoundingClientRect().right;

@@ -185,10 +185,23 @@ function layout(el, model, ask) {
   };
 }
 
+// anywidget allows two seconds for loading this module. If a busy browser takes longer, it drops every later message
+// from Python, beginning with the panes. The messages then go to the plain widget model's handler instead.
+function recover(model, el) {
+  model.on("change:_dom_classes", () => el.classList.add(...model.get("_dom_classes")));
+  model.on("change:_recovering", (widget) => {
+    const plain = Object.getPrototypeOf(Object.getPrototypeOf(widget));
+    widget.comm?.on_msg(plain._handle_comm_msg.bind(widget));
+    widget.comm?.send({ method: "request_state" });
+  });
+  model.set("_recovering", true); // a listener is given the model itself, where we have only a stand-in
+}
+
 function render({ model, el }) {
   el.classList.add("gemmlab", "mathjax_ignore");
   el.dataset.lmSuppressShortcuts = "true";
   el.innerHTML = model.get("_frame");
+  if (model.get(`_pane_${el.querySelector("[data-pane]").dataset.pane}`) === undefined) recover(model, el);
   const ask = connect(model);
   controls(el, model, ask);
   tips(el, ask);

@@ -1,6 +1,7 @@
 """The base of all views. Python draws named panes, the browser swaps in those that changed, and clicks call methods."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import wraps
 from operator import attrgetter
 from pathlib import Path
@@ -86,9 +87,13 @@ def explained(error: Exception) -> str:
 
 
 def task_status(tasks: TaskRunner, *names: str) -> Markup | None:
-    """While one of these tasks runs, its progress and a Stop button. After it, its error if it had one."""
+    """While one of these tasks runs, its progress and a Stop button. After it, any error. Its pane needs `state`."""
     if tasks.doing in names:
-        return h("span.job", progress_bar(tasks.share), h("span.note", f"{tasks.doing}…"), button("Stop", "_stop"))
+        stopping = tasks.stopping.is_set()
+        words = "stopping…" if stopping else f"{tasks.doing}…"
+        return h(
+            "span.job", progress_bar(tasks.share), h("span.note", words), button("Stop", "_stop", disabled=stopping)
+        )
     return alert(explained(tasks.error)) if tasks.error and tasks.did in names else None
 
 
@@ -179,15 +184,20 @@ class View(Pictured, anywidget.AnyWidget):
     def _received(self, _: Any, message: dict[str, Any], buffers: list[memoryview]) -> None:
         name, *arguments = message["do"]
 
+        def send(reply: dict[str, Any]) -> None:
+            self.send(reply | {"reply": message.get("reply")})
+
         def perform() -> None:
             try:
                 method = getattr(self, name)
-                reply = _reply_for(method(*arguments, *buffers)) if hasattr(method, "is_action") else {}
+                answer = method(*arguments, *buffers) if hasattr(method, "is_action") else None
             except Exception as error:
                 self.error = explained(error)
-                reply = {"error": self.error}
                 self._redraw()
-            self.send(reply | {"reply": message.get("reply")})
+                return send({"error": self.error})
+            if isinstance(answer, Future):  # of work that goes on in the background
+                return answer.add_done_callback(lambda done: send(_reply_for(done.result())))
+            send(_reply_for(answer))
 
         perform() if name in ("stop", "_stop") else self._schedule(perform)
 

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from gemmlab.errors import GemmlabError, InputError, UnsupportedError, unknown
-from gemmlab.inspection.explanation import display, explain, rows_of
+from gemmlab.inspection.explanation import SECONDS, display, explain, rows_of
 from gemmlab.inspection.explanation.display import Bar, percent
 from gemmlab.inspection.explanation.places import Place, lines_of
 from gemmlab.inspection.explanation.results import Difference, Explanation, Loss
@@ -20,6 +20,7 @@ from gemmlab.widgets.state.selection import Choice
 from gemmlab.widgets.view import Download, action, pane, task_status
 
 EXPLAINING, ADVISED = "explaining", "measuring the advice"
+LONGER_SECONDS = 10  # for another try at an answer that was unsure
 KEPT = 64  # explanations
 LEAST_SHARE = 0.005  # of the time, for a section to be named
 Subject = tuple[InspectedKernel, ...]  # one kernel, or the two to go between
@@ -38,12 +39,14 @@ class WhyView(EditorView):
         self._trail: list[tuple[Choice, Choice, str]] = []  # each piece of advice taken: from, to, and its label
         super().__init__(kernels, *pages)
 
-    def explain(self, *, baseline: bool = False, wait: bool = True) -> Explanation | Difference | None:
+    def explain(
+        self, *, baseline: bool = False, wait: bool = True, seconds: float = SECONDS
+    ) -> Explanation | Difference | None:
         """What `gl.explain` gives for the selected kernel, or for the way from the baseline to it."""
         with self._lock:
             self._set_against(baseline)
             subject = self._subject()
-            self._explain()
+            self._explain(seconds)
         if not wait:
             return None
         self.data.tasks.wait()
@@ -92,9 +95,9 @@ class WhyView(EditorView):
             return baseline, shown
         return (self._unedited(), shown) if shown.edited else (shown,)
 
-    def _find_out(self, subject: Subject) -> None:
+    def _find_out(self, subject: Subject, seconds: float = SECONDS) -> None:
         first, *others = (each.kernel for each in subject)
-        answer: Any = explain(first, *others, progress=self._report)
+        answer: Any = explain(first, *others, seconds=seconds, progress=self._report)
         self._answers = dict([*self._answers.items(), (_key(subject), answer)][-KEPT:])
 
     def _explanation(self) -> Explanation:
@@ -148,12 +151,12 @@ class WhyView(EditorView):
         self.against_baseline = against
 
     @action
-    def _explain(self) -> None:
+    def _explain(self, seconds: float = SECONDS) -> None:
         subject = self._subject()
         for each in subject:
             each.kernel.require_launchable()
         self.selection.hold()
-        self._start(EXPLAINING, lambda: self._find_out(subject))
+        self._start(EXPLAINING, lambda: self._find_out(subject, seconds))
 
     @action
     def _take_advice(self, number: int) -> None:
@@ -196,11 +199,14 @@ class WhyView(EditorView):
         if not self._answer:
             return h("span.group", choice), button("Explain", "_explain", kind="main", disabled=busy)
         again = button("Again", "_explain", disabled=busy, tip="Measure it again")
+        if self._answer.unsure:
+            tip = f"Measure it again, for up to {LONGER_SECONDS} seconds"
+            again = button("Longer", "_explain", LONGER_SECONDS, disabled=busy, tip=tip)
         text = button("Text", "_download_why", kind="download", aria_label="Download the explanation as text")
         table = table_button("the steps", "_download_why") if isinstance(self._answer, Difference) else text
         return h("span.group", choice), again, h("span.end", figure_button("why"), table)
 
-    @pane("data.tasks.doing", "data.tasks.error", "data.tasks.share", "data.version", "selection.choice", "_taken")
+    @pane("data.tasks.state", "data.version", "selection.choice", "_taken")
     def _why_status(self) -> Iterator[Any]:
         if taken := self._taken:
             back = button("Back", "_go_back", tip="Select the kernel from before this advice")

@@ -1,6 +1,7 @@
 """What holds for every notebook as it is committed. nbval runs them."""
 
 import re
+import runpy
 from pathlib import Path
 
 import nbformat
@@ -26,6 +27,12 @@ def test_it_reads_well_with_no_kernel(path):
     assert not any(output.output_type == "error" for output in outputs)
     assert path.stat().st_size < 500_000
     assert "widgets" not in notebook.metadata and "widget-view" not in path.read_text("utf-8")
+
+
+def test_text_that_follows_a_progress_bar_is_stored():
+    refresh = runpy.run_path(str(NOTEBOOKS[0].parents[1] / "docs" / "refresh_notebooks.py"))
+    bar = "\r  0% | |\r 50% |#|\r       \r"
+    assert refresh["without_bars"](f"before\n{bar}after\n") == "before\nafter\n" and not refresh["without_bars"](bar)
 
 
 def prose(path):

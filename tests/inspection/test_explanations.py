@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
@@ -331,3 +332,17 @@ def test_what_cannot_be_explained_is_refused_with_the_way_out():
         gl.explain(kernel, seconds=0)
     with pytest.raises(KernelError, match="never end"):
         gl.explain(target.kernel(problem, {"StreamK": 3, "DebugPersistentKernelLoopForever": 1}))
+
+
+def test_the_html_needs_no_style_sheet_which_an_untrusted_notebook_would_drop():
+    target, problem = modelled("gfx942"), gl.Problem(512, 512, 512, dtype="f16")
+    slow, fast = (target.kernel(problem, {"DepthU": depth}) for depth in (16, 64))
+    for html, name in (gl.explain(slow)._repr_html_(), "peak"), (gl.explain(slow, fast)._repr_html_(), "DepthU 16"):
+        assert not re.search("<style|<svg|class=|grid|flex", html) and re.search(f"<td[^>]*>(<b>)?{name}", html)
+
+
+def test_quicker_work_is_no_cure_for_idle_workers():
+    target = modelled("neon")
+    why = gl.explain(target.kernel(gl.Problem(200, 96, 300), {"ThreadTile0": 1, "ThreadTile1": 2}))
+    cures = {next(iter(each.changes)): each.loss for each in why.suggestions}
+    assert why.limit == "idle workers" and why.limit in cures.values() and cures["ThreadTile0"] == "dependency chain"

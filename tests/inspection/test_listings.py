@@ -114,3 +114,13 @@ def test_an_amd_registers_uses_are_those_that_the_writer_itself_tracks():
     for register in "a7", "v3", "v21", "s9":
         assert reading.uses(register) == [number for number, cells in enumerate(named) if register in cells] != []
     assert reading.homes["v[vgprTmp+1]"] == f"v{symbols['vgprTmp'] + 1}"
+
+
+@pytest.mark.parametrize("name", ["avx2", "neon", "sm_80", "sm_90a", "gfx942"])
+def test_a_row_has_the_number_of_its_line_in_the_text(name):
+    target = gl.target(name)
+    problem = gl.Problem(301, 203, 517, dtype=target.dtypes[0], trans="TN", epilogue="bias+gelu")
+    kernel = target.kernel(problem, {"StreamK": 3})
+    lines, rows = kernel.source.splitlines(), ListingIndex(kernel.listing).rows
+    assert rows[-1].number == len(lines)
+    assert all(row.op.partition("\n")[0] in lines[row.number - 1] for row in rows if row.op.isascii())

@@ -250,10 +250,21 @@ Path("tuning.yaml").write_text(tensilelite.CONFIG)
 tensilelite.made_up_run(Path("tuning.yaml"), Path("output"))
 gl.widgets.Lab("tuning.yaml")
 """
+TOO_SLOW_ONCE = """{
+    const timeout = AbortSignal.timeout;
+    AbortSignal.timeout = (milliseconds) => {
+        if (milliseconds !== 2000 || window.timedOut) return timeout.call(AbortSignal, milliseconds);
+        const late = new AbortController();
+        queueMicrotask(() => late.abort());
+        window.timedOut = true;
+        return late.signal;
+    };
+}"""
 
 
 def test_a_config_is_edited_narrowed_and_written_with_the_mouse(notebook):
-    """It leaves the shared notebook, so it comes last."""
+    """It leaves the shared notebook, so it comes last. The browser is too slow for anywidget as the bar loads."""
+    notebook.page.add_init_script(TOO_SLOW_ONCE)
     lab = notebook.show(*notebook.run(CONFIG, name="config.ipynb"))
     button(lab, "GlobalSplitU 8").click()
     expect(lab.locator(".changes .added")).to_contain_text("GlobalSplitU: [1, 2, 4]")

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import gemmlab as gl
 from gemmlab import samples
+from gemmlab.analysis.html_report.content import Section
 from gemmlab.gemm.table import IMPOSSIBLE
 from gemmlab.widgets import BenchExplorer, ParetoExplorer, bench
 from gemmlab.widgets.charts import Scale
@@ -274,9 +275,26 @@ def test_the_explorer_s_baseline_outlives_a_filter_and_is_in_its_report(click):
     assert explorer.versus["speedup"].tolist() == [1.5, 1.5, 2] and "2.000×" in pane(explorer._files, "versus")
     explorer.filter("solution = c, m < 200")
     assert explorer.versus["speedup"].tolist() == [0.5, 1.5]
-    page = click(explorer._files, "_download_report")["download"]["text"]
+    reply = click(explorer._files, "_download_report")
+    explorer._files.tasks.wait()
+    page = reply["download"]["text"]
     assert "0.866× as fast as b" in page and "filtered by “solution = c, m &lt; 200”" in page
     explorer.load(sweep())
     assert explorer.versus is None
     explorer.set_baseline(sweep({64: [15]}))
     assert explorer.versus["speedup"].tolist() == [2]
+
+
+def test_a_long_report_is_written_in_the_background_and_can_be_stopped(monkeypatch):
+    explorer, go_on = BenchExplorer(sweep()), threading.Event()
+    monkeypatch.setattr(bench, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(bench.html_report.sections, "winners", lambda results: go_on.wait(30) and Section(()))
+    replies = []
+    explorer._files.send = replies.append
+    explorer._files._received(None, {"do": ["_download_report"], "reply": "r"}, [])
+    assert not replies and "writing the report…" in pane(explorer._files, "status")
+    explorer._files._stop()
+    assert "stopping…" in pane(explorer._files, "status")
+    go_on.set()
+    explorer._files.tasks.wait()
+    assert replies == [{"reply": "r"}]

@@ -1,6 +1,8 @@
 """The Why view, on a modelled target so that no clock has a say."""
 
+import html
 import json
+import re
 import threading
 from dataclasses import replace
 
@@ -66,7 +68,7 @@ def test_a_step_from_the_baseline_shows_its_own_diff(lab, click, shown):
 def test_it_shows_its_progress_and_can_be_stopped(lab, click, shown, monkeypatch):
     under_way, clicked = threading.Event(), threading.Event()
 
-    def slowly(kernel, progress):
+    def slowly(kernel, seconds, progress):
         progress(0.25, "timing")
         lab.assembly._redraw()
         under_way.set()
@@ -84,7 +86,7 @@ def test_it_shows_its_progress_and_can_be_stopped(lab, click, shown, monkeypatch
 
 
 def test_an_unsure_explanation_names_no_limit(lab, shown, monkeypatch):
-    monkeypatch.setattr(why, "explain", lambda kernel, progress: replace(gl.explain(kernel), unsure="It is busy."))
+    monkeypatch.setattr(why, "explain", lambda kernel, **_: replace(gl.explain(kernel), unsure="It is busy."))
     found = lab.assembly.explain()
     assert "It is busy." in shown(lab) and "Limited by" not in shown(lab) and 'class="limit"' not in shown(lab)
     assert found.evidence not in shown(lab)
@@ -102,3 +104,15 @@ def test_the_lab_names_a_fused_fp8_problem_and_explains_its_epilogue(shown):
 def test_scores_that_are_not_of_kernels_say_so(study, shown):
     inspector = AssemblyInspector(study)
     assert "no kernel to show" in inspector._pane_why and 'role="alert"' not in shown(inspector)
+
+
+def test_an_unsure_answer_offers_to_measure_longer(lab, click, shown, monkeypatch):
+    def unsure(kernel, seconds, progress):
+        return replace(gl.explain(kernel), unsure="The machine is busy.", seconds=seconds)
+
+    monkeypatch.setattr(why, "explain", unsure)
+    assert lab.assembly.explain(seconds=1).seconds == 1
+    button = re.search(r'data-do="([^"]*)"[^>]*>Longer<', shown(lab.assembly))
+    click(lab.assembly, *json.loads(html.unescape(button[1])))
+    lab.stepper.wait()
+    assert lab.assembly._answer.seconds == why.LONGER_SECONDS

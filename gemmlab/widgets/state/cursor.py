@@ -62,7 +62,6 @@ class Cursor:
             "homes": code.homes if code else {},
             "changed": self._changed,
             "name": NAME,
-            "numbered": isinstance(code, ListingIndex) and code.read is not None,
         }
         self.rows_json = json.dumps(data, separators=(",", ":"), check_circular=False).encode()
         self._go(changed[0] if changed else code.opening if code else 0, lead=CONTEXT if self.signs or changed else 0)
@@ -139,7 +138,7 @@ class Cursor:
         for number, row in enumerate(self.rows[first : first + count], first):
             code = f"    {row}" if row.kind == "instruction" else str(row)
             remark = f"  // {row.note}" if row.note else ""
-            lines.append(f"{self.signs[number] if self.signs else row.number or number:>5} {code}{remark}"[:115])
+            lines.append(f"{self.signs[number] if self.signs else row.number or '':>5} {code}{remark}"[:115])
         return lines
 
     def marks_json(self, shares: Sequence[Share]) -> str:

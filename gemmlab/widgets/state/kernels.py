@@ -141,10 +141,8 @@ class InspectedKernel(InspectedListing):
 
     def line_of(self, rows: list[ListingRow], at: int) -> int:
         """The line of its text that is a row of its listing or of a diff, or else the next that the text has."""
-        code = [row for row in self.listing.rows if row.kind in ("instruction", "label")]
-        lines = (row.number for row in self._as_read.rows if row.kind in ("instruction", "label"))
-        numbers = dict(zip(map(id, code), lines, strict=False)) | {id(row): row.number for row in self._as_read.rows}
-        return next(filter(None, (numbers.get(id(row)) for row in rows[at:])), 1)
+        own = set(map(id, (*self.listing.rows, *self._as_read.rows)))
+        return next((row.number for row in rows[at:] if row.number and id(row) in own), 1)
 
     def _against(self, baseline: InspectedListing) -> Comparison:
         if isinstance(baseline, InspectedKernel) and (self.edited or baseline.edited):

@@ -59,6 +59,11 @@ class TaskRunner:
         """How much of the task is done, from 0 to 1, if it can tell."""
         return self._progress() if self.doing and self._progress else None
 
+    @property
+    def state(self) -> tuple[object, ...]:
+        """All that a view can show of the task."""
+        return self.doing, self.error, self.share, self.stopping.is_set()
+
     def start(self, doing: str, task: Callable[[], object], *, timing: bool, progress: Progress | None = None) -> None:
         """With `timing`, the task times something on this machine, which nothing else may disturb."""
         with self._turn:
