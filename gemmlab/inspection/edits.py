@@ -73,9 +73,10 @@ def _only_assembled(edited: Kernel, obstacle: str) -> Verdict:
 
 def _fault(status: str, note: str, source: str) -> Verdict:
     errors = errors_in(note, source)
-    if errors and "does not assemble" in note:
+    if errors and (status == "wrong" or "does not assemble" in note):
         line, message = next(iter(errors.items()))
-        return Verdict(status, f"It does not assemble. Line {line}: {message}", errors)
+        opening = "The emulator stopped it." if status == "wrong" else "It does not assemble."
+        return Verdict(status, f"{opening} Line {line}: {message}", errors)
     if status == "failed" and note.startswith("crashed"):
         return Verdict(status, f"It {note}. That was in a process of its own, so nothing else is lost.", errors)
     opening = {"wrong": "The result is wrong. ", "timeout": "It hangs, and was ended: "}.get(status, "")

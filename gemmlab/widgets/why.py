@@ -15,7 +15,7 @@ from gemmlab.widgets.editor import EditorView
 from gemmlab.widgets.listing import NO_KERNEL
 from gemmlab.widgets.markup import button, figure_button, h, note, page, slot, table_button
 from gemmlab.widgets.state.cursor import Share
-from gemmlab.widgets.state.kernels import InspectedKernel, InspectedListing, KernelCache
+from gemmlab.widgets.state.kernels import InspectedKernel, InspectedListing, KernelCache, writer_of
 from gemmlab.widgets.state.selection import Choice
 from gemmlab.widgets.view import Download, action, pane, task_status
 
@@ -244,8 +244,12 @@ class WhyView(EditorView):
                 "Explain finds what limits this kernel, where its time goes, and which parameters to change. "
                 "It takes a few seconds."
             )
+        if self._written().edited and writer_of(self.selection).basis != "measured":
+            return note("This device is modelled here, and a model cannot time an edited listing.")
+        if not self.against_baseline:
+            return note("Explain times this edit in turn with the unedited kernel. It takes a few seconds.")
         return note(
-            f"Explain goes from {self._first_name} to this one a change at a time, and times each step. "
+            "Explain goes from the baseline to this kernel a change at a time, and finds what each step gains. "
             "It takes a few seconds."
         )
 
