@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gemmlab.analysis.baseline import FIRST, Baseline, first_choices
 from gemmlab.analysis.cover import cover
 from gemmlab.analysis.importance import importance
 from gemmlab.analysis.problems import labels
@@ -107,17 +108,18 @@ def false_winners(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=labels(scores.problems.iloc[scores.row_problem[fastest]]))[false]
 
 
-def baseline(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """The rows for `versus` to compare the other solutions with, and what they are."""
+def baseline(table: pd.DataFrame) -> tuple[Baseline, str]:
+    """What `versus` is to compare the other solutions with, and the same in words."""
     scores = score(table)
     if len(scores.row) == np.count_nonzero(scores.winner >= 0):
         raise InputError("No problem has two timed solutions to compare. Set EARLIER to compare with another file.")
-    if (first := flags(table, FIRST_CHOICE)).any():
-        return table[first], "the library's first choice"
+    if flags(table, FIRST_CHOICE).any():
+        return first_choices(table), FIRST
     names = cover(table, 1).attrs["kernels"]
     if not names:
         raise InputError("The solutions have no names, so a kernel cannot be recognised on another size.")
-    return table[table["solution"].isin(names)], f"the best single kernel, {', '.join(names)}"
+    name = ", ".join(names)
+    return Baseline(table[table["solution"].isin(names)], name, own=True), f"the best single kernel, {name}"
 
 
 def output_folder(path: PathLike) -> Path:

@@ -104,7 +104,7 @@ def test_an_amd_edit_is_checked_by_the_emulator_which_names_the_line():
     inspector = AssemblyInspector(gl.Study([gl.Problem(32, 32, 64, dtype="f16")], target="gfx942"))
     source = inspector.kernel.source
     assert "Right on the emulator" in inspector.run_edit(with_line(inspector, "s_nop 0")[0])
-    inspector.run_edit(source.replace("s_waitcnt", "// s_waitcnt"))
+    assert inspector.run_edit(source.replace("s_waitcnt", "// s_waitcnt")).startswith("The emulator stopped it. Line")
     ((line, message),) = inspector._shown_verdict.errors.items()
     assert "s_waitcnt" in message and source.split("\n")[line - 1].startswith("    ")
 
