@@ -1,6 +1,7 @@
 """`gemmlab lab`: JupyterLab on the tour."""
 
 import os
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -49,7 +50,21 @@ def course_files() -> dict[Path, bytes]:
         for name in (path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()):
             if name.suffix != ".py" and not any(part.startswith((".", "__")) for part in name.parts):
                 files[place / name] = (source / name).read_bytes().replace(*links)
-    return files
+    return {name: _for_jupyter(name, files) if name.suffix == ".md" else data for name, data in files.items()}
+
+
+def _for_jupyter(page: Path, files: dict[Path, bytes]) -> bytes:
+    """GitHub's name for a heading is in lower case and has no punctuation. JupyterLab finds only its own, with both."""
+
+    def letters(text: bytes) -> bytes:
+        return re.sub(rb"\W", b"", text).lower()
+
+    def renamed(link: re.Match[bytes]) -> bytes:
+        headings = re.findall(rb"(?m)^#+ (.*\S)", files.get(page.with_name(link[1].decode() or page.name), b""))
+        heading = next((each for each in headings if letters(each) == letters(link[2])), link[2])
+        return b"](%s#%s)" % (link[1], heading.replace(b"`", b"").replace(b" ", b"-"))
+
+    return re.sub(rb"\]\(([\w-]+\.md|)#([^)]+)\)", renamed, files[page])
 
 
 def copy_course(folder: Path) -> list[str]:

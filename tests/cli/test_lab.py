@@ -89,3 +89,12 @@ def test_the_server_prints_its_address_and_asks_for_the_token(tmp_path):
         finally:
             watchdog.cancel()
             server.kill()
+
+
+def test_the_copied_manual_names_each_heading_as_jupyterlab_does():
+    pages = {name.name: data.decode() for name, data in lab.course_files().items() if name.suffix == ".md"}
+    links = [(name, *link) for name, text in pages.items() for link in re.findall(r"]\(([\w-]+\.md|)#([^)]+)\)", text)]
+    assert ("explain.md", "widgets.md", "Edit-and-run") in links
+    for name, other, anchor in links:
+        headings = re.findall(r"(?m)^#+ (.*\S)", pages[other or name])
+        assert anchor in [heading.replace("`", "").replace(" ", "-") for heading in headings], (name, anchor)

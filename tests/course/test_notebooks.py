@@ -47,8 +47,8 @@ def test_its_links_lead_to_a_lesson_or_to_the_manual(path):
         # `gemmlab lab` serves these two folders alone.
         assert re.fullmatch(r"|[\w-]+\.ipynb|\.\./docs/[\w-]+\.md", file), file
         headings = re.findall(r"(?m)^#+ (.*)", prose(path.parent / file if file else path))
-        anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
-        assert not anchor or anchor.lower() in anchors, f"{file}#{anchor}"
+        anchors = [heading.replace("`", "").replace(" ", "-") for heading in headings]  # as JupyterLab forms them
+        assert not anchor or anchor in anchors, f"{file}#{anchor}"
 
 
 @every_notebook
