@@ -22,11 +22,6 @@ def names() -> list[str]:
     return [*_BUILT_IN, *_ADDED]
 
 
-def may_read_starts(name: str) -> bool:
-    """Whether a backend may use `Context.starts`. Ranking them takes a target a while for each problem."""
-    return _tidy(name) == "guided" or _tidy(name) not in _BUILT_IN
-
-
 def register(name: str, backend_class: type[Backend]) -> None:
     """Make a subclass of Backend available as `backend=name`. Registering a name again replaces its class."""
     if not isinstance(name, str) or not name.strip():

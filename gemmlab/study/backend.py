@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
+from gemmlab.caching import cached_property
 from gemmlab.errors import InputError, unknown
 from gemmlab.formats.tensile.names import PARAMETERS
 from gemmlab.gemm.problem import Problem
@@ -95,7 +96,7 @@ def context_for(spec: StudySpec, space: SearchSpace, target: Target) -> Context:
         tasks=[coordinates(task, spec.devices) for task in tasks] or [[]],  # a config's block may have no sizes
         identity=identity if any(each is not None for each in identity(example)) else None,
         estimate=estimate if any(score is not None for score in estimate(example)) else None,
-        starts=_starts(space, target, problems) if registry.may_read_starts(spec.backend) else (),
+        starts=_Starts(space, target, problems),
         batch=target.batch,
     )
 
@@ -136,7 +137,23 @@ def enumerated(backend: Backend, budget: int | None) -> Iterator[Candidate]:
         exhaustive.tell([Outcome(proposal.candidate, (None,) * len(context.tasks)) for proposal in proposals])
 
 
-def _starts(space: SearchSpace, target: Target, problems: Sequence[Problem]) -> list[Candidate]:
-    """Each problem's best start, then each one's second, and so on, cut down to the parameters of the space."""
-    starts = [start for rank in zip_longest(*map(target.starts, problems)) for start in rank if start is not None]
-    return distinct({name: start[name] for name in space.genes.values if name in start} for start in starts)
+class _Starts(Sequence[Candidate]):
+    """Each problem's best start, then each one's second, and so on, cut down to the parameters of the space.
+
+    Ranking them takes a target a while for each problem, so that waits until a search asks for one.
+    """
+
+    def __init__(self, space: SearchSpace, target: Target, problems: Sequence[Problem]) -> None:
+        self._space, self._target, self._problems = space, target, problems
+
+    @cached_property
+    def _all(self) -> list[Candidate]:
+        ranks, names = zip_longest(*map(self._target.starts, self._problems)), self._space.genes.values
+        starts = [start for rank in ranks for start in rank if start is not None]
+        return distinct({name: start[name] for name in names if name in start} for start in starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    def __len__(self) -> int:
+        return len(self._all)
