@@ -19,6 +19,7 @@ function arrange(root) {
   if (width) root.dataset.size = width < NARROW_PIXELS ? "narrow" : large ? "large" : "normal";
   const host = root.querySelector(".gemmlab") ?? root;
   const areaOf = (page) => getComputedStyle(page).getPropertyValue("--area").trim() || "a";
+  const chosenAt = (page) => root.chosenAt?.[page.dataset.page] ?? 0; // by name, so that it outlives a change of block
   const rank = (page) => (page.matches(".later") ? 2 : page.matches(".search") ? 1 : 0);
   const all = [...root.querySelectorAll("[data-page]")].sort((a, b) => rank(a) - rank(b));
   const areas = Map.groupBy(all, areaOf);
@@ -26,7 +27,7 @@ function arrange(root) {
   const focusedName = focused && document.activeElement.textContent;
   for (const strip of root.querySelectorAll(".tabs")) strip.remove();
   for (const [area, pages] of areas) {
-    const front = pages.reduce((best, page) => ((page.chosenAt ?? 0) > (best.chosenAt ?? 0) ? page : best));
+    const front = pages.reduce((best, page) => (chosenAt(page) > chosenAt(best) ? page : best));
     for (const page of pages) {
       if (page.hidden && page === front) page.classList.add("stale");
       page.hidden = page !== front;
@@ -49,7 +50,7 @@ function tab(page, root) {
 }
 
 function reveal(page, root) {
-  page.chosenAt = performance.now();
+  root.chosenAt = { ...root.chosenAt, [page.dataset.page]: performance.now() };
   arrange(root);
 }
 

@@ -97,7 +97,9 @@ class Lab(Frame):
     def _view(self, kind: type[Shown], selection: Selection) -> Shown:
         """Views are kept, so that a block is as it was left."""
         if (kind, selection) not in self._made:
+            selection.out_of_sight = {name for view in self._views() if isinstance(view, kind) for name in view._hidden}
             self._made[kind, selection] = kind(selection)
+            selection.out_of_sight = set()
             if self._bar:
                 selection.listeners.add(self._bar._redraw)
         return self._made[kind, selection]

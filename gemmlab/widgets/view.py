@@ -1,6 +1,6 @@
 """The base of all views. Python draws named panes, the browser swaps in those that changed, and clicks call methods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import wraps
 from operator import attrgetter
@@ -110,9 +110,9 @@ class View(Pictured, anywidget.AnyWidget):
     _css = _sources(".css")
     _frame = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, lock: Any, title: str, *body: Markup) -> None:
+    def __init__(self, lock: Any, title: str, *body: Markup, hidden: Iterable[str] = ()) -> None:
         self._lock, self.error, self._drawn = lock, "", dict[str, Any]()
-        self._hidden: set[str] = set()  # the panes that are out of sight, once a browser has said so
+        self._hidden = set(hidden)  # the panes that are out of sight, once a browser has said so
         self._rooms: dict[str, list[int]] = {}
         self._state: list[Any] = []  # what all the panes need, in sight or not
         self._removed = False
@@ -210,7 +210,7 @@ class LinkedView(View):
 
     def __init__(self, selection: Selection, title: str, *body: Markup) -> None:
         self.selection, self.data = selection, selection.data
-        super().__init__(self.data.lock, title, *body)
+        super().__init__(self.data.lock, title, *body, hidden=selection.out_of_sight)
         selection.listeners.add(self._redraw)
 
     @property

@@ -127,3 +127,14 @@ def test_refusals_name_their_cause(study):
         Lab(study).narrow()
     with pytest.raises(gl.GemmlabError, match="f16"):
         Lab("tuning.yaml").forks.set_problems(["64x64x64 f64"])
+
+
+def test_another_block_opens_without_the_work_for_hidden_tabs_or_for_a_search(click, shown):
+    lab = Lab("tuning.yaml", block=1, target="gfx942")
+    click(lab.forks, "_seen", ["count", "chips", "rules"], {}, False)
+    asked, target = set(), lab._opened.target
+    target.starts = lambda problem: asked.add(problem) or []
+    lab.show_block(0)
+    assert asked == {lab.selection.problem} and lab.forks._counted is None
+    click(lab.forks, "_seen", [], {}, False)
+    assert "combinations" in shown(lab.forks)

@@ -25,6 +25,7 @@ class Selection:
         self.data, self.listeners = data, Listeners()
         self.number = 0  # the problem's
         self.baseline: Choice | None = None
+        self.out_of_sight = set[str]()  # the panes that a view which is made now need not draw at first
         self._chosen: Choice | None = None
         with data.lock:
             self._index, self._loads = data.index, data.loads
