@@ -52,6 +52,7 @@ BATCH_SECONDS = 0.005
 STREAM_K_SIZES = gl.Problem(16, 6, 65536), gl.Problem(32, 12, 65536), gl.Problem(1024, 1024, 64)
 SCALING_SIZES = gl.Problem(1024, 1024, 1024), gl.Problem(2048, 64, 2048), gl.Problem(128, 128, 16384)
 TUNED_COUNTS, OTHER_COUNTS = (16, 256), (1, 3, 10, 37, 100, 333, 700, 1500)
+CLOCKS = {"wall": time.perf_counter, "thread": time.thread_time}
 Call = Callable[[], object]
 
 
@@ -110,20 +111,20 @@ def fma_loop(target: CpuTarget, problem: gl.Problem) -> Call:
     return lambda keep_alive=(code, values): peak(trips, address)
 
 
-def race(problem: gl.Problem, calls: dict[str, Call], threads: int) -> dict[str, np.ndarray]:
+def race(problem: gl.Problem, calls: dict[str, Call], threads: int, clock: str = "wall") -> dict[str, np.ndarray]:
     """GFLOPS in each of some alternating rounds. Each turn is a warm-up and then a timed batch."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
-    order = list(calls)
+    order, now = list(calls), CLOCKS[clock]
     for turn in range(ROUNDS):
         for name in order[turn % len(order) :] + order[: turn % len(order)]:
-            call, count, began = calls[name], 0, time.perf_counter()
-            while time.perf_counter() - began < BATCH_SECONDS:
+            call, count, began = calls[name], 0, now()
+            while now() - began < BATCH_SECONDS:
                 call()
                 count += 1
-            began = time.perf_counter()
+            began = now()
             for _ in range(count):
                 call()
-            seconds[name].append((time.perf_counter() - began) / count)
+            seconds[name].append((now() - began) / count)
             if threads > 1:
                 wait_until_idle()
     return {name: problem.flops / np.array(times) / 1e9 for name, times in seconds.items()}
@@ -190,7 +191,7 @@ def suite(target: CpuTarget, options: argparse.Namespace) -> None:
         calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
         if target.threads == 1 and target.triple == "x86_64-linux-gnu":  # as the FMA loop and oneDNN's wheel are
             calls |= {"peak": fma_loop(target, problem)} | ({"oneDNN": call} if (call := product.onednn()) else {})
-        rates = race(problem, calls, target.threads)
+        rates = race(problem, calls, target.threads, options.clock)
         ours, peers = rates["gemmlab"], [rates[name] for name in ("OpenBLAS", "oneDNN") if name in rates]
         over_blas.append(ratio(ours, rates["OpenBLAS"]))
         over_better.append(min(ratio(ours, peer) for peer in peers))
@@ -218,7 +219,7 @@ def scaling(target: CpuTarget, options: argparse.Namespace) -> None:
             product = Product(problem)
             with threadpool_limits(threads, "blas"):
                 calls = {"gemmlab": product.through(library.matmul), "OpenBLAS": product.through(np.matmul)}
-                rates = race(problem, calls, threads)
+                rates = race(problem, calls, threads, options.clock)
             ratios.append(ratio(rates["gemmlab"], rates["OpenBLAS"]))
             cells.append(f"{np.median(rates['gemmlab']):.0f} ({ratios[-1]:.2f})")
         row([threads, *cells, f"{geometric_mean(ratios):.2f}"])
@@ -252,6 +253,7 @@ def exported(target: CpuTarget, options: argparse.Namespace) -> None:
     """Layers are tuned at a few token counts and exported. The C library is then called at other counts."""
     layers = {replace(p, n=1) for p in read_suite(options.suite) if p.trans[1] == "N" and p.m * p.k >= 1 << 20}
     layers = sorted(layers, key=lambda p: (p.m * p.k, p.m, p.trans))[:4]
+    layers = [replace(layer, trans=options.trans or layer.trans) for layer in layers]
     problems = [replace(layer, n=n) for layer in layers for n in TUNED_COUNTS]
     library = reduce(gl.Library.merge, (tuned(problem, target, options).library for problem in problems))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -267,7 +269,7 @@ def exported(target: CpuTarget, options: argparse.Namespace) -> None:
             w, x, out = ((address(array.ctypes.data), count(p.stored(matrix)[2])) for array, matrix in arrays)
             start = *(ctypes.c_char(letter.encode()) for letter in p.trans), count(p.m), count(n), count(p.k)
             product.check(call := partial(sgemm, *start, ctypes.c_float(1), *w, *x, ctypes.c_float(0), *out))
-            rates = race(p, {"gemmlab": call, "OpenBLAS": product.through(np.matmul)}, target.threads)
+            rates = race(p, {"gemmlab": call, "OpenBLAS": product.through(np.matmul)}, target.threads, options.clock)
             ratios.append(ratio(rates["gemmlab"], rates["OpenBLAS"]))
         everything += ratios
         row([f"{layer.m}×{layer.k} {layer.trans}", *(f"{each:.2f}" for each in [*ratios, geometric_mean(ratios)])])
@@ -293,11 +295,15 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, help="the most for tuning one size")
     parser.add_argument("--jobs", type=int, default=1, help="tune so many of a suite's sizes at once; races run alone")
     parser.add_argument("--dtype", choices=["f32", "f64"])
+    parser.add_argument("--trans", choices=["NN", "TN"], help="for the exported layers; TN is how PyTorch stores them")
     parser.add_argument("--blas-kernel", help="hold OpenBLAS to this kernel, to race a narrower target on equal terms")
+    parser.add_argument("--clock", choices=CLOCKS, default="wall", help="`thread` suits one thread on a busy machine")
     options = parser.parse_args()
     sys.stdout.reconfigure(encoding="utf-8")
     if options.jobs > 1 and options.threads > 1:
         parser.error("--jobs gives each size one core, so it needs --threads 1")
+    if options.clock == "thread" and options.threads > 1:
+        parser.error("--clock thread counts one thread's time, so it needs --threads 1")
     target = gl.target(options.target, threads=options.threads)
     warnings.filterwarnings("ignore", "The search is partial")  # the table gives the counts
     threadpool_limits(options.threads, "blas")

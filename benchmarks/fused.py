@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from cpu import fma_loop, race, ratio, tuned
+from cpu import CLOCKS, fma_loop, race, ratio, tuned
 from suite import heading, row, size
 
 import gemmlab as gl
@@ -73,7 +73,7 @@ def race_layer(m: int, n: int, k: int, form: str, target: CpuTarget, options: ar
     poisoned = plain.library.linear(x, weight, bias, form, out=torch.full((n, m), torch.nan))
     theirs, *ours = (np.abs(found.numpy() - exact).max() for found in (*(call() for call in calls.values()), poisoned))
     assert all(error < 1e-4 for error in ours), f"a wrong result for {problem}"
-    rates = race(problem, calls | {"FMA peak": fma_loop(target, problem)}, 1)
+    rates = race(problem, calls | {"FMA peak": fma_loop(target, problem)}, 1, options.clock)
     ratios = [ratio(rates[name], rates["PyTorch"]) for name in RIVALS]
     figures = (f"{np.median(rates[name]):.1f} ({each:.2f})" for name, each in zip(RIVALS, ratios, strict=True))
     effort = ", ".join(f"{each.candidates} ({each.seconds:.0f})" for each in (plain, packed))
@@ -122,6 +122,7 @@ def main() -> None:
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--budget", type=int, default=100)
     parser.add_argument("--seconds", type=float, help="the most for tuning one size")
+    parser.add_argument("--clock", choices=CLOCKS, default="wall", help="`thread` suits a busy machine")
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
