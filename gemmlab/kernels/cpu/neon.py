@@ -144,10 +144,11 @@ class Neon(Vectors):
             self.load_run(self._padded(row) if self.plan.pack_b else row, b.take(0, k), f"B[k+{k}, {{}}]")
             values = [self._lane(b_registers[column // self.lanes], column % self.lanes) for column in columns]
         else:
-            steps = min(self.lanes, depth - k)
-            for column in columns if k % self.lanes == 0 else ():
+            together = 1 if self.plan.interleaved else self.lanes  # steps whose values are neighbours in memory
+            steps = min(together, depth - k)
+            for column in columns if k % together == 0 else ():
                 self.load(b_registers[column], b.take(column, k, steps), steps, f"B[k+{k}, {column}], {steps} steps")
-            values = [self._lane(b_registers[column], k % self.lanes) for column in columns]
+            values = [self._lane(b_registers[column], k % together) for column in columns]
         for totals, value in zip(sums, values, strict=True):
             for a, total in enumerate(totals):
                 self.code("fmla", self.name(total), self.name(a), value)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from gemmlab.caching import cached_property
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
@@ -35,6 +36,7 @@ SYSTEMS = {system.name: system for system in (LINUX, MACOS, WINDOWS)}
 
 LINE = 64  # bytes in a cache line
 PAGE = 4096  # addresses this far apart meet in one set of a cache, and hardware prefetch does not cross it
+STREAMS = 8  # that hardware prefetch follows at once
 VECTOR_TYPES = ("f32", "f64")  # those for which every instruction set has vector operations
 # The data caches of Sapphire Rapids, Zen 3 and Neoverse V1, by level.
 TYPICAL_CACHES = {
@@ -102,7 +104,9 @@ FORKS = declare(
     ),
     Fork(
         "DepthU", "DU", 256, (8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096),
-        "K per iteration (Goto's KC). D is read and written once in each, and Stream-K cuts between them.",
+        "K per iteration (Goto's KC). D is read and written once in each, and Stream-K cuts between them. "
+        "Up to 8, for outer products on one register tile of up to 4 columns with nothing packed or prefetched, "
+        "the iterations interleave along K, so that A is read as that many long streams.",
         range(1, 2**31),
     ),
     Fork("Unroll", "U", 4, (1, 2, 4, 8, 16), "Steps along K in one trip of the main loop.", range(1, 33)),
@@ -195,6 +199,29 @@ class Plan(KernelPlan):
             schedule=Schedule.of(tiles, ceil_div(k, depth), values, threads),
         )  # fmt: skip
 
+    @cached_property
+    def interleaved(self) -> bool:
+        """Whether iteration i takes k = i, i + iterations, and so on, in place of a run of neighbours.
+
+        Each of its columns of A then begins where one of the last iteration's ended, so a prefetcher never restarts.
+        With more columns of B, whose values are then far apart too, that no longer pays.
+        """
+        p, hints = self.problem, self.prefetch_a or self.prefetch_b or self.prefetch_next_a
+        if self.dot or self.pack_a or self.pack_b or hints or self.tile_n > min(self.nr, 4) or self.prepacked:
+            return False
+        spans = p.stored("a")[2] * p.k, (p.stored("b")[2] if p.trans[1] != "N" else 1) * p.k
+        return self.depth <= STREAMS and self.depth < p.k and max(spans) * self.element < 2**30  # within reach
+
+    @property
+    def depths(self) -> set[int]:
+        """How much of K an iteration can cover."""
+        k, iterations = self.problem.k, self.schedule.iterations
+        return {k // iterations, ceil_div(k, iterations)} if self.interleaved else pieces({k}, self.depth)
+
+    def iteration_bytes(self, view: Strides) -> int:
+        """From where one iteration begins in an operand to where the next does."""
+        return view.k // self.schedule.iterations if self.interleaved else self.depth * view.k
+
     @property
     def element(self) -> int:
         return DTYPES[self.problem.dtype].bytes
@@ -253,7 +280,7 @@ class Plan(KernelPlan):
     def _in_place(self, matrix: str, along_k: bool, width: int) -> Strides:
         leading = self.problem.stored(matrix)[2] * self.element
         free, k = (leading, self.element) if along_k else (self.element, leading)
-        return Strides(free, k, width * free, along_k)
+        return Strides(free, k * self.schedule.iterations if self.interleaved else k, width * free, along_k)
 
     def _packed(self, along_k: bool, width: int) -> Strides:
         if along_k:
@@ -317,10 +344,11 @@ class Plan(KernelPlan):
     def reach(self) -> int:
         """The largest displacement from a pointer that the writer may need."""
         steps = (self.unroll + max(self.prefetch_a, self.prefetch_b)) * (self.lanes if self.dot else 1) + 3 * self.lanes
+        steps = min(steps, self.depth if self.interleaved else self.problem.k)
         operands = ((self.a, 0), (self.b, self.prefetch_next_b))
         rows, columns = min(self.mr, self.problem.m), self.nr
         furthest = max(
-            (width + ahead * width) * view.free + min(steps, self.problem.k) * view.k
+            (width + ahead * width) * view.free + steps * view.k
             for (view, ahead), width in zip(operands, (rows, columns), strict=True)
         )
         return max(furthest, self.problem.result_rows * self.element) if self.gated else furthest  # to up's bias
@@ -357,6 +385,11 @@ class Plan(KernelPlan):
         """Edge tiles are cut to size, so only the last vector's idle lanes are wasted."""
         length = self.problem.k if self.dot else self.problem.result_rows
         return 1 - length / round_up(length, self.lanes) if length else 0.0, "the lanes"
+
+
+def pieces(totals: set[int], size: int) -> set[int]:
+    """The sizes that occur when any of `totals` is cut into pieces of `size`."""
+    return {piece for total in totals for piece in (min(total, size), total % size or min(total, size))}
 
 
 def odd_lines(size: int) -> int:

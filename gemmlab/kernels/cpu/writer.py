@@ -13,7 +13,7 @@ from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.kernels.cpu import machines
 from gemmlab.kernels.cpu.epilogue import EpiloguePass
 from gemmlab.kernels.cpu.packing import Packer
-from gemmlab.kernels.cpu.plan import Plan
+from gemmlab.kernels.cpu.plan import Plan, pieces
 from gemmlab.kernels.cpu.register_tile import ONE, RegisterTile, update
 from gemmlab.kernels.cpu.runtime import LAUNCH_FIELDS
 from gemmlab.kernels.cpu.scalars import Address, CpuScalars
@@ -47,11 +47,6 @@ def write(plan: Plan, *, traced: bool = False) -> Listing:
         vectors.finish()
     vectors.constants()
     return ops.code
-
-
-def pieces(totals: set[int], size: int) -> set[int]:
-    """The sizes that occur when any of `totals` is cut into pieces of `size`."""
-    return {piece for total in totals for piece in (min(total, size), total % size or min(total, size))}
 
 
 class Lookahead:
@@ -117,7 +112,7 @@ class BlockedTile(TileBody):
         self.rows, self.columns = pieces({plan.problem.result_rows}, plan.tile_m), pieces({plan.problem.n}, plan.tile_n)
         if plan.schedule.any_n:
             self.columns = set(range(1, plan.tile_n + 1))
-        self.blocks, self.depths = pieces(self.rows, plan.block_m), pieces({plan.problem.k}, plan.depth)
+        self.blocks, self.depths = pieces(self.rows, plan.block_m), plan.depths
         self.lookahead = Lookahead(self.ops, plan)
         self.epilogue: EpiloguePass | None = None
         for name in HOT_REGISTERS:
@@ -190,19 +185,27 @@ class BlockedTile(TileBody):
     def _iterations(self, item: WorkItem) -> None:
         ops, plan = self.ops, self.plan
         self.lookahead.start()
-        with self.code.section("Iterations", f"Each covers up to {plan.depth} of K.", ("DepthU",)):
+        count = plan.schedule.iterations
+        note = f"Each covers up to {plan.depth} of K{f', at intervals of {count}' if plan.interleaved else ''}."
+        with self.code.section("Iterations", note, ("DepthU",)):
             current = ops.variable("current")
             ops.move(current, item.begin)
             again = self.code.label("IterationLoop")
-            self._clamp("depth", plan.problem.k, current, plan.depth, "the last may be short")
+            if plan.interleaved:
+                ops.move("depth", min(self.depths))
+                if longer := plan.problem.k % count:
+                    with ops.when(current, "<", longer, "DepthKnown"):
+                        ops.move("depth", max(self.depths))
+            else:
+                self._clamp("depth", plan.problem.k, current, plan.depth, "the last may be short")
             if plan.pack_b:
                 with self.code.section("Pack B", forks=("PackB",)):
                     packer = Packer(self.vectors, plan.b, plan.packed_b, plan.nr, self.columns, self.depths)
                     packer.pack("b_origin", "b_panels", "columns", "depth")
             self._blocks()
             ops.move("keep", ONE[plan.element], "later iterations add to what this one wrote")
-            ops.compute("a_origin", "a_origin", "+", plan.depth * plan.a.k)
-            ops.compute("b_origin", "b_origin", "+", plan.depth * plan.b.k)
+            ops.compute("a_origin", "a_origin", "+", plan.iteration_bytes(plan.a))
+            ops.compute("b_origin", "b_origin", "+", plan.iteration_bytes(plan.b))
             ops.compute(current, current, "+", 1)
             ops.branch(again, current, "<", item.end)
 
@@ -217,7 +220,7 @@ class BlockedTile(TileBody):
                 ("a", plan.a, item.tile_m, plan.a_offset(plan.tile_m)),
                 ("b", plan.b, item.tile_n, plan.tile_n * plan.b.free),
             ):
-                terms = (tile, step), (item.begin, plan.depth * view.k)
+                terms = (tile, step), (item.begin, plan.iteration_bytes(view))
                 self.ops.offset(f"{name}_origin", ops.field(name), *terms, (item.batch, self._batch_stride(name)))
             terms = (item.tile_m, plan.tile_m * plan.element), (item.tile_n, plan.tile_n * self.plan.d_stride)
             self.ops.offset("d_matrix", ops.field("d"), *terms, (item.batch, self._batch_stride("d")))

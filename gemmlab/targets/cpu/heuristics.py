@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gemmlab.gemm.dtypes import DTYPES
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.problem import Problem
-from gemmlab.kernels.cpu.plan import FORKS, LINE, PAGE, Isa
+from gemmlab.kernels.cpu.plan import FORKS, LINE, PAGE, STREAMS, Isa
 from gemmlab.kernels.forks import ceil_div, round_up
 from gemmlab.search.space import Candidate
 
@@ -42,7 +42,9 @@ TILES = {
 _SMALLEST = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}
 LAST_RESORTS: tuple[Candidate, ...] = (_SMALLEST, _SMALLEST | {"VectorAxis": "K", "PackB": 1})
 CACHE_TILES = (256, 512, 1024)
-FEW_COLUMNS, FEW_DOT_COLUMNS = 6, 4  # that one register tile can span, and still be tall enough to stream A
+FEW_COLUMNS = 6  # that one register tile can span, and still be tall enough to stream A
+FEWER_COLUMNS = 4  # the same for dot products, and for interleaved iterations
+STREAM_DEPTHS = STREAMS - 1, STREAMS - 2  # columns of A that such a tile reads side by side
 SPARE_TILES = 4  # for each thread, at most, so that one that is held up leaves some to the others
 SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
 
@@ -55,6 +57,8 @@ def values(isa: Isa, problems: Sequence[Problem], threads: int) -> dict[str, lis
         "ThreadTile0": [size for size in FORKS["ThreadTile0"].values if 2 * size < isa.registers],
         "ThreadTile1": [size for size in FORKS["ThreadTile1"].values if size + 2 <= isa.registers],
     }
+    if any(problem.n <= FEWER_COLUMNS and problem.trans[0] == "N" for problem in problems):
+        lists["DepthU"] = sorted({*STREAM_DEPTHS, *FORKS["DepthU"].values})
     if all(Epilogue.of(problem).packed_a for problem in problems):  # the panels settle these
         lists |= {name: [FORKS[name].default] for name in ("VectorAxis", "ThreadTile0", "PackA")}
     if threads == 1:
@@ -203,24 +207,25 @@ def _single_passes(isa: Isa, problem: Problem, m: int, n: int) -> list[tuple[lis
     """
     element, dot = DTYPES[problem.dtype].bytes, problem.trans[0] != "N"
     lanes = isa.vector_bytes // element
-    if n > (FEW_DOT_COLUMNS if dot else FEW_COLUMNS) or (dot and problem.k < 8 * lanes):
+    if n > (FEWER_COLUMNS if dot else FEW_COLUMNS) or (dot and problem.k < 8 * lanes):
         return []
     fits = (isa.registers - (n if isa.by_element and not dot else 1)) // (n + 1)
-    tallest = min(max(lanes, 4), 6) if dot else max(2 * LINE // isa.vector_bytes, 4)
+    tallest = min(max(lanes, 4), 6) if dot else max(3 * LINE // isa.vector_bytes, 4)
     height = max(size for size in FORKS["ThreadTile0"].values if size <= min(fits, tallest))
     tiles: list[Candidate] = [{"ThreadTile0": height, "ThreadTile1": n, "PackA": 0}]
     if dot:
         return [(tiles, {"VectorAxis": "K", "PackB": 1, "BlockM": 1, "DepthU": 4096})]
-    feed: Candidate = {"BlockM": 0, "DepthU": 8, "Unroll": 8}
+    # Interleaved streams that lie a power of two apart would crowd one set of each cache.
+    depths = STREAM_DEPTHS if n <= FEWER_COLUMNS else [STREAMS]
+    depth = min(depths, key=lambda depth: ceil_div(problem.k, depth) % 32 == 0)
+    feed: Candidate = {"BlockM": 0, "DepthU": depth, "Unroll": STREAMS}
     if m * n * element > isa.caches[2] // 4:  # D is read and written for every few columns of A, so it must stay near
         feed["MacroTile0"] = CACHE_TILES[-1]
-    hinted = feed | {"PrefetchNextA": 1}
+    hinted = feed | {"DepthU": STREAMS, "PrefetchNextA": 1}
     # Sixteen columns halve the passes over D. Whole pages apart, they would not fit in one set of the L1 cache.
-    pays = (n > FEW_DOT_COLUMNS or m * element <= PAGE // 4) and problem.stored("a")[2] * element % PAGE
+    pays = n > FEWER_COLUMNS and problem.stored("a")[2] * element % PAGE
     deeper = [hinted | {"DepthU": 16, "Unroll": 16}] if pays else []
-    # The hardware begins again in each page, which is too late for short columns.
-    feeds = [feed, hinted, *deeper] if m * element > PAGE // 2 else [*deeper, hinted, feed]
-    return [(tiles, each) for each in feeds]
+    return [(tiles, each) for each in (feed, hinted, *deeper)]
 
 
 def _packed_feeds(isa: Isa, n: int, k: int, room: int, b_stride: int, pack_b: int) -> list[Candidate]:

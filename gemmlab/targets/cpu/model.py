@@ -14,7 +14,7 @@ from gemmlab.caching import cached_property
 from gemmlab.gemm.ceilings import MEMORY, Ceilings
 from gemmlab.gemm.epilogue import Epilogue
 from gemmlab.gemm.operands import matrices
-from gemmlab.kernels.cpu.plan import LINE, PAGE, Plan, Strides
+from gemmlab.kernels.cpu.plan import LINE, PAGE, STREAMS, Plan, Strides
 from gemmlab.kernels.forks import ceil_div
 from gemmlab.targets.profiler import USEFUL
 
@@ -24,9 +24,8 @@ WINDOW = 48  # FMAs that can wait in a core, so that it begins the next register
 TILE_CYCLES, ITEM_CYCLES = 12, 150  # of address arithmetic, for a register tile and for a work item
 CALL_NS, POOL_NS, CLAIM_NS = 400, 1500, 60  # a call from Python, offering it to the pool, and claiming a worker
 UNFOLLOWED = 2.0  # how much longer a fetch takes that no prefetcher foresees
+MOST_CROWDING = 3.0  # how much longer still, where short runs are read from very many columns in turn
 HIDDEN = 0.6  # the share of a fetch that a software prefetch moves out of the way
-STREAMS = 8  # that hardware prefetch follows at once
-MOST_CROWDING = 3.0  # how much longer still it takes where there are far more
 HINTED = 1.25  # how much longer a fetch takes that waits for prefetch instructions, as fewer lines are in flight
 SUMMING_CYCLES = 2.5  # to add up the lanes of one dot product
 PASS_OPERATIONS, ACTIVATION_OPERATIONS = 4, 16  # about, for each vector of D: a fused epilogue, and an exponential
@@ -206,11 +205,13 @@ class CpuModel:
 
         With few columns there is little work to hide it behind, and no prefetch makes it shorter than a plain read.
         """
-        plan, a, fetch = self.plan, self.plan.a, self.first_fetch["a"]
+        plan, a, fetch = self.plan, self.plan.a, self.first_fetch["a"] * self.plan.schedule.tiles_n
         # Read in place, each column of A is a stream that the next register tile carries on with, if they are few.
         streams = 1 if plan.prepacked else plan.mr if a.along_k else plan.depth
         followed = plan.pack_a != 1 and streams <= STREAMS
         rows = plan.block_m if followed or plan.pack_a == 1 or plan.prefetch_next_a else plan.mr
+        if plan.interleaved and rows * a.free == plan.iteration_bytes(a):  # a stream runs on from column to column
+            rows *= plan.schedule.iterations
         slower = self.unfollowed(a, rows)
         if not followed and plan.pack_a != 1:  # the more columns, the less of what came with one line is still there
             crowding = min(math.sqrt(streams / STREAMS / 2), MOST_CROWDING) - 1

@@ -6,6 +6,8 @@ import pytest
 
 import gemmlab as gl
 from gemmlab.errors import InputError, UnsupportedError
+from gemmlab.gemm.epilogue import Epilogue
+from gemmlab.targets import reference
 from gemmlab.targets.base import Job
 from gemmlab.targets.cpu.harness import CpuHarness
 from gemmlab.targets.worker import RequestHandler
@@ -69,6 +71,19 @@ def test_the_first_guesses_for_a_matrix_times_a_few_vectors_are_right(isa, m, n,
     a, b = (rng.integers(-4, 5, shape).astype(f"f{kernel.plan.element}") for shape in ((m, 9001), (9001, n)))
     assert not kernel.plan.pack_a
     np.testing.assert_array_equal(kernel(a, b), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("k", "trans", "epilogue", "mode"), [(64, "NN", None, 0), (61, "NT", "bias", 3), (17, "NN", "bias+swiglu", 2)]
+)
+def test_interleaved_iterations_cover_each_k_once(isa, k, trans, epilogue, mode):
+    problem, rng = gl.Problem(74, 3, k, trans=trans, epilogue=epilogue, lda=77), np.random.default_rng(k)
+    candidate = {"PackA": 0, "DepthU": 8, "ThreadTile1": 3, "MacroTile0": 32, "StreamK": mode, "StreamKGrid": 5}
+    kernel = isa(threads=2).kernel(problem, candidate)
+    a, b, bias = (rng.integers(-4, 5, shape).astype("f4") for shape in ((74, k), (k, 3), 74))
+    expected = reference.activated(Epilogue.of(problem).activation, a @ b + (bias[:, None] if epilogue else 0.0))
+    assert kernel.plan.interleaved
+    np.testing.assert_allclose(kernel(a, b, bias=bias if epilogue else None), expected, rtol=1e-5, atol=1e-4)
 
 
 def test_a_layers_harnesses_share_their_weight_and_outlast_the_round_of_a_study(cpu):
