@@ -100,8 +100,9 @@ class Chooser:
             options = [each for each in self.short_list(largest) if self._serves(each, largest)]
             if not options:
                 return []
-            best = min(options, key=lambda each: self.predicted_us(each, usual))
-            if found and self.predicted_us(found[-1][0], usual) < WORTH_EXPORTING * self.predicted_us(best, usual):
+            best = min(options, key=lambda each: self.predicted_us(each, usual) + self.predicted_us(each, largest))
+            margin = WORTH_EXPORTING if top > 1 else 0  # one token is so common that it always has a kernel of its own
+            if found and self.predicted_us(found[-1][0], usual) < margin * self.predicted_us(best, usual):
                 best, _, top = found.pop()
             found.append((best, below + 1, top))
         return found

@@ -43,7 +43,7 @@ _SMALLEST = {"ThreadTile0": 1, "ThreadTile1": 1, "DepthU": 8, "Unroll": 1}
 LAST_RESORTS: tuple[Candidate, ...] = (_SMALLEST, _SMALLEST | {"VectorAxis": "K", "PackB": 1})
 CACHE_TILES = (256, 512, 1024)
 FEW_COLUMNS = 6  # that one register tile can span, and still be tall enough to stream A
-FEWER_COLUMNS = 4  # the same for dot products, and for interleaved iterations
+FEWER_COLUMNS = 4  # the same for dot products, for interleaved iterations, and for each of two tiles side by side
 STREAM_DEPTHS = STREAMS - 1, STREAMS - 2  # columns of A that such a tile reads side by side
 SPARE_TILES = 4  # for each thread, at most, so that one that is held up leaves some to the others
 SCHEDULING = ("StreamK", "StreamKFullTiles", "StreamKSplit", "StreamKHybridMode", "GlobalSplitU")
@@ -201,18 +201,19 @@ def _feeds(isa: Isa, problem: Problem, share: Candidate) -> list[Candidate]:
 
 
 def _single_passes(isa: Isa, problem: Problem, m: int, n: int) -> list[tuple[list[Candidate], Candidate]]:
-    """For a matrix times a vector or a few: one register tile spans every column, so A is read once, where it lies.
+    """For a matrix times a few vectors: a register tile or two span the columns, so A is read once, where it lies.
 
     The pace is memory's. So A is read in a few long runs side by side, which the hardware prefetches unasked.
     """
     element, dot = DTYPES[problem.dtype].bytes, problem.trans[0] != "N"
     lanes = isa.vector_bytes // element
-    if n > (FEWER_COLUMNS if dot else FEW_COLUMNS) or (dot and problem.k < 8 * lanes):
+    if n > FEWER_COLUMNS * (1 if dot else 2) or (dot and problem.k < 8 * lanes):
         return []
-    fits = (isa.registers - (n if isa.by_element and not dot else 1)) // (n + 1)
+    width = n if n <= FEW_COLUMNS else FEWER_COLUMNS
+    fits = (isa.registers - (width if isa.by_element and not dot else 1)) // (width + 1)
     tallest = min(max(lanes, 4), 6) if dot else max(3 * LINE // isa.vector_bytes, 4)
     height = max(size for size in FORKS["ThreadTile0"].values if size <= min(fits, tallest))
-    tiles: list[Candidate] = [{"ThreadTile0": height, "ThreadTile1": n, "PackA": 0}]
+    tiles: list[Candidate] = [{"ThreadTile0": height, "ThreadTile1": width, "PackA": 0}]
     if dot:
         return [(tiles, {"VectorAxis": "K", "PackB": 1, "BlockM": 1, "DepthU": 4096})]
     # Interleaved streams that lie a power of two apart would crowd one set of each cache.

@@ -218,7 +218,8 @@ class CpuModel:
             slower *= 1 + max(crowding, 0) * min(2 * LINE / (rows * a.free), 1)
         if plan.prefetch_next_a:
             slower, share = max(slower, HINTED), HIDDEN
-        elif followed and plan.tile_n <= plan.nr:  # one steady pass, which the hardware follows within each page
+        elif followed and plan.tile_n <= plan.nr * (1 if a.along_k or plan.prepacked else 2):
+            # A is read at a steady pace, and the hardware runs ahead within each page.
             share = min((plan.depth * a.k if a.along_k or plan.prepacked else rows * a.free) / PAGE, 1)
         else:
             return slower, 1.0
