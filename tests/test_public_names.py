@@ -8,7 +8,7 @@ import pytest
 
 import gemmlab as gl
 
-PINNED = [line for line in Path(__file__).with_name("public_names.txt").read_text().splitlines() if line]
+PINNED = [line for line in Path(__file__).with_name("public_names.txt").read_text("utf-8").splitlines() if line]
 PACKAGES = ("analysis", "formats", "samples", "search", "torch", "widgets")
 
 
@@ -74,7 +74,9 @@ def test_every_exported_name_is_pinned(package):
 
 def test_no_other_module_exports_names():
     root = Path(gl.__file__).parent
-    exporting = {path.relative_to(root).as_posix() for path in root.rglob("*.py") if "__all__" in path.read_text()}
+    exporting = {
+        path.relative_to(root).as_posix() for path in root.rglob("*.py") if "__all__" in path.read_text("utf-8")
+    }
     assert exporting == {
         "__init__.py",
         *(f"{package}/__init__.py" for package in (*PACKAGES, "host")),

@@ -46,8 +46,10 @@ class Host:
 
 
 def detect() -> Host:
-    if sys.platform == "win32":
-        return _detect_windows()
+    return _detect_windows() if sys.platform == "win32" else _detect_unix()
+
+
+def _detect_unix() -> Host:
     cpuinfo, sysctl, architecture = _cpuinfo(), _sysctl(), platform.machine().lower() or "unknown"
     return Host(
         name=_name(cpuinfo, sysctl),

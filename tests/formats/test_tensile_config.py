@@ -226,7 +226,7 @@ ForkParameters:
 
 @pytest.fixture
 def alternate(tmp_path):
-    (tmp_path / "config.yaml").write_text(ALTERNATE)
+    (tmp_path / "config.yaml").write_text(ALTERNATE, newline="\n")
     (tmp_path / "sizes.yaml").write_text("- Exact: [96, 64, 1, 32]\n- Range: [[16, 32], [8], [1], [4]]\n")
     return gl.read_config(tmp_path / "config.yaml", sizes=tmp_path / "sizes.yaml")
 

@@ -24,7 +24,7 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.setattr(probe.machine, "_sysctl", lambda: dict(sysctl))
         monkeypatch.setattr(probe.machine.platform, "machine", lambda: processor)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
-        monkeypatch.setattr(probe, "_host", probe.detect())
+        monkeypatch.setattr(probe, "_host", probe.machine._detect_unix())
 
     return build
 

@@ -25,7 +25,7 @@ from gemmlab.targets.cpu.profiler import CpuProfiler
 from gemmlab.targets.sampling import summarise
 from gemmlab.targets.timing import Sample
 
-RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text())
+RECORDED = json.loads(Path(__file__).with_name("recorded.json").read_text("utf-8"))
 LIMITS = {"arithmetic", "dependency chain", "loads", "memory", "packing", "edge waste"}
 LIMITS |= {"idle workers", "fix-up", "launch"}
 # What the first advice for each limit must change, at least one of.

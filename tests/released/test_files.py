@@ -85,9 +85,10 @@ def test_a_run_definition_keeps_its_parts():
 
 def test_an_export_has_the_manifest_that_it_had(tmp_path, monkeypatch):
     monkeypatch.setattr("gemmlab.targets.cpu.export.built_library", lambda *what: {})  # only the manifest matters
-    released, target = json.loads((FOLDER / "export.json").read_text()), gl.target("avx2", threads=1, system="linux")
+    released = json.loads((FOLDER / "export.json").read_text("utf-8"))
+    target = gl.target("avx2", threads=1, system="linux")
     with warnings.catch_warnings(action="ignore"):
         gl.Library.load(FOLDER / "cpu-library.yaml", target=target).export(tmp_path)
-    found = json.loads((tmp_path / "export.json").read_text())
+    found = json.loads((tmp_path / "export.json").read_text("utf-8"))
     assert found.pop("kernels_for_any_n")  # a further key, which a reader of version 1 passes over
     assert found == released | {"gemmlab": gl.__version__}

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-LINES = sorted({line for path in Path(__file__).parent.glob("*/imports.txt") for line in path.read_text().splitlines()})
+LINES = sorted(
+    {line for path in Path(__file__).parent.glob("*/imports.txt") for line in path.read_text("utf-8").splitlines()}
+)
 
 
 @pytest.mark.parametrize("module", sorted({line.split()[0] for line in LINES}))

@@ -23,7 +23,7 @@ def leaves(tree, path=()):
 @pytest.mark.parametrize("vendor", ["amd", "nvidia"])
 def test_every_released_key_is_still_written(vendor, monkeypatch):
     monkeypatch.setattr(cuda_kernel, "compile_ptx", lambda *arguments: None)
-    released = json.loads((FOLDER / f"{vendor}-launch.json").read_text())
+    released = json.loads((FOLDER / f"{vendor}-launch.json").read_text("utf-8"))
     options = {"multiprocessors": 132, "shared_bytes": 227 << 10} if vendor == "nvidia" else {}
     target = gl.target(released["arch"], **options)
     candidate = HOPPER if vendor == "nvidia" else target.candidate(released["solution"])

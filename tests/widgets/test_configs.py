@@ -28,7 +28,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("tuning.yaml").write_text(tensilelite.CONFIG)
     tensilelite.made_up_run(Path("tuning.yaml"), Path("output"))
-    Path("tuning.yaml").write_text(TEXT)
+    Path("tuning.yaml").write_text(TEXT, newline="\n")
 
 
 def test_every_block_is_edited_counted_and_saved_with_no_target(click, shown):

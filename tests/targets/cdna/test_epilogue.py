@@ -143,7 +143,7 @@ def test_a_layer_is_tuned_called_and_launched_from_its_exported_files(tmp_path):
 
     library.export(tmp_path)
     (path,) = tmp_path.glob("*/launch.json")
-    launch, memory, y = json.loads(path.read_text()), emulator.Memory(), np.full((5, 18), np.nan, bias.dtype)
+    launch, memory, y = json.loads(path.read_text("utf-8")), emulator.Memory(), np.full((5, 18), np.nan, bias.dtype)
     arrays = {"a": weight, "b": x, "d": y, "bias": bias, "scale_a": scales[1], "scale_b": scales[0]}
     block = bytearray(launch["kernarg_bytes"])
     for argument in launch["arguments"]:
@@ -155,7 +155,9 @@ def test_a_layer_is_tuned_called_and_launched_from_its_exported_files(tmp_path):
             {"pointer": "<Q", "f32": "<f", "u32": "<I"}[argument["type"]], block, argument["offset"], value
         )
     shape = {"workgroups": launch["grid"][0], "workgroup_size": launch["workgroup_size"][0]}
-    emulator.run((path.parent / launch["source"]).read_text(), launch["arch"], arguments=block, memory=memory, **shape)
+    emulator.run(
+        (path.parent / launch["source"]).read_text("utf-8"), launch["arch"], arguments=block, memory=memory, **shape
+    )
     np.testing.assert_array_equal(y, expected.astype(y.dtype))
 
 

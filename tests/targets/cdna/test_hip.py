@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Target 'hip' has been tested")
 def rocm(monkeypatch, tmp_path):
     def install(**options):
         script = f"import runpy\nrunpy.run_path({STAND_IN!r})['StandIn'](**{options}).install(setattr)\n"
-        (tmp_path / "sitecustomize.py").write_text(script)
+        (tmp_path / "sitecustomize.py").write_text(script, "utf-8")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
         installed.append(runpy.run_path(STAND_IN)["StandIn"](**options).install(monkeypatch.setattr))
         return installed[-1]
@@ -46,7 +46,7 @@ def test_a_runtime_that_is_there_and_does_not_load_is_named_with_its_error(rocm,
     (tmp_path / "lib" / "libabsent.so.6").write_text("not a library")
     monkeypatch.setattr(hip, "LIBRARY", "libabsent.so")
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    with pytest.raises(UnsupportedError, match=r"(?s)lib/libabsent\.so\.6: \w+.*Mend that installation"):
+    with pytest.raises(UnsupportedError, match=r"(?s)lib[/\\]libabsent\.so\.6: \w+.*Mend that installation"):
         gl.target("hip")
 
 

@@ -122,12 +122,12 @@ def test_emit_writes_all_that_a_launch_needs(tmp_path):
     words = ("emit", "70x33x100", "StreamK=3", "StreamKGrid=5", "--target", "gfx942", "--dtype", "f16")
     words += ("--out", tmp_path / "new")
     assert run(*words).exit_code == 0
-    described = json.loads((tmp_path / "new" / "launch.json").read_text())
+    described = json.loads((tmp_path / "new" / "launch.json").read_text("utf-8"))
     assert (tmp_path / "new" / described["code_object"]).read_bytes().startswith(b"\x7fELF")
     memory, pointers = emulator.Memory(), [each for each in described["arguments"] if each.get("bytes")]
     arrays = {each["name"]: np.full(each["bytes"] // 2, not each["zeroed"], np.float16) for each in pointers}
     emulator.run(
-        (tmp_path / "new" / described["source"]).read_text(),
+        (tmp_path / "new" / described["source"]).read_text("utf-8"),
         described["arch"],
         workgroups=described["grid"][0],
         workgroup_size=described["workgroup_size"][0],

@@ -73,10 +73,10 @@ def test_blocks_of_one_type_share_an_entry_and_what_would_end_the_run_is_left_ou
     library = gl.Library(TARGET, dict(zip(problems, [TWO_WAVES, EIGHT_WAVES_DOWN, {}], strict=True)))
     with pytest.warns(UserWarning, match="leaves out 1 of 3 sizes.*128×64×64.*at most 4 waves"):
         library.export(tmp_path)
-    text = (tmp_path / "tensile.yaml").read_text()
+    text = (tmp_path / "tensile.yaml").read_text("utf-8")
     assert [len(entry) for entry in yaml.safe_load(text)["BenchmarkProblems"]] == [3]
     assert "Left out: a MatrixInstruction has at most 4 waves" in text
-    records = json.loads((tmp_path / "export.json").read_text())["kernels"]
+    records = json.loads((tmp_path / "export.json").read_text("utf-8"))["kernels"]
     assert [bool(record["tensile"]["left_out"]) for record in records] == [False, True, False]
 
 
@@ -91,7 +91,7 @@ def test_a_layer_goes_out_with_its_types_bias_activation_and_scales(tmp_path):
     epilogue = "bias+gelu+scale_ab+rowwise_a+fast_accumulation"
     problem = gl.Problem(64, 64, 64, dtype="f8_fnuz/bf8_fnuz", trans="TN", epilogue=epilogue)
     gl.Library(TARGET, {problem: {}}).export(tmp_path, release="2024")
-    text = (tmp_path / "tensile.yaml").read_text()
+    text = (tmp_path / "tensile.yaml").read_text("utf-8")
     ((kind, block),) = yaml.safe_load(text)["BenchmarkProblems"]
     assert kind.items() >= {"DataType": "F8B8", "DestDataType": "B", "UseBias": 1, "UseScaleAB": "Vector"}.items()
     assert kind["BiasDataTypeList"] == ["s"]
