@@ -217,7 +217,10 @@ class CpuModel:
             crowding = min(math.sqrt(streams / STREAMS / 2), MOST_CROWDING) - 1
             slower *= 1 + max(crowding, 0) * min(2 * LINE / (rows * a.free), 1)
         if plan.prefetch_next_a:
-            slower, share = max(slower, HINTED), HIDDEN
+            # Columns a large power of two apart share the sets of the L2 cache, and evict each other before their use.
+            l2_bytes = round(self.room["L2"] / ROOM)
+            evicted = plan.pack_a != 1 and plan.depth * math.gcd(a.k, l2_bytes) > l2_bytes
+            slower, share = max(slower, HINTED), 0 if evicted else HIDDEN
         elif followed and plan.tile_n <= plan.nr * (1 if a.along_k or plan.prepacked else 2):
             # A is read at a steady pace, and the hardware runs ahead within each page.
             share = min((plan.depth * a.k if a.along_k or plan.prepacked else rows * a.free) / PAGE, 1)
