@@ -11,6 +11,8 @@ from gemmlab.inspection.explanation import SECONDS, display, explain, rows_of
 from gemmlab.inspection.explanation.display import Bar, percent
 from gemmlab.inspection.explanation.places import Place, lines_of
 from gemmlab.inspection.explanation.results import Difference, Explanation, Loss
+from gemmlab.search.space import Candidate
+from gemmlab.study import Study
 from gemmlab.widgets.editor import EditorView
 from gemmlab.widgets.listing import NO_KERNEL
 from gemmlab.widgets.markup import button, figure_button, h, note, page, slot, table_button
@@ -62,7 +64,7 @@ class WhyView(EditorView):
         self._picked = name
 
     def take_advice(self, number: int = 0, *, wait: bool = True) -> None:
-        """Measure a piece of advice in the study, which adds it to the front. Then select it, and explain it."""
+        """Select a piece of advice, and explain it. A study that can measures it first, for the front."""
         with self._lock:
             why, before, problem = self._explanation(), self.selection.choice, self.selection.problem
             if number not in range(len(why.suggestions)):
@@ -71,7 +73,7 @@ class WhyView(EditorView):
             candidate = before.candidate | advice.changes
 
             def take() -> None:
-                if study:
+                if study and _can_measure(study, candidate):
                     study.measure(candidate)
                     self.data.refresh()
                 with self._lock:
@@ -222,7 +224,8 @@ class WhyView(EditorView):
         selection, index = self.selection, self.data.index
         if (entry := selection.entry) is None:
             row = index.outcome(selection.number, selection.solution)
-            return f": {row['status']}. {row.get('note', '')}" if row else " is selected. A table takes no new point."
+            reason = "This study cannot measure it here." if self.data.study else "A table takes no new point."
+            return f": {row['status']}. {row.get('note', '')}" if row else f" is selected. {reason}"
         speed, earlier = index.scores.speed[entry], index.entry(selection.number, before.solution)
         gain = "" if earlier is None else f", {speed / index.scores.speed[earlier]:.2f}× the one before"
         if earlier is not None and any(index.record(each).get("disturbed") for each in (entry, earlier)):
@@ -272,7 +275,7 @@ class WhyView(EditorView):
         for number, each in enumerate(why.suggestions):
             inside = h("code", each.label), h("b", each.outcome), h("span.note", each.reason)
             yield button(
-                inside, "_take_advice", number, kind="advice", disabled=busy, tip=f"{each.reason}\nClick to measure it."
+                inside, "_take_advice", number, kind="advice", disabled=busy, tip=f"{each.reason}\nClick to try it."
             )
         yield _method(why)
 
@@ -293,6 +296,15 @@ class WhyView(EditorView):
         summary = h("p.headline", headline), change.unsure and h("p.unsure", change.unsure), way
         yield h("div", summary, h("div.waterfall.steps", steps), data_figure="why")
         yield _method(change)
+
+
+def _can_measure(study: Study, candidate: Candidate) -> bool:
+    """A replay has only what was recorded, and a writer may lack its device."""
+    try:
+        study.target.require_device()
+    except UnsupportedError:
+        return False
+    return study.target.writes_kernels or candidate in study.space
 
 
 def _key(subject: Subject) -> tuple[str, ...]:

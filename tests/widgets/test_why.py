@@ -116,3 +116,21 @@ def test_an_unsure_answer_offers_to_measure_longer(lab, click, shown, monkeypatc
     click(lab.assembly, *json.loads(html.unescape(button[1])))
     lab.stepper.wait()
     assert lab.assembly._answer.seconds == why.LONGER_SECONDS
+
+
+def test_advice_can_be_followed_for_a_device_that_is_not_here(shown):
+    absent = "avx2" if gl.target("cpu").name == "neon" else "neon"
+    inspector = AssemblyInspector(gl.Study([gl.Problem(96, 96, 96)], target=gl.target(absent, threads=1)))
+    inspector.selection.select({"ThreadTile0": 1, "ThreadTile1": 1})
+    slow = inspector.explain()
+    inspector.take_advice(0)
+    assert inspector._answer.gflops > slow.gflops and not inspector.study.measured
+    assert "cannot measure it here" in shown(inspector) and ">Back<" in shown(inspector)
+
+
+def test_advice_can_lead_out_of_a_recording(lab, shown):
+    replay = gl.ReplayTarget(lab.study.results)
+    inspector = AssemblyInspector(gl.Study(replay.problems, target=replay))
+    changes = inspector.explain().advice[0]
+    inspector.take_advice(0)
+    assert inspector.selection.candidate == SLOW | changes and "cannot measure it here" in shown(inspector)
