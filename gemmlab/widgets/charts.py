@@ -129,17 +129,15 @@ def speed_axis(x: Scale, y: Scale, unit: str) -> Markup:
     return join(rules, text(0, 0, unit, transform=f"translate(10 {(y.start + y.stop) / 2}) rotate(-90)"))
 
 
-def level_lines(x: Scale, y: Scale, lines: Levels, *, named: bool = True, vendor_right: bool = False) -> Markup:
-    """The vendor's line and the peak are named at opposite ends, so that their names never meet."""
-    parts = []
+def level_lines(x: Scale, y: Scale, lines: Levels, *, named: bool = True, left: bool = False) -> Markup:
+    """Of two lines the higher is named above it and the other below. The vendor's alone is named under our points."""
+    parts, highest = [], max(lines, key=lambda kind: lines[kind][1], default=None)
+    at, anchor = (x.start + 4, "start") if left else (x.stop, "end")
     for kind, (caption, value) in lines.items():
         parts.append(line(kind, x.start, y(value), x.stop, y(value)))
-        at, anchor = (x.stop, "end") if (kind == "vendor") == vendor_right else (x.start + 4, "start")
-        below = kind == "vendor" and vendor_right
         if named:
-            parts.append(
-                text(at, y(value) + (13 if below else -4), f"{caption}, {speed(value)}", anchor, f"halo.{kind}")
-            )
+            height = y(value) + (-4 if kind == highest and list(lines) != ["vendor"] else 13)
+            parts.append(text(at, height, f"{caption}, {speed(value)}", anchor, f"halo.{kind}"))
     return join(parts)
 
 
@@ -210,7 +208,9 @@ class FrontChart:
         bars = [line("spread", self.xs[at], low[at], self.xs[at], high[at]) for at in spread]
         dots = [self._dot(at, attributes, few=len(points) < 300) for at, attributes in points.items()]
         crown = [self._winner(int(at)) for at in np.flatnonzero(front.entries == winner)]
-        return svg(*self.size, axes, self._stairs(), bars, level_lines(self.x, y, self.levels), dots, crown)
+        crown_is_right = (self.xs[front.entries == winner] > (self.x.start + self.x.stop) / 2).any()
+        lines = level_lines(self.x, y, self.levels, left=bool(crown_is_right))
+        return svg(*self.size, axes, self._stairs(), bars, lines, dots, crown)
 
     def axes(self, caption: str, unit: str, spell: Callable[[float], str], *, in_bytes: bool) -> tuple[Markup, Markup]:
         """A cost that has only a few values gets its ticks at those."""

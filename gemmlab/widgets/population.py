@@ -67,7 +67,7 @@ class ProgressChart:
             charts.x_axis(x, y.start, "candidates tried on this size", whole=True),
             self._restart(first_generation),
             [h(f"path.{kind}", d=charts.steps(*points)) for kind, points in lines.items()],
-            charts.level_lines(x, y, self.levels, vendor_right=True), self._points(),
+            charts.level_lines(x, y, self.levels), self._points(),
         )  # fmt: skip
 
     def marks(self, generation: int | None, solution: str | None) -> Markup:
