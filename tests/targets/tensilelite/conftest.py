@@ -1,12 +1,15 @@
+import contextlib
 import json
 import runpy
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 import yaml
 
 import gemmlab as gl
+from gemmlab.targets.external.shell import plain_temporary_folder
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
 KIND = {"OperationType": "GEMM", "DataType": "H", "ComputeDataType": "S", "HighPrecisionAccumulate": True}
@@ -54,7 +57,9 @@ class Tensile:
 
 
 @pytest.fixture
-def tensile(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def tensile(monkeypatch):
+    """Tensile cannot work in `tmp_path` where that has a user's name with a space."""
     monkeypatch.setenv("PYTHONPATH", str(Path(yaml.__file__).parents[1]))  # without `site` it starts sooner
-    return Tensile()
+    folder = tempfile.TemporaryDirectory(dir=plain_temporary_folder(), ignore_cleanup_errors=True)
+    with folder, contextlib.chdir(folder.name):
+        yield Tensile()

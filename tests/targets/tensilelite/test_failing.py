@@ -1,5 +1,7 @@
 """Each way in which a run of TensileLite fails, played by the stand-in program."""
 
+import ctypes
+import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -178,7 +180,8 @@ def test_stopping_ends_the_run_keeps_its_rows_and_resumes(tensile, how):
     else:
         study.step(stop=Stop())
     assert statuses(gl.Study.open("run.gemmlab").results) == {16: "ok", 32: "ok"}
-    assert Path("asked to end").exists()
+    if sys.platform != "win32" or ctypes.windll.kernel32.GetConsoleCP():  # Ctrl-Break needs a console
+        assert Path("asked to end").exists()
     assert not psutil.pid_exists(int(Path("hanging").read_text()))
     tensile.fail()
     study = gl.Study.open("run.gemmlab", target=tensile.target())

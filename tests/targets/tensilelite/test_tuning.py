@@ -159,10 +159,10 @@ def test_settings_that_tensile_would_run_do_not_come_from_a_file(tensile):
         ),
     ],
 )
-def test_the_paths_go_where_the_command_wants_them(tensile, tmp_path, words, expected):
+def test_the_paths_go_where_the_command_wants_them(tensile, words, expected):
     target = tensile.target(*words, folder="runs")
     gl.Study.from_config(tensile.config({"DepthU": [32]}), target=target).step()
-    folder = tmp_path.resolve() / "runs"
+    folder = Path("runs").resolve()
     paths = {"folder": folder, "config": folder / "run-0001/config.yaml", "output": folder / "run-0001/output"}
     assert tensile.calls[0]["argv"] == [word.format(**paths) for word in expected]
 
