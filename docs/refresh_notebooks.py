@@ -70,7 +70,7 @@ def smaller(png: str) -> str:
 
 def without_bars(text: str) -> str:
     """A progress bar is written over, and what is printed next may be in the same output."""
-    return re.sub(r"(?m)^.*\r(?!\n)", "", text)
+    return re.sub(r"(?m)^.*\r(?!\n)(.*\Z)?", "", text)
 
 
 def lasts(output: nbformat.NotebookNode) -> bool:

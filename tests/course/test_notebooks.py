@@ -32,7 +32,8 @@ def test_it_reads_well_with_no_kernel(path):
 def test_text_that_follows_a_progress_bar_is_stored():
     refresh = runpy.run_path(str(NOTEBOOKS[0].parents[1] / "docs" / "refresh_notebooks.py"))
     bar = "\r  0% | |\r 50% |#|\r       \r"
-    assert refresh["without_bars"](f"before\n{bar}after\n") == "before\nafter\n" and not refresh["without_bars"](bar)
+    assert refresh["without_bars"](f"before\n{bar}after\n") == "before\nafter\n"
+    assert not any(refresh["without_bars"](bar[:end]) for end in range(len(bar) + 1))  # it arrives in pieces
 
 
 def prose(path):
