@@ -23,7 +23,7 @@ from gemmlab.targets.cuda.checkers import Checker, LatticeChecker, ProjectionChe
 from gemmlab.targets.cuda.driver import Card, api, call, new_stream
 from gemmlab.targets.cuda.kernel import CudaKernel
 from gemmlab.targets.cuda.memory import Buffer, GpuMatrix, randomise, scratch_for, upload
-from gemmlab.targets.timing import Harness, Pace, Reference, Timer
+from gemmlab.targets.timing import Harness, Pace, Reference, Sample, Timer
 
 GUARD_BYTES = 1 << 14
 ROTATION = 8  # about this many times the L2 cache pass before an operand is used again
@@ -120,7 +120,9 @@ class CudaHarness(Harness):
             call("cuMemcpyDtoH", flags.ctypes.data, address, flags.size)
         return flags
 
-    def time(self, timer: Timer, best_us: float | None, reference: Reference | None = None) -> Measurement:
+    def time(
+        self, timer: Timer, best_us: float | None, reference: Reference | None = None, first: Sample | None = None
+    ) -> Measurement:
         """Each timing is followed by a rest as long as itself, which keeps a search below the power limit.
 
         At the limit the clock wanders by a tenth, which would bury the differences between candidates. Below it the
@@ -128,7 +130,7 @@ class CudaHarness(Harness):
         """
         time.sleep(max(CudaHarness._rested_at - time.monotonic(), 0))
         began = time.monotonic()
-        result = super().time(timer, best_us, reference)
+        result = super().time(timer, best_us, reference, first)
         CudaHarness._rested_at = time.monotonic() + min(time.monotonic() - began, LONGEST_REST_SECONDS)
         return result
 
