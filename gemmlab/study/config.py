@@ -8,7 +8,7 @@ from gemmlab.errors import InputError, UnsupportedError, nearest_spelling
 from gemmlab.formats.tensile.config import Config, Search
 from gemmlab.formats.tensile.meanings import meanings
 from gemmlab.formats.tensile.names import PARAMETERS
-from gemmlab.gemm.dtypes import is_fp8
+from gemmlab.gemm.dtypes import FP8_RESULT, is_fp8
 from gemmlab.gemm.epilogue import Epilogue, epilogue_features
 from gemmlab.gemm.problem import Problem
 from gemmlab.gemm.table import OPERATION_FEATURES
@@ -102,7 +102,7 @@ def _native_fp8(problem: Problem, target: Target) -> Problem:
     if not is_fp8(problem.dtype) or "fnuz" in problem.dtype:
         return problem
     fnuz = replace(problem, dtype="/".join(f"{name}_fnuz" for name in problem.dtype.split("/")))
-    return fnuz if _solves(target, replace(fnuz, epilogue=None)) else problem
+    return fnuz if _solves(target, replace(fnuz, epilogue=None, out_dtype=FP8_RESULT)) else problem
 
 
 def _fitted(problem: Problem, target: Target, wanted: str | None = None) -> Problem:

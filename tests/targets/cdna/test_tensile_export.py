@@ -97,6 +97,10 @@ def test_a_layer_goes_out_with_its_types_bias_activation_and_scales(tmp_path):
     assert kind["BiasDataTypeList"] == ["s"]
     assert {"ActivationArgs": [[{"Enum": "gelu"}]]} in block["BenchmarkFinalParameters"]
     assert "repeat the single scale" in text
+    assert gl.Study.from_config(tmp_path / "tensile.yaml", target=TARGET).problems[0].dtype == problem.dtype
+    (tmp_path / "half.yaml").write_text(text.replace("DestDataType: B", "DestDataType: H"), "utf-8")
+    with pytest.raises(gl.GemmlabError, match="its results for fp8 are bf16, not f16"):
+        gl.Study.from_config(tmp_path / "half.yaml", target=TARGET)
 
 
 @pytest.mark.parametrize("activation", ["swiglu", "gelu_erf"])
