@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import statistics
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -78,6 +79,7 @@ class Evaluator:
     _seconds: float = 0.0
     _jobs: int = 0
     _saved_at: float = 0.0
+    _task_seconds: dict[int, list[float]] = field(default_factory=dict)  # that each measurement took
 
     @property
     def job_seconds(self) -> float:
@@ -133,7 +135,9 @@ class Evaluator:
             while not limits.stopped and limits.left > 0:
                 finalists = ranking.finalists(rows, champions, timed, edits.keys() - withheld)
                 finalists = [entry for entry in finalists if entry not in withheld]
-                affordable = limits.left / (len(tasks) - done) / max(CONFIRM_COST * self.job_seconds, 1e-9)
+                # One size may take far longer than the average.
+                seconds = max(self.job_seconds, statistics.median(self._task_seconds.get(task, [0])), 1e-9)
+                affordable = limits.left / (len(tasks) - done) / (CONFIRM_COST * seconds)
                 # A challenger can only be judged beside the winner, which takes time for two.
                 if timed.issuperset(finalists) or (timed.intersection(finalists) and affordable < 2):
                     break
@@ -165,8 +169,9 @@ class Evaluator:
         try:
             began = time.perf_counter()
             for index, measurement in stream:
-                self._seconds, self._jobs = self._seconds + time.perf_counter() - began, self._jobs + 1
-                entry, task = pairs[index]
+                (entry, task), seconds = pairs[index], time.perf_counter() - began
+                self._seconds, self._jobs = self._seconds + seconds, self._jobs + 1
+                self._task_seconds.setdefault(task, []).append(seconds)
                 self._add([*skipped.pop(entry, []), self._row(entry, task, generation, measurement)], limits)
                 began = time.perf_counter()
         finally:
