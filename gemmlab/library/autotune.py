@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gemmlab.errors import MachineError
 from gemmlab.gemm.problem import Problem
 from gemmlab.kernels.forks import round_up
 from gemmlab.library.choice import FAR, WORTHWHILE, Choice, Chooser, Option, distance, range_of
@@ -125,7 +126,9 @@ class Autotuner(Chooser):
         }
         self.target.build_ahead([job for step, each in jobs.items() for job in each if job.planned_n == step])
         for step, options in contenders.items():
-            results = zip(self.target.measure(jobs[step]), options, strict=True)
+            results = list(zip(self.target.measure(jobs[step]), options, strict=True))
+            if results and all(result.status in ("failed", "timeout") for result, _ in results):
+                raise MachineError(f"No kernel could be timed for {replace(top, n=step)}: {results[0][0].note}.")
             if timed := [(result.us, option) for result, option in results if result.status == "ok"]:
                 us, best = min(timed, key=lambda each: each[0])
                 origin = {"planned_n": best.problem.n, "tuned": best.tuned and best.tuned.to_dict()}

@@ -235,7 +235,7 @@ class Library(Calls):
                     self._kernels.cache_clear()
                     self._shortcuts = Shortcuts()
         except (MachineError, UnsupportedError) as error:
-            untimed = f"Kernels for {top.n // 2 + 1:,} tokens and more are chosen by the model, without timing."
+            untimed = f"From n = {top.n // 2 + 1:,} on, kernels are chosen by the model, without timing."
             warn_caller(f"{untimed} {error}", LibraryWarning)
         finally:
             target.close()  # its measuring process holds memory on the GPU

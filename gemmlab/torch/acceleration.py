@@ -124,7 +124,7 @@ def _try(alike: list[Any], route: layers.Route, activation: str | None, counts: 
     problems = [layer_problem(first, tokens, activation, pack=route.pack) for tokens in counts]
     library.target.require(problems[0])
     library.target.require_device()
-    library.warm_up(problems)
+    library.warm_up(problems, timed=not force)
     inputs = {tokens: _random_input(first, tokens) for tokens in counts}
     for layer, x in [*((first, x) for x in inputs.values()), *((layer, inputs[counts[0]]) for layer in alike[1:])]:
         if (y := layers.run(layer, x, activation)) is None:  # this packs the weights, too

@@ -74,9 +74,17 @@ def test_on_a_full_gpu_the_model_chooses_for_the_larger_counts(target, monkeypat
 
     monkeypatch.setattr(target, "build_ahead", build_ahead)
     library = gl.Library(target, {LAYER: {}})
-    with pytest.warns(LibraryWarning, match="17 tokens and more are chosen by the model.*out of memory"):
+    with pytest.warns(LibraryWarning, match="From n = 17 on, kernels are chosen by the model.*out of memory"):
         library.warm_up()
     assert "modelled at" in library.choice(OTHER).reason and "took" in library.choice(replace(LAYER, n=5)).reason
+
+
+def test_where_nothing_can_be_timed_the_model_chooses_and_no_outcome_is_cached(target, monkeypatch, tmp_path):
+    monkeypatch.setattr(target, "measure", lambda jobs: [Measurement("failed", note="crashed") for _ in jobs])
+    library = gl.Library(target, {LAYER: {}})
+    with pytest.warns(LibraryWarning, match="No kernel could be timed for .*: crashed"):
+        library.warm_up()
+    assert "modelled at" in library.choice(OTHER).reason and not list(tmp_path.glob("kernels/*"))
 
 
 def test_tiles_narrow_to_fit_each_step_of_a_doubling(shared_target):

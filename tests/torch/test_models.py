@@ -21,7 +21,7 @@ WIDTH = 16  # every layer is this square, so that the tests share a few kernels
 @pytest.fixture(autouse=True)
 def few_kernels(monkeypatch):
     """Only the kernels that a test calls are assembled."""
-    monkeypatch.setattr(gl.Library, "warm_up", lambda *_: None)
+    monkeypatch.setattr(gl.Library, "warm_up", lambda *_, timed: None)
     monkeypatch.setattr(acceleration, "USUAL_COUNTS", (6,))
 
 

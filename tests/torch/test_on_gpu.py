@@ -26,7 +26,7 @@ def on_gpu():
 @pytest.fixture
 def models(on_gpu, monkeypatch):
     """An accelerated model and an untouched copy. Only the kernels that a test calls are compiled."""
-    monkeypatch.setattr(gl.Library, "warm_up", lambda *_: None)
+    monkeypatch.setattr(gl.Library, "warm_up", lambda *_, timed: None)
     plain = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, WIDTH, False)).cuda().bfloat16()
     model = copy.deepcopy(plain)
     assert set(accelerate(model, on_gpu, force=True)["runs_on"]) == {"gemmlab"}
