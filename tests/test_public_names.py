@@ -2,6 +2,7 @@
 
 import inspect
 from functools import reduce
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,8 @@ def spelled(name, objects):
 def test_every_pinned_name_is_there_with_its_parameters():
     objects = roots()
     latest = {line.partition("(")[0]: line for line in PINNED}
+    if not find_spec("torch"):  # it is an extra
+        latest = {name: line for name, line in latest.items() if not name.startswith("gl.torch.")}
     assert {name: spelled(name, objects) for name in latest} == latest
 
 
@@ -68,6 +71,8 @@ def test_a_later_line_for_a_name_only_adds_keyword_arguments():
 
 @pytest.mark.parametrize("package", ["", *PACKAGES])
 def test_every_exported_name_is_pinned(package):
+    if package == "torch":
+        pytest.importorskip("torch")
     module, prefix = (getattr(gl, package), f"gl.{package}.") if package else (gl, "gl.")
     assert {prefix + name for name in module.__all__} <= {line.partition("(")[0] for line in PINNED}
 
