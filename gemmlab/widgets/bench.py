@@ -41,6 +41,7 @@ from gemmlab.widgets.markup import (
 )
 from gemmlab.widgets.pareto import ParetoExplorer
 from gemmlab.widgets.state.benchmarks import Benchmarks
+from gemmlab.widgets.state.editing import unquoted
 from gemmlab.widgets.state.index import ResultIndex
 from gemmlab.widgets.state.tasks import TaskRunner, TaskStopped
 from gemmlab.widgets.tables import comparison_summary, comparison_table, winners_table
@@ -178,20 +179,20 @@ class _Files(View):
 
     def _baseline_of(self, wanted: Any) -> Baseline | None:
         """True, from the menu, is the library's first choice."""
-        if wanted is None or (isinstance(wanted, str) and not wanted.strip()):
+        if (wanted := _given(wanted)) is None:
             return None
         if self.opened.table is None:
             raise InputError("There is nothing to set against a baseline. Open a file first.")
         if wanted is True:
             return first_choices(self.opened.table)
-        if found := solution_baseline(self.opened.table, _unquoted(wanted)):
+        if found := solution_baseline(self.opened.table, wanted):
             return found
         other = self._read(wanted)
         return Baseline(other, title_of(other, "the baseline table"), own=False)
 
     @action
     def compare_with(self, source: Any) -> None:
-        if source is None or (isinstance(source, str) and not source.strip()):
+        if _given(source) is None:
             self._start(COMPARING, lambda: replace(self.opened, before=None))
         else:
             self._start(COMPARING, lambda: replace(self.opened, before=self._read(source), across_devices=False))
@@ -218,7 +219,7 @@ class _Files(View):
     def _read(self, source: Any) -> pd.DataFrame:
         if isinstance(source, pd.DataFrame):
             return checked(source)
-        return read_files([_unquoted(source)], Options(), self._progressed)[0]
+        return read_files([unquoted(source) if isinstance(source, str) else source], Options(), self._progressed)[0]
 
     def _progressed(self, share: float | None) -> None:
         if self.tasks.stopping.is_set():
@@ -476,9 +477,9 @@ def _opener(what: str, method: str, verb: str) -> tuple[Markup, Markup]:
     return form(path, verb), h("label.upload", "Upload…", upload)
 
 
-def _unquoted(source: Any) -> Any:
-    """A file manager copies a path with its quotes."""
-    return source.strip().strip("\"'") if isinstance(source, str) else source
+def _given(source: Any) -> Any:
+    """None for a box that was left empty."""
+    return (unquoted(source) or None) if isinstance(source, str) else source
 
 
 def _across(on: bool) -> Markup:

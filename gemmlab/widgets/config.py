@@ -74,7 +74,7 @@ class ConfigBar(View):
 
     @action
     def _open(self, what: str, text: str) -> None:
-        if not (path := text.strip().strip("\"'")):  # a file manager copies a path with its quotes
+        if not (path := editing.unquoted(text)):
             raise InputError(f"Type the path of the {what}.")
         self.opened.open_config(path) if what == "config" else self.opened.open_results(path)
         self.narrowed = None
@@ -100,7 +100,7 @@ class ConfigBar(View):
     @action
     def _write(self, narrowed: bool, text: str, overwrite: bool = False) -> Question | str:
         config = self.next_config if narrowed else self.opened.config
-        if config is None or not (path := text.strip()):
+        if config is None or not (path := editing.unquoted(text)):
             raise InputError("Type a path for the config, such as next.yaml.")
         if not overwrite and os.path.isfile(host.expand_home(path)):
             return Question(f"{path} exists already.", "Overwrite", ("_write", narrowed, path, True))

@@ -32,7 +32,7 @@ from gemmlab.widgets.markup import (
 )
 from gemmlab.widgets.population import ProgressChart, gene_grid, plot_progress, story
 from gemmlab.widgets.selected import CHOICE, Trials
-from gemmlab.widgets.state import lineage
+from gemmlab.widgets.state import editing, lineage
 from gemmlab.widgets.state.data import Level
 from gemmlab.widgets.state.kernels import forks_of
 from gemmlab.widgets.state.selection import Selection
@@ -107,7 +107,7 @@ class Controls(LinkedView):
 
     @action
     def _save(self, text: str, overwrite: bool = False) -> Question | str:
-        if not (text := text.strip()):
+        if not (text := editing.unquoted(text)):
             raise InputError(f"Type a path for the study, such as {SUGGESTED_PATH}.")
         if self.data.tasks.doing:
             raise InputError("A study is saved between runs. Stop this one, or wait for it to end; nothing is lost.")

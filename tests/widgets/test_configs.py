@@ -44,7 +44,7 @@ def test_every_block_is_edited_counted_and_saved_with_no_target(click, shown):
         assert count in shown(lab.forks) and 'role="alert"' not in shown(lab)
     assert "- DepthU: [32, 64]  # deeper" in shown(lab._changes)
 
-    question = click(lab._bar, "_write", False, "tuning.yaml")["question"]
+    question = click(lab._bar, "_write", False, '"tuning.yaml"')["question"]  # as a file manager copies a path
     assert Path("tuning.yaml").read_text() == TEXT
     click(lab._bar, *question["do"])
     expected = TEXT.replace("[16, 32, 64]", "[32, 64]").replace("{}, ", "")

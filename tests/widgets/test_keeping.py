@@ -153,6 +153,8 @@ def test_saving_asks_before_it_overwrites(study, tmp_path, click, shown):
     click(lab.stepper, *question["do"])
     assert study.saved and f"Saved in {path}" in shown(lab.stepper)
     assert "Saved in" in click(lab.stepper, "_save", str(path))["text"]
+    click(lab.stepper, "_save", f'"{tmp_path / "pasted.gemmlab"}"')  # as a file manager copies a path
+    assert study.path == tmp_path / "pasted.gemmlab"
 
 
 def test_a_failed_write_is_shown_until_a_save_makes_up_for_it(study, tmp_path, click, shown, monkeypatch):

@@ -1,4 +1,4 @@
-"""Parsing and checking of typed edits to a search space and to a list of sizes."""
+"""Parsing and checking of what users type: edits to a search space, sizes and paths."""
 
 import math
 import re
@@ -109,6 +109,11 @@ def size_of(text: str, like: Problem) -> Problem:
     if problem.dtype == like.dtype and problem.out_dtype is None:
         return replace(problem, out_dtype=like.out_dtype)
     return problem
+
+
+def unquoted(text: str) -> str:
+    """A typed path. A file manager copies a path with quotes around it."""
+    return text.strip().strip("\"'")
 
 
 def duration(seconds: float) -> str:
