@@ -10,14 +10,13 @@ from gemmlab.checks import checked_rate
 from gemmlab.errors import GemmlabError, InputError, MachineError
 from gemmlab.inspection.explanation import advice, diagnosis, steps
 from gemmlab.inspection.explanation.places import rows_of as rows_of
-from gemmlab.inspection.explanation.recording import Progress, Recorder, reporting
+from gemmlab.inspection.explanation.recording import FEWEST_ROUNDS, Progress, Recorder, reporting
 from gemmlab.inspection.explanation.results import Difference, Explanation, Suggestion
 from gemmlab.targets.kernel import Kernel
-from gemmlab.targets.profiler import Profiler
 
 SECONDS = 2.5
-FOR_DIAGNOSIS = 0.65  # of those. The rest is for trying the advice.
-FOR_STEPS = 0.5  # likewise, with the rest for the limits along the way
+FOR_DIAGNOSIS = 0.65  # the share of those seconds; the rest is for timing the advice
+FOR_STEPS = 0.5  # with two kernels; the rest is for diagnosing those between them
 
 
 @overload
@@ -35,10 +34,15 @@ def explain(
     called with the share that is done and a few words, and may raise to stop.
     """
     seconds = checked_rate("seconds", seconds)
-    kernels = [kernel] if other is None else [kernel, other]
-    for each in kernels:
-        _require_kernel(each)
-    _require_comparable(kernels)
+    _require_kernel(kernel)
+    if other is not None:
+        _require_kernel(other)
+        _require_comparable(kernel, other)
+    elif kernel.edited:
+        raise InputError(
+            "An edited listing has no variants to time. Compare it with the kernel that it came from: "
+            "gl.explain(unedited, edited)."
+        )
     profiler = kernel.target.profiler(kernel.problem)
     with reporting(progress) as report:
         recorder = Recorder(profiler, report, seconds)
@@ -55,26 +59,17 @@ def _require_kernel(kernel: Any) -> None:
         raise InputError(f"{kernel.problem} has no arithmetic, so there is no rate to explain.")
 
 
-def _require_comparable(kernels: list[Kernel]) -> None:
-    first, last = kernels[0], kernels[-1]
-    if len(kernels) == 1 and first.edited:
+def _require_comparable(slow: Kernel, fast: Kernel) -> None:
+    if slow.problem != fast.problem:
         raise InputError(
-            "An edited listing has no variants to time. Compare it with the kernel that it came from: "
-            "gl.explain(unedited, edited)."
-        )
-    if first.problem != last.problem:
-        raise InputError(
-            f"These kernels are for {first.problem} and {last.problem}, and no parameter leads from one to the other. "
+            f"These kernels are for {slow.problem} and {fast.problem}, and no parameter leads from one to the other. "
             "Make both for one problem, or explain each by itself."
         )
-    plans = [
-        each.target.identity(first.problem, last.candidate)
-        for each in kernels
-        if each.target.device == last.target.device
-    ]
-    if len(plans) < len(kernels) or plans[0] != plans[-1]:
+    # Two targets count as one if they have the same device, and make the same kernel of the same candidate.
+    one, other, case = slow.target, fast.target, (fast.problem, fast.candidate)
+    if one.device != other.device or one.identity(*case) != other.identity(*case):
         raise InputError(
-            f"These kernels are for different targets ({first.target.device} and {last.target.device}), and no "
+            f"These kernels are for different targets ({one.device} and {other.device}), and no "
             "parameter leads from one to the other. Make both with one target, or explain each by itself."
         )
 
@@ -84,7 +79,7 @@ def _one(recorder: Recorder, kernel: Kernel) -> Explanation:
     profiler.adopt(kernel)
     why = diagnosis.diagnose(profiler, kernel, recorder.profile(kernel, until=FOR_DIAGNOSIS))
     suggestions = advice.suggest(profiler, kernel.candidate, why.times, why.us)
-    if suggestions and not why.unsure and recorder.has_time_for(2 * len(suggestions) * why.us):
+    if suggestions and not why.unsure and recorder.has_time_for(FEWEST_ROUNDS * len(suggestions) * why.us / 1e6):
         suggestions = _tried(recorder, kernel, suggestions)
     return replace(why, suggestions=tuple(suggestions[: advice.SHOWN]), seconds=recorder.elapsed)
 
@@ -105,15 +100,15 @@ def _two(recorder: Recorder, slow: Kernel, fast: Kernel) -> Difference:
         raise InputError(f"{slow.target.device} is modelled here, and a model cannot time an edited listing.")
     distinct = steps.distinct(kernels)
     record = recorder.in_turn(distinct, "timing the steps", until=FOR_STEPS)
-    whys = _along_the_way(recorder, profiler, steps.worth_diagnosing(distinct, record))
+    whys = _diagnosed(recorder, steps.worth_diagnosing(distinct, record))
     return replace(steps.compare(profiler, kernels, record, whys), seconds=recorder.elapsed)
 
 
-def _along_the_way(recorder: Recorder, profiler: Profiler, kernels: list[Kernel]) -> list[Explanation]:
-    """The first two whatever that takes, and then as many as there is time for."""
-    whys, longest = list[Explanation](), 0.0
+def _diagnosed(recorder: Recorder, kernels: list[Kernel]) -> list[Explanation]:
+    """Diagnose the first two kernels however long that takes, and then as many more as there is time for."""
+    profiler, whys, longest = recorder.profiler, list[Explanation](), 0.0
     for kernel in kernels:
-        if len(whys) >= 2 and profiler.basis == "measured" and not recorder.has_time_for(longest * 1e6, rounds=1):
+        if len(whys) >= 2 and profiler.basis == "measured" and not recorder.has_time_for(longest / 2):
             break
         began = recorder.elapsed
         record = recorder.profile(kernel, until=recorder.share + (1 - recorder.share) / (len(kernels) - len(whys) + 1))

@@ -17,7 +17,7 @@ WORTHWHILE = 1.01
 PER_PARAMETER = 0.015  # a change of one more parameter must promise this much more
 AMOUNTS = {0.9: "nearly all", 0.6: "most", 0.4: "about half", 0.0: "some"}
 _NUMBER = re.compile(r"(?<![\w.])(\d[\d,]*(?:\.\d+)?)(%| [KMG]iB)?")
-ALIKE = 0.08  # figures this close explain nothing
+ALIKE = 0.08  # figures that differ by less are not given as a reason
 PRICE = 0.3  # of what a change saves: a loss that grows by more is named too
 IDLE = "idle workers"
 FLOOR = 0.005  # of a launch: a modelled loss below this says nothing about a measured one
@@ -43,7 +43,7 @@ def suggest(profiler: Profiler, candidate: Candidate, times: Times, us: float | 
         return sum(after(changes).values()) * (1 + PER_PARAMETER * (len(changes) - 1))
 
     def fewest(changes: Candidate) -> Candidate:
-        """Without any parameter that does not earn its place."""
+        """Without the parameters that save less than PER_PARAMETER."""
         best = min(_valid(profiler, candidate, _shorter(changes)), key=cost, default=changes)
         return fewest(best) if cost(best) < cost(changes) else changes
 
@@ -80,9 +80,8 @@ def _suggestion(
     how = _contrast(profiler, loss, candidate | changes, candidate) or _meaning(profiler, *next(iter(changes.items())))
     # Where most of the saving is due to a parameter that the contrast does not show, that one is named instead.
     for rest in _valid(profiler, candidate, _shorter(changes)):
-        if _savings(times, after(rest))[loss] < saved / 2 and not _contrast(
-            profiler, loss, candidate | changes, candidate | rest
-        ):
+        saves_most = _savings(times, after(rest))[loss] < saved / 2
+        if saves_most and not _contrast(profiler, loss, candidate | changes, candidate | rest):
             (name,) = changes.keys() - rest.keys()
             how = _meaning(profiler, name, changes[name])
     amount = next(words for least, words in AMOUNTS.items() if saved >= least * times[loss])
@@ -106,7 +105,7 @@ def _shorter(changes: Candidate) -> Iterator[Candidate]:
 
 
 def as_given(value: Any) -> Any:
-    """As spaces and files have it."""
+    """A list in place of a tuple, as in search spaces and files."""
     return list(value) if isinstance(value, tuple) else value
 
 

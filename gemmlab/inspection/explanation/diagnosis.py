@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from gemmlab.inspection.explanation.display import in_sentence, percent
-from gemmlab.inspection.explanation.places import places_of
+from gemmlab.inspection.explanation.places import Place, places_of
 from gemmlab.inspection.explanation.record import Record
 from gemmlab.inspection.explanation.results import Explanation, Loss
 from gemmlab.targets.kernel import Kernel
@@ -18,12 +18,12 @@ OTHERS = "other programs"  # a loss that is no fault of the kernel
 RESAMPLES, LONGEST_DRAW = 60, 100
 AGREEMENT = 0.75  # of the resamples must name the same limit, or one that costs about as much
 ABOUT_AS_MUCH = 0.8
-SLOWED = 0.25  # of the arithmetic's time: with more unexplained, the cores were not all ours
-CLEAR = 2.0  # a limit this many times the next stands even then
+SLOWED = 0.25  # of the arithmetic's time: with more unexplained, the cores were shared or throttled
+CLEAR = 2.0  # a limit that is this many times the next is named even then
 
 
 def weights_of(losses: Times) -> dict[str, float]:
-    """Each limit's claim to be named, the greatest first."""
+    """The time that counts towards each limit, the greatest first."""
     weights = defaultdict[str, float](float)
     for name, us in losses.items():
         if limit := LOSSES.get(name):
@@ -44,11 +44,7 @@ def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
     stretch = us / sum(times.values())  # above 1 where other programs took some of the time
     gflops = kernel.problem.flops / us / 1e3
     peak = gflops * us / times[USEFUL]  # the profiler's, unless the kernel beat that
-    homes = {name: places.get(part, ()) for part, names in PARTS.items() for name in names}
-    for name in PARTS["main loop"]:
-        homes[name] = (*homes[name], *places.get("edges", ()))
-    homes["edge waste"] = homes["edge waste"] or places.get("main loop", ())
-    homes |= places_of(kernel, profiler.loss_of)
+    places_by_loss = _by_loss(places) | places_of(kernel, profiler.loss_of)
     losses = [
         Loss(
             name,
@@ -58,7 +54,7 @@ def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
             peak * lost / us,
             "modelled" if name in account.modelled else profiler.basis,
             profiler.evidence(name, kernel.candidate),
-            homes.get(name, ()),
+            places_by_loss.get(name, ()),
         )
         for name, lost in sorted(_shown(times).items(), key=lambda item: (item[0] == UNEXPLAINED, -item[1]))
     ]
@@ -84,12 +80,19 @@ def diagnose(profiler: Profiler, kernel: Kernel, record: Record) -> Explanation:
     )
 
 
+def _by_loss(places: dict[str, tuple[Place, ...]]) -> dict[str, tuple[Place, ...]]:
+    """A loss arises in the sections of its part. The loops for the edges have the main loop's losses too."""
+    main_loop, edges = places.get("main loop", ()), places.get("edges", ())
+    found = {name: places.get(part, ()) for part, names in PARTS.items() for name in names}
+    return found | dict.fromkeys(PARTS["main loop"], main_loop + edges) | {"edge waste": edges or main_loop}
+
+
 def _account(profiler: Profiler, kernel: Kernel, record: Record) -> Account:
     return profiler.account(kernel.candidate, record.quiet_times(), record.quiet_trace())
 
 
 def _resampled(profiler: Profiler, kernel: Kernel, record: Record) -> list[Times]:
-    """The losses by other draws of the same rounds, which show what else the noise could have led to."""
+    """The losses in bootstrap resamples of the rounds, which show how much the noise could change them."""
     if not record.rounds:
         return []
     draws = np.random.default_rng(0).integers(record.rounds, size=(RESAMPLES, min(record.rounds, LONGEST_DRAW)))
@@ -111,7 +114,7 @@ def _shown(times: Times) -> dict[str, float]:
 def _doubt(profiler: Profiler, record: Record, times: Times, resampled: list[Times]) -> str | None:
     again = "Close other programs, or allow more seconds, and try again."
     if record.disturbed:
-        return f"The machine is busy: other programs had the cores for {record.stalled:.0%} of the time. {again}"
+        return f"{record.disturbance} {again}"
     weights = weights_of(times)
     first, second, *_ = (*weights.values(), 0.0)
     clear = limit_of(times) != "arithmetic" and first >= CLEAR * second

@@ -187,14 +187,13 @@ def _page(kernel: Any, result: Any, text: str, body: Markup) -> Markup:
 
 
 def explanation_html(why: Any) -> Markup:
-    items = map(Markup("<li><code>{0.label}</code> <b>{0.outcome}</b><br>{0.reason}</li>").format, why.suggestions)
-    advice = _paragraph(Markup("<b>Try next</b>")) + Markup('<ol style="margin:2px 0 6px">{}</ol>').format(
-        Markup().join(items)
-    )
-    body = _html_bars(loss_bars(why), details=False) + _paragraph(_sections(why))
-    return _page(
-        why.kernel, why, why.unsure or why.evidence, body + (advice if why.suggestions else _paragraph(NO_ADVICE))
-    )
+    advice = _paragraph(NO_ADVICE)
+    if why.suggestions:
+        item = Markup("<li><code>{0.label}</code> <b>{0.outcome}</b><br>{0.reason}</li>")
+        items = Markup('<ol style="margin:2px 0 6px">{}</ol>').format(Markup().join(map(item.format, why.suggestions)))
+        advice = _paragraph(Markup("<b>Try next</b>")) + items
+    body = _html_bars(loss_bars(why), details=False) + _paragraph(_sections(why)) + advice
+    return _page(why.kernel, why, why.unsure or why.evidence, body)
 
 
 def difference_html(change: Any) -> Markup:

@@ -49,6 +49,10 @@ class Record:
         fewest = min((len(self._clean(name)) for name in self.samples), default=CLEAN_SAMPLES)
         return not fewest or (fewest < CLEAN_SAMPLES and self.stalled > CROWDED)
 
+    @property
+    def disturbance(self) -> str:
+        return f"The machine is busy: other programs had the cores for {self.stalled:.0%} of the time."
+
     def _clean(self, name: str) -> list[float]:
         """The times of the samples that nothing interrupted, if there are enough of them."""
         times = [sample.us for sample in self.samples[name] if sample.clean]

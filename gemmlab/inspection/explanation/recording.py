@@ -14,9 +14,9 @@ from gemmlab.targets.timing import LONG_US, Sample
 from gemmlab.text import text_bar
 
 Progress = Callable[[float, str], object]  # is told the share that is done, and what is being done
-FEWEST_ROUNDS = 3  # whatever the time, unless a launch is so long that no hiccup distorts it
-ENOUGH_ROUNDS = 12  # and as many tenths of a second, unless the timings are unsteady
-STEADY = 0.015
+FEWEST_ROUNDS = 3  # even when the time is up, unless a launch is too long for an interruption to distort it
+ENOUGH_ROUNDS = 12  # after which timing ends early, if the timings are steady
+STEADY = 0.015  # the most by which the earlier and the later rounds then differ
 BUILD_SECONDS = 0.3  # about, for writing, assembling and checking a few kernels
 
 
@@ -32,7 +32,7 @@ def reporting(progress: Progress | bool | None) -> Iterator[Progress]:
 
 
 class Recorder:
-    """It shares `seconds` out. Measuring the ceilings, which happens once, is not counted."""
+    """Times kernels within a budget of `seconds`. Measuring the ceilings, which happens once, is not counted."""
 
     def __init__(self, profiler: Profiler, report: Progress, seconds: float) -> None:
         self.profiler, self._report, self._seconds, self._done = profiler, report, seconds, 0.0
@@ -48,10 +48,9 @@ class Recorder:
     def share(self) -> float:
         return min(self.elapsed / self._seconds, 1)
 
-    def has_time_for(self, us: float, rounds: int = FEWEST_ROUNDS) -> bool:
-        """For rounds that take so long."""
-        left = self._seconds - self.elapsed
-        return self.profiler.basis == "measured" and BUILD_SECONDS + rounds * us / 2e6 < left
+    def has_time_for(self, seconds: float) -> bool:
+        """Whether a few more kernels can be built, and then timed for so long."""
+        return self.profiler.basis == "measured" and self.elapsed + BUILD_SECONDS + seconds < self._seconds
 
     def profile(self, kernel: Kernel, *, until: float) -> Record:
         """Time a kernel and its variants, until that share of the time has gone."""
@@ -106,7 +105,6 @@ def _enough(record: Record, slices: int, *, late: bool) -> bool:
         return record.rounds >= (1 if longest > 3 * LONG_US else 2 if longest > LONG_US else FEWEST_ROUNDS)
     if record.rounds < ENOUGH_ROUNDS or slices < 3 or record.disturbed:
         return False
-    # The earlier and the later rounds must tell the same story.
     middle = record.rounds // 2
     early, later = (record.only(rounds).quiet_times() for rounds in (range(middle), range(middle, record.rounds)))
     return max(abs(early[name] - later[name]) for name in early) < STEADY * max(early.values())

@@ -14,12 +14,13 @@ from gemmlab.inspection.explanation.display import percent
 from gemmlab.inspection.explanation.record import Ratio, Record
 from gemmlab.inspection.explanation.results import Difference, Explanation, Step
 from gemmlab.inspection.listing import ListingIndex
+from gemmlab.kernels.listing import MAIN_LOOP
 from gemmlab.search.space import Candidate
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.profiler import LOSSES, Profiler, Times
 from gemmlab.text import counted
 
-MOST_DETOURS = 300  # candidates to go back from, in search of a way that changes one parameter at a time
+MOST_DEAD_ENDS = 300  # after which a step may change several parameters
 MOST_GROUPS = 2000  # of each size
 
 
@@ -39,7 +40,7 @@ def _extra(kernel: Kernel) -> str:
 
 
 def _onward(profiler: Profiler, here: Candidate, goal: Candidate, size: int) -> list[Candidate]:
-    """The valid candidates that are `size` parameters nearer, the model's favourite first."""
+    """The valid candidates that are `size` parameters nearer, the fastest in the model first."""
     groups = islice(combinations([name for name in here if here[name] != goal[name]], size), MOST_GROUPS)
     nearer = (here | {name: goal[name] for name in group} for group in groups)
     valid = [each for each in nearer if not profiler.target.rejections(profiler.problem, each)]
@@ -47,14 +48,13 @@ def _onward(profiler: Profiler, here: Candidate, goal: Candidate, size: int) -> 
 
 
 def _singly(profiler: Profiler, here: Candidate, goal: Candidate, failed: set[str]) -> list[Candidate] | None:
+    """A depth-first search for a way that changes one parameter at a time. `failed` collects its dead ends."""
     if here == goal:
         return [here]
     for onward in _onward(profiler, here, goal, 1):
-        if (
-            repr(onward) not in failed
-            and len(failed) < MOST_DETOURS
-            and (rest := _singly(profiler, onward, goal, failed))
-        ):
+        if repr(onward) in failed or len(failed) >= MOST_DEAD_ENDS:
+            continue
+        if rest := _singly(profiler, onward, goal, failed):
             return [here, *rest]
     failed.add(repr(here))
     return None
@@ -105,9 +105,6 @@ def compare(profiler: Profiler, kernels: Sequence[Kernel], record: Record, whys:
         _step(ends, ratio, before_after, _changed_lines(*ends, index), profiler.basis)
         for ends, ratio, before_after in zip(pairwise(kernels), each, pairwise(losses), strict=True)
     ]
-    unsure = None
-    if record.rounds and record.disturbed:
-        unsure = f"The machine is busy: other programs had the cores for {record.stalled:.0%} of the time."
     return Difference(
         kernels[0],
         kernels[-1],
@@ -116,7 +113,7 @@ def compare(profiler: Profiler, kernels: Sequence[Kernel], record: Record, whys:
         whole.uncertainty,
         "same kernel" if len(numbers) == 1 else _verdict(whole, profiler.basis),
         profiler.basis,
-        unsure,
+        record.disturbance if record.disturbed else None,
         _method(record, len(numbers), whys),
         tuple(step for step in path if step.parameter),
     )
@@ -162,7 +159,8 @@ def _step(
     moved = ""
     if all(limits) and verdict in ("faster", "slower"):
         moved = _moved(old, new, faster=verdict == "faster")
-        moved += " (modelled)" if moved and basis == "measured" and "modelled" in (old_basis, new_basis) else ""
+    if moved and basis == "measured" and "modelled" in (old_basis, new_basis):
+        moved += " (modelled)"
     sections = Counter(section for _, section in changed)
     return Step(
         ", ".join(changes) or _extra(after) or _extra(before),
@@ -205,7 +203,7 @@ def _changed_lines(before: Kernel, after: Kernel, index: Callable[[Kernel], List
             around[row.depth :] = [row.op]
         elif row.kind == "instruction" and sign != " ":
             names = around[: row.depth]
-            lines.append((f"{sign}{row}", "Main loop" if "Main loop" in names else names[-1]))
+            lines.append((f"{sign}{row}", MAIN_LOOP if MAIN_LOOP in names else names[-1]))
     return lines
 
 
