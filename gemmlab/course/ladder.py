@@ -18,13 +18,14 @@ from gemmlab.errors import InputError, KernelError, UnsupportedError
 from gemmlab.gemm.problem import Problem
 from gemmlab.inspection.listing import ListingIndex
 from gemmlab.kernels.cpu.plan import Isa
-from gemmlab.kernels.listing import Line, Section
+from gemmlab.kernels.forks import ceil_div
+from gemmlab.kernels.listing import MAIN_LOOP, Line, Section
 from gemmlab.targets.cpu.assemble import SharedObject, assemble, baseline
 from gemmlab.targets.cpu.target import create
 from gemmlab.targets.kernel import Kernel
 from gemmlab.targets.toolchain import find_zig, run, temporary_folder
 
-MAIN_LOOP, BLAS = "Main loop", "NumPy"
+BLAS = "NumPy"
 CLOSING_LINES = 6
 # Optimised, but left as it was written: one number at a time, and one step of K to a trip.
 C_FLAGS = "-O2 -fPIC -ffp-contract=fast -fno-tree-vectorize -fno-tree-slp-vectorize -fno-unroll-loops -fno-verbose-asm"
@@ -113,7 +114,7 @@ class Ladder:
         below = self.rungs[lower[-1]]
         candidate = below.candidate | dict(change)
         kernel = self.target.kernel(self.problem, candidate)
-        sections(kernel.listing, show)
+        sections(kernel.listing, show)  # which refuses an unknown name before anything is timed
         self.rungs[name] = rung = Rung(self.operands.bind(kernel), kernel.listing, candidate)
         return changes(below.part(show), rung.part(show), heading=self._measure(name, lower[-1]))
 
@@ -158,7 +159,7 @@ def check_pack(pack: Callable[..., Any]) -> str:
     for m, k, rows in shapes:
         a = np.asfortranarray(random.uniform(1, 9, (m, k)).astype(np.float32))
         case = f"a {m}×{k} A in panels of {rows} rows"
-        panels, shape = attempt(pack, a.copy("F"), rows, case=case), (-(-m // rows), k, rows)
+        panels, shape = attempt(pack, a.copy("F"), rows, case=case), (ceil_div(m, rows), k, rows)
         if not isinstance(panels, np.ndarray) or panels.shape != shape:
             found = f"shape {panels.shape}" if isinstance(panels, np.ndarray) else f"a {type(panels).__name__}"
             raise Counterexample(f"For {case}, the result should be an array of shape {shape}, and you gave {found}.")

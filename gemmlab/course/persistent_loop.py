@@ -92,10 +92,10 @@ def check_mend(mend: Callable[..., Any], name: str) -> str:
         raise Counterexample(f"The emulator ran your listing at {PROBLEM}, and reports:\n{report}")
     lines = mended.splitlines()
     at = _only_addition(broken.splitlines(), lines)
-    for fewer_stalls, source in _gentler(lines, at):
+    for how, source in _weaker(lines, at):
         if not emulate("\n".join(source)):
-            blunt = f"Your listing is correct, but `{_code(lines[at])}` makes the wave wait longer than it must"
-            raise Counterexample(f"{blunt}: the emulator also accepts it {fewer_stalls}.")
+            verdict = f"Your listing is correct, but `{_code(lines[at])}` makes the wave wait longer than it must"
+            raise Counterexample(f"{verdict}: the emulator also accepts it {how}.")
     return f"Correct in {len(LAUNCHES)} emulated runs at {PROBLEM}. The wait cannot be later, or have a larger count."
 
 
@@ -117,7 +117,7 @@ def _only_addition(broken: list[str], mended: list[str]) -> int:
     return places[added[0]]
 
 
-def _gentler(lines: list[str], at: int) -> Iterator[tuple[str, list[str]]]:
+def _weaker(lines: list[str], at: int) -> Iterator[tuple[str, list[str]]]:
     """The listing with its new wait loosened by one on each counter in turn, and then moved one instruction on."""
     wait, before, after = _code(lines[at]), lines[:at], lines[at + 1 :]
     if not (counts := {name: int(count) for name, count in _COUNT.findall(wait)}):

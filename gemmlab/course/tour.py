@@ -115,7 +115,8 @@ def check_operands(operands: Callable[[np.ndarray, np.ndarray], Any]) -> str:
         d = cpu.kernel(problem, cpu.starts(problem)[0])(a, b, np.full((problem.m, problem.n), np.nan, "f4", "F"))
         if d.T.shape != expected.shape:
             raise Counterexample(f"For {case}, d.T is {problem.n}×{problem.m}, but x @ w is {rows}×{columns}.")
-        for i, j in np.argwhere(~np.isclose(d.T, expected, rtol=1e-4))[:1]:
+        if len(wrong := np.argwhere(~np.isclose(d.T, expected, rtol=1e-4))):
+            i, j = wrong[0]
             raise Counterexample(f"For {case}, d.T[{i}, {j}] is {d[j, i]:.4f}, but x @ w has {expected[i, j]:.4f}.")
     return f"On {len(SHAPES)} ragged sizes, a real kernel computed x @ w from your a and b, and nothing was copied."
 

@@ -109,7 +109,7 @@ class EditedText(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Kernel) -> "EditedText":
-        """Text does not say where a section ends. So the writer's are laid over it, moved as its lines have."""
+        """Text does not say where a section ends, so the writer's sections are moved as their lines have moved."""
         old, new = kernel.listing.text().split("\n"), kernel.source.split("\n")
         moved, changed = list[int](), set[int]()
         for tag, first, last, start, stop in _edits_within(old, new):

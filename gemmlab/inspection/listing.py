@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import islice, pairwise
 from typing import NamedTuple, Self
@@ -201,6 +201,11 @@ class ListingIndex:
         """The main loop's instructions, by kind of work."""
         counts = _kinds(self.main_loop())
         return {kind: counts[kind] for kind in KINDS if counts[kind]}
+
+
+def enclosing(ends: Mapping[int, int], row: int) -> int:
+    """The heading of the innermost section around a row. `ends` is that of a listing or a diff."""
+    return max(heading for heading, end in ends.items() if heading < row < end)
 
 
 def _kinds(rows: list[ListingRow]) -> Counter[str]:

@@ -11,8 +11,9 @@ import pandas as pd
 from gemmlab.analysis.figures import canvas
 from gemmlab.caching import cached_property
 from gemmlab.errors import UnsupportedError
-from gemmlab.inspection.listing import ListingIndex
+from gemmlab.inspection.listing import ListingIndex, enclosing
 from gemmlab.kernels.forks import ceil_div
+from gemmlab.kernels.listing import PERSISTENT_LOOP
 from gemmlab.kernels.schedule import Item, Schedule
 
 if TYPE_CHECKING:
@@ -32,6 +33,11 @@ class Span(NamedTuple):
     end: int
     start: float
     stop: float
+
+    @property
+    def work(self) -> tuple[int, int, int, int]:
+        """The same for all the phases of one work item."""
+        return self.worker, self.tile, self.begin, self.end
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,25 +166,22 @@ class Visit(NamedTuple):
 def visit(listing: ListingIndex, timeline: Timeline, worker: int, number: int) -> Visit:
     items, s = timeline.items(worker), timeline.schedule
     item = items[number]
-    own = {span.phase for span in timeline.spans if span[:1] + span[2:5] == item[:1] + item[2:5]}
-    stores = not timeline.is_partial(item) or "add" in own
-    skipped = {"Open loop": number > 0, "Fix-up": not timeline.is_partial(item), "Epilogue": not stores}
-    skipped["Global write"] = not stores
-    loops = listing.sections("Persistent loop")
-    if not loops:  # whatever stands beside the work item is run
-        loops = [
-            max(row for row in listing.ends if row < at < listing.ends[row]) for at in listing.sections("Work item")
-        ]
-    sections = [row for loop in loops for row in listing.children(loop) if not skipped.get(listing.rows[row].op)]
+    phases = {span.phase for span in timeline.spans if span.work == item.work}
+    partial = timeline.is_partial(item)
+    stores = not partial or "add" in phases
+    runs = {"Open loop": number == 0, "Fix-up": partial, "Epilogue": stores, "Global write": stores}
+    # With no persistent loop, it runs the sections beside the work item.
+    loops = listing.sections(PERSISTENT_LOOP) or [enclosing(listing.ends, at) for at in listing.sections("Work item")]
+    sections = [row for loop in loops for row in listing.children(loop) if runs.get(listing.rows[row].op, True)]
     branches = listing.search("dynamic close:" if s.dynamic else "static close:")
 
-    what = f"iterations {item.begin}–{item.end - 1} of {s.iterations}" if timeline.is_partial(item) else "all of it"
-    if not timeline.is_partial(item):
+    what = f"iterations {item.begin}–{item.end - 1} of {s.iterations}" if partial else "all of it"
+    if not partial:
         ending = "stores it"
     elif not stores:
         ending = "saves its partial sums"
     else:
-        ending = "waits, adds the other parts and stores" if "wait" in own else "adds the other parts and stores"
+        ending = "waits, adds the other parts and stores" if "wait" in phases else "adds the other parts and stores"
     last = number == len(items) - 1
     if not s.mode:
         close = "There is no loop: the workgroup ends."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gemmlab.errors import InputError, unknown
 from gemmlab.inspection.diff import Comparison
-from gemmlab.inspection.listing import ListingIndex, ListingRow
+from gemmlab.inspection.listing import ListingIndex, ListingRow, enclosing
 from gemmlab.inspection.registers import NAME
 from gemmlab.inspection.timeline import Visit
 from gemmlab.text import counted
@@ -106,7 +106,7 @@ class Cursor:
         self.visited, self.item, self.current = visit, item, visit.branches
         self.stops = visit.sections
         # An outline of the sections, with only the close open, fits in the box.
-        loops = {max(row for row in self.ends if row < at < self.ends[row]) for at in visit.sections}
+        loops = {enclosing(self.ends, at) for at in visit.sections}
         inner = {row for row in self.ends for loop in loops if loop < row < self.ends[loop]}
         self.folded = {row for row in inner if not any(row < branch < self.ends[row] for branch in visit.branches)}
         if visit.branches:
