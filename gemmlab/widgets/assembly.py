@@ -102,9 +102,8 @@ class AssemblyInspector(why.WhyView):
         """Highlight the sections that a worker runs for one of its work items, and its closing branch."""
         listing, shown = self._written().listing, self._timeline()
         if item not in range(count := len(shown.items(worker))):
-            raise InputError(
-                f"Worker {worker} has {count} work items, numbered from 0. There are {shown.workers} workers."
-            )
+            items = counted(count, "work item")
+            raise InputError(f"Worker {worker} has {items}, numbered from 0. There are {shown.workers} workers.")
         self.diffing = False
         self._redraw()
         self._cursor.visit(timeline.visit(listing, shown, worker, item), item)

@@ -120,7 +120,7 @@ class BenchExplorer(Frame):
         """A Tensile run's assembly stands beside its front."""
         self.assembly = (self.assembly or AssemblyInspector(pareto.selection)) if has_files else None
         self.children = tuple(filter(None, (self._files, pareto, self.assembly)))
-        self.add_class("gemmlab-listings") if has_files else self.remove_class("gemmlab-listings")
+        self._set_class("gemmlab-listings", has_files)
 
     def _figure(self) -> Figure | None:
         """The page that is in sight. Until a browser has said which, a comparison comes first."""
@@ -426,7 +426,8 @@ class _Files(View):
         names = [str(name) for name in counts[counts > 0].nlargest(MOST_LISTED).index]  # on the most sizes first
         choices: dict[Any, str] = {"": "choose one"} | ({True: FIRST} if flags(table, FIRST_CHOICE).any() else {})
         current = "" if not chosen or not chosen.own else True if chosen.name == FIRST else chosen.name
-        names += [current] if isinstance(current, str) and current and current not in names else []
+        if isinstance(current, str) and current and current not in names:
+            names.append(current)
         if len(choices := choices | dict(zip(names, distinctive(names), strict=True))) > 1:
             yield menu("or a solution", choices, current, "set_baseline")
         if chosen and not chosen.own:

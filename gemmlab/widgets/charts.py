@@ -80,12 +80,10 @@ class Scale:
 
 
 def speed(value: float, unit: str = "GFLOPS") -> str:
-    tera = unit == "GFLOPS" and value >= 5000
-    return (
-        f"{value / 1000:,.4g} TFLOPS"
-        if tera
-        else f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 2}f} {unit}"
-    )
+    if unit == "GFLOPS" and value >= 5000:
+        return f"{value / 1000:,.4g} TFLOPS"
+    decimals = 0 if value >= 1000 else 1 if value >= 10 else 2
+    return f"{value:,.{decimals}f} {unit}"
 
 
 def svg(width: float, height: float, *children: Any, **attrs: Any) -> Markup:

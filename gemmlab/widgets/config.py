@@ -76,7 +76,10 @@ class ConfigBar(View):
     def _open(self, what: str, text: str) -> None:
         if not (path := editing.unquoted(text)):
             raise InputError(f"Type the path of the {what}.")
-        self.opened.open_config(path) if what == "config" else self.opened.open_results(path)
+        if what == "config":
+            self.opened.open_config(path)
+        else:
+            self.opened.open_results(path)
         self.narrowed = None
         self._show()
         self._narrow()
@@ -118,7 +121,7 @@ class ConfigBar(View):
         return Download.of_table("regrets", self.narrowed.regrets)
 
     @property
-    def _said(self) -> list[str]:
+    def _notices(self) -> list[str]:
         opened = self.opened
         of_block = opened.study_block().notices if opened.original else []
         return [text for text in dict.fromkeys([*opened.notices, *of_block]) if text not in self._dismissed]
@@ -154,9 +157,9 @@ class ConfigBar(View):
         box = field("Path to save the config in", "_write", False, value=config.source, spellcheck="false")
         return button("Narrow", "_narrow", tip="Shorten the lists, by the results"), form(box, "Save config")
 
-    @pane("_said")
+    @pane("_notices")
     def _remarks(self) -> Iterator[Markup]:
-        for number, text in enumerate(self._said, 1):
+        for number, text in enumerate(self._notices, 1):
             close = button("✕", "_dismiss", text, kind="plain", aria_label=f"Dismiss notice {number}")
             yield h("div.notice", h("details", h("summary.cut", text)), close)
 
@@ -208,10 +211,9 @@ class ConfigBar(View):
             yield h("table", map(self._edge, edges.itertuples()))
         if len(rows := narrowed.regrets[narrowed.regrets["block"] == block]):
             yield h("div.bar", heading("Regret"), h("span.end", table_button("the regrets", "_download_regrets")))
-            rows = rows.assign(label=labels(rows)).sort_values(["regret", "held_out_regret"], ascending=False)[
-                :MOST_ROWS
-            ]
-            cells = rows[["label", "regret", "held_out_regret"]].itertuples(index=False)
+            regrets = ["regret", "held_out_regret"]
+            worst = rows.assign(label=labels(rows)).sort_values(regrets, ascending=False).head(MOST_ROWS)
+            cells = worst[["label", *regrets]].itertuples(index=False)
             head = h("tr", h("th", "Size"), h("th", "Regret"), h("th", "When left out"))
             yield h("table.sizes", head, (h("tr", h("td", size), map(_share, shares)) for size, *shares in cells))
 

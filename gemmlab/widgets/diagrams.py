@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from gemmlab.analysis.figures.canvas import BLUE, GREEN, ORANGE, PURPLE, SKY
 from gemmlab.inspection.timeline import Span, Timeline
-from gemmlab.widgets import charts
-from gemmlab.widgets.charts import Scale, box, svg, text
+from gemmlab.kernels.forks import ceil_div
+from gemmlab.widgets.charts import Scale, box, svg, text, x_axis
 from gemmlab.widgets.markup import h, legend, note
 
 LEFT, TOP, AXIS = 44, 4, 22  # pixels beside, above and below the lanes
@@ -51,13 +51,13 @@ class LaneChart:
             for worker in (range(self.timeline.workers) if self.pitch >= 14 else workers)
         ]
         title = text(0, 0, "worker", transform=f"translate(9 {(TOP + self.bottom) / 2:.0f}) rotate(-90)")
-        axis = charts.x_axis(self.x, self.bottom + 2, "", whole=self.timeline.unit == "iterations")
+        axis = x_axis(self.x, self.bottom + 2, "", whole=self.timeline.unit == "iterations")
         spans = sorted(self._merged(), key=lambda span: span.phase != "compute")
-        return charts.svg(*self.size, h("defs", _HATCH), title, names, axis, map(self._span, spans))
+        return svg(*self.size, h("defs", _HATCH), title, names, axis, map(self._span, spans))
 
     def mark(self, span: Span) -> Markup:
         left, top = self.x(span.start), self._top(span.worker)
-        return charts.svg(*self.size, box("now", left, top, self.x(span.stop) - left, max(self.thick, 2)))
+        return svg(*self.size, box("now", left, top, self.x(span.stop) - left, max(self.thick, 2)))
 
     def _top(self, worker: float) -> float:
         return TOP + (worker + 0.5) * self.pitch - self.thick / 2
@@ -65,12 +65,13 @@ class LaneChart:
     def _merged(self) -> Iterator[Span]:
         """Where there are too many to draw, one whole tile's bar stands for several in a row."""
         spans, held = self.timeline.spans, dict[int, tuple[Span, int]]()
-        if (run := -(-len(spans) // MOST_BARS)) <= 1:
+        if (run := ceil_div(len(spans), MOST_BARS)) <= 1:
             yield from spans
             return
         for span in spans:
             if self.timeline.is_partial(span):
-                yield from [held.pop(span.worker)[0]] if span.worker in held else []
+                if span.worker in held:
+                    yield held.pop(span.worker)[0]
                 yield span
                 continue
             first, count = held.pop(span.worker, (span, 0))
@@ -97,12 +98,8 @@ class LaneChart:
             if self.few and self.timeline.is_partial(span):
                 yield box("", left, top, right - left, thick, fill="url(#gemmlab-hatch)", pointer_events="none")
             if thick > 12 and right - left > 9 * len(name := str(span.tile)) + 4:
-                yield text(
-                    (left + right) / 2,
-                    top + thick / 2 + 4,
-                    f"tile {name}" if right - left > 70 else name,
-                    kind="inside",
-                )
+                label = f"tile {name}" if right - left > 70 else name
+                yield text((left + right) / 2, top + thick / 2 + 4, label, kind="inside")
             return
         tip, middle = f"Worker {span.worker} {_PHASES[span.phase]} tile {span.tile}\n{times}", top + thick / 2
         height = max(thick / 4, min(thick, 2)) if span.phase == "wait" else thick

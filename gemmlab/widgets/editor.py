@@ -130,7 +130,7 @@ class EditorView(ListingView):
         return drafts.verdicts.get(drafts.typed if self._editing else self.selection.choice.source or "")
 
     @property
-    def _standing(self) -> tuple[bool, ...]:
+    def _button_states(self) -> tuple[bool, ...]:
         drafts = self._drafts.get(self._key)
         return (drafts.can_undo, drafts.can_redo, drafts.typed == self.selection.choice.source) if drafts else ()
 
@@ -173,11 +173,11 @@ class EditorView(ListingView):
     def _close_editor(self) -> None:
         self._editing = None
 
-    @pane("_editing", "_standing", "_shown_verdict", "selection.choice", "data.tasks.doing")
+    @pane("_editing", "_button_states", "_shown_verdict", "selection.choice", "data.tasks.doing")
     def _edit_tools(self) -> Any:
         if not self._editing:
             return None
-        (can_undo, can_redo, is_selected), busy = self._standing, bool(self.data.tasks.doing)
+        (can_undo, can_redo, is_selected), busy = self._button_states, bool(self.data.tasks.doing)
         verdict = self._shown_verdict
         keeps = is_selected and verdict and verdict.status == "ok" and not self.selection.solution
         return (

@@ -10,6 +10,7 @@ from gemmlab.analysis.figures import canvas
 from gemmlab.analysis.narrowing import Narrowed
 from gemmlab.errors import GemmlabError, InputError
 from gemmlab.formats.tensile.config import Config
+from gemmlab.kernels.listing import MAIN_LOOP
 from gemmlab.study import Study
 from gemmlab.text import counted
 from gemmlab.widgets.assembly import AssemblyInspector
@@ -121,7 +122,7 @@ class Lab(Frame):
             views = [self._selected, self.pareto, self.forks if opened.original else None, self.assembly]
         else:
             views = [self.stepper, self._selected, self.pareto, self.forks, self.assembly]
-        self.add_class("editing") if editing else self.remove_class("editing")
+        self._set_class("editing", editing)
         self.children = tuple(filter(None, [self._bar, *views]))
 
     def _listing(self) -> str:
@@ -142,13 +143,8 @@ class Lab(Frame):
         figure = canvas.new_figure(10, 6, f"{selection.label}: {counts}")
         figure.set_layout_engine(None)  # an engine would draw everything twice
         saved = f"saved in {study.path.name}" if study.path and study.saved else "not saved"
-        figure.text(
-            0.01,
-            0.915,
-            canvas.plain(f"{selection.data.provenance(selection.number)}; {saved}", 130),
-            fontsize=8.5,
-            color=canvas.INK,
-        )
+        subtitle = canvas.plain(f"{selection.data.provenance(selection.number)}; {saved}", 130)
+        figure.text(0.01, 0.915, subtitle, fontsize=8.5, color=canvas.INK)
         place = {"left": 0.075, "right": 0.46, "top": 0.88, "bottom": 0.085, "hspace": 0.3}
         upper, lower = canvas.panels(figure, 2, 1, gridspec_kw=place)
         _plot_front(upper, selection, self.pareto._axis)
@@ -159,7 +155,7 @@ class Lab(Frame):
         values = "  ".join(f"{name}={value_text(value)}" for name, value in selection.candidate.items())
         lines = [canvas.plain(detail, LETTERS), *textwrap.wrap(canvas.plain(values), LETTERS, max_lines=7), ""]
         code = self._listing().expandtabs(4).splitlines()
-        first = next((number for number, line in enumerate(code) if "Main loop" in line), 0)
+        first = next((number for number, line in enumerate(code) if MAIN_LOOP in line), 0)
         lines += [canvas.plain(line[:LETTERS]) for line in code[first : first + LINES - len(lines)]]
         for number, line in enumerate(lines):
             figure.text(0.5, 0.825 - number * 0.8 / LINES, line, family="monospace", fontsize=7.5)

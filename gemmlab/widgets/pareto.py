@@ -122,7 +122,10 @@ class ParetoExplorer(LinkedView):
 
     @action
     def _set_axis(self, axis: str | int) -> None:
-        self.set_other(axis) if isinstance(axis, int) else self.set_cost(axis)
+        if isinstance(axis, int):
+            self.set_other(axis)
+        else:
+            self.set_cost(axis)
 
     @action
     def _select_cell(self, row: int, column: int) -> None:
@@ -374,21 +377,17 @@ class ParetoExplorer(LinkedView):
 
     def _figure(self) -> Figure | None:
         """The page that is in sight. Of many sizes, the selected one and its neighbours."""
-        s, axis = self.selection, self._axis
+        index, axis = self.data.index, self._axis
         if self._in_sight("map") and not self._in_sight("detail") and not self._uncovered:
             return plot_cover(self._regrets.cover)
-        first = s.number // PICTURED_SIZES * PICTURED_SIZES
-        numbers = list(range(len(self.data.index.problems))[first : first + PICTURED_SIZES])
-        lines = {
-            self.data.index.problems[n]: self.data.levels(n)
-            for n in numbers
-            if self.data.index.problems[n] and len(self.data.index.entries(n))
-        }
+        first = self.selection.number // PICTURED_SIZES * PICTURED_SIZES
+        numbers = list(range(len(index.problems))[first : first + PICTURED_SIZES])
+        lines = {index.problems[n]: self.data.levels(n) for n in numbers if index.problems[n] and len(index.entries(n))}
         vendor: Any = {problem: levels["vendor"][1] for problem, levels in lines.items() if "vendor" in levels}
         cost: Any = axis
         if isinstance(axis, int):
-            numbers, cost = [*numbers, axis], self.data.index.problems[axis]
-        rows = self.data.index.table[np.isin(self.data.index.scores.row_problem, numbers)]
+            numbers, cost = [*numbers, axis], index.problems[axis]
+        rows = index.table[np.isin(index.scores.row_problem, numbers)]
         if axis == RANK:
             rows, cost = rows.drop(columns=[*COST_COLUMNS, *DERIVED_COLUMNS], errors="ignore"), None
         return plot_pareto(rows, cost, panels=PICTURED_SIZES, vendor=vendor)

@@ -138,11 +138,10 @@ def story(selection: Selection, lineage: Lineage) -> Iterator[Any]:
         yield h("p", _descent(selection, lineage, line))
     elif lineage.queued(selection.candidate):
         yield h("p", "The selected candidate is queued. The next Step measures it first.")
+    elif row:
+        yield h("p", "You measured the selected candidate.")
     else:
-        yield h(
-            "p",
-            "You measured the selected candidate." if row else "The search has not proposed the selected candidate.",
-        )
+        yield h("p", "The search has not proposed the selected candidate.")
     if row.get("status", "ok") != "ok":
         yield h("p.failed", f"{row['status']}: {row.get('note', '')}")
 
@@ -167,7 +166,7 @@ def _descent(selection: Selection, lineage: Lineage, line: list[Birth]) -> Itera
         for name in "AB":
             taken = [gene for gene in proposal.candidate if birth.source(gene) == name and a.get(gene) != b.get(gene)]
             yield taken and (h("b", f"From {name}: "), ", ".join(taken), ". ")
-    yield (link(forebear.proposal.candidate, f"Forebear in {forebear.generation}") for forebear in line[2:5])
+    yield (link(each.proposal.candidate, f"Ancestor in {each.generation}") for each in line[2:5])
 
 
 def plot_progress(axes: Axes, curves: pd.DataFrame) -> None:

@@ -122,14 +122,14 @@ class Selected(Trials):
         )
         yield h("span.group", pin, s.baseline and unpin)
 
-    @pane(*CHOICE, "selection.baseline", "data.standing.withheld")
+    @pane(*CHOICE, "selection.baseline", "data.status.withheld")
     def _parameters(self) -> Iterator[Any]:
         s = self.selection
         name = s.solution or (
             "A kernel that is not in the study" if s.choice.source else "A candidate that has not been measured"
         )
         edited = s.choice.source and h(
-            "span.note", "edited, not trusted" if s.solution in s.data.standing.withheld else "edited"
+            "span.note", "edited, not trusted" if s.solution in s.data.status.withheld else "edited"
         )
         download = table_button("the parameters", "_download_parameters")
         yield h("div.bar.line", h("span.solution.cut", clipped(name, 90), tip=name), edited, h("span.end", download))

@@ -41,7 +41,7 @@ from gemmlab.widgets.view import Download, LinkedView, Question, action, explain
 
 SUGGESTED_PATH = "study.gemmlab"
 _ENDS = {"stop": "stopped", "finished": "the search is over"}
-_TASK = "data.tasks.doing", "data.standing"
+_TASK = "data.tasks.doing", "data.status"
 
 
 class Controls(LinkedView):
@@ -99,7 +99,10 @@ class Controls(LinkedView):
 
     @action
     def _start(self, name: str) -> None:
-        self.step(wait=False) if name == "step" else self.run(wait=False)
+        if name == "step":
+            self.step(wait=False)
+        else:
+            self.run(wait=False)
 
     @action
     def _set_more(self, count: int) -> None:
@@ -158,7 +161,7 @@ class Controls(LinkedView):
     @pane(*_TASK, "more")
     def _buttons(self) -> Any:
         working = bool(self.data.tasks.doing)
-        busy = working or self.data.standing.running
+        busy = working or self.data.status.running
         return (
             button("Step", "_start", "step", kind="main", disabled=busy, tip="Measure one generation"),
             button("Run", "_start", "run", disabled=busy, tip="Measure this many more candidates"),
@@ -168,18 +171,18 @@ class Controls(LinkedView):
 
     @pane(*_TASK, "data.version", "_stopping")
     def _status(self) -> Any:
-        study, tasks, standing = self.study, self.data.tasks, self.data.standing
+        study, tasks, status = self.study, self.data.tasks, self.data.status
         if tasks.doing:
             state = "stopping…" if self._stopping else f"{tasks.doing}…"
         else:
-            state = "running in a cell…" if standing.running else _ENDS.get(standing.stopped or "", "ready")
+            state = "running in a cell…" if status.running else _ENDS.get(status.stopped or "", "ready")
         text = f"{counted(study.measured, 'candidate')}, {counted(study.generations, 'generation')}; {state}"
-        bar = progress_bar(tasks.share) if tasks.doing or standing.running else None
+        bar = progress_bar(tasks.share) if tasks.doing or status.running else None
         return bar, h("span.note.cut", text, role="status", tip=text)
 
-    @pane("data.standing")
+    @pane("data.status")
     def _file(self) -> Any:
-        path, saved = self.data.standing.path, self.data.standing.saved
+        path, saved = self.data.status.path, self.data.status.saved
         if path is None:
             state = h("span.file.unsaved", "Not saved", tip="The measurements end with the notebook's kernel.")
         elif saved:
@@ -197,7 +200,7 @@ class Controls(LinkedView):
         close = button("✕", "_dismiss", "fault", kind="plain", aria_label="Dismiss the error")
         return error and h("div.notice.fault", h("div", explained(error), role="alert"), close)
 
-    @pane("data.version", "data.tasks.doing", "data.standing.withheld", "_dismissed")
+    @pane("data.version", "data.tasks.doing", "data.status.withheld", "_dismissed")
     def _notices(self) -> Iterator[Markup]:
         again = button("Time the leaders again", "_confirm", disabled=bool(self.data.tasks.doing))
         answers = {"busy": again, "implausible": again, "edits": button("Trust the edits", "_trust")}

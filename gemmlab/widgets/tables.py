@@ -17,6 +17,7 @@ from matplotlib.image import imsave
 from gemmlab.analysis.compare import REGRESSIONS, VERDICTS
 from gemmlab.analysis.problems import basis_of, call_counts, distinctive, labels
 from gemmlab.analysis.scores import floats
+from gemmlab.kernels.forks import ceil_div
 from gemmlab.text import clipped, counted
 from gemmlab.widgets.markup import button, h, legend, meter, note
 from gemmlab.widgets.state.index import Regrets, ResultIndex
@@ -176,7 +177,7 @@ def regret_map(regrets: Regrets, labels: Sequence[str], columns: int) -> Markup:
         "image", width=columns, height=rows, preserveAspectRatio="none", do=("_select_cell",),
         href="data:image/png;base64," + base64.b64encode(picture.getvalue()).decode(), data_grid=f"[{rows},{columns}]",
     )  # fmt: skip
-    step = -(-rows // MOST_LABELS)
+    step = ceil_div(rows, MOST_LABELS)
     dots = "".join(f"M{column + 0.5} {row + 0.5}h0.01" for row, column in enumerate(regrets.serving) if column >= 0)
     cells = h(
         "svg", image, h("path.serving", d=dots), h("path.divide", d=f"M{regrets.chosen} 0V{rows}"),

@@ -199,7 +199,10 @@ class View(Pictured, anywidget.AnyWidget):
                 return answer.add_done_callback(lambda done: send(_reply_for(done.result())))
             send(_reply_for(answer))
 
-        perform() if name in ("stop", "_stop") else self._schedule(perform)
+        if name in ("stop", "_stop"):  # it must not wait for the timing that it is to end
+            perform()
+        else:
+            self._schedule(perform)
 
     def _schedule(self, perform: Callable[[], None]) -> None:
         perform()
@@ -231,7 +234,10 @@ class LinkedView(View):
 
     @action
     def _pin(self, pinned: bool) -> None:
-        self.selection.pin() if pinned else self.selection.unpin()
+        if pinned:
+            self.selection.pin()
+        else:
+            self.selection.unpin()
 
     @action
     def _download_parameters(self) -> Download:
@@ -263,3 +269,9 @@ class Frame(Pictured, ipywidgets.Box):
 
     def _views(self) -> list[View]:
         return list(self.children)
+
+    def _set_class(self, name: str, on: bool) -> None:
+        if on:
+            self.add_class(name)
+        else:
+            self.remove_class(name)

@@ -13,6 +13,7 @@ from gemmlab.inspection.explanation.places import Place, lines_of
 from gemmlab.inspection.explanation.results import Difference, Explanation, Loss
 from gemmlab.search.space import Candidate
 from gemmlab.study import Study
+from gemmlab.text import counted
 from gemmlab.widgets.editor import EditorView
 from gemmlab.widgets.listing import NO_KERNEL
 from gemmlab.widgets.markup import button, figure_button, h, note, page, slot, table_button
@@ -64,11 +65,11 @@ class WhyView(EditorView):
         self._picked = name
 
     def take_advice(self, number: int = 0, *, wait: bool = True) -> None:
-        """Select a piece of advice, and explain it. A study that can measures it first, for the front."""
+        """Select a piece of advice, and explain it. If the study can measure it, that is done first."""
         with self._lock:
             why, before, problem = self._explanation(), self.selection.choice, self.selection.problem
             if number not in range(len(why.suggestions)):
-                raise InputError(f"The advice has {len(why.suggestions)} pieces, numbered from 0.")
+                raise InputError(f"The advice has {counted(len(why.suggestions), 'piece')}, numbered from 0.")
             advice, study = why.suggestions[number], self.data.study
             candidate = before.candidate | advice.changes
 

@@ -99,7 +99,7 @@ def _rate_for(problem: Problem | None, level: Level) -> float | None:
     return None
 
 
-class Standing(NamedTuple):
+class StudyStatus(NamedTuple):
     """What can change about a study while its measurements stay as they are."""
 
     path: Path | None = None
@@ -109,7 +109,7 @@ class Standing(NamedTuple):
     withheld: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, study: Study) -> "Standing":
+    def of(cls, study: Study) -> "StudyStatus":
         return cls(study.path, study.saved, study.running, study.stopped, tuple(study.withheld))
 
 
@@ -144,7 +144,7 @@ class DataSource:
             self.tasks = _tasks_of(study) if study else TaskRunner()
             self.tasks.listeners.add(self.refresh)
             self.study, self.lineage = study, study and Lineage(study)
-            self.standing = Standing.of(study) if study else Standing()
+            self.status = StudyStatus.of(study) if study else StudyStatus()
             self.lines.vendors = {}
             self.loads += 1
             if study:
@@ -159,7 +159,7 @@ class DataSource:
             if self.study:
                 with suppress(GemmlabError):  # a file that is unreadable now leaves the last good view in place
                     self.study.refresh()
-                self.standing = Standing.of(self.study)
+                self.status = StudyStatus.of(self.study)
                 if (revision := self.study.revision) != self._revision:
                     self._adopt(_index_of(self.study), revision)
             self.listeners.call()
@@ -270,7 +270,7 @@ def _poll(reference: "weakref.ref[DataSource]") -> None:
         study = data.study
         if study and not study.running and not data.tasks.doing:
             with suppress(GemmlabError):
-                if study.refresh() or (study.revision, Standing.of(study)) != (data._revision, data.standing):
+                if study.refresh() or (study.revision, StudyStatus.of(study)) != (data._revision, data.status):
                     data.refresh()
         del data, study
         time.sleep(POLL_SECONDS)

@@ -78,9 +78,8 @@ class ResultIndex:
         waiting = [problem for problem in expected if problem not in self.problems]
         self.problems += waiting
         self.labels = labels(self.scores.problems) if records else []
-        self.labels += (
-            labels(pd.DataFrame([problem.to_dict() if problem else {} for problem in waiting])) if waiting else []
-        )
+        if waiting:
+            self.labels += labels(pd.DataFrame([problem.to_dict() if problem else {} for problem in waiting]))
         self.parameters = parameter_columns(table)
         self._edges = np.searchsorted(self.scores.problem, np.arange(len(self.problems) + 1))
         self._varying: dict[int, set[str]] = {}
@@ -208,11 +207,8 @@ class ResultIndex:
             x = price = self.cost(against)[entries]
         else:
             there = self.entries(against)
-            x = (
-                pd.Series(scores.speed[there], index=scores.solution[there])
-                .reindex(scores.solution[entries])
-                .to_numpy()
-            )
+            speeds = pd.Series(scores.speed[there], index=scores.solution[there])
+            x = speeds.reindex(scores.solution[entries]).to_numpy()
             price = -x
         known = np.flatnonzero(np.isfinite(x))
         order = known[sorted_within(np.zeros(len(known), np.intp), price[known])]

@@ -242,5 +242,5 @@ class KernelCache:
         rows = self.selection.data.index.rows(self.selection.number)
         if {"solution", "status"} <= set(rows.columns):
             statuses = set(rows.loc[rows["solution"] == self.selection.solution, "status"])
-            for status in statuses.intersection(FAULTS):
-                raise KernelError(f"This kernel's status is {status!r}, so it is not run again for a trace.")
+            if faults := statuses.intersection(FAULTS):
+                raise KernelError(f"This kernel's status is {min(faults)!r}, so it is not run again for a trace.")

@@ -28,7 +28,8 @@ def opened(source: Any, baseline: Any) -> tuple[Selection, dict[str, Listing]]:
             if baseline is not None:
                 raise InputError("baseline= goes with a listing. In a study or a table, use selection.pin(solution).")
             return selection, {}
-    items += [] if baseline is None else [_listing(baseline)]
+    if baseline is not None:
+        items.append(_listing(baseline))
     names = _distinct_names(items)
     files = [None if isinstance(item, Listing) else os.fspath(item) for item in items]
     selection = Selection.of(

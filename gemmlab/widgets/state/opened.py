@@ -38,10 +38,8 @@ class Opened:
     """Every block that was shown keeps its study, and so its edits and its measurements. All share one lock."""
 
     def __init__(self, source: Any, block: int | None, target: Any, results: Any, vendor: Level, peak: Level) -> None:
-        self._levels, self.lock = (
-            (vendor, peak),
-            source.data.lock if isinstance(source, Selection) else threading.RLock(),
-        )
+        self._levels = vendor, peak
+        self.lock = source.data.lock if isinstance(source, Selection) else threading.RLock()
         self.target: Target | None = None if target is None else as_target(target)
         self.results: pd.DataFrame | None = None
         self.notices: list[str] = []
@@ -123,9 +121,8 @@ class Opened:
     def _with_edits(self, config: Config, number: int) -> Config:
         edited = self._blocks[number].selection.data.require_study().config
         assert edited
-        return config.with_space(number, edited.searches[number].space).with_problems(
-            number, edited.searches[number].problems
-        )
+        search = edited.searches[number]
+        return config.with_space(number, search.space).with_problems(number, search.problems)
 
     def _release(self, number: int) -> None:
         self._config = self._config and self._with_edits(self._config, number)
