@@ -46,7 +46,7 @@ def test_a_runtime_that_is_there_and_does_not_load_is_named_with_its_error(rocm,
     (tmp_path / "lib" / "libabsent.so.6").write_text("not a library")
     monkeypatch.setattr(hip, "LIBRARY", "libabsent.so")
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    with pytest.raises(UnsupportedError, match=r"(?s)lib[/\\]libabsent\.so\.6: \w+.*Mend that installation"):
+    with pytest.raises(UnsupportedError, match=r"(?s)lib[/\\]libabsent\.so\.6: \[?\w+.*Mend that installation"):
         gl.target("hip")
 
 
