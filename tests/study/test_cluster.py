@@ -11,6 +11,7 @@ from gemmlab.errors import InputError, StudyError, UnsupportedError
 from gemmlab.targets.executors import Cluster
 
 distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.not_under_wine("Dask waits for ever for a clock as coarse as Windows' own")
 
 
 @pytest.fixture(scope="module")
