@@ -108,7 +108,7 @@ def _diagnosed(recorder: Recorder, kernels: list[Kernel]) -> list[Explanation]:
     """Diagnose the first two kernels however long that takes, and then as many more as there is time for."""
     profiler, whys, longest = recorder.profiler, list[Explanation](), 0.0
     for kernel in kernels:
-        if len(whys) >= 2 and profiler.basis == "measured" and not recorder.has_time_for(longest / 2):
+        if len(whys) >= 2 and profiler.basis == "measured" and not recorder.has_time_for(longest):
             break
         began = recorder.elapsed
         record = recorder.profile(kernel, until=recorder.share + (1 - recorder.share) / (len(kernels) - len(whys) + 1))
